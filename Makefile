@@ -1,0 +1,29 @@
+DEVICE ?= cpu
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+EXTRAS ?= triton,vulkan
+BIN := .venv/bin
+
+.PHONY: run test lint setup
+
+run: setup
+	$(BIN)/pytest --device=$(DEVICE) $(ARGS)
+
+test: setup
+	$(BIN)/pytest tests -n 2 $(ARGS)
+
+# mypy follows the installed names only through a link called xconform.
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .venv/typed && ln -sfn ../.. .venv/typed/xconform
+	cd .venv/typed && ../bin/mypy --config-file ../../pyproject.toml \
+		$(foreach package,conformance devices kernels reports,-p xconform.$(package))
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip install --quiet --editable '.[dev,$(EXTRAS)]'
+	touch $@

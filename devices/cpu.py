@@ -1,0 +1,41 @@
+"""The default device: torch's real CPU GEMM."""
+
+from __future__ import annotations
+
+import os
+import platform
+
+import psutil
+import torch
+
+from xconform.devices.device import Facts
+from xconform.devices.torch_device import TorchDevice
+from xconform.kernels import DType, Pace, Problem
+
+# On two cores with AVX2, where torch multiplies the narrow types in plain loops.
+_GFLOPS = {DType.F64: 40, DType.F32: 80, DType.F16: 2, DType.BF16: 2, DType.I8: 2}
+
+
+class CpuDevice(TorchDevice):
+    type = "cpu"
+
+    def read_facts(self) -> Facts:
+        capabilities: dict[str, str] = getattr(
+            torch.cpu, "get_capabilities", dict
+        )()  # torch 2.11 on
+        return Facts(
+            name=capabilities.get("cpu_name") or platform.processor() or platform.machine(),
+            driver=torch.backends.cpu.get_cpu_capability(),
+            kind="cpu",
+            cores=os.cpu_count() or 1,
+            memory=psutil.virtual_memory().total,
+            versions={"torch": str(torch.__version__)},
+        )
+
+    def native_refuses(self, problem: Problem) -> str | None:
+        if problem.dtype in (DType.F16, DType.BF16) and problem.out_dtype is DType.F32:
+            return "torch has no out_dtype on the CPU"
+        return None
+
+    def pace(self, dtype: DType) -> Pace:
+        return Pace(gflops=_GFLOPS.get(dtype, 20), launch=0.0001)

@@ -1,0 +1,122 @@
+"""NVIDIA GPUs, and AMD's through ROCm, which torch also calls cuda."""
+
+from __future__ import annotations
+
+import subprocess
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+
+import torch
+
+from xconform.devices.device import Facts
+from xconform.devices.torch_device import TorchDevice, setting
+from xconform.kernels import Arithmetic, DType, Layout, Problem
+
+_MATMUL = torch.backends.cuda.matmul
+_REDUCED_SUMS = {
+    DType.F16: "allow_fp16_reduced_precision_reduction",
+    DType.BF16: "allow_bf16_reduced_precision_reduction",
+}
+# The first compute capability with tensor cores for each type.
+_TENSOR_CORES = {
+    DType.F16: (7, 0),
+    DType.I8: (7, 5),
+    DType.BF16: (8, 0),
+    DType.TF32: (8, 0),
+    DType.E4M3: (8, 9),
+    DType.E5M2: (8, 9),
+}
+
+
+class CudaDevice(TorchDevice):
+    type = "cuda"
+    how_to_get = (
+        "it needs an NVIDIA or AMD GPU, its driver, and a CUDA or ROCm build of torch "
+        "(https://pytorch.org/get-started/locally/)"
+    )
+
+    def __init__(self, index: int = 0) -> None:
+        super().__init__(index)
+        # torch lets cuBLAS round split-K partial sums by default. Relaxed problems test that
+        # mode; all others are held to a full-precision sum.
+        for flag in _REDUCED_SUMS.values():
+            setattr(_MATMUL, flag, False)
+
+    def read_facts(self) -> Facts:
+        shared = super().read_facts()
+        properties = torch.cuda.get_device_properties(self.index)
+        capability = (properties.major, properties.minor)
+        runtime = {"hip": torch.version.hip} if torch.version.hip else {"cuda": torch.version.cuda}
+        return replace(
+            shared,
+            driver=_driver(),
+            kind="integrated" if properties.is_integrated else "discrete",
+            matrix_units=tuple(d for d, first in _TENSOR_CORES.items() if capability >= first),
+            versions={**shared.versions, **{name: str(v) for name, v in runtime.items()}},
+            details={"compute capability": "{}.{}".format(*capability)},
+        )
+
+    def lacks(self, dtype: DType) -> str | None:
+        if (dtype is DType.TF32 or dtype.is_fp8) and dtype not in self.facts.matrix_units:
+            return f"this GPU has no {dtype} units"
+        return None
+
+    def native_refuses(self, problem: Problem) -> str | None:
+        if problem.dtype is DType.I8:
+            return _int_mm_limit(problem)
+        return _scaled_mm_limit(problem) if problem.dtype.is_fp8 else None
+
+    def native_arithmetic(self, dtype: DType) -> Arithmetic:
+        # Some cuBLASLt epilogues round the product before they add C.
+        return replace(Arithmetic.standard(dtype), rounds_once=dtype not in _REDUCED_SUMS)
+
+    def precision(self, problem: Problem) -> AbstractContextManager[object]:
+        if problem.dtype is DType.TF32:
+            return setting(_MATMUL, "allow_tf32", True)
+        if problem.relaxed and problem.dtype in _REDUCED_SUMS:
+            return setting(_MATMUL, _REDUCED_SUMS[problem.dtype], True)
+        return nullcontext()
+
+
+def _driver() -> str:
+    """NVIDIA's driver version, which torch does not report."""
+    try:
+        asked = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        return subprocess.check_output(asked, text=True, timeout=30).partition("\n")[0]
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
+def _rows_aligned(layout: Layout, elements: int) -> bool:
+    """Row-major, with every row starting on a multiple of `elements`."""
+    pitch, step = layout.strides
+    return (
+        step == 1 and pitch >= layout.shape[1] and pitch % elements == layout.offset % elements == 0
+    )
+
+
+def _int_mm_limit(problem: Problem) -> str | None:
+    if problem.m <= 16 or not (problem.k and problem.n) or problem.k % 8 or problem.n % 8:
+        return "_int_mm needs M over 16, and K and N positive multiples of 8"
+    b_fits = _rows_aligned(problem.b, 4) or _rows_aligned(problem.b.transposed(), 4)
+    if not (_rows_aligned(problem.a, 4) and b_fits):
+        return "cuBLASLt takes int8 with A row-major, and rows and columns aligned to 4 bytes"
+    if not problem.out.is_dense or problem.out.offset % 4:
+        return "_int_mm needs a contiguous, aligned output"
+    return None
+
+
+def _scaled_mm_limit(problem: Problem) -> str | None:
+    if problem.dtype is DType.E5M2:
+        return "cuBLASLt does not multiply two e5m2 matrices"
+    if problem.k % 16 or problem.n % 16:
+        return "_scaled_mm needs K and N multiples of 16"
+    if not (_rows_aligned(problem.a, 16) and _rows_aligned(problem.b.transposed(), 16)):
+        return "_scaled_mm needs A row-major and B column-major, aligned to 16 bytes"
+    if not all(o.is_dense and o.offset % 16 == 0 for o in (problem.out, problem.c) if o):
+        return "_scaled_mm needs its output and bias contiguous and aligned"
+    if problem.c and problem.out_dtype not in (DType.F16, DType.BF16):
+        return "_scaled_mm adds a bias of the output's type only in f16 and bf16"
+    if problem.scale_a and problem.scale_a.shape and problem.out_dtype.is_fp8:
+        return "row-wise scales give no fp8 output"
+    return None

@@ -1,0 +1,84 @@
+"""The interface of a device plugin."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from xconform.devices.streams import Streams
+from xconform.kernels.dtypes import Array, DType
+from xconform.kernels.kernel import Kernel
+
+
+class Unavailable(Exception):
+    """The device is not there. The message says what is missing and how to get it."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What tells one device's results from another's, and what problems are sized by."""
+
+    name: str
+    """The chip."""
+    driver: str
+    kind: Literal["discrete", "integrated", "cpu", "software", "unknown"]
+    cores: int
+    """Units that each run one tile at a time: multiprocessors, Xe cores, cube cores."""
+    memory: int
+    """Bytes."""
+    matrix_units: tuple[DType, ...] = ()
+    """The input types for which the hardware has matrix units."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """Of the software under test, such as {"torch": "2.13.0"}."""
+    details: Mapping[str, str] = field(default_factory=dict)
+    """Anything else that a reader of the results should know."""
+    stand_in: bool = False
+    """True for a double or a pretend runtime, whose results are never a real device's."""
+
+
+class Device(ABC):
+    """A thin adapter: it never copies, waits or computes to cover for the backend under test.
+
+    The constructor takes the device's index and raises `Unavailable` if there is no such device.
+    """
+
+    type: str
+    """The name in `--device` and in case ids."""
+    facts: Facts
+    streams: Streams | None = None
+
+    def __init__(self, index: int = 0) -> None:
+        self.index = index
+
+    @abstractmethod
+    def allocate(self, dtype: DType, count: int) -> Any:
+        """A flat buffer of `count` elements, freed when the last reference to it goes."""
+
+    @abstractmethod
+    def upload(self, buffer: Any, data: Array, start: int = 0) -> None:
+        """Copy flat `data` into `buffer` from element `start` on, bit for bit.
+
+        It returns when the copy is done, and waits for no stream but the default one.
+        """
+
+    @abstractmethod
+    def download(self, buffer: Any, data: Array, start: int = 0) -> None:
+        """Fill flat `data` from element `start` of `buffer` on. It waits as `upload` does."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all work on all streams."""
+
+    @abstractmethod
+    def kernels(self) -> Sequence[Kernel]:
+        """Its GEMM paths, the most trusted first, and the same objects at each call."""
+
+    def libraries(self) -> Sequence[Path]:
+        """The backend's native libraries, or folders of them, for the footprint chapter."""
+        return ()
+
+    def close(self) -> None:  # noqa: B027
+        """Release everything."""

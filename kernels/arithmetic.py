@@ -1,0 +1,69 @@
+"""What a kernel promises about its arithmetic. Every tolerance is derived from this."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, replace
+
+from xconform.kernels.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """In every field, more (or True) is the stronger promise."""
+
+    input_bits: int
+    """Significant bits of each input that reach the multiplier: 11 for tf32."""
+    exponent_bits: int
+    """Exponent bits of each input that reach the multiplier."""
+    accumulator_bits: int
+    """Significant bits of the running sum."""
+    nearest: bool = True
+    """The running sum rounds to nearest. Matrix units truncate."""
+    rounds_once: bool = True
+    """False if the product is rounded to the output type before C is added."""
+    full_partials: bool = True
+    """False if split-K partial sums are rounded to the output type."""
+    subnormals: bool = True
+    """False if subnormal inputs or results may be flushed to zero."""
+    nonfinite: bool = True
+    """NaN and Inf propagate, and overflow gives Inf, as in IEEE 754."""
+
+    @staticmethod
+    def standard(dtype: DType) -> Arithmetic:
+        """What sound libraries give for `dtype`, on ordinary or on matrix units."""
+        plain = Arithmetic(dtype.bits, dtype.exponent_bits, 24)
+        match dtype:
+            case DType.F64:
+                return replace(plain, accumulator_bits=53)
+            case DType.TF32:
+                return replace(plain, input_bits=11, nearest=False, subnormals=False)
+            case DType.F16:
+                return replace(plain, nearest=False)
+            case DType.BF16:
+                return replace(plain, nearest=False, subnormals=False)
+            case DType.E4M3 | DType.E5M2:
+                return replace(plain, accumulator_bits=14, nearest=False)
+            case DType.I8:
+                return replace(plain, accumulator_bits=31)
+        return plain
+
+    def below_floor(self, dtype: DType) -> list[str]:
+        """The fields in which this promises less than any kernel of `dtype` may."""
+        standard = Arithmetic.standard(DType.TF32 if dtype is DType.F32 else dtype)
+        floor = {
+            "input_bits": standard.input_bits,
+            # Some units emulate f32 and bf16 on f16 multipliers, whose range is f16's.
+            "exponent_bits": standard.exponent_bits if dtype is DType.F64 else 5,
+            # Matrix units of some generations lose a bit or two when they align the terms.
+            "accumulator_bits": standard.accumulator_bits - (0 if dtype in _EXACTING else 2),
+        }
+        floor["exponent_bits"] = min(floor["exponent_bits"], dtype.exponent_bits)
+        own = asdict(self)
+        return [
+            f"{field} is {own[field]}, under the floor of {least} for {dtype}"
+            for field, least in floor.items()
+            if own[field] < least
+        ]
+
+
+_EXACTING = (DType.F64, DType.I8)

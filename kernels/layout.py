@@ -1,0 +1,89 @@
+"""Where the elements of an operand lie in a flat buffer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from xconform.kernels.dtypes import Array, DType
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Shape, strides and offset, all in elements. Strides are never negative.
+
+    An offset of 0 is aligned as well as the device aligns its own allocations.
+    """
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @staticmethod
+    def dense(*shape: int) -> Layout:
+        """Row-major with no gaps."""
+        sizes = [max(size, 1) for size in shape]
+        return Layout(shape, tuple(prod(sizes[axis + 1 :]) for axis in range(len(shape))))
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def span(self) -> int:
+        """Elements from the first to the last, gaps included."""
+        if 0 in self.shape:
+            return 0
+        return 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the strides are exactly those of a fresh row-major array."""
+        return self.strides == Layout.dense(*self.shape).strides
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether elements of one matrix share memory."""
+        (short, inner), (long, outer) = sorted(zip(self.strides[-2:], self.shape[-2:], strict=True))
+        return (inner > 1 and short == 0) or (outer > 1 and long <= short * (inner - 1))
+
+    def transposed(self) -> Layout:
+        """The same elements with the last two dimensions swapped."""
+        (*batch, rows, columns), (*gaps, down, across) = self.shape, self.strides
+        return Layout((*batch, columns, rows), (*gaps, across, down), self.offset)
+
+    def strides_as(self, rank: int) -> tuple[int, ...]:
+        """Strides for indexing with `rank` indices, 0 wherever the operand is broadcast.
+
+        `strides_as(3)` gives a kernel the batch, row and column stride of any operand.
+        """
+        own = (0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True))
+        return (0,) * (rank - len(self.shape)) + tuple(own)
+
+    def over(self, flat: Array) -> Array:
+        """This layout as a NumPy view of a flat host array."""
+        strides = [step * flat.itemsize for step in self.strides]
+        start = self.offset * flat.itemsize if self.size else 0
+        return np.ndarray(self.shape, flat.dtype, flat.view(np.uint8), start, strides)
+
+    def traits(self) -> list[str]:
+        """In words, how this differs from an aligned row-major array."""
+        found = []
+        if len(self.shape) > 1 and self.transposed().is_dense and not self.is_dense:
+            found.append("column-major")
+        elif not self.is_dense:
+            found.append(f"strides {self.strides}")
+        if self.offset:
+            found.append(f"offset by {self.offset}")
+        return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class View(Layout):
+    """An operand on a device: a layout in one of the buffers that `Device.allocate` returns."""
+
+    buffer: Any
+    dtype: DType

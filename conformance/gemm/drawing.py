@@ -1,0 +1,131 @@
+"""Draws the problems of a case from its seed, as many as its share of the time allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import count
+from math import prod
+from random import Random
+
+from xconform.conformance.gemm.fitting import Fit
+from xconform.conformance.gemm.recipe import Axes, Recipe, Size, axes, round_up
+from xconform.conformance.gemm.sizes import any_size
+from xconform.conformance.harness.case import Case, Check
+from xconform.devices import Unsupported
+from xconform.kernels import Problem
+
+Sizes = Callable[[Random], Size] | Sequence[Size]
+
+# Nominal host costs of making and checking a problem.
+_HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 6e-4, 1e-8, 40
+_LARGEST_LISTED_SECONDS = 0.35
+_MOST_REFUSALS = 200
+_ALLOCATION = axes("allocate")
+# These open up whole code paths, so they are drawn more often than the rest.
+_COMMON = ("allocate", "a", "b", "batch", "bias", "alpha", "beta", "call")
+
+
+def check_drawn(
+    case: Case,
+    check: Check,
+    *variants: Recipe,
+    sizes: Sizes = any_size,
+    vary: Axes = _ALLOCATION,
+    seconds: float = 0.15,
+) -> None:
+    """Run `check` on problems that take the `variants` in turn and draw the axes in `vary`.
+
+    A list in a variant is a choice to draw from. A function for `sizes` is drawn from until the
+    nominal `seconds` are spent; of a list, each size that is not too slow is taken once.
+    """
+    refusal = Unsupported("its problems are too large for this kernel's pace")
+    spent, refused, taken = 0.0, 0, 0
+    budget = seconds * effort(case)
+    given = case.settings.shapes if case.requirement.sizes != "own" else ()
+    listed = given or (() if callable(sizes) else sizes)
+    limit = _LARGEST_LISTED_SECONDS * effort(case) if listed else budget / 3
+    limit += 2 * _fixed_cost(case)
+    for turn, needed in enumerate(_in_turn(case.random, variants or ({},))):
+        if turn >= len(listed) and (
+            refused > _MOST_REFUSALS or (taken and spent >= budget) or not callable(sizes)
+        ):
+            break
+        size = listed[turn % len(listed)] if listed or not callable(sizes) else sizes(case.random)
+        needed["size"] = size if given else case.fit.snap(size)
+        try:
+            recipe = case.fit.mix(needed, _drawn_axes(case.random, vary))
+        except Unsupported as reason:
+            refusal, refused = reason, refused + 1
+            continue
+        if listed and cost(case, case.fit.problem(recipe)) > limit:
+            recipe = needed
+        problem = case.fit.problem(recipe)
+        if cost(case, problem) > limit and not given:
+            refused += 1
+            continue
+        case.attempt(problem, check, partial(simplest, case.fit, recipe))
+        spent, refused, taken = spent + cost(case, problem), 0, taken + 1
+    if not case.problems:
+        raise refusal
+
+
+def effort(case: Case) -> float:
+    """How many times the usual work a case gets."""
+    # A user's kernel is alone in its run. An interpreted reference says little about the device.
+    interpreted_reference = case.kernel.interpreted and case.kernel.origin == "reference"
+    share = 3 if case.kernel.origin == "user" else 0.25 if interpreted_reference else 1
+    return share * (4 if case.settings.level == "full" else 1)
+
+
+def cost(case: Case, problem: Problem) -> float:
+    """The nominal seconds that checking `problem` takes."""
+    pace = case.kernel.pace(case.dtype)
+    padded = prod(round_up(side, pace.tile) for side in (problem.m, problem.n, problem.k or 1))
+    elements = sum(max(layout.span, layout.size) for layout in problem.layouts.values())
+    return (
+        _fixed_cost(case)
+        + 2e-9 * problem.batches * padded / pace.gflops
+        + 1e-9 * problem.flops / _HOST_GFLOPS
+        + elements * _HOST_SECONDS_PER_ELEMENT
+    )
+
+
+def _fixed_cost(case: Case) -> float:
+    pace = case.kernel.pace(case.dtype)
+    return _HOST_SECONDS + pace.launch + pace.compile
+
+
+def _in_turn(random: Random, variants: Sequence[Recipe]) -> Iterator[dict[str, object]]:
+    for _ in count():
+        for variant in random.sample(variants, len(variants)):
+            yield {k: random.choice(v) if isinstance(v, list) else v for k, v in variant.items()}
+
+
+def _drawn_axes(random: Random, vary: Axes) -> Recipe:
+    """Mostly few axes leave the plain choice, since that is where the fast paths are."""
+    chance = random.choice((0.03, 0.1, 0.2, 0.45))
+    return {
+        axis: random.choice(vary[axis][1:] or vary[axis])
+        for axis in random.sample(list(vary), len(vary))
+        if random.random() < chance + 0.3 * (axis in _COMMON)
+    }
+
+
+def simplest(fit: Fit, recipe: Recipe, fails: Callable[[Problem], bool]) -> Problem:
+    """Undo each choice of a failing recipe that the failure does not need, and halve its sides."""
+
+    def keeps_failing(simpler: Recipe) -> bool:
+        return fit.takes(simpler) and fails(fit.problem(simpler))
+
+    for axis in [axis for axis in recipe if axis != "size"]:
+        if keeps_failing(simpler := {k: v for k, v in recipe.items() if k != axis}):
+            recipe = simpler
+    for side in range(3):
+        while True:
+            m, n, k = (x // 2 if i == side and x > 3 else x for i, x in enumerate(recipe["size"]))
+            simpler = {**recipe, "size": fit.snap((m, n, k))}
+            if simpler["size"] == recipe["size"] or not keeps_failing(simpler):
+                break
+            recipe = simpler
+    return fit.problem(recipe)

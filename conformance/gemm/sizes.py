@@ -1,0 +1,117 @@
+"""Sizes (M, N, K) at which kernels change path or run off an edge."""
+
+from __future__ import annotations
+
+from random import Random
+
+from xconform.conformance.gemm.recipe import Size
+
+
+def _side(random: Random, low: int, high: int) -> int:
+    """A side of about 2**low to 2**high: on a tile's edge, beside one, or anywhere."""
+    power = 1 << random.randint(low, high)
+    edge = random.choice((power, power, power * 3 // 4, power * 5 // 8, power * 7 // 8))
+    beside = edge + random.choice((0, 0, 0, -1, -1, 1, 1, 1, 2, -2, 4, 8, 16))
+    return max(2, beside if random.random() < 0.7 else random.randint(power // 2, power))
+
+
+def _shuffled(random: Random, *sides: int) -> Size:
+    m, n, k = random.sample(sides, 3)
+    return m, n, k
+
+
+def tiny(random: Random) -> Size:
+    return random.randint(2, 20), random.randint(2, 20), random.randint(2, 20)
+
+
+def small(random: Random) -> Size:
+    return _side(random, 2, 7), _side(random, 2, 7), _side(random, 2, 7)
+
+
+def tails(random: Random) -> Size:
+    """Up to thousands in one or two dimensions, and up to hundreds in all three."""
+    reaches = random.choices(
+        (
+            ((2, 7), (2, 7), (2, 7)),
+            ((8, 12), (1, 6), (1, 6)),
+            ((6, 8), (6, 8), (5, 8)),
+            ((8, 10), (7, 9), (1, 6)),
+        ),
+        weights=(10, 6, 3, 1),
+    )[0]
+    return _shuffled(random, *(_side(random, *reach) for reach in reaches))
+
+
+def aligned(random: Random) -> Size:
+    """Whole tiles, where the fast paths are; at times square, or ragged in one dimension."""
+    tile = random.choice((8, 16, 16, 32, 32, 64, 64, 128))
+    m, n, k = (tile * random.choice((1, 1, 1, 2, 2, 3, 4, 5)) for _ in range(3))
+    ragged = _side(random, 2, 8)
+    return _shuffled(random, *random.choice(((m, n, k), (m, n, k), (m, m, m), (m, n, ragged))))
+
+
+def vectors(random: Random) -> Size:
+    """One, two or all three sides are 1."""
+    ones = random.choice((1, 1, 1, 1, 1, 2, 2, 3))
+    sides = [_side(random, 2, random.choice((6, 8, 12))), _side(random, 2, 8)]
+    m, n, k = _shuffled(random, *[1] * ones, *sides[: 3 - ones])
+    return m, n, k
+
+
+def empty(random: Random) -> Size:
+    m, n, k = (random.choice((1, 16, 32, _side(random, 1, 7))) for _ in range(3))
+    return random.choice(((m, n, 0), (m, n, 0), (m, n, 0), (0, n, k), (m, 0, k), (0, 0, 0)))
+
+
+def deep(random: Random) -> Size:
+    """Few outputs and a long sum, where libraries split K."""
+    m, n = (random.choice((1, 8, 16, 17, 24, 32, _side(random, 1, 6))) for _ in range(2))
+    return m, n, _side(random, 10, random.choice((12, 13, 14, 16)))
+
+
+def long(random: Random) -> Size:
+    """M or N past what a 16-bit index or a launch grid holds."""
+    side, other, k = (
+        2**16 + random.choice((0, 1, 17, 4464)),
+        _side(random, 1, 3),
+        _side(random, 1, 3),
+    )
+    return random.choice(((side, other, k), (other, side, k)))
+
+
+def any_size(random: Random) -> Size:
+    kinds = {tiny: 40, small: 50, tails: 40, aligned: 50, vectors: 30, deep: 4, empty: 4, long: 1}
+    return random.choices(list(kinds), list(kinds.values()))[0](random)
+
+
+def filled(random: Random) -> Size:
+    """`any_size`, but never empty."""
+    while 0 in (size := any_size(random)):
+        pass
+    return size
+
+
+def large(random: Random) -> list[Size]:
+    """Hundreds to thousands in several dimensions at once, where libraries take their big tiles."""
+
+    def past(power: int) -> int:
+        return (1 << power) + random.choice((1, 3, 8, 17, 2 * random.randint(1, 30) + 1))
+
+    return [
+        (512, 512, 512),
+        (past(9), past(9), past(9)),
+        (1024, 1024, 64),
+        (past(10), past(10), past(6)),
+        (past(10), past(6), past(10)),
+        (past(6), past(10), past(10)),
+        (past(11), past(11), past(4)),
+        (past(12), past(8), past(6)),
+        (past(8), past(12), past(6)),
+        (past(7), past(7), past(12)),
+        (1024, 1024, 1024),
+        (past(10), past(10), past(10)),
+        (2048, 2048, 2048),
+        (past(11), past(11), past(11)),
+        (past(12), past(12), past(6)),
+        (4096, 4096, 4096),
+    ]

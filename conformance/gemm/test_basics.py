@@ -1,0 +1,64 @@
+"""What every other requirement rests on."""
+
+from dataclasses import replace
+
+from numpy.random import Generator
+
+from xconform.conformance.gemm.exact import exact, whole_numbers
+from xconform.conformance.gemm.recipe import Recipe
+from xconform.conformance.gemm.staging import Staged
+from xconform.conformance.gemm.transfer import assert_round_trip
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.harness.verdicts import Failure, Unsupported
+from xconform.kernels import DType, Problem
+
+
+@requirement("gemm.transfer", per="kernel", sizes="any")
+def test_transfer(case: Case) -> None:
+    """Uploads and downloads keep every bit, whole and in ranges."""
+    for dtype in dict.fromkeys((case.dtype, case.fit.plain(64, 64, 64).out_dtype)):
+        assert_round_trip(case.device, dtype, case.rng)
+
+
+@requirement("gemm.plain", core=True)
+def test_plain(case: Case) -> None:
+    """A small, dense, aligned product is right."""
+    case.attempt(case.fit.plain(64, 128, 96), exact)
+
+
+@requirement("gemm.errors")
+def test_errors(case: Case) -> None:
+    """Operands that do not match each other raise an error, in a kernel that promises to check."""
+    if not case.kernel.validates:
+        raise Unsupported("the kernel does not promise to check its operands")
+    size = case.fit.snap((32, 48, 64))
+    calls: list[Recipe] = [{}, {"bias": "row"}, {"batch": ((3,), (3,))}, {"call": "matmul"}]
+    for call in calls:
+        if case.fit.takes(recipe := {**call, "size": size, "allocate": True}):
+            case.attempt(case.fit.problem(recipe), _mismatches_raise)
+    if not case.problems:
+        case.attempt(case.fit.plain(*size), _mismatches_raise)
+
+
+def _mismatches_raise(case: Case, problem: Problem, rng: Generator) -> None:
+    call = Staged(case.device, problem, whole_numbers(case, problem, rng)).call
+    # Each is smaller than the operand it replaces, so a kernel that takes it stays in bounds.
+    *batch, k, n = call.b.shape
+    mismatches = {"B with another K": replace(call, b=replace(call.b, shape=(*batch, k // 2, n)))}
+    if batch:
+        mismatches["B with another batch"] = replace(call, b=replace(call.b, shape=(2, k, n)))
+    if call.c:
+        mismatches["C with another N"] = replace(call, c=replace(call.c, shape=(n // 3,)))
+    if problem.dtype is not DType.F64:
+        other = DType.F16 if problem.dtype.itemsize == 4 else DType.F32
+        buffer = case.device.allocate(other, call.b.offset + call.b.span)
+        mismatches[f"B in {other}"] = replace(call, b=replace(call.b, buffer=buffer, dtype=other))
+    for name, mismatched in mismatches.items():
+        try:
+            case.kernel.launch(mismatched)
+            case.device.synchronize()
+        except Exception:
+            continue
+        raise Failure(f"{name} was accepted")
+    exact(case, problem, rng)  # an error must leave the library working

@@ -1,0 +1,112 @@
+"""Problems past 2^31 elements or bytes.
+
+Their inputs repeat with a prime period, so the result does too: every element is checked against
+one small product, in ranges, and an index that wraps at a power of two lands out of phase.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+from numpy.random import Generator
+
+from xconform.conformance.gemm.exact import whole_numbers
+from xconform.conformance.gemm.mismatch import widen
+from xconform.conformance.gemm.recipe import Recipe
+from xconform.conformance.gemm.staging import bits, poison
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.harness.verdicts import Failure, Unsupported
+from xconform.kernels import Call, Layout, Problem, View
+from xconform.kernels.dtypes import Array
+from xconform.kernels.reference import reference
+
+_PERIOD = 251
+_RANGE = 2**22  # elements moved at a time
+_SLOWEST_SECONDS = 60  # nominal
+
+
+@requirement("gemm.huge", level="full")
+def test_huge(case: Case) -> None:
+    """Ragged products whose A, B, output or batch is past 2^31 elements, or bytes, are right."""
+    pace = case.kernel.pace(case.dtype)
+    reason = f"it needs more than half of the device's memory, or over {_SLOWEST_SECONDS} s"
+    for past_elements, past_bytes in zip(
+        _recipes(case, 2**31), _recipes(case, 2**31 // case.dtype.itemsize), strict=True
+    ):
+        for recipe in (past_elements, past_bytes):
+            try:
+                problem = case.fit.problem(recipe)
+            except Unsupported as refusal:
+                reason = str(refusal)
+                continue
+            layouts = problem.layouts.items()
+            memory = sum(layout.span * problem.dtype_of(name).itemsize for name, layout in layouts)
+            work = 2 * problem.batches * prod(max(s, pace.tile) for s in recipe["size"])
+            if (
+                memory < case.device.facts.memory / 2
+                and work < pace.gflops * 1e9 * _SLOWEST_SECONDS
+            ):
+                case.attempt(problem, _periodic)
+                break
+    if not case.problems:
+        raise Unsupported(reason)
+
+
+def _recipes(case: Case, elements: int) -> list[Recipe]:
+    long, side, count = elements // 1000 + 5, int(elements**0.5) + 301, elements // (63 * 65) + 1000
+    return [
+        {"size": case.fit.snap((long, 3, 1003))},
+        {"size": case.fit.snap((3 if case.fit.multiples == (1, 1, 1) else 17, long, 1003))},
+        {"size": case.fit.snap((side, side, 3))},
+        {"size": case.fit.snap((63, 65, 3)), "batch": ((count,), (count,))},
+    ]
+
+
+def _periodic(case: Case, problem: Problem, rng: Generator) -> None:
+    def shrunk(layout: Layout, keep: int | None = None) -> Layout:
+        rank = len(layout.shape)
+        return Layout.dense(
+            *(n if i - rank == keep else min(n, _PERIOD) for i, n in enumerate(layout.shape))
+        )
+
+    small = replace(
+        problem, a=shrunk(problem.a, -1), b=shrunk(problem.b, -2), out=shrunk(problem.out)
+    )
+    values = whole_numbers(case, small, rng)
+    expected = reference(small, {name: widen(np.asarray(v)) for name, v in values.items()})
+    values["out"] = poison(problem.out_dtype).reshape((1,) * expected.ndim)
+    views = {}
+    for name, layout in problem.layouts.items():
+        dtype = problem.dtype_of(name)
+        buffer = case.device.allocate(dtype, layout.span)
+        views[name] = View(layout.shape, layout.strides, buffer=buffer, dtype=dtype)
+        for start, data in _ranges(np.asarray(values[name], dtype.numpy), layout):
+            case.device.upload(buffer, data, start)
+    call = Call(problem, **views)
+    case.kernel.launch(call)
+    case.device.synchronize()
+    result = call.result or call.out
+    for start, wanted in _ranges(expected.astype(problem.out_dtype.numpy), result):
+        got = np.empty_like(wanted)
+        case.device.download(result.buffer, got, result.offset + start)
+        differs = np.flatnonzero(bits(got) != bits(wanted))
+        if (wrong := differs[widen(got[differs]) != widen(wanted[differs])]).size:  # -0 is 0
+            raise Failure(
+                f"element {start + wrong[0]} of the output is the first wrong one: "
+                f"{got[wrong[0]]}, expected {wanted[wrong[0]]} exactly"
+            )
+
+
+def _ranges(period: Array, layout: Layout) -> Iterator[tuple[int, Array]]:
+    """`period`, repeated to fill a dense or column-major layout, as (start, flat data)."""
+    shape = layout.shape or (1,)
+    if not layout.is_dense:
+        period, shape = period.swapaxes(-1, -2), layout.transposed().shape
+    period, width = np.atleast_1d(period), prod(shape[1:])
+    repeats = [1, *(-(-n // p) for n, p in zip(shape[1:], period.shape[1:], strict=True))]
+    lines = max(_RANGE // width, 1)
+    for first in range(0, shape[0], lines):
+        part = period[np.arange(first, min(first + lines, shape[0])) % len(period)]
+        yield first * width, np.tile(part, repeats)[tuple(map(slice, (lines, *shape[1:])))].ravel()

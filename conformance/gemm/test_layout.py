@@ -1,0 +1,88 @@
+"""How inputs lie in memory, and batches of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xconform.conformance.gemm import recipe, sizes
+from xconform.conformance.gemm.drawing import check_drawn
+from xconform.conformance.gemm.exact import exact
+from xconform.conformance.gemm.recipe import COLUMN, ROW, Recipe, axes, axes_before
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.requirement import requirement
+
+
+def _either_input(axis: str, choices: Sequence[Any]) -> list[Recipe]:
+    """Variants that take the choices in A, in B, and in both."""
+    a, b = ({f"{name}{axis}": list(choices)} for name in "ab")
+    return [a, b, a | b]
+
+
+@requirement("gemm.layout.transposed", sizes="any", core=True)
+def test_transposed(case: Case) -> None:
+    """Column-major inputs are right, one at a time and together."""
+    variants = ({"a": a, "b": b} for a, b in ((COLUMN, ROW), (ROW, COLUMN), (COLUMN, COLUMN)))
+    check_drawn(case, exact, *variants, seconds=0.3)
+
+
+@requirement("gemm.layout.padded", sizes="any")
+def test_padded(case: Case) -> None:
+    """Inputs whose leading dimension is longer than a row or column are right."""
+    check_drawn(case, exact, *_either_input("", recipe.PADDED), seconds=0.25)
+
+
+@requirement("gemm.layout.stepped", sizes="any")
+def test_stepped(case: Case) -> None:
+    """Inputs with no unit stride, such as every second column, are right."""
+    check_drawn(case, exact, *_either_input("", recipe.STEPPED))
+
+
+@requirement("gemm.layout.aliased", sizes="any")
+def test_aliased(case: Case) -> None:
+    """Inputs whose rows or columns overlap, or are one line expanded, are right."""
+    check_drawn(case, exact, *_either_input("", recipe.ALIASED)[:2])
+
+
+@requirement("gemm.layout.unit-stride")
+def test_unit_stride(case: Case) -> None:
+    """The stride of a dimension of size 1 does not matter."""
+    variants = _either_input(".unit", recipe.UNIT_STRIDES)
+    check_drawn(case, exact, *variants, sizes=sizes.vectors, vary=axes_before("a.unit"))
+
+
+@requirement("gemm.alignment", sizes="any")
+def test_alignment(case: Case) -> None:
+    """Inputs that start off the allocator's alignment are right, one at a time and together."""
+    variants = _either_input(".offset", recipe.OFFSETS)
+    check_drawn(case, exact, *variants, vary=axes_before("a.offset"))
+    check_drawn(case, exact, *variants, sizes=sizes.aligned)
+
+
+@requirement("gemm.batch.dense", sizes="any", core=True)
+def test_batch(case: Case) -> None:
+    """Batches are right, a batch of one too."""
+    check_drawn(
+        case, exact, {"batch": list(recipe.BATCHES)}, vary=axes_before("batch"), seconds=0.3
+    )
+
+
+@requirement("gemm.batch.strided", sizes="any")
+def test_batch_strides(case: Case) -> None:
+    """Batches with gaps between their matrices, or interleaved like attention heads, are right."""
+    batch = {"batch": list(recipe.BATCHES)}
+    variants = ({**batch, **one} for one in _either_input(".stack", recipe.STACKS))
+    check_drawn(case, exact, *variants, vary=axes_before("batch"), seconds=0.3)
+
+
+@requirement("gemm.batch.broadcast", sizes="any")
+def test_broadcast(case: Case) -> None:
+    """An input that is shared by a batch, or by one dimension of it, is right."""
+    variants = ({"batch": batch} for batch in recipe.BROADCASTS)
+    check_drawn(case, exact, *variants, vary=axes_before("bias"), seconds=0.3)
+
+
+@requirement("gemm.batch.many")
+def test_many(case: Case) -> None:
+    """Batches of hundreds, and past 65,535, are right."""
+    for count, size in ((257, (17, 9, 8)), (2**16 + 3, (2, 3, 2)), (2**16 + 1, (4, 4, 4))):
+        batch = {"batch": ((count,), (count,))}
+        check_drawn(case, exact, batch, sizes=[size], vary=axes("a", "b", "bias", "beta", "alpha"))

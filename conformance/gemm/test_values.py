@@ -1,0 +1,84 @@
+"""Values that take paths of their own."""
+
+import numpy as np
+from numpy.random import Generator
+
+from xconform.conformance.gemm import sizes
+from xconform.conformance.gemm.drawing import check_drawn
+from xconform.conformance.gemm.exact import assert_right, whole_numbers
+from xconform.conformance.gemm.recipe import AXES
+from xconform.conformance.gemm.staging import Staged
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.harness.verdicts import Unsupported
+from xconform.kernels import DType, Problem
+from xconform.kernels.dtypes import FLOATS
+
+# Not alpha: whether alpha = 0 hides a NaN differs between sound libraries.
+_VARY = {axis: AXES[axis] for axis in AXES if axis not in ("alpha", "out_dtype")}
+
+
+@requirement("gemm.values.zeros", sizes="any")
+def test_zeros(case: Case) -> None:
+    """Rows, blocks and whole operands of zeros, and triangular or sparse operands, are right."""
+    check_drawn(case, _with_zeros, sizes=sizes.filled, vary=_VARY)
+
+
+def _with_zeros(case: Case, problem: Problem, rng: Generator) -> None:
+    values = whole_numbers(case, problem, rng)
+    operand = values[str(rng.choice(["a", "b"]))]
+    rows, columns = np.ogrid[: operand.shape[-2], : operand.shape[-1]]
+    block = int(rng.choice([1, 8, 16, 32, 64]))
+    masks = (
+        rows >= 0,
+        rows // block % 2 == 0,
+        columns // block % 2 == 0,
+        (rows // block + columns // block) % 2 == 0,
+        rows > columns,
+        rows != columns,
+        rng.random(operand.shape[-2:]) < 0.95,
+    )
+    np.copyto(operand, np.zeros((), operand.dtype), where=masks[rng.integers(len(masks))])
+    assert_right(case, Staged(case.device, problem, values))
+
+
+@requirement("gemm.values.nonfinite", dtypes=FLOATS, sizes="any")
+def test_nonfinite(case: Case) -> None:
+    """NaN and Inf reach exactly the outputs that IEEE 754 says, also when multiplied by zero."""
+    if not case.kernel.arithmetic(case.dtype).nonfinite:
+        raise Unsupported("the kernel declares that it does not keep NaN and Inf")
+    check_drawn(case, _with_nonfinite, sizes=sizes.filled, vary=_VARY, seconds=0.2)
+
+
+def _with_nonfinite(case: Case, problem: Problem, rng: Generator) -> None:
+    values = whole_numbers(case, problem, rng)
+    names = [name for name in ("a", "b", "c") if name in values and values[name].size]
+    spoiled = str(rng.choice(names))
+    if rng.random() < 0.5:  # a kernel that skips zeros loses the NaN that they make
+        for name in {"a", "b"} - {spoiled}:
+            values[name][rng.random(values[name].shape) < rng.choice([0.3, 1.0])] = 0
+    specials = [np.nan, np.inf, -np.inf][: 3 if problem.dtype_of(spoiled).has_infinity else 1]
+    flat = values[spoiled].reshape(-1)
+    for place in rng.choice([0, -1, *rng.integers(flat.size, size=3)], rng.integers(1, 4)):
+        flat[place] = rng.choice(specials)
+    assert_right(case, Staged(case.device, problem, values))
+
+
+@requirement("gemm.values.int8", dtypes=(DType.I8,), sizes="any")
+def test_int8(case: Case) -> None:
+    """The whole int8 range is exact: no pair of products saturates, and sums reach 2^31."""
+    check_drawn(case, _whole_range, sizes=sizes.filled, vary=AXES, seconds=0.4)
+    check_drawn(case, _whole_range, sizes=[(32, 16, k) for k in (1032, 4096, 2**17 - 256)] * 2)
+
+
+def _whole_range(case: Case, problem: Problem, rng: Generator) -> None:
+    values = whole_numbers(case, problem, rng)
+    if problem.k * max(abs(problem.alpha), 1) < 2**17 - 1:  # else the right answer may not fit
+        for name, lines in (("a", np.s_[..., ::2, :]), ("b", np.s_[..., :, ::2])):
+            values[name] = rng.integers(-128, 128, values[name].shape)
+            # Every other line is of one sign and near the end of the range, so its sums grow.
+            low = int(rng.choice([-128, -128, 120]))
+            values[name][lines] = rng.integers(
+                low, low + rng.choice([1, 8]), values[name][lines].shape
+            )
+    assert_right(case, Staged(case.device, problem, values))

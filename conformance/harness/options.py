@@ -1,0 +1,135 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from xconform.conformance.harness.settings import Settings
+from xconform.kernels.dtypes import DType
+from xconform.reports.results import CaseRecord
+
+_LARGEST_OPERAND = 2**28  # elements; the host holds each several times over in float64
+
+
+@dataclass(frozen=True)
+class Options:
+    devices: tuple[str, ...]
+    kernels: tuple[str, ...]
+    dtypes: tuple[DType, ...]
+    shapes: tuple[str, ...]
+    cases: tuple[str, ...]
+    shard: tuple[int, int] | None
+    settings: Settings
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("xconform", "xconform (lists take commas, or the option repeated)")
+
+    def several(name: str, metavar: str, text: str) -> None:
+        group.addoption(name, action="append", default=[], metavar=metavar, help=text)
+
+    several("--device", "NAME[:INDEX]", "cpu (default), cuda, xpu, npu, vulkan, all, FILE.py:Class")
+    several(
+        "--kernel", "NAME", "native, triton, tiled, ... or FILE.py:NAME (default: the device's)"
+    )
+    several("--dtype", "NAME", "f64, f32, tf32, f16, bf16, i8, e4m3, e5m2 (default: all)")
+    several("--shape", "MxNxK", "check and time just these sizes")
+    several("--case", "ID", "run just this case")
+    several("--baseline", "FILE.toml", "gate the run on these expectations")
+    add = group.addoption
+    add(
+        "--level",
+        type=str.lower,
+        choices=("quick", "full"),
+        default="quick",
+        help="how much to run",
+    )
+    add("--seed", type=int, default=0, help="what the problems and data are drawn from")
+    add("--results", type=Path, metavar="FILE.json", help="write the results here")
+    add("--label", default="", metavar="TEXT", help="tells these results from others in a report")
+    add("--shard", metavar="I/N", help="run part I of N, counted from 1")
+    add("--case-timeout", type=float, metavar="SECONDS", help="end a case that takes longer")
+    add("--against", metavar="KERNEL", help="time the selected kernels against this one")
+    add("--min-ratio", type=float, metavar="R", help="fail under R times the speed of --against")
+    add("--thresholds", type=Path, metavar="FILE.toml", help="speed thresholds by device")
+    add(
+        "--hold",
+        type=str.lower,
+        choices=("backend", "gemm"),
+        default="backend",
+        help="hold streams with the backend's sleep where it has one, or with a chain of GEMMs",
+    )
+
+
+def listed(config: pytest.Config, name: str) -> tuple[str, ...]:
+    """The values of an option that takes several."""
+    values = [part.strip() for text in config.getoption(name) for part in text.split(",")]
+    if values and not any(values):  # an unset variable in a CI script must not select the default
+        raise pytest.UsageError(f"--{name} is empty")
+    return tuple(dict.fromkeys(filter(None, values)))
+
+
+def read_options(config: pytest.Config) -> Options:
+    option, shapes = config.option, listed(config, "shape")
+    try:
+        return Options(
+            devices=listed(config, "device") or ("cpu",),
+            kernels=listed(config, "kernel"),
+            dtypes=tuple(dict.fromkeys(map(DType.parse, listed(config, "dtype")))),
+            shapes=shapes,
+            cases=listed(config, "case"),
+            shard=None if option.shard is None else _shard(option.shard),
+            settings=Settings(
+                seed=option.seed,
+                level=option.level,
+                shapes=tuple(map(_shape, shapes)),
+                against=option.against,
+                min_ratio=option.min_ratio,
+                thresholds=option.thresholds,
+                hold=option.hold,
+            ),
+        )
+    except ValueError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def _shape(text: str) -> tuple[int, int, int]:
+    sides = [side.strip() for side in re.split("[x*\N{MULTIPLICATION SIGN}]", text.lower())]
+    if len(sides) != 3 or not all(side.isdecimal() for side in sides):
+        raise ValueError(f"--shape={text} is not MxNxK, such as 512x4096x1024")
+    m, n, k = map(int, sides)
+    if max(m * n, m * k, k * n, m, n, k) > _LARGEST_OPERAND:
+        raise ValueError(f"--shape={text} has an operand past the limit of 2^28 elements")
+    return m, n, k
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"--shard={text} is not I/N with I from 1 to N, such as 1/4")
+    return int(found[1]), int(found[2])
+
+
+def repeat_command(options: Options, record: CaseRecord, device: str) -> str:
+    """The command that runs one case again on `device`, as `--device` named it."""
+    settings, usual = options.settings, Settings()
+    words = [f"--device={device}", f"--seed={settings.seed}"]
+    words += [f"--kernel={kernel}" for kernel in options.kernels]
+    words += [f"--shape={shape}" for shape in options.shapes]
+    for name in ("level", "against", "min_ratio", "thresholds", "hold"):
+        if (value := getattr(settings, name)) != getattr(usual, name):
+            words.append(f"--{name.replace('_', '-')}={value}")
+    return shlex.join(["xconform", "run", *map(portable, words), f"--case={record.id}"])
+
+
+def portable(text: str) -> str:
+    """`text` without the folders that would name the user: results get published."""
+    for folder, short in ((Path.cwd(), "."), (Path.home(), "~")):
+        if len(folder.parts) > 1:
+            text = re.sub(re.escape(str(folder)) + r"(?=[/\\])", short, text)
+    return text

@@ -1,0 +1,24 @@
+"""What the command line tells a case."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from xconform.kernels import Problem
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    level: Literal["quick", "full"] = "quick"
+    shapes: tuple[tuple[int, int, int], ...] = ()
+    """The M, N and K of `--shape`."""
+    recorded: tuple[Problem, ...] = ()
+    """The problems in the files of `--shape`."""
+    against: str | None = None
+    min_ratio: float | None = None
+    thresholds: Path | None = None
+    hold: Literal["backend", "gemm"] = "backend"
+    """`gemm` holds streams with a chain of GEMMs even where the backend can sleep."""

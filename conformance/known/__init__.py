@@ -1,0 +1,54 @@
+"""Upstream bugs that the suite finds. Each module of this package lists some in `BUGS`."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+
+from packaging.specifiers import SpecifierSet
+
+from xconform.devices import Facts
+from xconform.kernels import Problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownBug:
+    """One bug, confirmed by `docs/reproducers/<id>.py`, which uses the backend alone."""
+
+    id: str
+    reason: str
+    link: str | None = None
+    cases: str
+    """A pattern for the ids of the cases in which it shows."""
+    package: str
+    """A key of the device's `Facts.versions`."""
+    versions: str
+    when: Callable[[Problem], bool] | None = None
+    """The problems that it spoils. None for a bug that shows outside any problem."""
+    symptom: str
+    """A regular expression that its failure messages contain."""
+
+    def may_show(self, case_id: str, facts: Facts) -> bool:
+        version = facts.versions.get(self.package)
+        return (
+            version is not None
+            and fnmatchcase(case_id, self.cases)
+            and SpecifierSet(self.versions).contains(version, prereleases=True)
+        )
+
+    def covers(self, problem: Problem | None) -> bool:
+        return self.when is None or (problem is not None and self.when(problem))
+
+    def explains(self, problem: Problem | None, message: str) -> bool:
+        return self.covers(problem) and re.search(self.symptom, message) is not None
+
+
+@cache
+def known_bugs() -> list[KnownBug]:
+    modules = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
+    return [bug for module in modules for bug in importlib.import_module(module).BUGS]

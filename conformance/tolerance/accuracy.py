@@ -1,0 +1,81 @@
+"""Checks real-valued products against the derived bounds, and measures how much they use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import sqrt
+
+import numpy as np
+from numpy.random import Generator
+
+from xconform.conformance.gemm.mismatch import first_of, where_wrong, widen
+from xconform.conformance.gemm.staging import Staged
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.verdicts import Failure
+from xconform.conformance.tolerance.bounds import Bound, elementwise
+from xconform.kernels import Problem
+from xconform.kernels.dtypes import Array
+
+Distribution = Callable[[Generator, tuple[int, ...]], Array]
+
+
+def normal(rng: Generator, shape: tuple[int, ...]) -> Array:
+    return rng.standard_normal(shape)
+
+
+def positive(rng: Generator, shape: tuple[int, ...]) -> Array:
+    return rng.random(shape)
+
+
+def stage(case: Case, problem: Problem, rng: Generator, draw: Distribution = normal) -> Staged:
+    """`problem` on real values, with its inputs and sums clear of the ends of the range."""
+    values = {}
+    for name, layout in problem.layouts.items():
+        if name.startswith("scale"):
+            values[name] = rng.uniform(0.3, 1.7, layout.shape)
+        elif name != "out":
+            value = draw(rng, layout.shape)
+            if name == "a" and not problem.dtype.is_fp8:
+                value = value / sqrt(max(problem.k / 1024, 1))
+            least = max(problem.dtype_of(name).smallest_normal, 2.0**-14)
+            values[name] = np.copysign(np.maximum(np.abs(value), least), value)
+    return Staged(case.device, problem, values)
+
+
+def assert_within(case: Case, staged: Staged, got: Array, correlated: bool = False) -> Bound:
+    """Every element of `got` is within the bound for the arithmetic that the kernel declares."""
+    problem = staged.problem
+    correlated |= problem.a.overlaps or problem.b.overlaps
+    bound = elementwise(problem, case.kernel.arithmetic(case.dtype), staged.values, correlated)
+    miss = np.nan_to_num(np.abs(widen(got) - bound.expected), nan=np.inf, posinf=np.inf)
+    if (wrong := miss > bound.total).any():
+        worst = first_of(miss / bound.total)
+        raise Failure(
+            f"{where_wrong(got, wrong)}\n"
+            f"out{list(worst)} = {widen(got)[worst]:.9g}, expected {bound.expected[worst]:.9g} "
+            f"within {bound.total[worst]:.2g}: "
+            f"{miss[worst] / bound.total[worst]:.3g} times the bound"
+        )
+    case.record_most("share of bound", share_used(miss, bound))
+    return bound
+
+
+def share_used(miss: Array, bound: Bound) -> float:
+    """The largest share of the bound that an element uses, net of its last rounding."""
+    share = (miss - bound.rounding) / np.maximum(bound.error, np.finfo(float).tiny)
+    return figure(share.max(initial=0))
+
+
+def relative_l2(got: Array, expected: Array) -> float:
+    return figure(np.linalg.norm(widen(got) - expected) / np.linalg.norm(expected))
+
+
+def worst_row_cosine(got: Array, expected: Array) -> float:
+    wide = widen(got)
+    lengths = np.linalg.norm(wide, axis=-1) * np.linalg.norm(expected, axis=-1)
+    return round(float(((wide * expected).sum(-1) / lengths).min()), 12)
+
+
+def figure(value: float | np.floating) -> float:
+    """To three digits, which keeps results files small."""
+    return float(f"{value:.3g}")

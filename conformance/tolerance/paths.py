@@ -1,0 +1,32 @@
+"""Libraries switch kernels, and with them arithmetic, by size and layout."""
+
+from __future__ import annotations
+
+from xconform.conformance.gemm import sizes
+from xconform.conformance.gemm.drawing import check_drawn
+from xconform.conformance.gemm.recipe import ALIASED, AXES, Axes
+from xconform.conformance.harness.case import Case, Check
+
+_LISTED = [(256, 256, 256), (24, 16, 4100), (17, 16, 33000), (520, 512, 264), (1032, 1024, 40)]
+_LARGE = [(512, 512, 512), (1024, 1024, 1024), (2048, 2048, 2048)]
+
+
+def every_path(case: Case) -> Axes:
+    """All axes but a relaxed reduction and an fp8 output, which promise no precision."""
+    outputs = [i for i, dtype in enumerate(case.dtype.outputs) if not dtype.is_fp8]
+    return {axis: AXES[axis] for axis in AXES if axis != "relaxed"} | {"out_dtype": outputs}
+
+
+def on_every_path(case: Case, check: Check, probe: bool = False) -> None:
+    """Run `check` at small, deep and large sizes, in all layouts, calls and output types.
+
+    A probe sets each element by itself and reads the product unscaled, so it gets neither
+    operands that share memory nor an alpha.
+    """
+    axes = dict(every_path(case))
+    if probe:
+        unfit = (*ALIASED, "expanded")
+        axes = {axis: [c for c in axes[axis] if c not in unfit] for axis in axes if axis != "alpha"}
+        axes["batch"] = [(a, b) for a, b in axes["batch"] if a == b]
+    check_drawn(case, check, sizes=sizes.filled, vary=axes, seconds=0.12)
+    check_drawn(case, check, sizes=_LISTED + _LARGE)

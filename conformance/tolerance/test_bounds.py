@@ -1,0 +1,155 @@
+"""Real-valued products stay within the bounds derived from the declared arithmetic."""
+
+import numpy as np
+from numpy.random import Generator
+
+from xconform.conformance.gemm import sizes
+from xconform.conformance.gemm.drawing import check_drawn
+from xconform.conformance.gemm.mismatch import first_of, widen
+from xconform.conformance.gemm.recipe import BIASES, Size
+from xconform.conformance.gemm.staging import Staged, bits
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.harness.verdicts import Failure, during
+from xconform.conformance.tolerance import accuracy
+from xconform.conformance.tolerance.accuracy import assert_within, figure, stage
+from xconform.conformance.tolerance.bounds import typical
+from xconform.conformance.tolerance.paths import every_path, on_every_path
+from xconform.kernels import Problem
+from xconform.kernels.dtypes import FLOATS, Array
+
+_DEPTHS: list[Size] = [(32, 64, 4**power) for power in range(2, 8)]
+
+
+@requirement("tolerance.bound.random", dtypes=FLOATS, sizes="any", core=True)
+def test_random(case: Case) -> None:
+    """On normally distributed inputs every element is within the bound, on every path."""
+    on_every_path(case, _normal)
+
+
+def _normal(case: Case, problem: Problem, rng: Generator) -> None:
+    staged = stage(case, problem, rng)
+    assert_within(case, staged, staged.run(case.kernel))
+
+
+@requirement("tolerance.bound.scalars", dtypes=FLOATS, sizes="any")
+def test_scalars(case: Case) -> None:
+    """alpha and beta keep the precision of the accumulator, not that of the inputs."""
+    variant = {"bias": list(BIASES), "alpha": [1 / 3, -0.7, 1.001], "beta": [1 / 7, -1.3, 0.999]}
+    check_drawn(case, _normal, variant, sizes=sizes.filled, vary=every_path(case))
+
+
+@requirement("tolerance.bound.same-sign", dtypes=FLOATS)
+def test_same_sign(case: Case) -> None:
+    """Long sums of positive terms, in which nothing cancels, are within the bound."""
+    check_drawn(case, _positive, sizes=_DEPTHS)
+
+
+def _positive(case: Case, problem: Problem, rng: Generator) -> None:
+    staged = stage(case, problem, rng, accuracy.positive)
+    got = staged.run(case.kernel)
+    bound = assert_within(case, staged, got)
+    point = {
+        "k": problem.k,
+        "error": figure((np.abs(widen(got) - bound.expected) / bound.expected).max()),
+        "bound": figure((bound.total / bound.expected).max()),
+    }
+    case.series.setdefault("error against K", []).append({**point})
+
+
+@requirement("tolerance.bound.correlated", dtypes=FLOATS)
+def test_correlated(case: Case) -> None:
+    """Sums of equal terms, whose rounding errors line up, are within the worst-case bound."""
+    check_drawn(case, _constant, sizes=_DEPTHS[:5])
+
+
+def _constant(case: Case, problem: Problem, rng: Generator) -> None:
+    def along_k(rng: Generator, shape: tuple[int, ...]) -> Array:
+        return np.full(shape, rng.uniform(0.2, 1))
+
+    staged = stage(case, problem, rng, along_k)
+    assert_within(case, staged, staged.run(case.kernel), correlated=True)
+
+
+@requirement("tolerance.bound.mixed-scales", dtypes=FLOATS, sizes="any")
+def test_mixed_scales(case: Case) -> None:
+    """Small rows and columns beside large ones keep their own precision."""
+    check_drawn(case, _mixed, sizes=sizes.small, seconds=0.08)
+
+
+def _mixed(case: Case, problem: Problem, rng: Generator) -> None:
+    exponent_bits = case.kernel.arithmetic(case.dtype).exponent_bits
+    reach = 2 if min(exponent_bits, problem.out_dtype.exponent_bits) < 8 else 20
+
+    def by_line(rng: Generator, shape: tuple[int, ...]) -> Array:
+        rows, columns = (2.0 ** rng.integers(-reach, reach + 1, side) for side in shape)
+        lines = rows[:, None] if shape == problem.a.shape else columns
+        return np.asarray(rng.standard_normal(shape) * lines)
+
+    staged = stage(case, problem, rng, by_line)
+    assert_within(case, staged, staged.run(case.kernel), correlated=True)
+
+
+@requirement("tolerance.normwise", dtypes=FLOATS)
+def test_normwise(case: Case) -> None:
+    """The L2 error of each row is within the bound for typical errors, which is far tighter.
+
+    That also bounds the angle between each row and the right one.
+    """
+    check_drawn(
+        case, _normwise, sizes=[(64, 128, 16), (128, 256, 256), (40, 128, 4096), (512, 512, 512)]
+    )
+
+
+def _normwise(case: Case, problem: Problem, rng: Generator) -> None:
+    staged = stage(case, problem, rng)
+    got = staged.run(case.kernel)
+    bound = typical(problem, case.kernel.arithmetic(case.dtype), staged.values)
+    miss, allowed, length = (
+        np.linalg.norm(x, axis=-1)
+        for x in (widen(got) - bound.expected, bound.total, bound.expected)
+    )
+    if not (miss <= allowed).all():
+        row = first_of(np.nan_to_num(miss / allowed, nan=np.inf))
+        raise Failure(
+            f"row {row[0]} has a relative L2 error of {miss[row] / length[row]:.2g}, "
+            f"expected at most {allowed[row] / length[row]:.2g}"
+        )
+    case.record_most("relative L2", accuracy.relative_l2(got, bound.expected))
+    case.record_least("worst-row cosine", accuracy.worst_row_cosine(got, bound.expected))
+
+
+@requirement("tolerance.repeatable", dtypes=FLOATS)
+def test_repeatable(case: Case) -> None:
+    """A product stays within the bound when it is run again, and with fewer rows.
+
+    Whether its bits stay the same, and whether alpha = 0 hides a NaN, are reported as facts.
+    """
+    check_drawn(case, _again, sizes=[(32, 64, 4096), (256, 128, 256)])
+    if case.fit.takes(
+        recipe := {"size": case.fit.snap((32, 32, 32)), "bias": "full", "alpha": 0.0}
+    ):
+        staged = stage(case, case.fit.problem(recipe), case.rng)
+        staged.fill({"a": np.full(staged.problem.a.shape, np.nan)})
+        case.measurements["alpha = 0 hides NaN"] = not np.isnan(
+            widen(staged.run(case.kernel))
+        ).any()
+
+
+def _again(case: Case, problem: Problem, rng: Generator) -> None:
+    staged = stage(case, problem, rng)
+    runs = []
+    for turn in range(3):
+        staged.fill({})
+        with during(f"in run {turn + 1}"):
+            assert_within(case, staged, got := staged.run(case.kernel))
+        runs.append(bits(got))
+    case.record_least("same bits each run", all(np.array_equal(runs[0], run) for run in runs))
+    few = next(
+        m for m in range(1, problem.m + 1) if case.fit.takes({"size": (m, problem.n, problem.k)})
+    )
+    fewer = case.fit.problem({"size": (few, problem.n, problem.k)})
+    part = Staged(case.device, fewer, {**staged.values, "a": staged.values["a"][:few]})
+    with during(f"with only {few} of the rows"):
+        assert_within(case, part, got := part.run(case.kernel))
+    case.record_least("batch invariant", np.array_equal(bits(got), runs[0][:few]))

@@ -1,0 +1,99 @@
+"""The ends of each type's range."""
+
+from math import log2
+
+import numpy as np
+from numpy.random import Generator
+
+from xconform.conformance.gemm.drawing import check_drawn
+from xconform.conformance.gemm.exact import nonzero
+from xconform.conformance.gemm.mismatch import assert_equal, widen
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.harness.verdicts import Failure, Unsupported, during
+from xconform.conformance.tolerance.probing import run, selector, signs
+from xconform.kernels import DType, Problem
+from xconform.kernels.dtypes import FLOATS
+
+_SIZES = [(8, 8, 8), (1, 64, 64), (33, 40, 72), (256, 256, 256), (24, 16, 4100), (520, 512, 136)]
+
+
+@requirement("tolerance.range.inputs", dtypes=FLOATS)
+def test_inputs(case: Case) -> None:
+    """Inputs keep their value from the smallest to the largest exponent that is declared."""
+    check_drawn(case, _input_range, sizes=_SIZES)
+
+
+def _input_range(case: Case, problem: Problem, rng: Generator) -> None:
+    """Each k has its own exponent, and the opposite one in the other operand."""
+    reach = 2 ** (case.kernel.arithmetic(case.dtype).exponent_bits - 1) - 2
+    exponents = rng.permutation(
+        np.resize([reach, -reach, *rng.integers(-reach, reach, 6)], problem.k)
+    )
+    for name, other in ("ab", "ba"):
+        values = {
+            name: signs(rng, problem.layouts[name].shape) * 1.5,
+            other: selector(problem, other, rng),
+        }
+        values["a"] *= 2.0**exponents
+        values["b"] *= 2.0 ** -exponents[:, None]
+        with during(f"with inputs from 2^-{reach} to 2^{reach}"):
+            assert_equal(*run(case, problem, values))
+
+
+@requirement("tolerance.range.results", dtypes=FLOATS)
+def test_results(case: Case) -> None:
+    """Results keep their value over the whole range, whatever the partial sums; past it is Inf."""
+    check_drawn(case, _result_range, sizes=_SIZES)
+
+
+def _result_range(case: Case, problem: Problem, rng: Generator) -> None:
+    declared, out = case.kernel.arithmetic(case.dtype), problem.out_dtype
+    reach = 2 ** (declared.exponent_bits - 1) - 2
+    a, b = np.zeros(problem.a.shape), np.zeros(problem.b.shape)
+    first, second = np.sort(rng.choice(problem.k, 2, replace=False))
+    lowest = max(-reach, int(log2(out.smallest_normal)) // 2)
+    highest = min(reach, int(log2(out.largest)) // 2 + 2 * declared.nonfinite)
+    ends = [lowest, highest, highest - 1, highest - 2, *rng.integers(lowest, highest, 4)]
+    a[:, first] = signs(rng, (problem.m,)) * 2.0 ** np.resize(ends, problem.m)
+    b[first] = 1.5 * 2.0 ** rng.permutation(np.resize(ends, problem.n))
+    got, expected = run(case, problem, {"a": a, "b": b})
+    with during("with results at the ends of the range"), np.errstate(over="ignore"):
+        assert_equal(got, widen(expected.astype(out.numpy)))
+    if out is DType.F16 and declared.full_partials:
+        a[:, first], a[:, second], b[first], b[second] = 512, -448, 256, 256
+        with during("with partial sums past the output's range and a result within it"):
+            assert_equal(*run(case, problem, {"a": a, "b": b}))
+
+
+@requirement("tolerance.range.subnormals", dtypes=FLOATS)
+def test_subnormals(case: Case) -> None:
+    """Subnormal inputs and results are kept, or else declared to be flushed and flushed to zero."""
+    check_drawn(case, _subnormals, sizes=_SIZES)
+
+
+def _subnormals(case: Case, problem: Problem, rng: Generator) -> None:
+    declared, dtype, out = case.kernel.arithmetic(case.dtype), problem.dtype, problem.out_dtype
+    if declared.exponent_bits < dtype.exponent_bits:
+        raise Unsupported("the kernel declares a narrower range than its type's")
+    # Each is (what, size of one operand's elements, size of the other's).
+    probes = [("inputs", dtype.smallest_normal / 4, 16.0)]
+    if out.smallest_normal == dtype.smallest_normal:
+        probes.append(("results", dtype.smallest_normal * 4, 1 / 16))
+    for what, size, factor in probes:
+        for name, other in ("ab", "ba"):
+            small = widen(nonzero(rng, problem.layouts[name].shape, 3, DType.F32)) * size
+            got, expected = run(
+                case, problem, {name: small, other: selector(problem, other, rng) * factor}
+            )
+            flushed = widen(got) == 0
+            case.record_least(f"keeps subnormal {what}", not flushed.any())
+            with during(f"with subnormal {what}"):
+                assert_equal(got, expected if declared.subnormals else expected * ~flushed)
+
+
+@requirement("tolerance.declaration")
+def test_declaration(case: Case) -> None:
+    """The declared arithmetic is no weaker than the floor of its dtype."""
+    if shortfalls := case.kernel.arithmetic(case.dtype).below_floor(case.dtype):
+        raise Failure("; ".join(shortfalls))

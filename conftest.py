@@ -1,0 +1,1 @@
+pytest_plugins = ["xconform.conformance.harness.plugin"]

@@ -1,0 +1,107 @@
+"""The results of one run: the model of the results file, format 1."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+FORMAT = 1
+
+Status = Literal[
+    "pass", "fail", "crash", "timeout", "flaky", "unsupported", "inconclusive", "not-run"
+]
+FAILURES: tuple[Status, ...] = ("fail", "crash", "timeout", "flaky")
+
+Value = bool | int | float | str
+Point = dict[str, Value]
+
+
+class KernelRecord(Struct, kw_only=True):
+    """A kernel, and the arithmetic that it declared for each dtype that it takes."""
+
+    origin: Literal["vendor", "reference", "user"] = "vendor"
+    interpreted: bool = False
+    arithmetic: dict[str, dict[str, bool | int]] = {}
+    """By dtype, then by field. In every field more (or true) is the stronger promise."""
+
+
+class DeviceRecord(Struct, kw_only=True):
+    """A device as it was found."""
+
+    id: str
+    """What its cases call it: its type, and "-2" after a second device of that type."""
+    name: str
+    """The chip."""
+    type: str = ""
+    index: int = 0
+    driver: str = ""
+    os: str = ""
+    kind: str = "unknown"
+    """discrete, integrated, cpu, software or unknown."""
+    cores: int = 0
+    memory: int = 0
+    matrix_units: list[str] = []
+    streams: Literal["real", "emulated", "none"] = "none"
+    stand_in: bool = False
+    """A double or a pretend runtime: never to be shown as a real device."""
+    versions: dict[str, str] = {}
+    details: dict[str, str] = {}
+    kernels: dict[str, KernelRecord] = {}
+
+
+class CaseRecord(Struct, kw_only=True):
+    """The verdict on one requirement for one device, kernel and dtype."""
+
+    id: str
+    """requirement/device/kernel/dtype, less the parts that are null."""
+    requirement: str
+    device: str
+    kernel: str | None = None
+    dtype: str | None = None
+    status: Status
+    known: str | None = None
+    """Why the failure is expected. Set only if every failure in the case is."""
+    link: str | None = None
+    """Where to read about the known failure."""
+    message: str = ""
+    """What went wrong, or why there is no verdict."""
+    repeat: str = ""
+    """For a failure, the command that runs this case again."""
+    problems: int = 0
+    """How many problems were checked."""
+    draw: str = ""
+    """A digest of those problems: where it is equal, problem numbers mean the same."""
+    failed: list[int] = []
+    """The numbers, from 0, of the problems that failed and are no known upstream bug."""
+    fixed: list[str] = []
+    """Known upstream bugs that should have shown in this case and did not."""
+    measurements: dict[str, Value] = {}
+    series: dict[str, list[Point]] = {}
+    """Measurements with one point for each size, shape or library."""
+    seconds: float = 0.0
+
+
+class Results(Struct, kw_only=True):
+    """One run. Every planned case is in `cases`, as `not-run` if no result came."""
+
+    format: int
+    complete: bool
+    """False if the run was cut short."""
+    version: str = ""
+    """Of xconform."""
+    date: str = ""
+    """When the run began, in ISO 8601 and UTC."""
+    label: str = ""
+    seed: int = 0
+    level: Literal["quick", "full"] = "quick"
+    selection: dict[str, list[str]] = {}
+    """The options that narrowed the run: kernel, dtype, shape, case, marker, keyword, path."""
+    shard: tuple[int, int] | None = None
+    """(I, N), with I from 1."""
+    notes: list[str] = []
+    """What the run left out, and why."""
+    requirements: dict[str, str] = {}
+    """The sentence of each requirement, by id, in the suite's order."""
+    devices: list[DeviceRecord]
+    cases: list[CaseRecord]

@@ -1,0 +1,7 @@
+import hypothesis
+
+from xconform.conformance.harness.running import share_cores
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+share_cores()

@@ -1,0 +1,76 @@
+"""A sound device in NumPy, for faults to be planted in."""
+
+import numpy as np
+
+from xconform.devices import Device, Facts
+from xconform.kernels import DType, Kernel, Pace
+
+
+class NumpyKernel(Kernel):
+    """Takes every problem. A fault overrides one of its steps."""
+
+    name = "numpy"
+    validates = True
+
+    def refuses(self, problem):
+        return None
+
+    def pace(self, dtype):
+        return Pace(gflops=20, launch=0.002)
+
+    def launch(self, call, stream=None):
+        self.validate(call)
+        with np.errstate(all="ignore"):
+            a, b = self.load(call, "a"), self.load(call, "b")
+            self.store(call, self.epilogue(call, self.multiply(call, a, b)))
+
+    def validate(self, call):
+        if call.a.dtype != call.b.dtype:
+            raise TypeError("A and B differ in dtype")
+
+    def load(self, call, name):
+        view = getattr(call, name)
+        return view.over(view.buffer).astype(accumulator(call.problem.dtype))
+
+    def multiply(self, call, a, b):
+        return a @ b
+
+    def epilogue(self, call, product):
+        problem = call.problem
+        result = product * problem.alpha
+        if call.scale_a:
+            result = result * self.load(call, "scale_a") * self.load(call, "scale_b")
+        if problem.beta:
+            result = result + problem.beta * self.load(call, "c")
+        return result * self.load(call, "scale_out") if call.scale_out else result
+
+    def store(self, call, result):
+        call.out.over(call.out.buffer)[...] = result
+
+
+def accumulator(dtype):
+    return np.float64 if dtype in (DType.F64, DType.I8) else np.float32
+
+
+class NumpyDevice(Device):
+    type = "double"
+    facts = Facts("NumPy double", "none", "software", cores=4, memory=2**30, stand_in=True)
+
+    def __init__(self, index=0, kernel=None):
+        super().__init__(index)
+        self.kernel = kernel or NumpyKernel()
+
+    def allocate(self, dtype, count):
+        return np.empty(count, dtype.numpy)
+
+    def upload(self, buffer, data, start=0):
+        buffer[start : start + data.size] = data
+
+    def download(self, buffer, data, start=0):
+        data[...] = buffer[start : start + data.size]
+
+    def synchronize(self):
+        pass
+
+    def kernels(self):
+        return [self.kernel]

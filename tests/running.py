@@ -1,0 +1,38 @@
+"""Two ways to run the suite: one case in this process, or the whole command in another."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from xconform.conformance.harness.case import Spec
+from xconform.conformance.harness.judging import Outcome
+from xconform.conformance.harness.requirement import catalogue
+from xconform.conformance.harness.settings import Settings
+from xconform.kernels import DType
+
+ROOT = Path(__file__).parent.parent
+
+
+def run_case(requirement, device, dtype="f32", kernel=None, settings=None):
+    """The record of one case, on `kernel` or the device's first."""
+    found = catalogue()[requirement]
+    spec = Spec(
+        found,
+        device,
+        device.type,
+        None if found.per == "device" else kernel or device.kernels()[0],
+        DType(dtype) if found.per == "dtype" else None,
+    )
+    return Outcome(spec, settings or Settings()).record
+
+
+def xconform(*words, cwd=ROOT, env=None):
+    """Run the command, with stderr folded into stdout."""
+    return subprocess.run(
+        [sys.executable, "-m", "xconform.conformance.cli", *map(str, words)],
+        cwd=cwd,
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )

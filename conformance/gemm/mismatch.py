@@ -18,7 +18,8 @@ def assert_equal(got: Array, expected: Array) -> None:
         first = first_of(wrong)
         raise Failure(
             f"{where_wrong(got, wrong)}\n"
-            f"out{list(first)} = {wide[first]:.17g}, expected {expected[first]:.17g} exactly"
+            f"out{list(first)} = {wide[first]:.17g}, expected {expected[first]:.17g} exactly",
+            expected,
         )
 
 

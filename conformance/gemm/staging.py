@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,10 @@ def download(device: Device, view: View, count: int | None = None) -> Array:
     return flat
 
 
+LATEST: ContextVar[Staged | None] = ContextVar("LATEST", default=None)
+"""What was last launched or read back, which is what a failure is about."""
+
+
 class Staged:
     """A problem with its operands on the device."""
 
@@ -101,6 +106,7 @@ class Staged:
         self.call.result = None
 
     def launch(self, kernel: Kernel, stream: Any = None) -> None:
+        LATEST.set(self)
         if self.problem.output == "fresh" or kernel.origin == "user":
             self._dirty_memory()
         kernel.launch(self.call, stream)
@@ -119,6 +125,7 @@ class Staged:
 
     def result(self) -> Array:
         """The output as it is now, in its own type. Fails if anything else has changed."""
+        LATEST.set(self)
         now = {
             name: download(self.device, view, self._sent[name].size)
             for name, view in self._views.items()

@@ -36,7 +36,7 @@ def test_search(case: Case) -> None:
     failing: list[Problem] = []
     budget, searched = _SEARCH_SECONDS * effort(case), 0
 
-    def check(case: Case, problem: Problem, _: Generator | None = None) -> None:
+    def check(case: Case, problem: Problem, _: Generator) -> None:
         exact(case, problem, np.random.default_rng(case.seed))
 
     def fails(recipe: Recipe) -> bool:
@@ -51,8 +51,8 @@ def test_search(case: Case) -> None:
         if problem in failing or (searched and cost(case, problem) > budget):
             return problem in failing
         budget, searched = budget - cost(case, problem), searched + 1
-        message = case.failure(problem, lambda candidate: check(case, candidate))
-        if message is None or case.explain(problem, message):
+        finding = case.examine(problem, check, case.rng)
+        if finding is None or finding.known:
             return False
         budget += 0 if failing else _SHRINK_SECONDS
         failing.append(problem)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from random import Random
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.gemm.fitting import Fit, fit
+from xconform.conformance.gemm.staging import LATEST, Staged
 from xconform.conformance.harness.requirement import Requirement
 from xconform.conformance.harness.settings import Settings
 from xconform.conformance.harness.verdicts import DeviceLost, Failure, Inconclusive, Unsupported
@@ -59,8 +60,9 @@ class Finding:
     """Which of the case's problems failed."""
     known: KnownBug | None = None
     flaky: bool = False
-    rerun: Callable[[Problem], None] | None = None
-    """Runs the check that failed, on the same random data."""
+    staged: Staged | None = None
+    """The operands of the launch that failed. Kept until the case's first sure failure."""
+    error: Exception | None = None
 
 
 @dataclass
@@ -135,39 +137,39 @@ class Case:
         number = len(self.problems)
         self.problems.append(problem)
 
-        def rerun(candidate: Problem) -> None:
-            check(self, candidate, np.random.default_rng([self.seed, number]))
+        def run(candidate: Problem) -> Finding | None:
+            return self.examine(candidate, check, np.random.default_rng([self.seed, number]))
 
-        def unknown(candidate: Problem) -> str | None:
-            message = self.failure(candidate, rerun)
-            return None if message is None or self.explain(candidate, message) else message
+        def unknown(candidate: Problem) -> Finding | None:
+            found = run(candidate)
+            return None if found is None or found.known else found
 
-        if (message := self.failure(problem, rerun)) is None:
-            return
-        if bug := self.explain(problem, message):
-            self.findings.append(Finding(message, problem, number, bug))
+        if (finding := run(problem)) is None:
             return
         # Once one failure is sure, the case's verdict and message are settled.
-        settled = any(not (found.known or found.flaky) for found in self.findings)
-        flaky = not settled and self.failure(problem, rerun) is None
-        if simplify and not (settled or flaky or self.kernel.pace(self.dtype).compile):
-            simpler = simplify(lambda candidate: unknown(candidate) is not None)
-            if again := unknown(simpler):
-                problem, message = simpler, again
-        self.findings.append(Finding(message, problem, number, None, flaky, rerun))
+        if finding.known or any(not (found.known or found.flaky) for found in self.findings):
+            finding = replace(finding, staged=None, error=None)
+        elif run(problem) is None:
+            finding = replace(finding, flaky=True)
+        elif simplify and not self.kernel.pace(self.dtype).compile:
+            finding = unknown(simplify(lambda candidate: bool(unknown(candidate)))) or finding
+        self.findings.append(replace(finding, number=number))
 
-    def failure(self, problem: Problem, run: Callable[[Problem], None]) -> str | None:
-        """What goes wrong in `run(problem)`, or None."""
+    def examine(self, problem: Problem, check: Check, rng: Generator) -> Finding | None:
+        """What goes wrong in checking `problem`, without recording it."""
         self.note(str(problem))
         try:
-            run(problem)
+            check(self, problem, rng)
         except (Unsupported, Inconclusive, KernelUnusable, DeviceLost):
             raise
         except Exception as error:
             message = describe(error)
             if not isinstance(error, Failure) and not self.device_answers():
                 raise DeviceLost(f"{problem}\n{message}") from error
-            return message
+            known = self.explain(problem, message)
+            return Finding(message, problem, known=known, staged=LATEST.get(), error=error)
+        finally:
+            LATEST.set(None)
         return None
 
     def explain(self, problem: Problem | None, message: str) -> KnownBug | None:

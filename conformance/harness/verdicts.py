@@ -4,12 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from xconform.devices import Unsupported
+from xconform.kernels.dtypes import Array
 
 __all__ = ["DeviceLost", "Failure", "Inconclusive", "Unsupported", "during"]
 
 
 class Failure(AssertionError):
     """The backend is wrong. The message says what, where and by how much."""
+
+    def __init__(
+        self, message: str, expected: Array | None = None, allowed: Array | float = 0.0
+    ) -> None:
+        super().__init__(message)
+        self.expected, self.allowed = expected, allowed
+        """If an output is wrong: the right one, and how far each element may be from it."""
 
 
 class Inconclusive(Exception):
@@ -26,4 +34,4 @@ def during(step: str) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        raise Failure(f"{step}: {failure}") from None
+        raise Failure(f"{step}: {failure}", failure.expected, failure.allowed) from None

@@ -54,7 +54,9 @@ def assert_within(case: Case, staged: Staged, got: Array, correlated: bool = Fal
             f"{where_wrong(got, wrong)}\n"
             f"out{list(worst)} = {widen(got)[worst]:.9g}, expected {bound.expected[worst]:.9g} "
             f"within {bound.total[worst]:.2g}: "
-            f"{miss[worst] / bound.total[worst]:.3g} times the bound"
+            f"{miss[worst] / bound.total[worst]:.3g} times the bound",
+            bound.expected,
+            bound.total,
         )
     case.record_most("share of bound", share_used(miss, bound))
     return bound

@@ -113,7 +113,9 @@ def _normwise(case: Case, problem: Problem, rng: Generator) -> None:
         row = first_of(np.nan_to_num(miss / allowed, nan=np.inf))
         raise Failure(
             f"row {row[0]} has a relative L2 error of {miss[row] / length[row]:.2g}, "
-            f"expected at most {allowed[row] / length[row]:.2g}"
+            f"expected at most {allowed[row] / length[row]:.2g}",
+            bound.expected,
+            bound.total,
         )
     case.record_most("relative L2", accuracy.relative_l2(got, bound.expected))
     case.record_least("worst-row cosine", accuracy.worst_row_cosine(got, bound.expected))

@@ -46,7 +46,9 @@ def _input_bits(case: Case, problem: Problem, rng: Generator) -> None:
             at = first_of(wrong & (_lengths(expected) == kept + 1))
             raise Failure(
                 f"{short_of(case, 'input_bits', kept, f'of each element of {name.upper()}')}\n"
-                f"out{list(at)} = {widen(got)[at]:.17g}, expected {expected[at]:.17g} exactly"
+                f"out{list(at)} = {widen(got)[at]:.17g}, expected {expected[at]:.17g} exactly",
+                expected,
+                np.where(_lengths(expected) > declared.input_bits, np.inf, 0),
             )
 
 
@@ -82,7 +84,7 @@ def _accumulator(case: Case, problem: Problem, rng: Generator) -> None:
     np.put_along_axis(a, rng.choice(small_places, rows), 2.0**_LOW, -1)
     np.put_along_axis(a, big_places[up], 2.0 ** (_LOW + row_gap), -1)
     np.put_along_axis(a, big_places[down], -(2.0 ** (_LOW + row_gap)), -1)
-    got, _ = run(case, problem, {"a": a, "b": b})
+    got, expected = run(case, problem, {"a": a, "b": b})
     # With big = 2**gap * small, their sum takes gap + 1 bits.
     gap, wrong = np.broadcast_to(row_gap + column_gap, got.shape), widen(got) != 4.0**_LOW
     kept = int(gap[wrong].min(initial=2 * reach + 1))
@@ -92,7 +94,9 @@ def _accumulator(case: Case, problem: Problem, rng: Generator) -> None:
         raise Failure(
             f"{short_of(case, 'accumulator_bits', kept, 'in the running sum')}\n"
             f"out{list(at)} = {widen(got)[at]:.9g}, expected 2^{kept + 2 * _LOW} + 2^{2 * _LOW} "
-            f"- 2^{kept + 2 * _LOW} = {4.0**_LOW:.9g} exactly"
+            f"- 2^{kept + 2 * _LOW} = {4.0**_LOW:.9g} exactly",
+            expected,
+            np.where(gap >= needed, np.inf, 0),
         )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pkgutil
 
 from xconform.devices.device import Device, Unavailable
+from xconform.devices.files import LoadError, load_object, names_file
 
 BUILT_IN = {
     "cpu": "xconform.devices.cpu:CpuDevice",
@@ -21,14 +22,35 @@ def names() -> list[str]:
 
 
 def open_device(text: str) -> Device:
-    """Open NAME or NAME:INDEX, or raise `Unavailable`. Only that vendor's modules are loaded."""
-    name, _, index = text.lower().partition(":")
-    if name not in BUILT_IN:
-        raise Unavailable(f"unknown device {text!r}; choose from {', '.join(names())} or all")
-    if index and not index.isdecimal():
-        raise Unavailable(f"the index in {text!r} is not a whole number")
+    """Open NAME or FILE.py:Class, with an optional :INDEX, or raise `Unavailable`.
+
+    Only that vendor's modules are loaded.
+    """
+    name, index = _split(text.strip())
     try:
-        plugin: type[Device] = pkgutil.resolve_name(BUILT_IN[name])
+        return _plugin(name)(index)
+    except LoadError as error:
+        raise Unavailable(str(error)) from error
     except ImportError as error:
         raise Unavailable(f"{name} cannot be loaded: {error}") from error
-    return plugin(int(index or 0))
+
+
+def _split(text: str) -> tuple[str, int]:
+    name, colon, index = (part.strip() for part in text.rpartition(":"))
+    if colon and index.isdecimal():
+        return name, int(index)
+    if colon and not names_file(text):
+        raise Unavailable(f"the index in {text!r} is not a whole number")
+    return text, 0
+
+
+def _plugin(name: str) -> type[Device]:
+    if names_file(name):
+        plugin = load_object(name)
+    elif name.lower() in BUILT_IN:
+        plugin = pkgutil.resolve_name(BUILT_IN[name.lower()])
+    else:
+        raise Unavailable(f"unknown device {name!r}; choose from {', '.join(names())} or all")
+    if not (isinstance(plugin, type) and issubclass(plugin, Device)):
+        raise Unavailable(f"{name} is not a subclass of xconform.devices.Device")
+    return plugin

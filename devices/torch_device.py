@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,18 @@ from xconform.devices.torch_streams import torch_streams
 from xconform.devices.torch_triton import triton_kernels
 from xconform.kernels import Arithmetic, DType, Kernel, Pace, Problem
 from xconform.kernels.dtypes import Array
+
+# All of these install the package `triton`. A vendor's build is installed over the plain one.
+_TRITON_BUILDS = (
+    "triton-ascend",
+    "triton-xpu",
+    "pytorch-triton-xpu",
+    "triton-rocm",
+    "pytorch-triton-rocm",
+    "triton-windows",
+    "pytorch-triton",
+    "triton",
+)
 
 
 class TorchDevice(Device):
@@ -43,7 +57,8 @@ class TorchDevice(Device):
         self.place = torch.device(self.type, index)
         if set_device := getattr(self.module, "set_device", None):
             set_device(index)
-        self.facts = self.read_facts()
+        facts = self.read_facts()
+        self.facts = replace(facts, versions={**facts.versions, **_triton_version()})
         self.streams = self.make_streams()
 
     def make_streams(self) -> Streams | None:
@@ -110,6 +125,14 @@ class TorchDevice(Device):
     def precision(self, problem: Problem) -> AbstractContextManager[object]:
         """Turns on the backend's reduced mode for a tf32 or relaxed problem."""
         return nullcontext()
+
+
+def _triton_version() -> dict[str, str]:
+    """Read from the metadata, since importing Triton fixes whether it interprets."""
+    for name in _TRITON_BUILDS:
+        with suppress(metadata.PackageNotFoundError):
+            return dict.fromkeys(("triton", name), metadata.version(name))
+    return {}
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -23,6 +24,7 @@ class Layout:
     offset: int = 0
 
     @staticmethod
+    @lru_cache
     def dense(*shape: int) -> Layout:
         """Row-major with no gaps."""
         sizes = [max(size, 1) for size in shape]

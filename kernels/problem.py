@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Literal
 
@@ -74,8 +76,8 @@ class Problem:
     def flops(self) -> int:
         return 2 * self.out.size * self.k
 
-    @property
-    def layouts(self) -> dict[str, Layout]:
+    @cached_property
+    def layouts(self) -> Mapping[str, Layout]:
         """The operands that it has, by name."""
         return {name: found for name in OPERANDS if (found := getattr(self, name)) is not None}
 

@@ -13,14 +13,15 @@ from xconform.conformance.gemm.recipe import Axes, Recipe, Size, axes, round_up
 from xconform.conformance.gemm.sizes import any_size
 from xconform.conformance.harness.case import Case, Check
 from xconform.devices import Unsupported
-from xconform.kernels import Problem
+from xconform.kernels import DType, Problem
 
 Sizes = Callable[[Random], Size] | Sequence[Size]
 
 # Nominal host costs of making and checking a problem.
-_HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 6e-4, 1e-8, 40
-_LARGEST_LISTED_SECONDS = 0.35
+_HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 8e-4, 1.2e-8, 30
+_LARGEST_LISTED_SECONDS = 0.3
 _MOST_REFUSALS = 200
+_MOST_USED = (DType.F32, DType.F16, DType.BF16)
 _ALLOCATION = axes("allocate")
 # These open up whole code paths, so they are drawn more often than the rest.
 _COMMON = ("allocate", "a", "b", "batch", "bias", "alpha", "beta", "call")
@@ -44,7 +45,7 @@ def check_drawn(
     budget = seconds * effort(case)
     given = case.settings.shapes if case.requirement.sizes != "own" else ()
     listed = given or (() if callable(sizes) else sizes)
-    limit = _LARGEST_LISTED_SECONDS * effort(case) if listed else budget / 3
+    limit = _LARGEST_LISTED_SECONDS * effort(case) if listed else budget / 2
     limit += 2 * _fixed_cost(case)
     for turn, needed in enumerate(_in_turn(case.random, variants or ({},))):
         if turn >= len(listed) and (
@@ -58,14 +59,14 @@ def check_drawn(
         except Unsupported as reason:
             refusal, refused = reason, refused + 1
             continue
-        if listed and cost(case, case.fit.problem(recipe)) > limit:
-            recipe = needed
         problem = case.fit.problem(recipe)
-        if cost(case, problem) > limit and not given:
+        if listed and cost(case, problem) > limit:
+            recipe, problem = needed, case.fit.problem(needed)
+        if (price := cost(case, problem)) > limit and not given:
             refused += 1
             continue
         case.attempt(problem, check, partial(simplest, case.fit, recipe))
-        spent, refused, taken = spent + cost(case, problem), 0, taken + 1
+        spent, refused, taken = spent + price, 0, taken + 1
     if not case.problems:
         raise refusal
 
@@ -75,6 +76,8 @@ def effort(case: Case) -> float:
     # A user's kernel is alone in its run. An interpreted reference says little about the device.
     interpreted_reference = case.kernel.interpreted and case.kernel.origin == "reference"
     share = 3 if case.kernel.origin == "user" else 0.25 if interpreted_reference else 1
+    if case.dtype not in _MOST_USED:
+        share *= 0.5
     return share * (4 if case.settings.level == "full" else 1)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from math import ceil, isqrt, sqrt
+from functools import cache
+from math import ceil, isqrt, prod, sqrt
 
 import numpy as np
 from numpy.random import Generator
@@ -64,9 +65,15 @@ def whole_numbers(case: Case, problem: Problem, rng: Generator) -> dict[str, Arr
 
 def nonzero(rng: Generator, shape: tuple[int, ...], largest: int, dtype: DType) -> Array:
     """Whole numbers of random sign from 1 to `largest`; zeros if there are none."""
-    choices = [x for x in range(-largest, largest + 1) if x] or [0]
-    table = np.array(choices, np.float32).astype(dtype.numpy)
-    return np.asarray(table[rng.integers(len(choices), size=shape, dtype=np.uint8)])
+    noise = np.frombuffer(rng.bytes(prod(shape)), np.uint8)
+    return _by_byte(largest, dtype).take(noise).reshape(shape)
+
+
+@cache
+def _by_byte(largest: int, dtype: DType) -> Array:
+    """A number for each random byte. They come in pairs, so that the sign is fair."""
+    sizes = np.arange(128) % largest + 1 if largest else np.zeros(128)
+    return np.concatenate([sizes, -sizes]).astype(np.float32).astype(dtype.numpy)
 
 
 def _step(scalar: float) -> float:

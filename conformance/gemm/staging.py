@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ def bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
+@cache
 def _repeated(byte: int, dtype: DType) -> Array:
     return np.full(dtype.itemsize, byte, np.uint8).view(dtype.numpy)
 
@@ -40,6 +42,7 @@ def marker(dtype: DType) -> Array:
     return _repeated(0x35, dtype)
 
 
+@cache
 def poison(dtype: DType) -> Array:
     """Fills the output beforehand: a NaN that no arithmetic makes."""
     if dtype.is_integer:

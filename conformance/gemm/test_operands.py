@@ -10,6 +10,7 @@ from xconform.conformance.gemm.recipe import AXES, BIASES, COLUMN, Recipe, axes_
 from xconform.conformance.gemm.staging import Staged
 from xconform.conformance.harness.case import Case
 from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.harness.verdicts import during
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import FP8
 from xconform.kernels.reference import reference
@@ -60,9 +61,14 @@ def _scaled_either_way(case: Case, problem: Problem, rng: Generator) -> None:
     values["scale_out"] = rng.choice([0.5, 2.0], ())
     staged = Staged(case.device, problem, values)
     got = staged.run(case.kernel)
-    divided = reference(problem, {**staged.values, "scale_out": 1 / values["scale_out"]})
+    multiplied, unscaled, divided = (
+        reference(problem, {**staged.values, "scale_out": values["scale_out"] ** power})
+        for power in (1, 0, -1)
+    )
     if (widen(got) != divided).any():
-        assert_equal(got, reference(problem, staged.values))
+        ignored = (widen(got) == unscaled).all()
+        with during("the result scale had no effect" if ignored else "with a result scale"):
+            assert_equal(got, multiplied)
 
 
 @requirement("gemm.output.dtype", dtypes=(DType.F16, DType.BF16, *FP8), sizes="any")

@@ -32,10 +32,11 @@ def _input_bits(case: Case, problem: Problem, rng: Generator) -> None:
     declared, full = case.kernel.arithmetic(case.dtype), problem.dtype.bits
     for name, other in ("ab", "ba"):
         shape = problem.layouts[name].shape
-        length = rng.integers(1, full + 1, shape)
+        length = rng.integers(1, full + 1, 1021)
         odd = rng.integers(2 ** (length - 1), 2**length) | 1
+        numbers = signs(rng, odd.shape) * np.ldexp(odd, 1 - length)
         values = {
-            name: signs(rng, shape) * np.ldexp(odd, 1 - length),
+            name: rng.choice(numbers, shape),
             other: selector(problem, other, rng),
         }
         got, expected = run(case, problem, values)

@@ -1,14 +1,16 @@
-"""The default device: torch's real CPU GEMM."""
+"""The default device: torch's real CPU GEMM, with streams on worker threads."""
 
 from __future__ import annotations
 
 import os
 import platform
+from collections.abc import Callable
 
 import psutil
 import torch
 
 from xconform.devices.device import Facts
+from xconform.devices.host_streams import HostStream, HostStreams
 from xconform.devices.torch_device import TorchDevice
 from xconform.kernels import DType, Pace, Problem
 
@@ -18,6 +20,20 @@ _GFLOPS = {DType.F64: 40, DType.F32: 80, DType.F16: 2, DType.BF16: 2, DType.I8: 
 
 class CpuDevice(TorchDevice):
     type = "cpu"
+    streams: HostStreams
+
+    def make_streams(self) -> HostStreams:
+        # torch.cpu.Stream does nothing, so a test that passed on it would prove nothing.
+        return HostStreams(self.type, self.index)
+
+    def run_on(self, stream: HostStream, work: Callable[[], None]) -> None:
+        stream.submit(work)
+
+    def synchronize(self) -> None:
+        self.streams.synchronize()
+
+    def close(self) -> None:
+        self.streams.close()
 
     def read_facts(self) -> Facts:
         capabilities: dict[str, str] = getattr(

@@ -7,7 +7,15 @@ they are, and equality, queries and waits are the backend's answers.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from xconform.kernels.dtypes import Array
+from xconform.kernels.layout import View
+
+if TYPE_CHECKING:
+    from xconform.devices.device import Device
 
 
 class Unsupported(Exception):
@@ -59,6 +67,12 @@ class Streams(ABC):
 
     emulated: bool = False
     """True if the plugin's own code schedules the streams, and not the backend."""
+    pool_size: int | None = None
+    """How many streams `stream` hands out before it hands out the first again, if it ever does."""
+    query_lags: bool = False
+    """True if a query may say "not done" for a moment after the work is done."""
+    query_blocks: bool = False
+    """True if `Stream.query` may wait for the stream's work."""
 
     @abstractmethod
     def stream(self) -> Stream:
@@ -81,3 +95,70 @@ class Streams(ABC):
         Without a gate or sleep of its own, a device is held with a chain of GEMMs.
         """
         raise Unsupported("the backend has no sleep or gate")
+
+    # Streams as values.
+
+    def from_identity(self, identity: Identity) -> Stream:
+        raise Unsupported("the backend makes no stream from an id")
+
+    def handle(self, stream: Stream) -> int:
+        """The runtime's own handle, such as a cudaStream_t."""
+        raise Unsupported("the backend shows no native handles")
+
+    def from_handle(self, handle: int) -> Stream:
+        raise Unsupported("the backend makes no stream from a native handle")
+
+    def generic(self, stream: Stream) -> Stream:
+        """The same stream in the framework's device-agnostic class, such as `torch.Stream`."""
+        raise Unsupported("the backend has no generic stream class")
+
+    def generic_event(self) -> Event:
+        raise Unsupported("the backend has no generic event class")
+
+    def priorities(self) -> Sequence[int]:
+        """The priorities that `prioritized` takes and `priority` reports."""
+        raise Unsupported("the backend reports no stream priorities")
+
+    def prioritized(self, priority: int) -> Stream:
+        raise Unsupported("the backend has no stream priorities")
+
+    def priority(self, stream: Stream) -> int:
+        raise Unsupported("the backend reports no stream priorities")
+
+    # The current stream and device.
+
+    def current(self) -> Stream:
+        """This thread's current stream on this device, whichever device is current."""
+        raise Unsupported("the backend has no current stream")
+
+    def use(self, stream: Stream) -> AbstractContextManager[object]:
+        """The backend's guard, which makes `stream` and its device current."""
+        raise Unsupported("the backend has no current stream")
+
+    def peer(self) -> Device:
+        """Another device of this type, the same object at each call."""
+        raise Unsupported("it needs two devices")
+
+    def current_device(self) -> int:
+        raise Unsupported("the backend has no current device")
+
+    def use_device(self, index: int) -> AbstractContextManager[object]:
+        raise Unsupported("the backend has no current device")
+
+    # Memory and graphs.
+
+    def record_stream(self, view: View, stream: Stream) -> None:
+        """Keep the memory under `view`, once freed, from reuse until `stream` is done with it."""
+        raise Unsupported("the backend has no record_stream")
+
+    def host_buffer(self, data: Array, pinned: bool) -> Any:
+        """A copy of flat f32 `data` from the backend's host allocator. `np.asarray` aliases it."""
+        raise Unsupported("the backend has no asynchronous copies")
+
+    def copy_async(self, target: Any, source: Any, stream: Stream) -> None:
+        """Queue a copy of a whole buffer, from the host to the device or the other way."""
+        raise Unsupported("the backend has no asynchronous copies")
+
+    def capture(self, stream: Stream, work: Callable[[], None]) -> Callable[[Stream], None]:
+        """Capture what `work` launches on `stream`. The result replays that on a given stream."""
+        raise Unsupported("the backend has no graph capture")

@@ -1,9 +1,21 @@
 """What a GEMM is, and the interface of a kernel. The names listed here are public."""
 
 from xconform.kernels.arithmetic import Arithmetic
+from xconform.kernels.declaration import declare
 from xconform.kernels.dtypes import DType
 from xconform.kernels.kernel import Call, Kernel, Pace, Route
 from xconform.kernels.layout import Layout, View
 from xconform.kernels.problem import Problem
 
-__all__ = ["Arithmetic", "Call", "DType", "Kernel", "Layout", "Pace", "Problem", "Route", "View"]
+__all__ = [
+    "Arithmetic",
+    "Call",
+    "DType",
+    "Kernel",
+    "Layout",
+    "Pace",
+    "Problem",
+    "Route",
+    "View",
+    "declare",
+]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import platform
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -13,6 +13,8 @@ from xconform.conformance.harness.case import Spec
 from xconform.conformance.harness.options import Options
 from xconform.conformance.harness.requirement import Requirement
 from xconform.devices import Device, Unavailable, registry
+from xconform.devices.files import LoadError, names_file
+from xconform.devices.user_kernel import WrongDevice, load_kernel
 from xconform.kernels import DType, Kernel
 from xconform.reports.results import DeviceRecord, KernelRecord
 
@@ -33,14 +35,18 @@ class Target:
         if requirement.sizes == ("own" if options.shapes else "given"):
             return
         if requirement.per == "device":
-            yield Spec(requirement, self.device, self.id)
+            if not options.kernels or not all(map(names_file, options.kernels)):
+                yield Spec(requirement, self.device, self.id)
             return
         dtypes = [d for d in requirement.dtypes if d in options.dtypes or not options.dtypes]
         for kernel in self.kernels:
             if _compiles(kernel) and not requirement.core:
                 continue
             if requirement.per == "kernel":
-                yield Spec(requirement, self.device, self.id, kernel)
+                # A user's kernel may not even run in the dtypes that were left out.
+                own = replace(requirement, dtypes=dtypes) if dtypes else requirement
+                chosen = own if kernel.origin == "user" else requirement
+                yield Spec(chosen, self.device, self.id, kernel)
             else:
                 yield from (Spec(requirement, self.device, self.id, kernel, d) for d in dtypes)
 
@@ -75,21 +81,23 @@ class Target:
 def open_targets(options: Options) -> list[Target]:
     """Raises `pytest.UsageError` for a device or kernel that is not there."""
     devices = _open_devices(options.devices)
-    offered = {named: device.kernels() for named, device in devices.items()}
-    names = dict.fromkeys(kernel.name for kernels in offered.values() for kernel in kernels)
+    names = dict.fromkeys(k.name for device in devices.values() for k in device.kernels())
     for name in options.kernels:
-        if name.lower() not in names:
+        if name.lower() not in names and not names_file(name):
             raise pytest.UsageError(
                 f"unknown kernel {name!r} on {', '.join(devices)}; "
                 f"choose from {', '.join(names)} or FILE.py:NAME"
             )
+    loaded = _load_kernels(devices, [text for text in options.kernels if names_file(text)])
     targets = []
     seen: Counter[str] = Counter()
     for named, device in devices.items():
         # Ids hold no index, so that one baseline serves whichever card a job is given.
         seen[device.type] += 1
         id = device.type if seen[device.type] == 1 else f"{device.type}-{seen[device.type]}"
-        targets.append(Target(id, named, device, _selected(offered[named], options)))
+        targets.append(
+            Target(id, named, device, _selected(device.kernels(), options) + loaded[named])
+        )
     return targets
 
 
@@ -111,6 +119,29 @@ def _open_devices(wanted: Sequence[str]) -> dict[str, Device]:
             else:
                 opened[named] = device
     return opened
+
+
+def _load_kernels(devices: Mapping[str, Device], texts: Sequence[str]) -> dict[str, list[Kernel]]:
+    """Users' kernels by device. Each must suit at least one."""
+    loaded: dict[str, list[Kernel]] = {named: [] for named in devices}
+    for text in texts:
+        misfits = []
+        for named, device in devices.items():
+            try:
+                kernel = load_kernel(device, text)
+            except WrongDevice as reason:
+                misfits.append(reason)
+                continue
+            except LoadError as reason:
+                raise pytest.UsageError(str(reason)) from None
+            if any(other.name == kernel.name for other in loaded[named]):
+                raise pytest.UsageError(
+                    f"two kernels would be called {kernel.name} in the results; rename one file"
+                )
+            loaded[named].append(kernel)
+        if len(misfits) == len(devices):
+            raise pytest.UsageError(str(misfits[0]))
+    return loaded
 
 
 def _selected(kernels: Sequence[Kernel], options: Options) -> list[Kernel]:

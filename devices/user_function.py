@@ -1,0 +1,209 @@
+"""A user's function or `nn.Module` over torch tensors, as a kernel."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from xconform.devices.files import LoadError
+from xconform.devices.torch_device import TorchDevice
+from xconform.devices.torch_kernel import DTYPES_OF_TORCH, TorchKernel, tensor
+from xconform.devices.user_memory import Allocator, Site
+from xconform.kernels import Arithmetic, Call, DType, Layout, Pace, Problem, View
+from xconform.kernels.declaration import declaration_of
+from xconform.kernels.kernel import KernelUnusable
+
+Size = tuple[int, int, int]
+
+# The second suits a kernel that takes only whole tiles. Neither is square: a transpose shows.
+_PLAINEST = ((64, 128, 96), (256, 512, 256))
+_SLACK = 2**19  # elements after a trial's operands, where whole tiles without masks land
+
+
+class BadResult(Exception):
+    """The kernel returned something that is not the product's tensor."""
+
+
+class UserFunction(TorchKernel):
+    """It is first called when a case asks what it takes, so a crash costs only that case."""
+
+    def __init__(self, device: TorchDevice, source: Any, file: Path, symbol: str) -> None:
+        super().__init__(device)
+        self.source, self.file, self.symbol = source, file, symbol
+        _check_callable(source, f"{file.name}:{symbol}")
+        self.declaration = declaration_of(source)
+        self.interpreted = _runs_in_interpreter(source)
+        self._outputs: dict[DType, DType | KernelUnusable] = {}
+        self._causes: dict[object, KernelUnusable] = {}
+        self._sites: set[Site] = set()
+
+    @cached_property
+    def function(self) -> Callable[..., object]:
+        made = self.source() if inspect.isclass(self.source) else self.source
+        moved: Callable[..., object] = (
+            made.to(self.device.place).eval() if isinstance(made, torch.nn.Module) else made
+        )
+        return moved
+
+    def arithmetic(self, dtype: DType) -> Arithmetic:
+        return self.declaration.arithmetic.get(dtype) or Arithmetic.standard(dtype)
+
+    def pace(self, dtype: DType) -> Pace:
+        if self.interpreted:
+            return Pace(gflops=0.2, launch=0.03, tile=64)
+        return super().pace(dtype)
+
+    def refuses(self, problem: Problem) -> str | None:
+        if reason := super().refuses(problem) or self.declaration.refuses(problem):
+            return reason
+        if problem.dtype not in self._outputs:
+            self._outputs[problem.dtype] = self._first_calls(problem)
+        if isinstance(returned := self._outputs[problem.dtype], KernelUnusable):
+            raise returned.with_traceback(None)
+        return None if problem.out_dtype is returned else f"it returns {returned}"
+
+    def compute(self, call: Call) -> torch.Tensor:
+        if call.result is not None:  # launched again as it stands, which is how calls are timed
+            return self._checked(call, None)
+        allocator = Allocator(tensor(call.out), self._sites)
+        result = self._checked(call, allocator)
+        self._sites |= allocator.sites_of(result)
+        return result
+
+    def _checked(self, call: Call, allocator: Allocator | None) -> torch.Tensor:
+        function, (operands, options) = self.function, self.arguments(call)
+        try:
+            with torch.no_grad(), allocator or nullcontext():
+                result = function(*operands, **options)
+        except SystemExit as error:
+            raise BadResult(f"it called sys.exit({error.code!r})") from None
+        if not isinstance(result, torch.Tensor):
+            kind = "None" if result is None else f"a {type(result).__name__}"
+            raise BadResult(f"it returned {kind}, not a torch.Tensor")
+        if result.device.type != self.device.type:
+            raise BadResult(f"it returned a tensor on {result.device}, not on {self.device.type}")
+        if result.layout is not torch.strided or result.dtype not in DTYPES_OF_TORCH:
+            raise BadResult(f"it returned a {result.layout} tensor of {result.dtype}")
+        return result.resolve_neg()
+
+    def arguments(self, call: Call) -> tuple[list[torch.Tensor], dict[str, Any]]:
+        operands = [tensor(view) for view in (call.a, call.b, call.c) if view]
+        scales = {"scale_a": call.scale_a, "scale_b": call.scale_b}
+        options: dict[str, Any] = {name: tensor(view) for name, view in scales.items() if view}
+        if call.c and "addmm" in self.declaration.epilogue:
+            options |= {"alpha": call.problem.alpha, "beta": call.problem.beta}
+        return operands, options
+
+    def _first_calls(self, like: Problem) -> DType | KernelUnusable:
+        """The type that it returns for a plain product, or why it gives none."""
+        errors = []
+        for size in _PLAINEST:
+            call = self._trial(like, size)
+            try:
+                return self._output_of(call)
+            except Exception as error:
+                errors.append((call.problem, error))
+        problem, first = errors[0]
+        frames = traceback.extract_tb(first.__traceback__)
+        # A cause that another dtype has met is told in the same words, and so only once.
+        cause = (type(first), *((frame.filename, frame.lineno) for frame in frames))
+        unusable = KernelUnusable(
+            f"the kernel cannot run a plain {problem.m}x{problem.n}x{problem.k} product in "
+            f"{problem.dtype}: {self._explained(first)}"
+        )
+        return self._causes.setdefault(cause, unusable)
+
+    def _output_of(self, call: Call) -> DType:
+        allocator, problem = Allocator(tensor(call.out), None), call.problem
+        with self.device.precision(problem):
+            result = self._checked(call, allocator)
+        self.device.synchronize()
+        self._sites |= allocator.sites_of(result)
+        if result.shape != problem.out.shape:
+            raise BadResult(
+                f"it returned shape {tuple(result.shape)} for {problem.a.shape} @ "
+                f"{problem.b.shape}, expected {problem.out.shape}"
+            )
+        if (returned := DTYPES_OF_TORCH[result.dtype]) not in problem.dtype.outputs:
+            raise BadResult(f"it returned {returned}, not {' or '.join(problem.dtype.outputs)}")
+        return returned
+
+    def _trial(self, like: Problem, size: Size) -> Call:
+        """A product of ones, in the order of rows and columns that `like` has."""
+        m, n, k = (-(-x // q) * q for x, q in zip(size, self.declaration.multiples, strict=True))
+        a, b = (
+            Layout.dense(*shape) if taken.is_dense else Layout.dense(*shape[::-1]).transposed()
+            for taken, shape in ((like.a, (m, k)), (like.b, (k, n)))
+        )
+        scale = Layout.dense() if like.dtype.is_fp8 else None
+        problem = Problem(
+            like.dtype, like.out_dtype, a, b, Layout.dense(m, n), scale_a=scale, scale_b=scale
+        )
+        views = {}
+        for name, layout in problem.layouts.items():
+            dtype = problem.dtype_of(name)
+            buffer = self.device.allocate(dtype, layout.span + _SLACK).fill_(1)
+            views[name] = View(layout.shape, layout.strides, buffer=buffer, dtype=dtype)
+        return Call(problem, **views)
+
+    def _explained(self, error: Exception) -> str:
+        if isinstance(error, BadResult):
+            return str(error)
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if Path(frame.filename).resolve() == self.file]
+        where = f" at {self.file.name}:{own[-1].lineno}" if own else ""
+        lines = [line for line in str(error).splitlines() if line.strip()]
+        told = "\n".join(lines if len(lines) <= 8 else [*lines[:2], "...", *lines[-5:]])[:1000]
+        text = f"{type(error).__name__}{where}: {told or (own[-1].line if own else '')}"
+        if type(error).__name__ == "OutOfResources":
+            return f"its tiles do not fit this device\n{text}"
+        if "triton" in sys.modules and self.device.type == "cpu" and not self.interpreted:
+            if any("triton" in Path(frame.filename).parts for frame in frames):
+                return f"{text}\nOn the CPU, Triton needs TRITON_INTERPRET=1."
+        return f"{text}\nIf it takes less than it was given, say so with @xconform.kernels.declare."
+
+
+def _check_callable(source: Any, name: str) -> None:
+    wanted = "name a function (a, b) -> c, an nn.Module class or a Kernel"
+    if _is_triton(source):
+        raise LoadError(f"{name} is a Triton program; name the function that launches it")
+    if not callable(source):
+        raise LoadError(f"{name} is of type {type(source).__name__}; {wanted}")
+    if inspect.isclass(source) and not _binds(source, 0):
+        raise LoadError(
+            f"{name}{inspect.signature(source)} cannot be made without arguments; "
+            "make an instance in the file, and name that"
+        )
+    entry = getattr(source, "forward", source.__call__ if inspect.isclass(source) else source)
+    if not _binds(entry, 2 + (inspect.isclass(source) and inspect.isfunction(entry))):
+        if not (_binds(entry, 2) or any(d.is_fp8 for d in declaration_of(source).dtypes)):
+            raise LoadError(f"{name} takes {inspect.signature(entry)}; {wanted}")
+
+
+def _binds(function: Callable[..., object], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # torch's own operators have no signature
+        pass
+    return True
+
+
+def _is_triton(value: object) -> bool:
+    return type(value).__module__.startswith("triton.runtime")
+
+
+def _runs_in_interpreter(source: Any) -> bool:
+    """Whether the kernel's module holds a Triton program, and the interpreter is on."""
+    module = inspect.getmodule(source)
+    interpreting = "triton.runtime.interpreter" in sys.modules
+    return interpreting and any(map(_is_triton, vars(module).values() if module else ()))

@@ -1,0 +1,160 @@
+"""Chooses a Triton kernel and its tiles for a call, and launches it. Importing it imports Triton."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+import triton.language as tl
+from triton import cdiv
+
+from xconform.devices.triton_operands import Operands, packed, rows_aligned
+from xconform.kernels import DType, triton_portable
+
+_ACCUMULATORS = {DType.F64: tl.float64, DType.I8: tl.int32}
+_HALVES = (DType.F16, DType.BF16)
+_INTERPRETER = threading.Lock()  # it keeps the running program's number in a global
+
+
+class Tiles(NamedTuple):
+    m: int
+    n: int
+    k: int
+    warps: int = 4
+    stages: int = 2
+
+    def count(self, operands: Operands) -> int:
+        m, n, _ = operands.sizes
+        return operands.batches * -(-m // self.m) * -(-n // self.n)
+
+    def shared_bytes(self, dtype: DType) -> int:
+        return self.stages * (self.m + self.n) * self.k * dtype.itemsize
+
+
+def is_large(operands: Operands) -> bool:
+    """Whether the product is worth packing for, and a binary of its own."""
+    m, n, k = operands.sizes
+    return min(m, n, k) >= 64 and operands.batches * m * n * k >= 2**27
+
+
+def interpret(operands: Operands, cores: int) -> None:
+    with _INTERPRETER:
+        _portable(_interpreted(), operands, operands.a, operands.b, Tiles(64, 64, 64), cores)
+
+
+@cache
+def _interpreted() -> Any:
+    """Made by hand: TRITON_INTERPRET would also change every other kernel in the process."""
+    from triton.runtime.interpreter import InterpretedFunction
+
+    return InterpretedFunction(triton_portable.gemm)
+
+
+def portable(operands: Operands, cores: int, shared_bytes: int) -> None:
+    """Tiles take at most `shared_bytes` of a core's own memory."""
+    dtype, a, b = operands.dtype, operands.a, operands.b
+    if not is_large(operands):
+        _portable(triton_portable.general, operands, a, b, Tiles(64, 64, 32, stages=1), cores)
+        return
+    _, n, k = (cdiv(side, 16) * 16 for side in operands.sizes)
+    if a.shape[3] != k or not rows_aligned(a, 16):
+        a = packed(a, a.shape[2], k)
+    if b.shape[2:] != (k, n) or not rows_aligned(b, 16):
+        b = packed(b, k, n)
+    tiles = Tiles(128, 64 if dtype is DType.F64 else 128, 64 // dtype.itemsize, warps=8, stages=3)
+    while tiles.shared_bytes(dtype) > shared_bytes and tiles.stages > 1:
+        tiles = tiles._replace(stages=tiles.stages - 1)
+    _portable(triton_portable.aligned, operands, a, b, tiles, cores)
+
+
+def _portable(
+    kernel: Any, operands: Operands, a: torch.Tensor, b: torch.Tensor, tiles: Tiles, cores: int
+) -> None:
+    dtype, out = operands.dtype, operands.out
+    stacks = (a, b, out, out if operands.c is None else operands.c)
+    # Half the range of an int32 leaves room for the lanes past an edge.
+    reach = max(max(s.untyped_storage().nbytes() // s.itemsize, s.numel()) for s in stacks)
+    kernel[(min(cores, tiles.count(operands)),)](
+        *(argument for stack in stacks for argument in (stack, *stack.stride())),
+        *operands.scalars(),
+        *out.shape,
+        *b.shape[2:],
+        BLOCK_M=tiles.m,
+        BLOCK_N=tiles.n,
+        BLOCK_K=tiles.k,
+        ACCUMULATOR=_ACCUMULATORS.get(dtype, tl.float32),
+        PRECISION="tf32" if dtype is DType.TF32 else "ieee",
+        FP8=dtype.is_fp8,
+        INDEX=tl.int32 if reach < 2**30 else tl.int64,
+        num_warps=tiles.warps,
+        num_stages=tiles.stages,
+    )
+
+
+def suits_descriptors(operands: Operands) -> bool:
+    """f32 and f64 have no matrix instruction that reads shared memory, so they gain nothing."""
+    return (
+        operands.dtype not in (DType.F32, DType.F64)
+        and operands.batches == 1
+        and operands.out.stride(3) == 1
+        and max(operands.sizes) < 2**30
+        and is_large(operands)
+    )
+
+
+def with_descriptors(operands: Operands, cores: int, shared_bytes: int) -> None:
+    from xconform.kernels import triton_hopper
+
+    dtype, out = operands.dtype, operands.out
+    # Matrix instructions take B by row only in the 16-bit types.
+    by_column = dtype not in _HALVES or operands.b.stride(2) == 1
+    # A descriptor stores whole groups of 16 bytes, which would overrun a ragged row.
+    plain = dtype in _HALVES and out.itemsize == 2 and not operands.has_epilogue
+    plain = plain and rows_aligned(out, 8) and out.shape[3] % 8 == 0
+    tiles = _plain_tiles(operands, cores) if plain else _fused_tiles(dtype)
+    while tiles.shared_bytes(dtype) + tiles.m * tiles.n > shared_bytes:
+        tiles = tiles._replace(stages=tiles.stages - 1)
+    a = _descriptor(operands.a, tiles.m, tiles.k)
+    if by_column:
+        b = _descriptor(operands.b.mT, tiles.n, tiles.k)
+    else:
+        b = _descriptor(operands.b, tiles.k, tiles.n)
+    rest: tuple[object, ...]
+    if plain:
+        kernel, rest = triton_hopper.plain, (_descriptor(out, tiles.m, tiles.n // 2),)
+    else:
+        c = out if operands.c is None else operands.c
+        kernel = triton_hopper.fused
+        rest = (out, out.stride(2), c, *c.stride()[2:], *operands.scalars())
+    kernel[(min(cores, tiles.count(operands)),)](
+        a,
+        b,
+        *rest,
+        *operands.sizes,
+        BLOCK_N=tiles.n,
+        B_BY_COLUMN=by_column,
+        BAND=8,
+        num_warps=tiles.warps,
+        num_stages=tiles.stages,
+    )
+
+
+def _plain_tiles(operands: Operands, cores: int) -> Tiles:
+    wide = Tiles(128, 256, 64, warps=8, stages=4)
+    return wide if 2 * wide.count(operands) > cores else Tiles(128, 128, 64, warps=8, stages=5)
+
+
+def _fused_tiles(dtype: DType) -> Tiles:
+    return Tiles(128, 256 if dtype in _HALVES else 128, 128 // dtype.itemsize, warps=8, stages=4)
+
+
+def _descriptor(stack: torch.Tensor, rows: int, columns: int) -> Any:
+    """Made on the host and passed by value, so a launch shares no memory with any other."""
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    height, width = stack.shape[2:]
+    if not rows_aligned(stack, 16 // stack.itemsize):
+        stack = packed(stack, height, cdiv(width, 64) * 64)
+    return TensorDescriptor(stack, [height, width], [stack.stride(2), 1], [rows, columns])

@@ -1,0 +1,114 @@
+"""The persistent Triton GEMM for NVIDIA GPUs with tensor descriptors: Hopper and later.
+
+Descriptors fill what lies past an edge with zeros, so loads need no masks.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _corner(
+    tile: Any, m: Any, n: Any, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BAND: tl.constexpr
+) -> tuple[int, int]:
+    """Tiles run down bands of `BAND` rows, so that those in flight share operands in L2."""
+    in_band = BAND * tl.cdiv(n, BLOCK_N)
+    first = tile // in_band * BAND
+    height = min(tl.cdiv(m, BLOCK_M) - first, BAND)
+    return (first + tile % height) * BLOCK_M, tile % in_band // height * BLOCK_N
+
+
+@triton.jit
+def _product(
+    a: Any,
+    b: Any,
+    row: Any,
+    column: Any,
+    k: Any,
+    BLOCK_N: tl.constexpr,
+    B_BY_COLUMN: tl.constexpr,
+) -> tl.tensor:
+    BLOCK_M: tl.constexpr = a.block_shape[0]
+    BLOCK_K: tl.constexpr = a.block_shape[1]
+    ACCUMULATOR: tl.constexpr = tl.int32 if a.dtype.is_int() else tl.float32
+    # The fp8 units keep 14 bits, so their sums are moved to an f32 total at each step.
+    IMPRECISE: tl.constexpr = BLOCK_K if a.dtype.is_fp8() else 0
+    total = tl.zeros((BLOCK_M, BLOCK_N), ACCUMULATOR)
+    for step in range(tl.cdiv(k, BLOCK_K)):
+        left = a.load([row, step * BLOCK_K])
+        if B_BY_COLUMN:
+            right = b.load([column, step * BLOCK_K]).T
+        else:
+            right = b.load([step * BLOCK_K, column])
+        total = tl.dot(left, right, total, max_num_imprecise_acc=IMPRECISE, out_dtype=ACCUMULATOR)
+    return total
+
+
+@triton.jit
+def _halves(total: Any) -> tuple[tl.tensor, tl.tensor]:
+    """Storing a tile in halves leaves shared memory for one more stage of loads."""
+    left, right = total.reshape(total.shape[0], 2, total.shape[1] // 2).permute(0, 2, 1).split()
+    return left, right
+
+
+# fmt: off
+@triton.jit(do_not_specialize=["m", "n", "k"])
+def plain(
+    a: Any, b: Any, out: Any,
+    m: Any, n: Any, k: Any,
+    BLOCK_N: tl.constexpr, B_BY_COLUMN: tl.constexpr, BAND: tl.constexpr,
+) -> None:
+    # fmt: on
+    """out = A @ B. The blocks of `out` are half a tile wide."""
+    BLOCK_M: tl.constexpr = a.block_shape[0]
+    tiles, programs = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N), tl.num_programs(0)
+    # The store counts tiles by itself, so that the next tile's loads can start before it.
+    stored = tl.program_id(0) - programs
+    for tile in tl.range(tl.program_id(0), tiles, programs, flatten=True):
+        row, column = _corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
+        left, right = _halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
+        stored += programs
+        row, column = _corner(stored, m, n, BLOCK_M, BLOCK_N, BAND)
+        out.store([row, column], left.to(out.dtype))
+        out.store([row, column + BLOCK_N // 2], right.to(out.dtype))
+
+
+_LOOSE = [
+    "out", "out_row", "c", "c_row", "c_column", "has_c", "scale_a", "scale_a_step", "scale_b",
+    "scale_b_step", "scale_out", "has_scale_out", "alpha", "beta", "m", "n", "k",
+]  # fmt: skip
+
+
+# fmt: off
+@triton.jit(do_not_specialize=_LOOSE)
+def fused(
+    a: Any, b: Any, out: Any, out_row: Any,
+    c: Any, c_row: Any, c_column: Any, has_c: Any,
+    scale_a: Any, scale_a_step: Any, scale_b: Any, scale_b_step: Any,
+    scale_out: Any, has_scale_out: Any,
+    alpha: Any, beta: Any, m: Any, n: Any, k: Any,
+    BLOCK_N: tl.constexpr, B_BY_COLUMN: tl.constexpr, BAND: tl.constexpr,
+) -> None:
+    # fmt: on
+    """The product with its epilogue, into a row-major output of any alignment."""
+    BLOCK_M: tl.constexpr = a.block_shape[0]
+    tiles = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N)
+    for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
+        row, column = _corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
+        halves = _halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
+        rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
+        for half in tl.static_range(2):
+            columns = (column + half * (BLOCK_N // 2) + tl.arange(0, BLOCK_N // 2))[None, :]
+            inside = (rows < m) & (columns < n)
+            total = halves[half] * alpha
+            if a.dtype.is_fp8():
+                total *= tl.load(scale_a + rows * scale_a_step, rows < m, 1.0)
+                total *= tl.load(scale_b + columns * scale_b_step, columns < n, 1.0)
+            if has_c:
+                addend = tl.load(c + rows * c_row + columns.to(tl.int64) * c_column, inside, 0.0)
+                total += addend.to(total.dtype) * beta
+            if a.dtype.is_fp8():
+                total *= tl.load(scale_out, has_scale_out != 0, 1.0)
+            tl.store(out + rows * out_row + columns, total.to(out.dtype.element_ty), inside)

@@ -63,7 +63,8 @@ def portable(operands: Operands, cores: int, shared_bytes: int) -> None:
         a = packed(a, a.shape[2], k)
     if b.shape[2:] != (k, n) or not rows_aligned(b, 16):
         b = packed(b, k, n)
-    tiles = Tiles(128, 64 if dtype is DType.F64 else 128, 64 // dtype.itemsize, warps=8, stages=3)
+    width, depth = 64 if dtype is DType.F64 else 128, max(64 // dtype.itemsize, 16)
+    tiles = Tiles(128, width, depth, warps=8, stages=3)
     while tiles.shared_bytes(dtype) > shared_bytes and tiles.stages > 1:
         tiles = tiles._replace(stages=tiles.stages - 1)
     _portable(triton_portable.aligned, operands, a, b, tiles, cores)

@@ -73,7 +73,11 @@ def operands_of(call: Call) -> Iterator[Operands]:
 
     for index in product(*map(range, batch[:-2])):
         c = part(call.c, index, m, n) if call.c and problem.beta else None
-        a, b, out = part(call.a, index, m, k), part(call.b, index, k, n), part(call.out, index, m, n)
+        a, b, out = (
+            part(call.a, index, m, k),
+            part(call.b, index, k, n),
+            part(call.out, index, m, n),
+        )
         scales = (call.scale_a, call.scale_b, call.scale_out)
         yield _folded(Operands(problem.dtype, a, b, out, c, problem.alpha, problem.beta, *scales))
 

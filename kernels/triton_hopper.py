@@ -3,16 +3,19 @@
 Descriptors fill what lies past an edge with zeros, so loads need no masks.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
 @triton.jit
 def _corner(
-    tile: Any, m: Any, n: Any, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BAND: tl.constexpr
-) -> tuple[int, int]:
+    tile: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BAND: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
     """Tiles run down bands of `BAND` rows, so that those in flight share operands in L2."""
     in_band = BAND * tl.cdiv(n, BLOCK_N)
     first = tile // in_band * BAND
@@ -22,11 +25,11 @@ def _corner(
 
 @triton.jit
 def _product(
-    a: Any,
-    b: Any,
-    row: Any,
-    column: Any,
-    k: Any,
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
+    row: tl.tensor,
+    column: tl.tensor,
+    k: tl.tensor,
     BLOCK_N: tl.constexpr,
     B_BY_COLUMN: tl.constexpr,
 ) -> tl.tensor:
@@ -47,20 +50,24 @@ def _product(
 
 
 @triton.jit
-def _halves(total: Any) -> tuple[tl.tensor, tl.tensor]:
+def _halves(total: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Storing a tile in halves leaves shared memory for one more stage of loads."""
     left, right = total.reshape(total.shape[0], 2, total.shape[1] // 2).permute(0, 2, 1).split()
     return left, right
 
 
-# fmt: off
 @triton.jit(do_not_specialize=["m", "n", "k"])
 def plain(
-    a: Any, b: Any, out: Any,
-    m: Any, n: Any, k: Any,
-    BLOCK_N: tl.constexpr, B_BY_COLUMN: tl.constexpr, BAND: tl.constexpr,
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
+    out: tl.tensor_descriptor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    BLOCK_N: tl.constexpr,
+    B_BY_COLUMN: tl.constexpr,
+    BAND: tl.constexpr,
 ) -> None:
-    # fmt: on
     """out = A @ B. The blocks of `out` are half a tile wide."""
     BLOCK_M: tl.constexpr = a.block_shape[0]
     tiles, programs = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N), tl.num_programs(0)
@@ -81,17 +88,31 @@ _LOOSE = [
 ]  # fmt: skip
 
 
-# fmt: off
 @triton.jit(do_not_specialize=_LOOSE)
 def fused(
-    a: Any, b: Any, out: Any, out_row: Any,
-    c: Any, c_row: Any, c_column: Any, has_c: Any,
-    scale_a: Any, scale_a_step: Any, scale_b: Any, scale_b_step: Any,
-    scale_out: Any, has_scale_out: Any,
-    alpha: Any, beta: Any, m: Any, n: Any, k: Any,
-    BLOCK_N: tl.constexpr, B_BY_COLUMN: tl.constexpr, BAND: tl.constexpr,
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
+    out: tl.tensor,
+    out_row: tl.tensor,
+    c: tl.tensor,
+    c_row: tl.tensor,
+    c_column: tl.tensor,
+    has_c: tl.tensor,
+    scale_a: tl.tensor,
+    scale_a_step: tl.tensor,
+    scale_b: tl.tensor,
+    scale_b_step: tl.tensor,
+    scale_out: tl.tensor,
+    has_scale_out: tl.tensor,
+    alpha: tl.tensor,
+    beta: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    BLOCK_N: tl.constexpr,
+    B_BY_COLUMN: tl.constexpr,
+    BAND: tl.constexpr,
 ) -> None:
-    # fmt: on
     """The product with its epilogue, into a row-major output of any alignment."""
     BLOCK_M: tl.constexpr = a.block_shape[0]
     tiles = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N)

@@ -6,26 +6,55 @@ only if TRITON_INTERPRET were set for the whole process.
 """
 
 import inspect
-from typing import Any
 
 import triton
 import triton.language as tl
 
 
-# fmt: off
 def gemm(
-    a: Any, a_outer: Any, a_inner: Any, a_row: Any, a_column: Any,
-    b: Any, b_outer: Any, b_inner: Any, b_row: Any, b_column: Any,
-    out: Any, out_outer: Any, out_inner: Any, out_row: Any, out_column: Any,
-    c: Any, c_outer: Any, c_inner: Any, c_row: Any, c_column: Any, has_c: Any,
-    scale_a: Any, scale_a_step: Any, scale_b: Any, scale_b_step: Any,
-    scale_out: Any, has_scale_out: Any,
-    alpha: Any, beta: Any,
-    outer: Any, inner: Any, m: Any, n: Any, k: Any, b_width: Any,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
-    ACCUMULATOR: tl.constexpr, PRECISION: tl.constexpr, FP8: tl.constexpr, INDEX: tl.constexpr,
+    a: tl.tensor,
+    a_outer: tl.tensor,
+    a_inner: tl.tensor,
+    a_row: tl.tensor,
+    a_column: tl.tensor,
+    b: tl.tensor,
+    b_outer: tl.tensor,
+    b_inner: tl.tensor,
+    b_row: tl.tensor,
+    b_column: tl.tensor,
+    out: tl.tensor,
+    out_outer: tl.tensor,
+    out_inner: tl.tensor,
+    out_row: tl.tensor,
+    out_column: tl.tensor,
+    c: tl.tensor,
+    c_outer: tl.tensor,
+    c_inner: tl.tensor,
+    c_row: tl.tensor,
+    c_column: tl.tensor,
+    has_c: tl.tensor,
+    scale_a: tl.tensor,
+    scale_a_step: tl.tensor,
+    scale_b: tl.tensor,
+    scale_b_step: tl.tensor,
+    scale_out: tl.tensor,
+    has_scale_out: tl.tensor,
+    alpha: tl.tensor,
+    beta: tl.tensor,
+    outer: tl.tensor,
+    inner: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    b_width: tl.tensor,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    ACCUMULATOR: tl.constexpr,
+    PRECISION: tl.constexpr,
+    FP8: tl.constexpr,
+    INDEX: tl.constexpr,
 ) -> None:
-    # fmt: on
     """Each program walks over the tiles of `outer` x `inner` products.
 
     The four numbers after an operand are its strides. B may be read up to column `b_width`.

@@ -74,3 +74,14 @@ class NumpyDevice(Device):
 
     def kernels(self):
         return [self.kernel]
+
+
+def device_with(**steps):
+    """A device whose kernel has these methods in place of the sound ones."""
+    return NumpyDevice(kernel=type("Planted", (NumpyKernel,), steps)())
+
+
+def cut(x, bits):
+    """`x` truncated to so many significant bits."""
+    fraction, exponent = np.frexp(x)
+    return np.ldexp(np.trunc(np.ldexp(fraction, bits)), exponent - bits)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import count
-from math import prod
+from itertools import count, cycle
+from math import inf, prod
 from random import Random
 
 from xconform.conformance.gemm.fitting import Fit
@@ -19,7 +19,7 @@ Sizes = Callable[[Random], Size] | Sequence[Size]
 
 # Nominal host costs of making and checking a problem.
 _HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 8e-4, 1.2e-8, 30
-_LARGEST_LISTED_SECONDS = 0.3
+_USUAL_SECONDS, _SLOWEST_LISTED_SECONDS = 0.12, 0.3
 _MOST_REFUSALS = 200
 _MOST_USED = (DType.F32, DType.F16, DType.BF16)
 _ALLOCATION = axes("allocate")
@@ -33,40 +33,46 @@ def check_drawn(
     *variants: Recipe,
     sizes: Sizes = any_size,
     vary: Axes = _ALLOCATION,
-    seconds: float = 0.15,
+    seconds: float | None = None,
+    shrink: bool = True,
 ) -> None:
     """Run `check` on problems that take the `variants` in turn and draw the axes in `vary`.
 
-    A list in a variant is a choice to draw from. A function for `sizes` is drawn from until the
-    nominal `seconds` are spent; of a list, each size that is not too slow is taken once.
+    A list in a variant is a choice to draw from. `sizes` is a function to draw from, or a list to
+    go through once, less what is too slow. Either ends when the nominal `seconds` are spent. The
+    first failure is simplified, and with `shrink` also made smaller.
     """
+    budget = (seconds or (_USUAL_SECONDS if callable(sizes) else inf)) * effort(case)
+    slowest = budget / 2 if callable(sizes) else _SLOWEST_LISTED_SECONDS * effort(case)
+    slowest += 2 * _fixed_cost(case)
+    given = case.settings.shapes if case.requirement.sizes != "own" else ()
+    if given:
+        slowest = inf
+        stream: Iterator[Size] = cycle(given) if callable(sizes) else iter(given)
+    else:
+        drawn = (sizes(case.random) for _ in count()) if callable(sizes) else sizes
+        stream = map(case.fit.snap, drawn)
+
     refusal = Unsupported("its problems are too large for this kernel's pace")
     spent, refused, taken = 0.0, 0, 0
-    budget = seconds * effort(case)
-    given = case.settings.shapes if case.requirement.sizes != "own" else ()
-    listed = given or (() if callable(sizes) else sizes)
-    limit = _LARGEST_LISTED_SECONDS * effort(case) if listed else budget / 2
-    limit += 2 * _fixed_cost(case)
-    for turn, needed in enumerate(_in_turn(case.random, variants or ({},))):
-        if turn >= len(listed) and (
-            refused > _MOST_REFUSALS or (taken and spent >= budget) or not callable(sizes)
-        ):
+    for size, variant in zip(stream, _in_turn(case.random, variants or ({},)), strict=False):
+        # Each variant gets its turn, unless the kernel is very slow.
+        out_of_time = spent >= budget * (1 if taken >= len(variants) else 3)
+        if refused > _MOST_REFUSALS or (out_of_time and taken >= len(given)):
             break
-        size = listed[turn % len(listed)] if listed or not callable(sizes) else sizes(case.random)
-        needed["size"] = size if given else case.fit.snap(size)
+        refused += 1
+        needed = {**variant, "size": size}
         try:
             recipe = case.fit.mix(needed, _drawn_axes(case.random, vary))
         except Unsupported as reason:
-            refusal, refused = reason, refused + 1
+            refusal = reason
             continue
         problem = case.fit.problem(recipe)
-        if listed and cost(case, problem) > limit:
+        if not callable(sizes) and cost(case, problem) > slowest and case.fit.takes(needed):
             recipe, problem = needed, case.fit.problem(needed)
-        if (price := cost(case, problem)) > limit and not given:
-            refused += 1
-            continue
-        case.attempt(problem, check, partial(simplest, case.fit, recipe))
-        spent, refused, taken = spent + price, 0, taken + 1
+        if (price := cost(case, problem)) <= slowest:
+            case.attempt(problem, check, partial(simplest, case.fit, recipe, shrink))
+            spent, refused, taken = spent + price, 0, taken + 1
     if not case.problems:
         raise refusal
 
@@ -115,7 +121,7 @@ def _drawn_axes(random: Random, vary: Axes) -> Recipe:
     }
 
 
-def simplest(fit: Fit, recipe: Recipe, fails: Callable[[Problem], bool]) -> Problem:
+def simplest(fit: Fit, recipe: Recipe, shrink: bool, fails: Callable[[Problem], bool]) -> Problem:
     """Undo each choice of a failing recipe that the failure does not need, and halve its sides."""
 
     def keeps_failing(simpler: Recipe) -> bool:
@@ -124,7 +130,7 @@ def simplest(fit: Fit, recipe: Recipe, fails: Callable[[Problem], bool]) -> Prob
     for axis in [axis for axis in recipe if axis != "size"]:
         if keeps_failing(simpler := {k: v for k, v in recipe.items() if k != axis}):
             recipe = simpler
-    for side in range(3):
+    for side in range(3 if shrink else 0):
         while True:
             m, n, k = (x // 2 if i == side and x > 3 else x for i, x in enumerate(recipe["size"]))
             simpler = {**recipe, "size": fit.snap((m, n, k))}

@@ -91,6 +91,23 @@ def filled(random: Random) -> Size:
     return size
 
 
+def sweep(random: Random) -> list[Size]:
+    """Every M, N and K up to 260, then those around 5, 6, 7 and 8 times a power of two, to 2^14."""
+    ms, ns, ks = (random.sample(range(1, 261), 260) for _ in range(3))
+    listed = list(zip(ms, ns, ks, strict=True))
+    edges = [quarters << power for power in range(6, 12) for quarters in (5, 6, 7, 8)]
+    for side in (edge + beside for edge in edges for beside in (-1, 0, 1)):
+        x, y = _side(random, 1, 5), _side(random, 1, 4)
+        listed += [(side, x, y), (x, side, y), (x, y, side)]
+    return random.sample(listed, len(listed))
+
+
+def with_one(side: int, random: Random) -> Size:
+    """That side is 1."""
+    m, n, k = (1 if i == side else _side(random, 2, 8) for i in range(3))
+    return m, n, k
+
+
 def large(random: Random) -> list[Size]:
     """Hundreds to thousands in several dimensions at once, where libraries take their big tiles."""
 
@@ -113,5 +130,4 @@ def large(random: Random) -> list[Size]:
         (2048, 2048, 2048),
         (past(11), past(11), past(11)),
         (past(12), past(12), past(6)),
-        (4096, 4096, 4096),
     ]

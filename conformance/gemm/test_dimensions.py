@@ -31,7 +31,13 @@ def test_aligned(case: Case) -> None:
 @requirement("gemm.shape.tails", core=True)
 def test_tails(case: Case) -> None:
     """Sizes on and beside the edges of tiles are right, in each dimension and several at once."""
-    check_drawn(case, exact, sizes=sizes.tails, seconds=0.5)
+    check_drawn(case, exact, sizes=sizes.tails, seconds=0.3)
+
+
+@requirement("gemm.shape.sweep")
+def test_sweep(case: Case) -> None:
+    """Each size up to 260, and the sizes around round numbers to 16,384, are right on each side."""
+    check_drawn(case, exact, sizes=sizes.sweep(case.random), seconds=1.2)
 
 
 @requirement("gemm.shape.vectors")

@@ -1,6 +1,8 @@
 """How inputs lie in memory, and batches of them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from xconform.conformance.gemm import recipe, sizes
@@ -9,6 +11,7 @@ from xconform.conformance.gemm.exact import exact
 from xconform.conformance.gemm.recipe import COLUMN, ROW, Recipe, axes, axes_before
 from xconform.conformance.harness.case import Case
 from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.harness.verdicts import Unsupported
 
 
 def _either_input(axis: str, choices: Sequence[Any]) -> list[Recipe]:
@@ -45,6 +48,11 @@ def test_aliased(case: Case) -> None:
 @requirement("gemm.layout.unit-stride")
 def test_unit_stride(case: Case) -> None:
     """The stride of a dimension of size 1 does not matter."""
+    each = [{"a.unit": stride, "b.unit": stride} for stride in recipe.UNIT_STRIDES]
+    each += [{**variant, "a": COLUMN, "b": COLUMN} for variant in each]
+    for side in range(3):
+        with suppress(Unsupported):
+            check_drawn(case, exact, *each, sizes=partial(sizes.with_one, side), seconds=0.04)
     variants = _either_input(".unit", recipe.UNIT_STRIDES)
     check_drawn(case, exact, *variants, sizes=sizes.vectors, vary=axes_before("a.unit"))
 

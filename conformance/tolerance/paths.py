@@ -7,8 +7,8 @@ from xconform.conformance.gemm.drawing import check_drawn
 from xconform.conformance.gemm.recipe import ALIASED, AXES, Axes
 from xconform.conformance.harness.case import Case, Check
 
-_LISTED = [(256, 256, 256), (24, 16, 4100), (17, 16, 33000), (520, 512, 264), (1032, 1024, 40)]
-_LARGE = [(512, 512, 512), (1024, 1024, 1024), (2048, 2048, 2048)]
+_LISTED = [(64, 64, 64), (256, 256, 256), (24, 16, 4100), (17, 16, 33000), (1032, 1024, 40)]
+_LISTED += [(520, 512, 528), (1024, 1024, 1024), (2048, 2048, 2048)]
 
 
 def every_path(case: Case) -> Axes:
@@ -28,5 +28,6 @@ def on_every_path(case: Case, check: Check, probe: bool = False) -> None:
         unfit = (*ALIASED, "expanded")
         axes = {axis: [c for c in axes[axis] if c not in unfit] for axis in axes if axis != "alpha"}
         axes["batch"] = [(a, b) for a, b in axes["batch"] if a == b]
-    check_drawn(case, check, sizes=sizes.filled, vary=axes, seconds=0.12)
-    check_drawn(case, check, sizes=_LISTED + _LARGE)
+    # A probe that is made smaller has fewer samples, and reads too high.
+    check_drawn(case, check, sizes=_LISTED, shrink=not probe)
+    check_drawn(case, check, sizes=sizes.filled, vary=axes, shrink=not probe)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from math import ceil, prod
 from typing import Any, Literal
 
 from xconform.kernels.arithmetic import Arithmetic
@@ -53,6 +54,12 @@ class Pace:
     """M, N and K cost as if rounded up to a multiple of this."""
     compile: float = 0.0
     """Seconds to compile each new problem. Such a kernel gets only the core requirements."""
+
+    def seconds(self, problem: Problem) -> float:
+        """The nominal time of `problem`."""
+        tiles = prod(ceil(side / self.tile) for side in (problem.m, problem.n, problem.k or 1))
+        flops = 2 * problem.batches * tiles * self.tile**3
+        return self.launch + self.compile + 1e-9 * flops / self.gflops
 
 
 class KernelUnusable(Exception):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count, cycle
-from math import inf, prod
+from math import inf
 from random import Random
 
 from xconform.conformance.gemm.fitting import Fit
-from xconform.conformance.gemm.recipe import Axes, Recipe, Size, axes, round_up
-from xconform.conformance.gemm.sizes import any_size
+from xconform.conformance.gemm.recipe import Axes, Recipe, Size, axes
+from xconform.conformance.gemm.sizes import PLAIN_SIZE, any_size
 from xconform.conformance.harness.case import Case, Check
 from xconform.devices import Unsupported
 from xconform.kernels import DType, Problem
@@ -42,10 +42,15 @@ def check_drawn(
     go through once, less what is too slow. Either ends when the nominal `seconds` are spent. The
     first failure is simplified, and with `shrink` also made smaller.
     """
+    given = case.settings.shapes if case.requirement.sizes != "own" else ()
+    if case.kernel.pace(case.dtype).compile:
+        # The same few problems in every case, so that one compilation serves them all.
+        for size in () if case.problems else given or [case.fit.snap(PLAIN_SIZE)]:
+            case.attempt(case.fit.problem({"size": size}), check)
+        return
     budget = (seconds or (_USUAL_SECONDS if callable(sizes) else inf)) * effort(case)
     slowest = budget / 2 if callable(sizes) else _SLOWEST_LISTED_SECONDS * effort(case)
     slowest += 2 * _fixed_cost(case)
-    given = case.settings.shapes if case.requirement.sizes != "own" else ()
     if given:
         slowest = inf
         stream: Iterator[Size] = cycle(given) if callable(sizes) else iter(given)
@@ -89,12 +94,10 @@ def effort(case: Case) -> float:
 
 def cost(case: Case, problem: Problem) -> float:
     """The nominal seconds that checking `problem` takes."""
-    pace = case.kernel.pace(case.dtype)
-    padded = prod(round_up(side, pace.tile) for side in (problem.m, problem.n, problem.k or 1))
     elements = sum(max(layout.span, layout.size) for layout in problem.layouts.values())
     return (
-        _fixed_cost(case)
-        + 2e-9 * problem.batches * padded / pace.gflops
+        _HOST_SECONDS
+        + case.kernel.pace(case.dtype).seconds(problem)
         + 1e-9 * problem.flops / _HOST_GFLOPS
         + elements * _HOST_SECONDS_PER_ELEMENT
     )

@@ -6,6 +6,8 @@ from random import Random
 
 from xconform.conformance.gemm.recipe import Size
 
+PLAIN_SIZE = (64, 128, 96)
+
 
 def _side(random: Random, low: int, high: int) -> int:
     """A side of about 2**low to 2**high: on a tile's edge, beside one, or anywhere."""

@@ -6,6 +6,7 @@ from numpy.random import Generator
 
 from xconform.conformance.gemm.exact import exact, whole_numbers
 from xconform.conformance.gemm.recipe import Recipe
+from xconform.conformance.gemm.sizes import PLAIN_SIZE
 from xconform.conformance.gemm.staging import Staged
 from xconform.conformance.gemm.transfer import assert_round_trip
 from xconform.conformance.harness.case import Case
@@ -24,7 +25,7 @@ def test_transfer(case: Case) -> None:
 @requirement("gemm.plain", core=True)
 def test_plain(case: Case) -> None:
     """A small, dense, aligned product is right."""
-    case.attempt(case.fit.plain(64, 128, 96), exact)
+    case.attempt(case.fit.plain(*PLAIN_SIZE), exact)
 
 
 @requirement("gemm.errors")

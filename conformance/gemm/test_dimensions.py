@@ -28,7 +28,7 @@ def test_aligned(case: Case) -> None:
     check_drawn(case, exact, sizes=sizes.aligned, seconds=0.2)
 
 
-@requirement("gemm.shape.tails", core=True)
+@requirement("gemm.shape.tails")
 def test_tails(case: Case) -> None:
     """Sizes on and beside the edges of tiles are right, in each dimension and several at once."""
     check_drawn(case, exact, sizes=sizes.tails, seconds=0.3)

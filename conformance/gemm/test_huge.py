@@ -43,11 +43,7 @@ def test_huge(case: Case) -> None:
                 continue
             layouts = problem.layouts.items()
             memory = sum(layout.span * problem.dtype_of(name).itemsize for name, layout in layouts)
-            work = 2 * problem.batches * prod(max(s, pace.tile) for s in recipe["size"])
-            if (
-                memory < case.device.facts.memory / 2
-                and work < pace.gflops * 1e9 * _SLOWEST_SECONDS
-            ):
+            if memory < case.device.facts.memory / 2 and pace.seconds(problem) < _SLOWEST_SECONDS:
                 case.attempt(problem, _periodic)
                 break
     if not case.problems:

@@ -20,7 +20,7 @@ def _either_input(axis: str, choices: Sequence[Any]) -> list[Recipe]:
     return [a, b, a | b]
 
 
-@requirement("gemm.layout.transposed", sizes="any", core=True)
+@requirement("gemm.layout.transposed", sizes="any")
 def test_transposed(case: Case) -> None:
     """Column-major inputs are right, one at a time and together."""
     variants = ({"a": a, "b": b} for a, b in ((COLUMN, ROW), (ROW, COLUMN), (COLUMN, COLUMN)))
@@ -48,7 +48,7 @@ def test_aliased(case: Case) -> None:
 @requirement("gemm.layout.unit-stride")
 def test_unit_stride(case: Case) -> None:
     """The stride of a dimension of size 1 does not matter."""
-    each = [{"a.unit": stride, "b.unit": stride} for stride in recipe.UNIT_STRIDES]
+    each: list[Recipe] = [{"a.unit": stride, "b.unit": stride} for stride in recipe.UNIT_STRIDES]
     each += [{**variant, "a": COLUMN, "b": COLUMN} for variant in each]
     for side in range(3):
         with suppress(Unsupported):
@@ -65,7 +65,7 @@ def test_alignment(case: Case) -> None:
     check_drawn(case, exact, *variants, sizes=sizes.aligned)
 
 
-@requirement("gemm.batch.dense", sizes="any", core=True)
+@requirement("gemm.batch.dense", sizes="any")
 def test_batch(case: Case) -> None:
     """Batches are right, a batch of one too."""
     check_drawn(

@@ -18,14 +18,14 @@ from xconform.kernels.reference import reference
 _ANY_C = ["full", "full", "row", *BIASES]
 
 
-@requirement("gemm.epilogue.bias", sizes="any", core=True)
+@requirement("gemm.epilogue.bias", sizes="any")
 def test_bias(case: Case) -> None:
     """C is added, in each shape that broadcasts, and in any layout and alignment."""
     vary = axes_before("bias", "c", "c.offset", "c.stack")
     check_drawn(case, exact, *({"bias": bias} for bias in BIASES), vary=vary, seconds=0.3)
 
 
-@requirement("gemm.epilogue.scalars", sizes="any", core=True)
+@requirement("gemm.epilogue.scalars", sizes="any")
 def test_scalars(case: Case) -> None:
     """alpha and beta each scale their own term, on every path."""
     alpha, beta = {"alpha": list(recipe.ALPHAS)}, {"beta": list(recipe.BETAS[1:])}

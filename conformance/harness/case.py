@@ -151,7 +151,7 @@ class Case:
             finding = replace(finding, staged=None, error=None)
         elif run(problem) is None:
             finding = replace(finding, flaky=True)
-        elif simplify and not self.kernel.pace(self.dtype).compile:
+        elif simplify:
             finding = unknown(simplify(lambda candidate: bool(unknown(candidate)))) or finding
         self.findings.append(replace(finding, number=number))
 

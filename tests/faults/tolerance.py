@@ -88,7 +88,7 @@ FAULTS = [
         "tolerance.probe.accumulator",
         "half-partials-when-deep",
         "f16",
-        "only 11 bits",
+        "in the running sum",
         **sums_blocks_in(np.float16, 2048, lambda p: p.k > 4096),
     ),
     fault("tolerance.probe.rounding", "truncates", "bf16", **stores(lambda r: cut(r, 8))),

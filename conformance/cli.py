@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from xconform.reports import files
 from xconform.reports.files import BadInput
 
 USAGE_ERROR = 4  # pytest's
@@ -28,6 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands.add_parser("devices", help="what is here, and why the rest is not").set_defaults(
         command=devices
     )
+    publish = commands.add_parser("report", help="write index.html, matrix.md and badges")
+    publish.add_argument("results", nargs="+", type=Path, metavar="RESULTS")
+    publish.add_argument("--out", required=True, type=Path, metavar="DIR")
+    publish.set_defaults(command=report)
     arguments = parser.parse_args(words)
     try:
         status: int = arguments.command(arguments)
@@ -50,6 +55,14 @@ def run(words: Sequence[str]) -> int:
             *words,
         ]
     )
+
+
+def report(arguments: argparse.Namespace) -> int:
+    from xconform.reports.site import build
+
+    build([files.load(path) for path in arguments.results], arguments.out)
+    print(f"wrote {arguments.out / 'index.html'}")
+    return 0
 
 
 def devices(arguments: argparse.Namespace) -> int:

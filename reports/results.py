@@ -64,6 +64,10 @@ class CaseRecord(Struct, kw_only=True):
     """Why the failure is expected. Set only if every failure in the case is."""
     link: str | None = None
     """Where to read about the known failure."""
+    baselined: bool = False
+    """True if `known` came from a baseline, and not from the list of upstream bugs."""
+    device_lost: bool = False
+    """True if the device answered no more after this failure."""
     message: str = ""
     """What went wrong, or why there is no verdict."""
     repeat: str = ""
@@ -99,6 +103,12 @@ class Results(Struct, kw_only=True):
     """The options that narrowed the run: kernel, dtype, shape, case, marker, keyword, path."""
     shard: tuple[int, int] | None = None
     """(I, N), with I from 1."""
+    missing_shards: list[int] = []
+    """In results merged from shards, those that were not given."""
+    all_devices: bool = False
+    """True if the run asked for every device that is there."""
+    unselected: list[str] = []
+    """Id patterns of the cases that the suite and the devices offer and the run left out."""
     notes: list[str] = []
     """What the run left out, and why."""
     requirements: dict[str, str] = {}

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import pytest
 from msgspec import Struct
 
 from xconform.reports.results import CaseRecord, DeviceRecord
+
+LINE = "xconform_line"
+"""The key in `workerinput` of an execnet channel. The plan goes up it. Before each case an answer
+comes down: "" to run it, or why not."""
+VERDICT = "xconform_verdict"
+"""The attribute of a test report that holds the verdict. xdist passes it on, from any host."""
+_NOTES = pytest.StashKey[list[str]]()
 
 
 class Plan(Struct):
@@ -12,9 +20,12 @@ class Plan(Struct):
     requirements: dict[str, str]
     cases: dict[str, CaseRecord]
     """By pytest's node id."""
+    repeats: dict[str, str]
+    """By node id too: a case that crashes cannot tell its own."""
+    unselected: list[str]
+    notes: list[str]
 
 
-class Verdict(Struct):
-    record: CaseRecord
-    arithmetic: dict[str, bool | int] | None = None
-    """What the case's kernel declares for its dtype."""
+def notes(config: pytest.Config) -> list[str]:
+    """What the run leaves out, and why. A plugin appends to it, until collection has ended."""
+    return config.stash.setdefault(_NOTES, [])

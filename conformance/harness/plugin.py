@@ -2,53 +2,111 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import sys
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from xconform.conformance.harness.options import add_options, read_options
+from xconform.conformance.harness.hosting import OwnProcess, Worker
+from xconform.conformance.harness.options import Options, add_options, read_options
 from xconform.conformance.harness.recording import Recorder
 from xconform.conformance.harness.requirement import CHAPTERS
 from xconform.conformance.harness.running import Runner
+from xconform.conformance.harness.supervising import Supervisor
+from xconform.reports.files import BadInput
 
 pytest_plugins = ["xconform.conformance.performance.plugin"]
+
+_SUITE = Path(__file__).parent.parent
+_PATH_OPTIONS = ("--results", "--baseline", "--thresholds", "--shape", "--junitxml", "--junit-xml")
+_LONGEST_TIMEOUT = 10**6
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add_options(parser)
 
 
+def _paths(config: pytest.Config) -> list[Path]:
+    return [(config.invocation_params.dir / a.partition("::")[0]).resolve() for a in config.args]
+
+
 def _runs_suite(config: pytest.Config) -> bool:
     """False for the project's own tests, which share the checkout's conftest.py."""
-    paths = (config.invocation_params.dir / arg.partition("::")[0] for arg in config.args)
-    return not any(path.resolve().is_relative_to(config.rootpath / "tests") for path in paths)
+    return not any(path.is_relative_to(config.rootpath / "tests") for path in _paths(config))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    if _runs_suite(config):
+        named = config.args_source is pytest.Config.ArgsSource.ARGS
+        if not named and not all(p.is_relative_to(_SUITE.resolve()) for p in _paths(config)):
+            config.args = [str(config.rootpath / _SUITE.name)]
+        if not hasattr(config, "workerinput"):
+            _choose_workers(config)
+    return (yield)
+
+
+def _choose_workers(config: pytest.Config) -> None:
     """Cases run in one worker unless told otherwise, so that a crash costs only its case."""
     option = config.option
-    chosen = option.numprocesses is not None or option.tx or option.usepdb or option.trace
-    if _runs_suite(config) and not chosen and not hasattr(config, "workerinput"):
+    if option.dist not in ("no", "load"):
+        raise pytest.UsageError(f"--dist={option.dist} could run a case twice; leave it out")
+    if option.tx:
+        option.dist = "load"
+    elif option.numprocesses is None and not (option.usepdb or option.trace):
         option.numprocesses = 1
-    return (yield)
+    if option.maxworkerrestart is None:
+        option.maxworkerrestart = sys.maxsize  # the supervisor decides when to give up
+    # A dead worker's cases go to the back of the queue, so it should hold few.
+    option.maxschedchunk = option.maxschedchunk or 1
+    given = config.invocation_params
+    config.invocation_params = replace(given, args=tuple(_joined(given.args)))
+
+
+def _joined(words: Iterable[str]) -> Iterator[str]:
+    """A worker would take the FILE of `--results FILE` for a test path once it exists."""
+    rest = iter(words)
+    for word in rest:
+        yield f"{word}={next(rest, '')}" if word in _PATH_OPTIONS else word
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     for chapter in CHAPTERS:
         config.addinivalue_line("markers", f"{chapter}: the {chapter} chapter of the suite")
-    if not _runs_suite(config) or config.option.help:
+    if not _runs_suite(config) or config.option.help or config.option.markers:
         return
-    options = read_options(config)
-    is_worker = hasattr(config, "workerinput")
-    if is_worker or config.option.collectonly or not config.option.tx:
-        config.pluginmanager.register(Runner(options), "xconform-runner")
-    if not is_worker:
-        config.pluginmanager.register(Recorder(config, options), "xconform-recorder")
-        # The summary tells each failure once, in place of pytest's two lists.
-        if config.option.tbstyle == "auto":
-            config.option.tbstyle = "no"
-        reporter = config.pluginmanager.get_plugin("terminalreporter")
-        if reporter and config.option.reportchars == "fE":
-            reporter.reportchars = "E"
+    timeout = config.option.case_timeout
+    if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
+        raise pytest.UsageError(f"--case-timeout must be over 0 and at most {_LONGEST_TIMEOUT}")
+    options, register = read_options(config), config.pluginmanager.register
+    if workerinput := getattr(config, "workerinput", None):
+        config.option.maxfail = 0  # only the controller knows which failures are known
+        register(Runner(options, Worker(workerinput, options.settings.level, timeout)))
+    elif config.option.collectonly:
+        register(Runner(options, OwnProcess(lambda plan: None, None)))
+    else:
+        _control(config, options)
+    # The summary tells each failure once, in place of pytest's two lists.
+    if config.option.tbstyle == "auto" and not (config.option.usepdb or config.option.collectonly):
+        config.option.tbstyle = "no"
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and config.option.reportchars == "fE":
+        reporter.reportchars = ""
+
+
+def _control(config: pytest.Config, options: Options) -> None:
+    try:
+        recorder = Recorder(config, options)
+    except BadInput as error:
+        raise pytest.UsageError(str(error)) from None
+    config.pluginmanager.register(recorder)
+    if config.option.tx:
+        config.pluginmanager.register(Supervisor(config, recorder))
+    else:
+        timeout = (
+            None if config.option.usepdb or config.option.trace else config.option.case_timeout
+        )
+        config.pluginmanager.register(Runner(options, OwnProcess(recorder.begin, timeout)))

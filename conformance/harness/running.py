@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import difflib
+import math
 import os
-import zlib
 from collections.abc import Generator
 from dataclasses import asdict
-from typing import Any
 
 import msgspec
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from xconform.conformance.harness.case import Spec
+from xconform.conformance.harness.case import Case, Spec
+from xconform.conformance.harness.hosting import Host
 from xconform.conformance.harness.judging import Outcome, planned
-from xconform.conformance.harness.messages import Plan, Verdict
+from xconform.conformance.harness.messages import VERDICT, Plan, notes
 from xconform.conformance.harness.options import Options, portable, repeat_command
 from xconform.conformance.harness.planning import Target, open_targets
 from xconform.conformance.harness.reproducer import write_reproducer
 from xconform.conformance.harness.requirement import catalogue, requirement_of
-from xconform.conformance.harness.verdicts import Failure
+from xconform.conformance.harness.verdicts import DeviceLost, Failure
 from xconform.kernels.kernel import KernelUnusable
+from xconform.reports.files import Verdict
+from xconform.reports.results import FAILURES
+from xconform.reports.shards import in_shard
 
-VERDICT = pytest.StashKey[Verdict]()
+_SENT = pytest.StashKey[str]()
 
 
 def spec_of(item: pytest.Item) -> Spec | None:
@@ -40,19 +43,21 @@ def share_cores() -> None:
 
 
 class Runner:
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, host: Host) -> None:
+        self.options, self.host = options, host
         self.targets: list[Target] = []
-        self.plan_sent = False
+        self.offered: list[Spec] | None = None
+        """The cases before -m, -k and the like chose among them."""
         self.unusable: dict[tuple[str, ...], str] = {}
-        """For a kernel and dtype that cannot run at all, the case that says why."""
+        """For a kernel and dtype that cannot run at all, and for each cause, the case to see."""
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
         # A usage error raised any later in collection would give exit 1 and not 4.
-        share_cores()
-        self.targets = open_targets(self.options)
-        return (yield)
+        with self.host.opening():
+            share_cores()
+            self.targets = open_targets(self.options)
+            return (yield)
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if requirement := requirement_of(metafunc.function):
@@ -60,77 +65,32 @@ class Runner:
             metafunc.parametrize("case", specs, ids=["-".join(spec.parts) for spec in specs])
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> None:
+        if session.testsfailed:  # a chapter cannot be imported, so neither can the catalogue
+            items.clear()
+            return
         specs = {item: spec for item in items if (spec := spec_of(item))}
         ids = [spec.id for spec in specs.values()]
         for wanted in self.options.cases:
             if wanted not in ids:
                 near = ", ".join(difflib.get_close_matches(wanted, ids, cutoff=0))
                 raise pytest.UsageError(f"this selection has no case {wanted!r}; nearest: {near}")
-        order = list(catalogue())
+        order = {id: place for place, id in enumerate(catalogue())}
         items[:] = sorted(
             (item for item, spec in specs.items() if self.selects(spec)),
-            key=lambda item: order.index(specs[item].requirement.id),
+            key=lambda item: order[specs[item].requirement.id],
         )
+        self.offered = list(specs.values())
 
     def selects(self, spec: Spec) -> bool:
-        part, parts = self.options.shard or (1, 1)
-        in_shard = zlib.crc32(spec.id.encode()) % parts == part - 1
-        return in_shard and (not self.options.cases or spec.id in self.options.cases)
+        cases = self.options.cases
+        return in_shard(spec.id, self.options.shard) and (not cases or spec.id in cases)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool:
-        spec = spec_of(pyfuncitem)
-        assert spec is not None
-        verdict = pyfuncitem.stash[VERDICT] = self.run(spec)
-        record = verdict.record
-        if record.status == "pass":
-            return True
-        if record.known:
-            pytest.xfail(record.known)
-        if record.status in ("fail", "flaky"):
-            raise Failure(record.message)
-        pytest.skip(f"{record.status}: {record.message}")
-
-    def run(self, spec: Spec) -> Verdict:
-        if first := self.unusable.get(tuple(spec.parts)):
-            record = planned(spec)
-            record.message = f"the kernel cannot run: see {first}"
-            return Verdict(record)
-        outcome = Outcome(spec, self.options.settings)
-        record = outcome.record
-        write_reproducer(outcome, self.options)
-        record.message = portable(record.message)
-        if isinstance(outcome.fatal, KernelUnusable):
-            self.unusable[tuple(spec.parts)] = spec.id
-        if record.status in ("fail", "flaky"):
-            record.repeat = self.repeat(spec)
-        if spec.kernel and spec.dtype and record.status != "unsupported":
-            return Verdict(record, asdict(spec.kernel.arithmetic(spec.dtype)))
-        return Verdict(record)
-
-    def repeat(self, spec: Spec) -> str:
-        # The id of a second device of one type depends on the first being named too.
-        upto = [target.id for target in self.targets].index(spec.device_id) + 1
-        named = [t.named for t in self.targets[:upto] if t.device.type == spec.device.type]
-        return repeat_command(self.options, planned(spec), ",".join(named))
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        # xdist passes a report's extra attributes on, also from other hosts. Setup never touches
-        # the device, so the plan arrives before anything can crash.
-        extras: dict[str, Any] = report.__dict__
-        if not self.plan_sent:
-            extras["xconform_plan"] = msgspec.json.encode(self.plan(item.session)).decode()
-            self.plan_sent = True
-        if report.when == "call" and (verdict := item.stash.get(VERDICT, None)):
-            extras["xconform_verdict"] = msgspec.json.encode(verdict).decode()
-            if report.failed:
-                report.longrepr = f"{verdict.record.message}\n  repeat: {verdict.record.repeat}"
-        return report
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.host.announce(None if self.offered is None else self.plan(session))
 
     def plan(self, session: pytest.Session) -> Plan:
         specs = {item.nodeid: spec for item in session.items if (spec := spec_of(item))}
@@ -138,8 +98,106 @@ class Runner:
             devices=[target.record() for target in self.targets],
             requirements={s.requirement.id: s.requirement.sentence for s in specs.values()},
             cases={node: planned(spec) for node, spec in specs.items()},
+            repeats={node: self.repeat(spec) for node, spec in specs.items()},
+            unselected=self.unselected({spec.id for spec in specs.values()}),
+            notes=notes(session.config),
         )
 
-    def pytest_unconfigure(self) -> None:
+    def unselected(self, chosen: set[str]) -> list[str]:
+        """What tells a case that was left out from one that is no more.
+
+        What --dtype, --kernel, --case and --shard leave out can be told from a case's id.
+        """
+        in_reach = [spec for spec in self.offered or () if self.selects(spec)]
+        passed_over = [spec for spec in in_reach if spec.id not in chosen]
+        in_use = {spec.requirement.id for spec in in_reach if spec.id in chosen}
+        if self.options.shard:  # other shards have cases that this one's options would keep
+            kept = {spec.requirement.id for spec in self.offered or ()}
+            in_use |= kept - {spec.requirement.id for spec in passed_over}
+        patterns = [f"{id}/*" for id in catalogue() if id not in in_use]
+        patterns += [spec.id for spec in passed_over if spec.requirement.id in in_use]
         for target in self.targets:
-            target.device.close()
+            for kernel in target.device.kernels():
+                if kernel.name not in (other.name for other in target.kernels):
+                    patterns += [f"*/{target.id}/{kernel.name}{rest}" for rest in ("", "/*")]
+        return patterns
+
+    def repeat(self, spec: Spec) -> str:
+        # The id of a second device of one type depends on the first being named too.
+        upto = [target.id for target in self.targets].index(spec.device_id) + 1
+        named = [t.named for t in self.targets[:upto] if t.device.type == spec.device.type]
+        return repeat_command(self.options, planned(spec), ",".join(named))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool:
+        spec = spec_of(pyfuncitem)
+        assert spec is not None
+        why_not = self.host.objection(spec) or self.unusable.get(tuple(spec.parts))
+        verdict = _not_run(spec, why_not) if why_not else self.run(spec)
+        record = verdict.record
+        pyfuncitem.stash[_SENT] = sent = _encode(verdict)
+        if record.device_lost:
+            self.host.lose(spec, sent)
+        if record.status in FAILURES:
+            if pyfuncitem.config.option.usepdb and not (record.known or record.device_lost):
+                self.fail_again(spec)
+            raise Failure(record.message)
+        if record.status != "pass":
+            pytest.skip(f"{record.status}: {record.message}")
+        return True
+
+    def run(self, spec: Spec) -> Verdict:
+        with self.host.running(spec):
+            outcome = Outcome(spec, self.options.settings, self.host.note)
+            record = outcome.record
+            if isinstance(outcome.fatal, KernelUnusable):
+                see = f"the kernel cannot run: see {spec.id}"
+                cause = (*spec.parts[:2], str(outcome.fatal))
+                first = self.unusable[tuple(spec.parts)] = self.unusable.setdefault(cause, see)
+                if first != see:
+                    return _not_run(spec, first)
+            write_reproducer(outcome, self.options)
+        record.message = portable(record.message).encode(errors="replace").decode()
+        record.device_lost = isinstance(outcome.fatal, DeviceLost)
+        if spec.kernel and spec.dtype and record.status != "unsupported":
+            return Verdict(record, asdict(spec.kernel.arithmetic(spec.dtype)))
+        return Verdict(record)
+
+    def fail_again(self, spec: Spec) -> None:
+        """Raise the failure where it happens, so that --pdb stops there."""
+        finding = Outcome(spec, self.options.settings).finding
+        if finding and finding.rerun and finding.problem:
+            finding.rerun(finding.problem)
+        spec.requirement.test(Case(spec, self.options.settings))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and _SENT in item.stash:
+            setattr(report, VERDICT, item.stash[_SENT])
+        return report
+
+    def pytest_unconfigure(self) -> None:
+        self.host.close()
+        for target in self.targets:
+            if target.id not in self.host.lost:
+                target.device.close()
+
+
+def _not_run(spec: Spec, reason: str) -> Verdict:
+    record = planned(spec)
+    record.message = reason
+    return Verdict(record)
+
+
+def _encode(verdict: Verdict) -> str:
+    """JSON has no NaN or Inf, which a broken backend's measurements do have."""
+    plain = msgspec.to_builtins(verdict, enc_hook=lambda scalar: scalar.item())
+    record = plain["record"]
+    for values in (record["measurements"], *(p for s in record["series"].values() for p in s)):
+        for name, value in values.items():
+            if isinstance(value, float) and not math.isfinite(value):
+                values[name] = str(value)
+    return msgspec.json.encode(plain).decode()

@@ -1,0 +1,104 @@
+"""The two kinds of process that cases run in: an xdist worker, and pytest's own under -n0."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import msgspec
+
+from xconform.conformance.harness.blackbox import BlackBox, Deadline, folder_name
+from xconform.conformance.harness.case import Spec
+from xconform.conformance.harness.messages import LINE, Plan
+from xconform.kernels import DType
+
+# A problem is sized to take about a second at quick, and a minute at full, at nominal speed.
+_SECONDS_A_PROBLEM = {"quick": 120, "full": 600}
+_SLOWEST_COMPILE = 20  # times the kernel's nominal
+_SECONDS_TO_OPEN = 300  # a user's kernel may be compiled on import
+
+
+def deadline(spec: Spec, level: str, given: float | None) -> Deadline:
+    """By default the clock runs for each problem, so a slow device that gets on is never ended."""
+    if given:
+        return Deadline(given)
+    compiling = spec.kernel.pace(spec.dtype or DType.F32).compile if spec.kernel else 0
+    return Deadline(_SECONDS_A_PROBLEM[level] + _SLOWEST_COMPILE * compiling, per_problem=True)
+
+
+class OwnProcess:
+    """Nothing is survived here, and only an explicit --case-timeout is kept: debuggers wait."""
+
+    def __init__(self, begin: Callable[[Plan], None], timeout: float | None) -> None:
+        self.begin, self.timeout = begin, timeout
+        self.lost: dict[str, str] = {}
+        """For each lost device, the case that lost it."""
+        self.stderr = os.dup(2)  # pytest is about to capture it
+        faulthandler.enable(self.stderr)
+
+    def opening(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def announce(self, plan: Plan | None) -> None:
+        if plan:
+            self.begin(plan)
+
+    def objection(self, spec: Spec) -> str:
+        culprit = self.lost.get(spec.device_id)
+        return f"the device was lost in {culprit}; without -n0 the run goes on" if culprit else ""
+
+    @contextmanager
+    def running(self, spec: Spec) -> Iterator[None]:
+        if self.timeout:
+            faulthandler.dump_traceback_later(self.timeout, file=self.stderr, exit=True)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def note(self, doing: str) -> None:
+        pass
+
+    def lose(self, spec: Spec, verdict: str) -> None:
+        self.lost[spec.device_id] = spec.id
+
+    def close(self) -> None:
+        faulthandler.disable()
+        os.close(self.stderr)
+
+
+class Worker:
+    """Its death costs one case: the controller reads its black box and starts another."""
+
+    def __init__(self, workerinput: Mapping[str, Any], level: str, timeout: float | None) -> None:
+        self.line, self.level, self.timeout = workerinput[LINE], level, timeout
+        self.box = BlackBox(folder_name(workerinput))
+        self.note = self.box.note
+        self.lost: dict[str, str] = {}
+
+    def opening(self) -> AbstractContextManager[None]:
+        return self.box.watching(Deadline(max(_SECONDS_TO_OPEN, self.timeout or 0)))
+
+    def announce(self, plan: Plan | None) -> None:
+        self.line.send(plan and msgspec.json.encode(plan))
+
+    def objection(self, spec: Spec) -> str:
+        try:
+            return str(self.line.receive())
+        except EOFError:
+            raise KeyboardInterrupt("the controller is gone") from None
+
+    def running(self, spec: Spec) -> AbstractContextManager[None]:
+        return self.box.watching(deadline(spec, self.level, self.timeout))
+
+    def lose(self, spec: Spec, verdict: str) -> None:
+        self.box.leave(verdict)
+
+    def close(self) -> None:
+        self.box.close()
+
+
+Host = OwnProcess | Worker

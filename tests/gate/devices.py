@@ -1,0 +1,126 @@
+"""Devices that break the process they run in. Each does so in f16 alone, unless it says otherwise."""
+
+import ctypes
+import os
+import sys
+import time
+from pathlib import Path
+
+from xconform.devices import Unavailable
+from xconform.kernels import DType, Pace
+from ..doubles import NumpyDevice, NumpyKernel
+
+
+def segfault():
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.write(2, b"driver: ring buffer overrun\n")
+    ctypes.memset(0, 0, 1) if sys.platform != "win32" else os.abort()
+
+
+def hang():
+    """Inside C and holding the GIL, where no Python timer or signal handler gets a turn."""
+    sum(range(10**15))
+
+
+class Planted(NumpyKernel):
+    def __init__(self, device):
+        self.device = device
+
+    def pace(self, dtype):
+        return Pace(gflops=1, launch=0.02)
+
+    def launch(self, call, stream=None):
+        self.device.before(call.problem)
+        super().launch(call)
+        self.device.after(call)
+
+
+class Sound(NumpyDevice):
+    def __init__(self, index=0):
+        super().__init__(index, Planted(self))
+
+    def before(self, problem):
+        pass
+
+    def after(self, call):
+        pass
+
+
+def spoil(call):
+    call.out.over(call.out.buffer)[..., :1, :1] = 99.5
+
+
+class Wrong(Sound):
+    def after(self, call):
+        if call.problem.dtype is DType.F16:
+            spoil(call)
+
+
+class Crashing(Sound):
+    def before(self, problem):
+        if problem.dtype is DType.F16:
+            segfault()
+
+
+class Hanging(Sound):
+    def before(self, problem):
+        if problem.dtype is DType.F16:
+            hang()
+
+
+class Mixed(Sound):
+    """f64 exits, f16 segfaults, bf16 poisons the context, i8 is wrong once, e4m3 raises SystemExit."""
+
+    poisoned = False
+    seen = False
+
+    def before(self, problem):
+        match problem.dtype:
+            case DType.F64:
+                os._exit(0)
+            case DType.F16:
+                segfault()
+            case DType.BF16:
+                self.poisoned = True
+            case DType.E4M3:
+                sys.exit("the driver gave up")
+
+    def after(self, call):
+        if call.problem.dtype is DType.I8 and not self.seen:
+            self.seen = True
+            spoil(call)
+
+    def synchronize(self):
+        if self.poisoned:
+            raise RuntimeError("an illegal memory access was encountered")
+
+
+class AlwaysCrashing(Sound):
+    def before(self, problem):
+        segfault()
+
+
+class CrashingOnOpen(Sound):
+    def __init__(self, index=0):
+        segfault()
+
+
+class GoneAfterCrash(Crashing):
+    def __init__(self, index=0):
+        mark = Path(os.environ["PLANTED_MARK"])
+        if mark.exists():
+            raise Unavailable("the card fell off the bus")
+        mark.touch()
+        super().__init__(index)
+
+
+class Waiting(Sound):
+    """Says when it has reached f16, and waits there to be interrupted."""
+
+    def before(self, problem):
+        if problem.dtype is DType.F16:
+            Path(os.environ["PLANTED_MARK"]).touch()
+            time.sleep(600)

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import pkgutil
+from functools import cache
+from importlib import import_module, metadata
+from pathlib import Path
 
 from xconform.devices.device import Device, Unavailable
-from xconform.devices.files import LoadError, load_object, names_file
+from xconform.devices.files import LoadError, describe, load_object, names_file
+from xconform.devices.vetting import Unfit, vet_class, vet_device
 
+ENTRY_POINTS = "xconform.devices"
 BUILT_IN = {
     "cpu": "xconform.devices.cpu:CpuDevice",
     "cuda": "xconform.devices.cuda:CudaDevice",
@@ -14,11 +19,12 @@ BUILT_IN = {
     "npu": "xconform.devices.npu:NpuDevice",
     "vulkan": "xconform.devices.vulkan.device:VulkanDevice",
 }
+_WITHOUT_TORCH = ("vulkan",)
 
 
 def names() -> list[str]:
     """The device types that `all` stands for, present or not."""
-    return list(BUILT_IN)
+    return list(dict.fromkeys([*BUILT_IN, *sorted(_installed()), *_other_torch_types()]))
 
 
 def open_device(text: str) -> Device:
@@ -28,29 +34,81 @@ def open_device(text: str) -> Device:
     """
     name, index = _split(text.strip())
     try:
-        return _plugin(name)(index)
+        return vet_device(vet_class(_plugin(name))(index))
+    except Unavailable:
+        raise
     except LoadError as error:
         raise Unavailable(str(error)) from error
-    except ImportError as error:
-        raise Unavailable(f"{name} cannot be loaded: {error}") from error
+    except Unfit as error:
+        raise Unavailable(f"{name} is no valid plugin: {error}") from error
+    except (Exception, SystemExit) as error:
+        folder = Path(name).expanduser().resolve().parent if names_file(name) else None
+        raise Unavailable(f"{name} cannot be opened: {describe(error, folder)}") from error
 
 
 def _split(text: str) -> tuple[str, int]:
     name, colon, index = (part.strip() for part in text.rpartition(":"))
-    if colon and index.isdecimal():
+    if colon and index.isdecimal() and len(index) < 10:
         return name, int(index)
     if colon and not names_file(text):
-        raise Unavailable(f"the index in {text!r} is not a whole number")
+        raise Unavailable(f"{text!r} is not NAME:INDEX, such as cuda:1, or FILE.py:Class")
     return text, 0
 
 
-def _plugin(name: str) -> type[Device]:
+def _plugin(name: str) -> object:
     if names_file(name):
-        plugin = load_object(name)
-    elif name.lower() in BUILT_IN:
-        plugin = pkgutil.resolve_name(BUILT_IN[name.lower()])
-    else:
-        raise Unavailable(f"unknown device {name!r}; choose from {', '.join(names())} or all")
-    if not (isinstance(plugin, type) and issubclass(plugin, Device)):
-        raise Unavailable(f"{name} is not a subclass of xconform.devices.Device")
-    return plugin
+        return load_object(name)
+    key = name.lower()
+    if key in BUILT_IN:
+        if key not in _WITHOUT_TORCH and (fault := _torch_fault()):
+            raise Unavailable(fault)
+        return pkgutil.resolve_name(BUILT_IN[key])
+    if entries := _installed().get(key):
+        if len(entries) > 1:
+            raise Unfit(f"several packages claim the name: {', '.join(sorted(entries))}")
+        return next(iter(entries.values())).load()
+    if not _torch_fault():
+        from xconform.devices.torch_generic import plugin_for
+
+        if plugin := plugin_for(key):
+            return plugin
+    hint = "; torch calls AMD's GPUs cuda" if key in ("rocm", "hip") else ""
+    raise Unavailable(
+        f"unknown device {name!r}; choose from {', '.join(names())}, all or FILE.py:Class{hint}"
+    )
+
+
+def _installed() -> dict[str, dict[str, metadata.EntryPoint]]:
+    """The entry points by name, and within a name by target. None of them is loaded."""
+    found: dict[str, dict[str, metadata.EntryPoint]] = {}
+    for entry in metadata.entry_points(group=ENTRY_POINTS):
+        found.setdefault(entry.name.lower(), {})[entry.value] = entry
+    found.pop("all", None)
+    return found
+
+
+def _other_torch_types() -> list[str]:
+    if _torch_fault():
+        return []
+    from xconform.devices.torch_generic import built_types
+
+    return built_types()
+
+
+@cache  # an import of torch that failed halfway must not be tried again
+def _torch_fault() -> str | None:
+    """Why torch cannot be imported. It loads every installed backend, and fails if one does."""
+    try:
+        import_module("torch")
+    except Exception as error:
+        cause = describe(error.__cause__ or error)
+        if "torch_npu" in str(error):
+            return (
+                f"torch cannot be imported, because torch-npu does not load ({cause}). It needs "
+                "the matching torch and Huawei's CANN toolkit: install that and source its "
+                "set_env.sh. For other devices, set TORCH_DEVICE_BACKEND_AUTOLOAD=0"
+            )
+        if error.__cause__:
+            return f"torch cannot be imported: {describe(error)} The cause: {cause}"
+        return f"torch cannot be imported ({cause}): see https://pytorch.org/get-started/locally/"
+    return None

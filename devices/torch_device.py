@@ -58,21 +58,29 @@ class TorchDevice(Device):
         if set_device := getattr(self.module, "set_device", None):
             set_device(index)
         facts = self.read_facts()
-        self.facts = replace(facts, versions={**facts.versions, **_triton_version()})
+        self.facts = replace(
+            facts,
+            versions={**facts.versions, **_triton_version()},
+            stand_in=facts.stand_in or not self._has_memory(),
+        )
         self.streams = self.make_streams()
+
+    def _has_memory(self) -> bool:
+        """False where Python objects play the tensors, whatever the backend says it is."""
+        probe = torch.empty(1, device=self.place)
+        return probe.__class__ is torch.Tensor and probe.data_ptr() != 0
 
     def make_streams(self) -> Streams | None:
         return torch_streams(self)
 
     def read_facts(self) -> Facts:
-        ask = getattr(self.module, "get_device_properties", None)
-        properties = ask(self.index) if ask else None
+        properties = ask(self.module, "get_device_properties", self.index)
         return Facts(
             name=getattr(properties, "name", self.type),
             driver=str(getattr(properties, "driver_version", "")),
             kind="unknown",
-            cores=getattr(properties, "multi_processor_count", 1),
-            memory=getattr(properties, "total_memory", 2**30),
+            cores=getattr(properties, "multi_processor_count", 0) or 1,
+            memory=getattr(properties, "total_memory", 0) or 2**30,
             versions={"torch": str(torch.__version__)},
         )
 
@@ -86,7 +94,7 @@ class TorchDevice(Device):
         host_tensor(data, buffer.dtype).copy_(buffer[start : start + data.size])
 
     def synchronize(self) -> None:
-        self.module.synchronize()
+        self.module.synchronize(self.index)
 
     def kernels(self) -> Sequence[Kernel]:
         return self._kernels
@@ -104,7 +112,8 @@ class TorchDevice(Device):
 
     def run_on(self, stream: Any, work: Callable[[], None]) -> None:
         """Call `work`, which issues torch operations, so that they go to `stream`."""
-        with self.module.stream(stream):
+        assert self.streams
+        with self.streams.use(stream):
             work()
 
     def lacks(self, dtype: DType) -> str | None:
@@ -120,7 +129,7 @@ class TorchDevice(Device):
 
     def pace(self, dtype: DType) -> Pace:
         """The nominal speed of compiled code on this device."""
-        return Pace()
+        return Pace(gflops=4, launch=0.002) if self.facts.stand_in else Pace()
 
     def precision(self, problem: Problem) -> AbstractContextManager[object]:
         """Turns on the backend's reduced mode for a tf32 or relaxed problem."""
@@ -133,6 +142,13 @@ def _triton_version() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             return dict.fromkeys(("triton", name), metadata.version(name))
     return {}
+
+
+def ask(owner: object, function: str, *arguments: object) -> Any:
+    """The answer, or None from a backend that does not have `function`."""
+    with suppress(AttributeError, NotImplementedError):
+        return getattr(owner, function)(*arguments)
+    return None
 
 
 @contextmanager

@@ -1,0 +1,144 @@
+"""Huawei Ascend NPUs, through torch-npu and CANN."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from xconform.devices.device import Facts, Unavailable
+from xconform.devices.streams import Unsupported
+from xconform.devices.torch_device import TorchDevice, setting
+from xconform.devices.torch_dispatch import missing_operator
+from xconform.devices.torch_native import NativeKernel
+from xconform.devices.torch_streams import TorchStreams
+from xconform.kernels import Arithmetic, DType, Problem
+
+_DRIVER = Path("/dev/davinci_manager")
+# Values of c10_npu::SocVersion. Those of the 310B, an edge chip, lie between the 910B's and A3's.
+_910B, _310B, _A3, _950 = 220, 240, 250, 260
+
+
+class NpuStreams(TorchStreams):
+    pool_size = 32
+    query_lags = query_blocks = True  # launches pass through a queue on the host
+
+    def priorities(self) -> Sequence[int]:
+        raise Unsupported("torch-npu reports no stream priorities")
+
+    def generic_event(self) -> Any:
+        raise Unsupported("torch-npu does not serve torch.Event")
+
+
+class NpuNative(NativeKernel):
+    def int_mm(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None) -> torch.Tensor:
+        """torch._int_mm would run on the CPU."""
+        multiply = import_module("torch_npu").npu_quant_matmul
+        result: torch.Tensor = multiply(a, b, self._one, output_dtype=torch.int32)
+        return result
+
+    @cached_property
+    def _one(self) -> torch.Tensor:
+        return torch.ones(1).to(self.device.place)
+
+
+class NpuDevice(TorchDevice):
+    type = "npu"
+    how_to_get = (
+        "it needs an Ascend card, its driver, the CANN toolkit (source its set_env.sh), "
+        "and the torch-npu that matches this torch (pip install torch-npu)"
+    )
+
+    def __init__(self, index: int = 0) -> None:
+        if not find_spec("torch_npu"):
+            raise Unavailable(f"torch-npu is not installed, so there is no npu: {self.how_to_get}")
+        os.environ["TORCH_NPU_FALLBACK_CPU_DISABLE"] = "1"
+        try:
+            self._package = import_module("torch_npu")  # in case torch's autoload is off
+        except ImportError as error:
+            raise Unavailable(f"torch-npu does not load ({error}): {self.how_to_get}") from error
+        super().__init__(index)
+        # A result in the private NZ format could not be read as a strided buffer.
+        self.module.config.allow_internal_format = False
+
+    def make_streams(self) -> NpuStreams:
+        return NpuStreams(self)
+
+    @cached_property
+    def native(self) -> NpuNative:
+        return NpuNative(self)
+
+    def read_facts(self) -> Facts:
+        shared, version = super().read_facts(), self.module.utils.get_cann_version
+        soc, cann = self._package._C._npu_get_soc_version(), version("CANN")
+        units = [DType.F16]
+        if _910B <= soc < _310B or soc >= _A3:
+            units += [DType.BF16, DType.F32, DType.TF32, DType.I8]
+        if soc >= _950:
+            units += [DType.E4M3, DType.E5M2]
+        return replace(
+            shared,
+            driver=version("DRIVER"),
+            kind="integrated" if _310B <= soc < _A3 else "discrete",
+            # multi_processor_count is the number of vector cores, which multiply no matrices.
+            cores=self.module.get_device_properties(self.index).cube_core_num,
+            matrix_units=tuple(units),
+            versions={**shared.versions, "torch-npu": self._package.__version__, "cann": cann},
+            stand_in=not (cann and _DRIVER.exists()),  # CANN's own simulator counts as one
+        )
+
+    def libraries(self) -> Sequence[Path]:
+        return [Path(self._package.__path__[0]) / "lib", *super().libraries()]
+
+    def lacks(self, dtype: DType) -> str | None:
+        if dtype is DType.F32 or dtype in self.facts.matrix_units:
+            return None
+        return f"torch-npu multiplies no {dtype} on this chip"
+
+    def native_refuses(self, problem: Problem) -> str | None:
+        if problem.dtype is DType.I8:
+            return _quant_matmul_limit(problem)
+        limit = _scaled_mm_limit(problem) if problem.dtype.is_fp8 else None
+        return limit or missing_operator(self.type, problem)
+
+    def native_arithmetic(self, dtype: DType) -> Arithmetic:
+        standard = Arithmetic.standard(dtype)
+        if dtype is DType.F32 and dtype not in self.facts.matrix_units:
+            # torch-npu lets CANN cast f32 to f16 where the cube cores have no f32.
+            standard = replace(Arithmetic.standard(DType.F16), subnormals=False)
+        return replace(standard, nonfinite=self.module.utils.is_support_inf_nan())
+
+    def precision(self, problem: Problem) -> AbstractContextManager[object]:
+        if problem.dtype is DType.TF32:
+            return setting(self.module.matmul, "allow_hf32", True)
+        return nullcontext()
+
+
+def _quant_matmul_limit(problem: Problem) -> str | None:
+    """As stated in the docstring of torch_npu.npu_quant_matmul."""
+    if problem.output != "fresh":
+        return "npu_quant_matmul has no out="
+    if not problem.flops or max(problem.k, problem.n) > 65535:
+        return "npu_quant_matmul needs operands that are not empty, and K and N up to 65535"
+    return None
+
+
+def _scaled_mm_limit(problem: Problem) -> str | None:
+    """As checked in op-plugin's ScaledMmKernelNpuOpApi.cpp."""
+    if problem.dtype is DType.E5M2:
+        return "_scaled_mm does not multiply two e5m2 matrices"
+    if problem.out_dtype.is_fp8:
+        return "_scaled_mm gives no fp8 output on npu"
+    if problem.c and problem.out_dtype is DType.F32:
+        return "_scaled_mm adds no bias to an f32 output"
+    if problem.a.strides[-1] != 1 or problem.b.strides[-2] != 1:
+        return "_scaled_mm needs A row-major and B column-major"
+    return None

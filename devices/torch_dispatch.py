@@ -1,0 +1,57 @@
+"""Asks torch's dispatcher whether a backend has a product of its own.
+
+An operator that it lacks either raises or is silently run on the CPU, where it would pass.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import torch
+
+from xconform.kernels import DType, Problem
+
+# What torch splits these forms into, on a backend that has no kernel for the whole.
+_PARTS = {
+    "matmul": ("mm", "bmm"),
+    "vecmat": ("mm", "bmm"),
+    "matvec": ("mv", "bmm"),
+    "linear": ("mm", "addmm", "bmm"),
+    "mv": ("addmv",),
+}
+# torch derives the other overloads of these from the one with `out=`.
+_STRUCTURED = ("mm", "addmm", "bmm", "baddbmm", "addmv")
+
+
+def missing_operator(device_type: str, problem: Problem) -> str | None:
+    """Why `problem` would not run on the backend's own kernels, or None."""
+    name, given = str(problem.form), problem.output == "given"
+    if problem.dtype.is_fp8 or problem.dtype is DType.I8:
+        name = "_scaled_mm" if problem.dtype.is_fp8 else "_int_mm"
+    elif problem.out_dtype is not problem.dtype.outputs[0]:
+        return _missing(device_type, name, ".dtype_out" if given else ".dtype")
+    elif problem.output == "inplace":
+        return _missing(device_type, name, "_")
+    return _missing(device_type, name, ".out" if given else "")
+
+
+@cache
+def _missing(device_type: str, name: str, overload: str) -> str | None:
+    operator = "matmul" if name in ("matvec", "vecmat") else name
+    if _has_kernel(device_type, operator + overload):
+        return None
+    if name in _STRUCTURED and overload in ("", "_") and _has_kernel(device_type, f"{name}.out"):
+        return None
+    if name in _PARTS:
+        reasons = (_missing(device_type, part, overload) for part in _PARTS[name])
+        return next(filter(None, reasons), None)
+    return f"{device_type} has no {operator}{overload} of its own, and a CPU fallback is no test"
+
+
+def _has_kernel(device_type: str, operator: str) -> bool:
+    """Intel registers its fallback as the kernel of some operators, from a file named for that."""
+    key = torch._C._dispatch_key_for_device(device_type)
+    return any(
+        line.startswith(f"{key}: ") and "Fallback." not in line
+        for line in torch._C._dispatch_dump(f"aten::{operator}").splitlines()
+    )

@@ -1,0 +1,91 @@
+"""Intel GPUs, through torch.xpu and oneDNN."""
+
+from __future__ import annotations
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+
+import torch
+
+from xconform.devices.device import Facts, Unavailable
+from xconform.devices.torch_device import TorchDevice, setting
+from xconform.devices.torch_dispatch import missing_operator
+from xconform.devices.torch_streams import TorchStreams
+from xconform.kernels import DType, Problem
+
+_FALLBACK = "PYTORCH_ENABLE_XPU_FALLBACK"
+
+
+class XpuStreams(TorchStreams):
+    pool_size = 32
+    handle_name = "sycl_queue"
+
+
+class XpuDevice(TorchDevice):
+    type = "xpu"
+    how_to_get = (
+        "it needs an Intel GPU, its driver, and an XPU build of torch "
+        "(pip install torch --index-url https://download.pytorch.org/whl/xpu)"
+    )
+
+    def __init__(self, index: int = 0) -> None:
+        super().__init__(index)
+        # torch reads this as it loads, so it is too late to unset it here.
+        if os.environ.get(_FALLBACK, "0") != "0":
+            raise Unavailable(f"unset {_FALLBACK}: with it, work may run on the CPU and pass")
+
+    def make_streams(self) -> XpuStreams:
+        return XpuStreams(self)
+
+    def read_facts(self) -> Facts:
+        shared, properties = super().read_facts(), self.module.get_device_properties(self.index)
+        units = []
+        if properties.has_subgroup_matrix_multiply_accumulate:
+            units += [DType.F16, DType.BF16, DType.I8]
+        if properties.has_subgroup_matrix_multiply_accumulate_tensor_float32:
+            units.append(DType.TF32)
+        self._has_f64: bool = properties.has_fp64
+        integrated = getattr(properties, "is_integrated_gpu", None)  # not in torch 2.11
+        return replace(
+            shared,
+            kind="unknown" if integrated is None else "integrated" if integrated else "discrete",
+            cores=properties.gpu_subslice_count,  # Xe cores
+            matrix_units=tuple(units),
+            versions={**shared.versions, "sycl": str(getattr(torch.version, "xpu", None))},
+            details={
+                "platform": properties.platform_name,
+                "execution units": str(properties.gpu_eu_count),
+            },
+        )
+
+    def lacks(self, dtype: DType) -> str | None:
+        if dtype is DType.F64 and not self._has_f64:
+            return "this GPU has no f64"
+        if dtype is DType.TF32 and dtype not in self.facts.matrix_units:
+            return "this GPU has no tf32 units"
+        if dtype is DType.TF32 and not hasattr(torch.backends.mkldnn, "allow_tf32"):
+            return "this torch has no switch for tf32 on xpu"
+        return None
+
+    def native_refuses(self, problem: Problem) -> str | None:
+        limit = _scaled_mm_limit(problem) if problem.dtype.is_fp8 else None
+        return missing_operator(self.type, problem) or limit
+
+    def precision(self, problem: Problem) -> AbstractContextManager[object]:
+        if problem.dtype is DType.TF32:
+            return setting(torch.backends.mkldnn, "allow_tf32", True)
+        return nullcontext()
+
+
+def _scaled_mm_limit(problem: Problem) -> str | None:
+    """As stated in torch's aten/src/ATen/native/mkldnn/xpu/ScaledBlas.cpp."""
+    if problem.k % 16 or problem.n % 16:
+        return "_scaled_mm needs K and N multiples of 16"
+    if not (problem.a.is_dense and problem.b.transposed().is_dense):
+        return "_scaled_mm needs A row-major and B column-major"
+    if not all(scale.is_dense for scale in (problem.scale_a, problem.scale_b) if scale):
+        return "_scaled_mm needs contiguous scales"
+    if problem.scale_out:
+        return "_scaled_mm does not apply a result scale on xpu"
+    return None

@@ -19,7 +19,7 @@ Sizes = Callable[[Random], Size] | Sequence[Size]
 
 # Nominal host costs of making and checking a problem.
 _HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 8e-4, 1.2e-8, 30
-_USUAL_SECONDS, _SLOWEST_LISTED_SECONDS = 0.12, 0.3
+_USUAL_SECONDS, _SLOWEST_LISTED_SECONDS = 0.12, 0.45
 _MOST_REFUSALS = 200
 _MOST_USED = (DType.F32, DType.F16, DType.BF16)
 _ALLOCATION = axes("allocate")

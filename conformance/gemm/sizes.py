@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from random import Random
 
 from xconform.conformance.gemm.recipe import Size
@@ -94,10 +95,11 @@ def filled(random: Random) -> Size:
 
 
 def sweep(random: Random) -> list[Size]:
-    """Every M, N and K up to 260, then those around 5, 6, 7 and 8 times a power of two, to 2^14."""
+    """Every M, N and K up to 260, then those around round binary and decimal numbers to 2^14."""
     ms, ns, ks = (random.sample(range(1, 261), 260) for _ in range(3))
     listed = list(zip(ms, ns, ks, strict=True))
     edges = [quarters << power for power in range(6, 12) for quarters in (5, 6, 7, 8)]
+    edges += [300, 500, 1000, 2000, 3000, 5000, 10000]
     for side in (edge + beside for edge in edges for beside in (-1, 0, 1)):
         x, y = _side(random, 1, 5), _side(random, 1, 4)
         listed += [(side, x, y), (x, side, y), (x, y, side)]
@@ -110,26 +112,54 @@ def with_one(side: int, random: Random) -> Size:
     return m, n, k
 
 
+def regimes(random: Random) -> list[Size]:
+    """Each side one, a few, tens, hundreds, thousands or more, in all combinations.
+
+    Libraries choose their kernel by these. Each comes aligned and ragged, the cheaper ones first.
+    """
+    classes = (
+        (1,),
+        (2, 4, 8),
+        (16, 32, 64, 64),
+        (128, 256, 256, 384, 512),
+        (1024, 1280, 1536, 2048),
+    )
+    listed = []
+    for choices in product((*classes, (4096, 6144, 8192), (16384, 32768)), repeat=3):
+        m, n, k = (random.choice(sides) for sides in choices)
+        listed.append((m, n, k))
+        m, n, k = (x if x == 1 else x + random.randrange(1, min(x, 128), 2) for x in (m, n, k))
+        listed.append((m, n, k))
+    return sorted(listed, key=lambda size: _work(*size) * random.uniform(1, 8))
+
+
+def _work(m: int, n: int, k: int) -> float:
+    return m * n + m * k + k * n + m * n * k / 32
+
+
 def large(random: Random) -> list[Size]:
     """Hundreds to thousands in several dimensions at once, where libraries take their big tiles."""
 
     def past(power: int) -> int:
-        return (1 << power) + random.choice((1, 3, 8, 17, 2 * random.randint(1, 30) + 1))
+        return (1 << power) + random.choice((1, 3, 8, 17, 2 * random.randint(1, 15) + 1))
 
     return [
-        (512, 512, 512),
+        (512, 256, 768),
         (past(9), past(9), past(9)),
         (1024, 1024, 64),
         (past(10), past(10), past(6)),
         (past(10), past(6), past(10)),
         (past(6), past(10), past(10)),
-        (past(11), past(11), past(4)),
-        (past(12), past(8), past(6)),
-        (past(8), past(12), past(6)),
+        (past(12), past(8), past(5)),
+        (past(8), past(12), past(5)),
         (past(7), past(7), past(12)),
+        (128, 128, 8192),
+        (4, 4096, 1024),
+        (past(17), 9, 9),
+        (past(11) + 256, past(11) + 256, 17),
         (1024, 1024, 1024),
         (past(10), past(10), past(10)),
+        (past(12), past(12), 9),
         (2048, 2048, 2048),
         (past(11), past(11), past(11)),
-        (past(12), past(12), past(6)),
     ]

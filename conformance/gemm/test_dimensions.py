@@ -37,7 +37,7 @@ def test_tails(case: Case) -> None:
 @requirement("gemm.shape.sweep")
 def test_sweep(case: Case) -> None:
     """Each size up to 260, and the sizes around round numbers to 16,384, are right on each side."""
-    check_drawn(case, exact, sizes=sizes.sweep(case.random), seconds=1.2)
+    check_drawn(case, exact, sizes=sizes.sweep(case.random), seconds=1)
 
 
 @requirement("gemm.shape.vectors")
@@ -80,6 +80,12 @@ def test_long(case: Case) -> None:
         listed += [(side, 2, 2), (2, side, 2), (2, 2, side)]
     check_drawn(case, exact, sizes=listed[: 10 if case.settings.level == "quick" else None])
     check_drawn(case, exact, sizes=[(2**22 + 65, 1, 1), (1, 2**22 + 65, 1)])
+
+
+@requirement("gemm.shape.regimes")
+def test_regimes(case: Case) -> None:
+    """Every mix of short, middling and long sides is right, aligned and ragged."""
+    check_drawn(case, exact, sizes=sizes.regimes(case.random), seconds=1.5)
 
 
 @requirement("gemm.shape.large")

@@ -117,7 +117,7 @@ def test_linear(case: Case) -> None:
 @requirement("gemm.combined", sizes="any")
 def test_combined(case: Case) -> None:
     """Sizes, layouts, alignments, batches, epilogues, outputs and calls are right together."""
-    check_drawn(case, exact, vary=AXES, seconds=1)
+    check_drawn(case, exact, vary=AXES, seconds=0.7)
     for kind in (sizes.deep, sizes.long):
         check_drawn(case, exact, sizes=kind, vary=AXES, seconds=0.15)
     check_drawn(case, exact, sizes=case.random.sample(sizes.large(case.random)[:10], 4), vary=AXES)

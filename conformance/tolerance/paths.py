@@ -7,8 +7,9 @@ from xconform.conformance.gemm.drawing import check_drawn
 from xconform.conformance.gemm.recipe import ALIASED, AXES, Axes
 from xconform.conformance.harness.case import Case, Check
 
-_LISTED = [(64, 64, 64), (256, 256, 256), (24, 16, 4100), (17, 16, 33000), (1032, 1024, 40)]
-_LISTED += [(520, 512, 528), (1024, 1024, 1024), (2048, 2048, 2048)]
+_LISTED = [(64, 64, 64), (256, 256, 256), (128, 128, 2048), (65, 72, 8200), (17, 16, 33000)]
+_LISTED += [(1, 256, 2048), (256, 1, 2048), (1032, 1024, 24), (520, 512, 528)]
+_LISTED += [(1024, 1024, 1024), (2048, 2048, 2048)]
 
 
 def every_path(case: Case) -> Axes:
@@ -30,4 +31,6 @@ def on_every_path(case: Case, check: Check, probe: bool = False) -> None:
         axes["batch"] = [(a, b) for a, b in axes["batch"] if a == b]
     # A probe that is made smaller has fewer samples, and reads too high.
     check_drawn(case, check, sizes=_LISTED, shrink=not probe)
+    some = case.random.sample(sizes.regimes(case.random)[:260], 260)
+    check_drawn(case, check, sizes=some, seconds=0.15, shrink=not probe)
     check_drawn(case, check, sizes=sizes.filled, vary=axes, shrink=not probe)

@@ -160,6 +160,11 @@ FAULTS = [
         **stores_only(lambda p: np.s_[: p.m - (p.m % 64 == 1)]),
     ),
     fault("gemm.shape.sweep", "one-size", **drops_last_term(lambda p: p.n == 203)),
+    fault(
+        "gemm.shape.regimes",
+        "skinny",
+        **drops_last_term(lambda p: 1 < p.m < 9 and p.n > 1000 < p.k),
+    ),
     fault("gemm.shape.vectors", "gemv-path", **drops_last_term(lambda p: p.n == 1 and p.m > 32)),
     fault("gemm.shape.empty", "early-out", **stores_only(lambda p: np.s_[: p.k and None])),
     fault("gemm.shape.tiles", "one-tile-a-core", **stores_only(lambda p: np.s_[: 4 * 128])),

@@ -19,9 +19,14 @@ class Outcome:
     """The result of running a case."""
 
     def __init__(
-        self, spec: Spec, settings: Settings, note: Callable[[str], None] = lambda doing: None
+        self,
+        spec: Spec,
+        settings: Settings,
+        note: Callable[[str], None] = lambda doing: None,
+        watch: Callable[[Case], None] = lambda case: None,
     ) -> None:
         self.case = Case(spec, settings, note)
+        watch(self.case)
         self.record = planned(spec)
         self.fatal: KernelUnusable | DeviceLost | None = None
         """What keeps later cases of this kernel, or this process, from running."""
@@ -79,7 +84,7 @@ class Outcome:
             return
         new = [finding for finding in case.findings if not finding.known]
         record.status = "flaky" if new and all(finding.flaky for finding in new) else "fail"
-        record.failed = [finding.number for finding in new if finding.number is not None]
+        record.failed = [-1 if finding.number is None else finding.number for finding in new]
         record.message = self._message(new or case.findings)
         if not new:
             bugs = dict.fromkeys(bug for bug in shown if bug)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import triton.language as tl
 from triton import cdiv
@@ -40,8 +42,9 @@ def is_large(operands: Operands) -> bool:
 
 
 def interpret(operands: Operands, cores: int) -> None:
-    with _INTERPRETER:
-        _portable(_interpreted(), operands, operands.a, operands.b, Tiles(64, 64, 64), cores)
+    # The interpreter checks each int32 operation for overflow, which doubles its time.
+    with _INTERPRETER, np.errstate(all="ignore"):
+        _portable(_interpreted(), operands, Tiles(128, 128, 128), cores, wide=True)
 
 
 @cache
@@ -56,7 +59,7 @@ def portable(operands: Operands, cores: int, shared_bytes: int) -> None:
     """Tiles take at most `shared_bytes` of a core's own memory."""
     dtype, a, b = operands.dtype, operands.a, operands.b
     if not is_large(operands):
-        _portable(triton_portable.general, operands, a, b, Tiles(64, 64, 32, stages=1), cores)
+        _portable(triton_portable.general, operands, Tiles(64, 64, 32, stages=1), cores)
         return
     _, n, k = (cdiv(side, 16) * 16 for side in operands.sizes)
     if a.shape[3] != k or not rows_aligned(a, 16):
@@ -67,13 +70,13 @@ def portable(operands: Operands, cores: int, shared_bytes: int) -> None:
     tiles = Tiles(128, width, depth, warps=8, stages=3)
     while tiles.shared_bytes(dtype) > shared_bytes and tiles.stages > 1:
         tiles = tiles._replace(stages=tiles.stages - 1)
-    _portable(triton_portable.aligned, operands, a, b, tiles, cores)
+    _portable(triton_portable.aligned, replace(operands, a=a, b=b), tiles, cores)
 
 
 def _portable(
-    kernel: Any, operands: Operands, a: torch.Tensor, b: torch.Tensor, tiles: Tiles, cores: int
+    kernel: Any, operands: Operands, tiles: Tiles, cores: int, wide: bool = False
 ) -> None:
-    dtype, out = operands.dtype, operands.out
+    dtype, a, b, out = operands.dtype, operands.a, operands.b, operands.out
     stacks = (a, b, out, out if operands.c is None else operands.c)
     # Half the range of an int32 leaves room for the lanes past an edge.
     reach = max(max(s.untyped_storage().nbytes() // s.itemsize, s.numel()) for s in stacks)
@@ -88,7 +91,7 @@ def _portable(
         ACCUMULATOR=_ACCUMULATORS.get(dtype, tl.float32),
         PRECISION="tf32" if dtype is DType.TF32 else "ieee",
         FP8=dtype.is_fp8,
-        INDEX=tl.int32 if reach < 2**30 else tl.int64,
+        INDEX=tl.int64 if wide or reach >= 2**30 else tl.int32,
         num_warps=tiles.warps,
         num_stages=tiles.stages,
     )

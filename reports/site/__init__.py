@@ -1,0 +1,16 @@
+"""The compatibility matrix, as a static site with Markdown and badges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from xconform.reports.results import Results
+from xconform.reports.site import entries, folder, pages
+
+__all__ = ["build"]
+
+
+def build(runs: Sequence[Results], out: Path) -> None:
+    """Write the site of `runs` into `out`, or raise `BadInput` if that cannot be done."""
+    folder.write(pages.pages(entries.entries(runs)), out)

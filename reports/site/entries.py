@@ -1,0 +1,192 @@
+"""Sorts runs into entries: one for each device that can be told from the others."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from xconform.reports.results import FAILURES, CaseRecord, DeviceRecord, KernelRecord, Results
+
+CHAPTERS = ("gemm", "tolerance", "stream", "performance", "footprint")
+DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")
+
+
+def chapter(case: CaseRecord) -> str:
+    return case.requirement.partition(".")[0]
+
+
+def in_order(found: Iterable[str | None], usual: Sequence[str]) -> list[str]:
+    """Each name once: the usual ones in their order, then the rest as they came."""
+    names = dict.fromkeys(name for name in found if name)
+    return [name for name in usual if name in names] + [n for n in names if n not in usual]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One device's part of a run."""
+
+    results: Results
+    device: DeviceRecord
+    cases: Sequence[CaseRecord]
+
+    @property
+    def began(self) -> datetime | None:
+        try:
+            moment = datetime.fromisoformat(self.results.date)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        except (ValueError, OverflowError):
+            return None
+
+    @property
+    def day(self) -> str:
+        return self.began.date().isoformat() if self.began else "undated"
+
+    @property
+    def narrowed(self) -> bool:
+        return any(self.results.selection.values())
+
+    @property
+    def complete(self) -> bool:
+        return self.results.complete and (self.results.shard or (1, 1))[1] == 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of the site. `runs` are oldest first."""
+
+    slug: str
+    runs: Sequence[Run]
+
+    @property
+    def device(self) -> DeviceRecord:
+        return self.runs[-1].device
+
+    @property
+    def backend(self) -> str:
+        return _backend(self.device)
+
+    @property
+    def label(self) -> str:
+        return self.runs[-1].results.label
+
+    @cached_property
+    def shown(self) -> list[Run]:
+        """The newest whole run, and the narrowed ones that add to it, on the newest software."""
+        same = [run for run in self.runs if run.device.versions == self.device.versions]
+        start = max((i for i, run in enumerate(same) if not run.narrowed), default=0)
+        covered = {chapter(c) for c in same[start].cases if c.status != "not-run"}
+        earlier = [run for run in same[:start] if _adds_chapters(run, covered)]
+        return earlier + same[start:]
+
+    @cached_property
+    def cases(self) -> list[CaseRecord]:
+        """The verdict that stands on each case."""
+        standing: dict[str, CaseRecord] = {}
+        for run in self.shown:
+            for case in run.cases:
+                if (old := standing.get(key(case))) is None or _replaces(run, case, old):
+                    standing[key(case)] = case
+        return list(standing.values())
+
+    @cached_property
+    def kernels(self) -> dict[str, KernelRecord]:
+        """Every kernel, the vendor's first. Only `native` is the vendor's without saying so."""
+        found = {
+            name: KernelRecord(origin="vendor" if name == "native" else "reference")
+            for name in in_order((case.kernel for case in self.cases), ())
+        }
+        for run in self.shown:
+            for name, kernel in run.device.kernels.items():
+                declared = found.get(name, kernel).arithmetic | kernel.arithmetic
+                found[name] = replace(kernel, arithmetic=declared)
+        return dict(sorted(found.items(), key=lambda pair: pair[1].origin != "vendor"))
+
+    @cached_property
+    def partial(self) -> bool:
+        """Runs that share the chapters out between them make a whole one."""
+        by_chapter = [run for run in self.shown if set(run.results.selection) == {"marker"}]
+        covered = {chapter(case) for run in by_chapter for case in run.cases}
+        return all(run.narrowed for run in self.shown) and not covered >= set(CHAPTERS)
+
+    @cached_property
+    def marks(self) -> list[str]:
+        """What a reader must know before trusting this row."""
+        holds = {
+            "stand-in": self.device.stand_in,
+            "incomplete": not all(run.complete for run in self.shown),
+            "partial": self.partial,
+            "software": self.device.kind == "software",
+            "emulated streams": self.device.streams == "emulated",
+        }
+        return [mark for mark, true in holds.items() if true]
+
+
+def key(case: CaseRecord) -> str:
+    """The id of a case, less its device's, which depends on what else was in the run."""
+    return case.id.replace(f"/{case.device}", "", 1)
+
+
+def _adds_chapters(run: Run, covered: set[str]) -> bool:
+    return run.narrowed and covered.isdisjoint(map(chapter, run.cases))
+
+
+def _replaces(run: Run, new: CaseRecord, old: CaseRecord) -> bool:
+    """No verdict gives way to none, and a pass on a few given shapes clears no failure."""
+    if new.status == "not-run":
+        return False
+    return new.status in FAILURES or not run.results.selection.get("shape")
+
+
+def entries(runs: Sequence[Results]) -> list[Entry]:
+    """Real chips first, then by backend and name."""
+    history: dict[tuple[tuple[str, ...], str], list[Run]] = defaultdict(list)
+    parts = [part for results in runs for part in _split(results)]
+    for model, run in sorted(parts, key=lambda p: p[1].began or datetime.min.replace(tzinfo=UTC)):
+        # Taken out and put back, so that the keys end up in the order of their newest runs.
+        history[model, run.device.driver] = [*history.pop((model, run.device.driver), []), run]
+    found: dict[str, Entry] = {}
+    for (model, driver), own in reversed(history.items()):
+        # The newest driver takes the plain name, so that a link to a badge survives an update.
+        slug = _slug(model)
+        while slug in found:
+            slug += f"-{_digest(driver)}"
+        found[slug] = Entry(slug, own)
+    return sorted(found.values(), key=_rank)
+
+
+def _split(results: Results) -> Iterable[tuple[tuple[str, ...], Run]]:
+    """Each device's part, with all that tells it from other devices, the driver aside."""
+    cases = defaultdict(list)
+    for case in results.cases:
+        cases[case.device].append(case)
+    twins: Counter[tuple[str, ...]] = Counter()
+    for device in results.devices:
+        model = (_backend(device), device.name, results.label, device.os, str(device.stand_in))
+        twins[*model, device.driver] += 1
+        yield (*model, str(twins[*model, device.driver])), Run(results, device, cases[device.id])
+
+
+def _backend(device: DeviceRecord) -> str:
+    return device.type or re.sub(r"[-:]\d+$", "", device.id)
+
+
+def _slug(model: tuple[str, ...]) -> str:
+    words = re.findall("[a-z0-9]+", " ".join(model[:3]).lower())
+    return f"{'-'.join(words)[:40].rstrip('-') or 'device'}-{_digest(model)}"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:6]
+
+
+def _rank(entry: Entry) -> tuple[bool, bool, bool, str, str, str]:
+    device = entry.device
+    lesser = (device.stand_in, device.kind == "software", device.kind == "cpu")
+    return (*lesser, entry.backend, device.name.casefold(), entry.label)

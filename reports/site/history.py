@@ -1,0 +1,67 @@
+"""What changed on a device from one run to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xconform.reports.results import FAILURES, CaseRecord
+from xconform.reports.site.entries import Entry, Run, key
+
+_KINDS = ("Newly failing", "Declarations", "No longer checked", "Fixed", "Newly passing", "Software")
+
+
+@dataclass(frozen=True)
+class Step:
+    run: Run
+    changes: dict[str, list[str]] | None
+    """Lines of text by kind of change, worst kind first. None for the first run."""
+
+
+def history(entry: Entry) -> list[Step]:
+    """Newest first. Each case is compared with the last run that had it."""
+    steps = []
+    seen: dict[str, CaseRecord] = {}
+    for before, run in zip([None, *entry.runs], entry.runs, strict=False):
+        now = {key(case): case for case in run.cases}
+        changes = None
+        if before:
+            gone = seen.keys() - now.keys() if not run.narrowed else set()
+            found = [*_verdicts(seen, now), *_facts(before, run)]
+            found += [("No longer checked", k) for k in sorted(gone) if seen.pop(k).status == "pass"]
+            by_kind = {kind: [line for k, line in found if k == kind] for kind in _KINDS}
+            changes = {kind: lines for kind, lines in by_kind.items() if lines}
+        seen |= {name: case for name, case in now.items() if case.status != "not-run"}
+        steps.append(Step(run, changes))
+    return steps[::-1]
+
+
+def _verdicts(old: dict[str, CaseRecord], new: dict[str, CaseRecord]) -> Iterator[tuple[str, str]]:
+    for name, case in new.items():
+        was, now = old[name].status if name in old else "absent", case.status
+        line = f"{name}: {was} → {now}"
+        if now in FAILURES and was not in FAILURES:
+            yield "Newly failing", line
+        elif now == "pass" and was != "pass":
+            yield "Fixed" if was in FAILURES else "Newly passing", line
+        elif now not in ("pass", *FAILURES) and was in ("pass", *FAILURES):
+            yield "No longer checked", line
+
+
+def _facts(before: Run, run: Run) -> Iterator[tuple[str, str]]:
+    old, new = _declared(before), _declared(run)
+    for name, value in new.items():
+        if (was := old.get(name, value)) != value:
+            yield "Declarations", f"{name}: {was} → {value}{' (weaker)' * (value < was)}"
+    for package, version in run.device.versions.items():
+        if (had := before.device.versions.get(package, "absent")) != version:
+            yield "Software", f"{package}: {had} → {version}"
+
+
+def _declared(run: Run) -> dict[str, bool | int]:
+    return {
+        f"{name} {dtype} {field}": value
+        for name, kernel in run.device.kernels.items()
+        for dtype, fields in kernel.arithmetic.items()
+        for field, value in fields.items()
+    }

@@ -1,0 +1,126 @@
+"""Answers "can I use this dtype on this device?", and the same for streams and for speed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from xconform.reports.results import FAILURES, CaseRecord
+from xconform.reports.site.entries import Entry, chapter
+from xconform.reports.site.wording import subject
+
+Kind = Literal["yes", "except", "no", "unsupported", "partial", "untested"]
+_SIGNS = {"yes": "✓", "except": "!", "no": "✕", "unsupported": "\N{EN DASH}", "partial": "?"}
+_WORDS = {"yes": "Yes", "except": "Yes, except", "partial": "Yes so far", "untested": "Untested"}
+_SPEED_WORDS = {"yes": "On target", "except": "Slow in", "partial": "Fine so far"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Kind
+    word: str
+    detail: str
+    """Reads on from the word."""
+    cases: Sequence[CaseRecord] = ()
+    """What it rests on."""
+
+    @property
+    def sign(self) -> str:
+        return _SIGNS.get(self.kind, "○")
+
+    @property
+    def failures(self) -> list[CaseRecord]:
+        return [case for case in self.cases if case.status in FAILURES]
+
+
+def state(case: CaseRecord) -> str:
+    return "known" if case.known and case.status in FAILURES else case.status
+
+
+def basis(entry: Entry) -> tuple[list[str], bool]:
+    """The kernels that speak for a device, and whether they are ours for want of a library."""
+    if own := [name for name, kernel in entry.kernels.items() if kernel.origin == "vendor"]:
+        return own, False
+    if all(run.results.selection.get("kernel") for run in entry.shown):
+        return [], False
+    ours = [n for n, k in entry.kernels.items() if k.origin == "reference" and not k.interpreted]
+    return ours, bool(ours)
+
+
+def verdicts(entry: Entry, dtypes: Sequence[str]) -> dict[str, Verdict]:
+    """By topic: each dtype, then "streams" and "speed"."""
+    if entry.device.stand_in:
+        return dict.fromkeys([*dtypes, "streams", "speed"], _verdict("untested", "a stand-in"))
+    kernels, borrowed = basis(entry)
+    own = [case for case in entry.cases if case.kernel is None or case.kernel in kernels]
+    answers = [case for case in own if chapter(case) in ("gemm", "tolerance")]
+    return {
+        **{dtype: _dtype(entry, answers, dtype, borrowed) for dtype in dtypes},
+        "streams": _streams(entry, [case for case in own if chapter(case) == "stream"]),
+        "speed": _speed(entry, [case for case in own if chapter(case) == "performance"]),
+    }
+
+
+def _dtype(entry: Entry, answers: Sequence[CaseRecord], dtype: str, borrowed: bool) -> Verdict:
+    cases = [case for case in answers if case.dtype == dtype]
+    verdict = _judge(entry, cases)
+    if verdict.kind == "unsupported" and borrowed:
+        return _verdict("untested", "no kernel for it", cases)
+    if verdict.kind in ("unsupported", "untested"):
+        return verdict
+    if _unusable(cases):
+        statuses = {case.status for case in verdict.failures}
+        detail = "basic checks fail" if statuses & {"fail", "flaky"} else "crashes or hangs"
+        return _verdict("no", detail, cases)
+    return _judge(entry, cases + [case for case in answers if case.dtype is None])
+
+
+def _unusable(cases: Sequence[CaseRecord]) -> bool:
+    """Every kernel that was tried gets a plain product wrong, or fails most of its cases."""
+    tried = [case for case in cases if case.status == "pass" or case.status in FAILURES]
+    failed = [case for case in tried if case.status != "pass"]
+    failures = Counter(case.kernel for case in failed)
+    plain = {case.kernel for case in failed if case.requirement == "gemm.plain"}
+    totals = Counter(case.kernel for case in tried)
+    return all(kernel in plain or 2 * failures[kernel] > n for kernel, n in totals.items())
+
+
+def _streams(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
+    verdict = _judge(entry, cases)
+    if verdict.failures and _unusable(cases):
+        return _verdict("no", "most checks fail", cases)
+    if verdict.kind == "yes" and entry.device.streams == "emulated":
+        return replace(verdict, kind="partial", word="Emulated")
+    return verdict
+
+
+def _speed(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
+    verdict = _judge(entry, cases)
+    if verdict.kind == "unsupported":
+        return _verdict("untested", "not timed", cases)
+    return replace(verdict, word=_SPEED_WORDS.get(verdict.kind, verdict.word))
+
+
+def _judge(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
+    counts = Counter(case.status for case in cases)
+    doubts = [f"{mark} run" for mark in ("incomplete", "partial") if mark in entry.marks]
+    if failed := Counter(subject(case.requirement) for case in cases if case.status in FAILURES):
+        # Mixed options mostly meet the same bugs again, and say the least about them.
+        names = sorted(failed, key=lambda name: name == subject("gemm.combined"))
+        detail = ", ".join(names[:2]) + (f" and {len(names) - 2} more" if names[2:] else "")
+        return _verdict("except", "; ".join([detail, *doubts[:1]]), cases)
+    if counts and counts.keys() == {"unsupported"}:
+        return _verdict("unsupported", "unsupported", cases)
+    if not counts["pass"]:
+        return _verdict("untested", "inconclusive" if counts["inconclusive"] else "", cases)
+    doubts += [f"{n} {s.replace('-', ' ')}" for s in ("not-run", "inconclusive") if (n := counts[s])]
+    if doubts:
+        return _verdict("partial", doubts[0], cases)
+    lacking = f", {counts['unsupported']} unsupported" if counts["unsupported"] else ""
+    return _verdict("yes", f"{counts['pass']} pass{lacking}", cases)
+
+
+def _verdict(kind: Kind, detail: str, cases: Sequence[CaseRecord] = ()) -> Verdict:
+    return Verdict(kind, _WORDS.get(kind, "No"), detail, cases)

@@ -1,0 +1,79 @@
+"""The plain words of the site."""
+
+from __future__ import annotations
+
+BACKENDS = {
+    "cuda": "NVIDIA GPU",
+    "xpu": "Intel GPU",
+    "npu": "Ascend NPU",
+    "vulkan": "Vulkan device",
+    "cpu": "CPU",
+}
+
+MARKS = {
+    "stand-in": "A pretend device or runtime. It says nothing about real hardware.",
+    "incomplete": "The run was cut short, or a shard of it is missing.",
+    "partial": "The run was narrowed to some kernels, dtypes, shapes or cases.",
+    "software": "The driver runs on the CPU. It says nothing about a GPU.",
+    "emulated streams": "Streams are scheduled on the host by xconform, not by the backend.",
+}
+
+# The sign and the words for each state of a case, worst first. A cell shows its worst state.
+STATES = {
+    "crash": ("✕", "crash"),
+    "timeout": ("✕", "timeout"),
+    "fail": ("✕", "fail"),
+    "flaky": ("✕", "flaky"),
+    "known": ("!", "known failure"),
+    "not-run": ("○", "not run"),
+    "inconclusive": ("?", "inconclusive"),
+    "pass": ("✓", "pass"),
+    "unsupported": ("\N{EN DASH}", "unsupported"),
+}
+
+# What comes after "except", by the longest prefix of a requirement's id.
+_SUBJECTS = {
+    "gemm.alignment": "misaligned inputs",
+    "gemm.batch": "some batches",
+    "gemm.call.linear": "some linear calls",
+    "gemm.call.matmul": "some matmul calls",
+    "gemm.combined": "mixed options",
+    "gemm.epilogue.beta-zero": "beta = 0",
+    "gemm.epilogue.bias": "bias",
+    "gemm.epilogue.result-scale": "result scale",
+    "gemm.epilogue.scalars": "alpha and beta",
+    "gemm.epilogue.scales": "input scales",
+    "gemm.errors": "argument checks",
+    "gemm.huge": "huge sizes",
+    "gemm.layout": "strided inputs",
+    "gemm.layout.aliased": "overlapping inputs",
+    "gemm.layout.transposed": "transposed inputs",
+    "gemm.layout.unit-stride": "size-1 strides",
+    "gemm.output.dtype": "other output types",
+    "gemm.output.inplace": "in-place output",
+    "gemm.output.strided": "strided output",
+    "gemm.plain": "plain products",
+    "gemm.route": "a missed fast path",
+    "gemm.search": "mixed options",
+    "gemm.shape": "some sizes",
+    "gemm.shape.deep": "very deep K",
+    "gemm.shape.empty": "empty sizes",
+    "gemm.shape.long": "very long sides",
+    "gemm.shape.tails": "ragged sizes",
+    "gemm.shape.vectors": "vectors",
+    "gemm.state": "repeated calls",
+    "gemm.transfer": "transfers",
+    "gemm.values": "special values",
+    "gemm.values.nonfinite": "NaN and Inf",
+    "tolerance": "precision",
+    "tolerance.range": "extreme values",
+    "tolerance.range.subnormals": "subnormals",
+}
+
+
+def subject(requirement: str) -> str:
+    """What a requirement is about, in a word or three."""
+    parts = requirement.split(".", 4)
+    prefixes = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
+    own = " ".join(parts[1:] or parts).replace("-", " ")
+    return next((_SUBJECTS[prefix] for prefix in prefixes if prefix in _SUBJECTS), own)

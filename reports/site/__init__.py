@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xconform.reports.results import Results
-from xconform.reports.site import entries, folder, pages
+from xconform.reports.site import folder, pages
 
 __all__ = ["build"]
 
 
 def build(runs: Sequence[Results], out: Path) -> None:
     """Write the site of `runs` into `out`, or raise `BadInput` if that cannot be done."""
-    folder.write(pages.pages(entries.entries(runs)), out)
+    folder.write(pages.pages(runs), out)

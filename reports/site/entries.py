@@ -7,15 +7,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from msgspec.structs import replace
 
+from xconform.reports import shards
 from xconform.reports.results import FAILURES, CaseRecord, DeviceRecord, KernelRecord, Results
 
 CHAPTERS = ("gemm", "tolerance", "stream", "performance", "footprint")
 DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")
+_UNDATED = datetime.min.replace(tzinfo=UTC)
+_SHARD_GAP = timedelta(hours=12)  # longer than a queue for runners, shorter than a night
 
 
 def chapter(case: CaseRecord) -> str:
@@ -38,11 +41,7 @@ class Run:
 
     @property
     def began(self) -> datetime | None:
-        try:
-            moment = datetime.fromisoformat(self.results.date)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-        except (ValueError, OverflowError):
-            return None
+        return None if (moment := _began(self.results)) == _UNDATED else moment
 
     @property
     def day(self) -> str:
@@ -51,10 +50,6 @@ class Run:
     @property
     def narrowed(self) -> bool:
         return any(self.results.selection.values())
-
-    @property
-    def complete(self) -> bool:
-        return self.results.complete and (self.results.shard or (1, 1))[1] == 1
 
 
 @dataclass(frozen=True)
@@ -120,7 +115,7 @@ class Entry:
         """What a reader must know before trusting this row."""
         holds = {
             "stand-in": self.device.stand_in,
-            "incomplete": not all(run.complete for run in self.shown),
+            "incomplete": not all(run.results.complete for run in self.shown),
             "partial": self.partial,
             "software": self.device.kind == "software",
             "emulated streams": self.device.streams == "emulated",
@@ -138,17 +133,16 @@ def _adds_chapters(run: Run, covered: set[str]) -> bool:
 
 
 def _replaces(run: Run, new: CaseRecord, old: CaseRecord) -> bool:
-    """No verdict gives way to none, and a pass on a few given shapes clears no failure."""
+    """A case that did not run changes nothing, and a pass on given shapes clears no failure."""
     if new.status == "not-run":
         return False
     return new.status in FAILURES or not run.results.selection.get("shape")
 
 
-def entries(runs: Sequence[Results]) -> list[Entry]:
+def sort_out(runs: Sequence[Results]) -> list[Entry]:
     """Real chips first, then by backend and name."""
     history: dict[tuple[tuple[str, ...], str], list[Run]] = defaultdict(list)
-    parts = [part for results in runs for part in _split(results)]
-    for model, run in sorted(parts, key=lambda p: p[1].began or datetime.min.replace(tzinfo=UTC)):
+    for model, run in (part for results in _merged(runs) for part in _split(results)):
         # Taken out and put back, so that the keys end up in the order of their newest runs.
         history[model, run.device.driver] = [*history.pop((model, run.device.driver), []), run]
     found: dict[str, Entry] = {}
@@ -159,6 +153,26 @@ def entries(runs: Sequence[Results]) -> list[Entry]:
             slug += f"-{_digest(driver)}"
         found[slug] = Entry(slug, own)
     return sorted(found.values(), key=_rank)
+
+
+def _merged(runs: Sequence[Results]) -> list[Results]:
+    """Oldest first, with shards merged only if they share a driver and began close together."""
+    batches: dict[object, list[list[Results]]] = defaultdict(list)
+    for run in sorted(runs, key=_began):
+        own = batches[run.label, *((d.name, d.driver, d.os) for d in run.devices)]
+        if not own or _began(run) - _began(own[-1][-1]) > _SHARD_GAP:
+            own.append([])
+        own[-1].append(run)
+    merged = (run for own in batches.values() for batch in own for run in shards.merge(batch))
+    return sorted(merged, key=_began)
+
+
+def _began(results: Results) -> datetime:
+    try:
+        moment = datetime.fromisoformat(results.date)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return _UNDATED
 
 
 def _split(results: Results) -> Iterable[tuple[tuple[str, ...], Run]]:

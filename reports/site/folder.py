@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from xconform.reports.files import BadInput
+from xconform.reports import files
 
 _OURS = ("badges/*.svg", "devices/*.html", "devices/*.js")
 
@@ -16,22 +16,20 @@ def write(pages: Mapping[str, str], out: Path) -> None:
     Each file ends with a stamp that holds its own path. A file without one, such as a renamed
     copy of a page, is neither replaced nor removed.
     """
-    try:
+    with files.blaming(out, "cannot be written"):
         for name in pages:
             if (out / name).exists() and not _stamped(out, name):
-                raise BadInput(
+                raise files.BadInput(
                     f"{out / name} is in the way, and xconform report did not write it; "
                     "move it, or give another --out"
                 )
         for name, text in pages.items():
             (out / name).parent.mkdir(parents=True, exist_ok=True)
-            (out / name).write_bytes(f"{text.rstrip()}\n\n{_stamp(name)}\n".encode())
+            files.write(out / name, f"{text.rstrip()}\n\n{_stamp(name)}\n".encode())
         found = {path.relative_to(out).as_posix() for ours in _OURS for path in out.glob(ours)}
         for name in found - pages.keys():
             if _stamped(out, name):
                 (out / name).unlink()
-    except OSError as error:
-        raise BadInput(f"cannot write the site to {out}: {error.strerror}") from None
 
 
 def _stamp(name: str) -> str:

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from xconform.reports.results import FAILURES, CaseRecord
 from xconform.reports.site.entries import Entry, Run, key
 
-_KINDS = ("Newly failing", "Declarations", "No longer checked", "Fixed", "Newly passing", "Software")
+_KINDS = (
+    "Newly failing",
+    "Declarations",
+    "No longer checked",
+    "Fixed",
+    "Newly passing",
+    "Software",
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,9 @@ def history(entry: Entry) -> list[Step]:
         if before:
             gone = seen.keys() - now.keys() if not run.narrowed else set()
             found = [*_verdicts(seen, now), *_facts(before, run)]
-            found += [("No longer checked", k) for k in sorted(gone) if seen.pop(k).status == "pass"]
+            found += [
+                ("No longer checked", k) for k in sorted(gone) if seen.pop(k).status == "pass"
+            ]
             by_kind = {kind: [line for k, line in found if k == kind] for kind in _KINDS}
             changes = {kind: lines for kind, lines in by_kind.items() if lines}
         seen |= {name: case for name, case in now.items() if case.status != "not-run"}

@@ -34,7 +34,9 @@ class Reading:
     @property
     def short(self) -> bool:
         measured, declared = self.measured, self.declared
-        return isinstance(measured, int | float) and isinstance(declared, int) and measured < declared
+        return (
+            isinstance(measured, int | float) and isinstance(declared, int) and measured < declared
+        )
 
 
 @dataclass(frozen=True)

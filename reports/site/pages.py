@@ -8,18 +8,19 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from xconform.reports.results import FAILURES, CaseRecord
+from xconform.reports.results import FAILURES, CaseRecord, Results
 from xconform.reports.site import matrix, measurements, plots, text, wording
 from xconform.reports.site.badges import badges
-from xconform.reports.site.entries import DTYPES, Entry, in_order
+from xconform.reports.site.entries import DTYPES, Entry, in_order, sort_out
 from xconform.reports.site.history import history
 from xconform.reports.site.verdicts import Verdict, basis, state, verdicts
 
 _ASSETS = ("site.css", "groups.js", "matrix.js", "cell.js")
 
 
-def pages(entries: Sequence[Entry]) -> dict[str, str]:
+def pages(runs: Sequence[Results]) -> dict[str, str]:
     """The text of each file, by path."""
+    entries = sort_out(runs)
     dtypes = in_order([*DTYPES, *(c.dtype for entry in entries for c in entry.cases)], DTYPES)
     answers = {entry.slug: verdicts(entry, DTYPES) for entry in entries}
     sentences = matrix.requirements(entries)
@@ -40,6 +41,7 @@ def pages(entries: Sequence[Entry]) -> dict[str, str]:
     found["index.html"] = jinja.get_template("index.html.jinja").render(
         index=matrix.index(entries, sentences, dtypes),
         dtypes=dtypes,
+        empty_runs=[run for run in runs if not run.devices],
         fast_paths=[(e, path) for e in entries for path in measurements.fast_paths(e)],
     )
     return found
@@ -68,7 +70,9 @@ def _device_files(
 
 def _tally(cases: Sequence[CaseRecord]) -> str:
     counts = Counter(map(state, cases))
-    told = (f"{counts[name]} {words}" for name, (_, words) in wording.STATES.items() if counts[name])
+    told = (
+        f"{counts[name]} {words}" for name, (_, words) in wording.STATES.items() if counts[name]
+    )
     return ", ".join(told) or "no cases"
 
 

@@ -11,7 +11,9 @@ from markupsafe import Markup
 from xconform.reports.results import Value
 
 # Control characters, which XML forbids, and the marks that reverse the direction of text.
-_UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+_UNPRINTABLE = re.compile(
+    "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]"
+)
 
 
 def printable(value: object) -> object:

@@ -115,7 +115,9 @@ def _judge(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
         return _verdict("unsupported", "unsupported", cases)
     if not counts["pass"]:
         return _verdict("untested", "inconclusive" if counts["inconclusive"] else "", cases)
-    doubts += [f"{n} {s.replace('-', ' ')}" for s in ("not-run", "inconclusive") if (n := counts[s])]
+    doubts += [
+        f"{n} {s.replace('-', ' ')}" for s in ("not-run", "inconclusive") if (n := counts[s])
+    ]
     if doubts:
         return _verdict("partial", doubts[0], cases)
     lacking = f", {counts['unsupported']} unsupported" if counts["unsupported"] else ""

@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import inspect
-import sys
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from xconform.devices import user_triton
 from xconform.devices.files import LoadError
 from xconform.devices.torch_device import TorchDevice
 from xconform.devices.torch_kernel import DTYPES_OF_TORCH, TorchKernel, tensor
 from xconform.devices.user_memory import Allocator, Site
+from xconform.devices.user_pace import Size, paced
 from xconform.kernels import Arithmetic, Call, DType, Layout, Pace, Problem, View
 from xconform.kernels.declaration import declaration_of
 from xconform.kernels.kernel import KernelUnusable
 
-Size = tuple[int, int, int]
-
 # The second suits a kernel that takes only whole tiles. Neither is square: a transpose shows.
 _PLAINEST = ((64, 128, 96), (256, 512, 256))
 _SLACK = 2**19  # elements after a trial's operands, where whole tiles without masks land
+# Nominal. A line of a torch program does more work than one of Triton's interpreter.
+_SECONDS_PER_LINE, _INTERPRETED_SECONDS_PER_LINE = 4e-7, 1.5e-7
+_INTERPRETED = Pace(gflops=1, launch=0.005, tile=128)
+_DECLARE = "If it takes less than this, say so with --dtype or @xconform.kernels.declare."
 
 
 class BadResult(Exception):
@@ -40,7 +44,9 @@ class UserFunction(TorchKernel):
         self.source, self.file, self.symbol = source, file, symbol
         _check_callable(source, f"{file.name}:{symbol}")
         self.declaration = declaration_of(source)
-        self.interpreted = _runs_in_interpreter(source)
+        self.programs = user_triton.programs_of(source)
+        self.interpreted = user_triton.interprets(self.programs)
+        self._paces: dict[DType, Pace] = {}
         self._outputs: dict[DType, DType | KernelUnusable] = {}
         self._causes: dict[object, KernelUnusable] = {}
         self._sites: set[Site] = set()
@@ -57,13 +63,15 @@ class UserFunction(TorchKernel):
         return self.declaration.arithmetic.get(dtype) or Arithmetic.standard(dtype)
 
     def pace(self, dtype: DType) -> Pace:
-        if self.interpreted:
-            return Pace(gflops=0.2, launch=0.03, tile=64)
-        return super().pace(dtype)
+        return self._paces.get(dtype) or super().pace(dtype)
 
     def refuses(self, problem: Problem) -> str | None:
         if reason := super().refuses(problem) or self.declaration.refuses(problem):
             return reason
+        if self.interpreted and self.device.type != "cpu":
+            return "Triton's interpreter runs on the CPU: unset TRITON_INTERPRET"
+        if self.interpreted and problem.dtype is DType.BF16:
+            return "Triton's interpreter multiplies and rounds bf16 wrongly"
         if problem.dtype not in self._outputs:
             self._outputs[problem.dtype] = self._first_calls(problem)
         if isinstance(returned := self._outputs[problem.dtype], KernelUnusable):
@@ -72,16 +80,20 @@ class UserFunction(TorchKernel):
 
     def compute(self, call: Call) -> torch.Tensor:
         if call.result is not None:  # launched again as it stands, which is how calls are timed
-            return self._checked(call, None)
-        allocator = Allocator(tensor(call.out), self._sites)
-        result = self._checked(call, allocator)
+            return self._checked(call, nullcontext())
+        return self._guarded(call, trial=False)
+
+    def _guarded(self, call: Call, trial: bool) -> torch.Tensor:
+        allocator = Allocator(tensor(call.out), None if trial else self._sites)
+        with user_triton.configs_in_turn(self.programs, None if trial else call.problem):
+            result = self._checked(call, allocator)
         self._sites |= allocator.sites_of(result)
         return result
 
-    def _checked(self, call: Call, allocator: Allocator | None) -> torch.Tensor:
+    def _checked(self, call: Call, allocator: AbstractContextManager[object]) -> torch.Tensor:
         function, (operands, options) = self.function, self.arguments(call)
         try:
-            with torch.no_grad(), allocator or nullcontext():
+            with torch.no_grad(), allocator:
                 result = function(*operands, **options)
         except SystemExit as error:
             raise BadResult(f"it called sys.exit({error.code!r})") from None
@@ -108,9 +120,12 @@ class UserFunction(TorchKernel):
         for size in _PLAINEST:
             call = self._trial(like, size)
             try:
-                return self._output_of(call)
+                returned = self._output_of(call)
             except Exception as error:
                 errors.append((call.problem, error))
+                continue
+            self._find_pace(replace(like, out_dtype=returned))
+            return returned
         problem, first = errors[0]
         frames = traceback.extract_tb(first.__traceback__)
         # A cause that another dtype has met is told in the same words, and so only once.
@@ -121,12 +136,20 @@ class UserFunction(TorchKernel):
         )
         return self._causes.setdefault(cause, unusable)
 
+    def _find_pace(self, like: Problem) -> None:
+        base = _INTERPRETED if self.interpreted else self.device.pace(like.dtype)
+        line = _INTERPRETED_SECONDS_PER_LINE if self.interpreted else _SECONDS_PER_LINE
+        self._paces[like.dtype] = replace(base, gflops=0.02) if self.interpreted else base
+        with suppress(Exception):  # the cases will tell of a size that it fails on
+            self._paces[like.dtype] = paced(
+                base, line, lambda size: partial(self._output_of, self._trial(like, size))
+            )
+
     def _output_of(self, call: Call) -> DType:
-        allocator, problem = Allocator(tensor(call.out), None), call.problem
+        problem = call.problem
         with self.device.precision(problem):
-            result = self._checked(call, allocator)
+            result = self._guarded(call, trial=True)
         self.device.synchronize()
-        self._sites |= allocator.sites_of(result)
         if result.shape != problem.out.shape:
             raise BadResult(
                 f"it returned shape {tuple(result.shape)} for {problem.a.shape} @ "
@@ -163,17 +186,13 @@ class UserFunction(TorchKernel):
         lines = [line for line in str(error).splitlines() if line.strip()]
         told = "\n".join(lines if len(lines) <= 8 else [*lines[:2], "...", *lines[-5:]])[:1000]
         text = f"{type(error).__name__}{where}: {told or (own[-1].line if own else '')}"
-        if type(error).__name__ == "OutOfResources":
-            return f"its tiles do not fit this device\n{text}"
-        if "triton" in sys.modules and self.device.type == "cpu" and not self.interpreted:
-            if any("triton" in Path(frame.filename).parts for frame in frames):
-                return f"{text}\nOn the CPU, Triton needs TRITON_INTERPRET=1."
-        return f"{text}\nIf it takes less than it was given, say so with @xconform.kernels.declare."
+        advice = user_triton.advice(error, self.device.type)
+        return f"{text}\n{advice or _DECLARE}"
 
 
 def _check_callable(source: Any, name: str) -> None:
     wanted = "name a function (a, b) -> c, an nn.Module class or a Kernel"
-    if _is_triton(source):
+    if user_triton.is_program(source):
         raise LoadError(f"{name} is a Triton program; name the function that launches it")
     if not callable(source):
         raise LoadError(f"{name} is of type {type(source).__name__}; {wanted}")
@@ -196,14 +215,3 @@ def _binds(function: Callable[..., object], count: int) -> bool:
     except ValueError:  # torch's own operators have no signature
         pass
     return True
-
-
-def _is_triton(value: object) -> bool:
-    return type(value).__module__.startswith("triton.runtime")
-
-
-def _runs_in_interpreter(source: Any) -> bool:
-    """Whether the kernel's module holds a Triton program, and the interpreter is on."""
-    module = inspect.getmodule(source)
-    interpreting = "triton.runtime.interpreter" in sys.modules
-    return interpreting and any(map(_is_triton, vars(module).values() if module else ()))

@@ -42,6 +42,8 @@ class Target:
         for kernel in self.kernels:
             if _compiles(kernel) and not requirement.core:
                 continue
+            if requirement.id.startswith("gemm.compiled.") and not _compiles(kernel):
+                continue
             if requirement.per == "kernel":
                 # A user's kernel may not even run in the dtypes that were left out.
                 own = replace(requirement, dtypes=dtypes) if dtypes else requirement

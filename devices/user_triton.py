@@ -1,0 +1,95 @@
+"""What a user's kernel needs when it is written in Triton. Triton is never imported here."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from math import inf, prod
+from threading import RLock
+from typing import Any
+from unittest import mock
+
+from xconform.kernels import Problem
+
+_TUNING = RLock()
+
+
+def is_program(value: object) -> bool:
+    return type(value).__module__.startswith("triton.runtime")
+
+
+def programs_of(source: object) -> list[Any]:
+    """The Triton programs in the file of `source`, and the wrappers around them."""
+    module = inspect.getmodule(source)
+    found = [value for value in vars(module).values() if is_program(value)] if module else []
+    for program in found:
+        if is_program(inner := getattr(program, "fn", None)):
+            found.append(inner)
+    return found
+
+
+def interprets(programs: list[Any]) -> bool:
+    return any(type(program).__name__ == "InterpretedFunction" for program in programs)
+
+
+def favourite(problem: Problem) -> int:
+    """Which autotune config a problem gets, counted round the list.
+
+    It follows what Triton compiles anew for anyway: sizes that are 1 or multiples of 16.
+    """
+    kinds = ((side % 16 > 0) + (side == 1) for side in (problem.m, problem.n, problem.k))
+    return sum(kind * 3**place for place, kind in enumerate(kinds))
+
+
+@contextmanager
+def configs_in_turn(programs: list[Any], problem: Problem | None) -> Iterator[None]:
+    """Have autotuners take the problem's favourite config, or the next that fits.
+
+    Real tuning takes seconds for each new size, checks only the winner, and needs a GPU. With
+    no problem they take the smallest tiles, which are the slowest to interpret.
+    """
+    tuners = {id(p): p for p in programs if type(p).__name__ == "Autotuner"}
+    with ExitStack() as stack:
+        for tuner in tuners.values():
+            stack.enter_context(_TUNING)
+            sizes = [prod(_numbers(config.kwargs)) for config in tuner.configs]
+            turn = favourite(problem) % len(sizes) if problem else sizes.index(min(sizes))
+            changes: Mapping[str, object] = {
+                "configs": tuner.configs[turn:] + tuner.configs[:turn],
+                "do_bench": _first_that_runs(),
+                "cache": {},
+                "cache_results": False,
+            }
+            stack.enter_context(mock.patch.dict(vars(tuner), changes))
+        yield
+
+
+def _numbers(options: Mapping[str, object]) -> list[int]:
+    return [value for value in options.values() if isinstance(value, int) and value > 0]
+
+
+def _first_that_runs() -> Callable[..., list[float]]:
+    """A trial run is kept, since a kernel that adds to its output must survive tuning."""
+    found = False
+
+    def bench(run: Callable[[], object], **_: object) -> list[float]:
+        nonlocal found
+        if found:
+            return [inf] * 3
+        run()
+        found = True
+        return [0.0] * 3
+
+    return bench
+
+
+def advice(error: Exception, device_type: str) -> str | None:
+    """What an error from Triton means for the user."""
+    if type(error).__name__ == "OutOfResources":
+        return "Its tiles do not fit this device: make them smaller, or use fewer stages."
+    compiles = "triton" in sys.modules and "triton.runtime.interpreter" not in sys.modules
+    if device_type == "cpu" and compiles and ("driver" in str(error) or "Triton" in str(error)):
+        return "On the CPU, Triton needs TRITON_INTERPRET=1."
+    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 from collections.abc import Callable
+from typing import Any
 
 import psutil
 import torch
@@ -15,7 +16,10 @@ from xconform.devices.torch_device import TorchDevice
 from xconform.kernels import DType, Pace, Problem
 
 # On two cores with AVX2, where torch multiplies the narrow types in plain loops.
-_GFLOPS = {DType.F64: 40, DType.F32: 80, DType.F16: 2, DType.BF16: 2, DType.I8: 2}
+_GFLOPS = {DType.F64: 40, DType.F32: 80, DType.TF32: 80, DType.F16: 2, DType.BF16: 2, DType.I8: 2}
+_CAPABILITIES: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # torch 2.11 on
+# With AMX, torch hands fp8 to oneDNN, which has only its reference loop for it.
+_FP8_GFLOPS = 0.01 if _CAPABILITIES.get("amx_int8") else 20
 
 
 class CpuDevice(TorchDevice):
@@ -36,11 +40,8 @@ class CpuDevice(TorchDevice):
         self.streams.close()
 
     def read_facts(self) -> Facts:
-        capabilities: dict[str, str] = getattr(
-            torch.cpu, "get_capabilities", dict
-        )()  # torch 2.11 on
         return Facts(
-            name=capabilities.get("cpu_name") or platform.processor() or platform.machine(),
+            name=_CAPABILITIES.get("cpu_name") or platform.processor() or platform.machine(),
             driver=torch.backends.cpu.get_cpu_capability(),
             kind="cpu",
             cores=os.cpu_count() or 1,
@@ -54,4 +55,4 @@ class CpuDevice(TorchDevice):
         return None
 
     def pace(self, dtype: DType) -> Pace:
-        return Pace(gflops=_GFLOPS.get(dtype, 20), launch=0.0001)
+        return Pace(gflops=_GFLOPS.get(dtype, _FP8_GFLOPS), launch=0.0001)

@@ -98,11 +98,12 @@ def _rows_aligned(layout: Layout, elements: int) -> bool:
 def _int_mm_limit(problem: Problem) -> str | None:
     if problem.m <= 16 or not (problem.k and problem.n) or problem.k % 8 or problem.n % 8:
         return "_int_mm needs M over 16, and K and N positive multiples of 8"
-    b_fits = _rows_aligned(problem.b, 4) or _rows_aligned(problem.b.transposed(), 4)
-    if not (_rows_aligned(problem.a, 4) and b_fits):
-        return "cuBLASLt takes int8 with A row-major, and rows and columns aligned to 4 bytes"
-    if not problem.out.is_dense or problem.out.offset % 4:
-        return "_int_mm needs a contiguous, aligned output"
+    if not all(
+        _rows_aligned(x, 4) or _rows_aligned(x.transposed(), 4) for x in (problem.a, problem.b)
+    ):
+        return "cuBLASLt takes int8 inputs whose rows or columns are aligned to 4 bytes"
+    if problem.out.offset % 4:
+        return "cuBLASLt takes an int32 output that is aligned to 16 bytes"
     return None
 
 

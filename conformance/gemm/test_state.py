@@ -74,8 +74,7 @@ def _neighbours(case: Case, problem: Problem, rng: Generator) -> None:
 @requirement("gemm.state.repeats")
 def test_repeats(case: Case) -> None:
     """One product, run again and again among other allocations, is right every time."""
-    for size in ((33, 40, 72), (130, 136, 264)):
-        case.attempt(case.fit.plain(*size), _repeated)
+    check_drawn(case, _repeated, sizes=[(33, 40, 72), (130, 136, 264)], shrink=False)
 
 
 def _repeated(case: Case, problem: Problem, rng: Generator) -> None:

@@ -77,7 +77,7 @@ class Outcome:
         record.fixed = [
             bug.reason
             for bug in case.bugs
-            if bug not in shown
+            if not (bug in shown or bug.on_some_chips)
             and (any(map(bug.covers, case.problems)) or (not bug.when and record.status == "pass"))
         ]
         if not case.findings:

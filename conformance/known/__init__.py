@@ -32,6 +32,8 @@ class KnownBug:
     """The problems that it spoils. None for a bug that shows outside any problem."""
     symptom: str
     """A regular expression that its failure messages contain."""
+    on_some_chips: bool = False
+    """If so, its absence does not mean that it is fixed."""
 
     def may_show(self, case_id: str, facts: Facts) -> bool:
         version = facts.versions.get(self.package)

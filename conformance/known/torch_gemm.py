@@ -1,7 +1,7 @@
 """Wrong results and spurious errors in torch's own GEMM."""
 
 from xconform.conformance.known import KnownBug
-from xconform.kernels import Problem
+from xconform.kernels import Layout, Problem
 
 _VERSIONS = ">=2.11,<2.15"
 
@@ -17,6 +17,21 @@ def _folds_into_strided_out(problem: Problem) -> bool:
 
 def _vector_into_strided_out(problem: Problem) -> bool:
     return problem.form == "vecmat" and not problem.batch and problem.out.strides[-1] != 1
+
+
+def _has_short_unit_stride(layout: Layout) -> bool:
+    """A dimension of size 1 has a stride that would be too short for a leading dimension."""
+    (rows, columns), (down, across) = layout.shape[-2:], layout.strides[-2:]
+    short = (rows == 1 and down < max(columns, 1)) or (columns == 1 and across < max(rows, 1))
+    return short and not layout.is_dense
+
+
+def _int8_not_tn(problem: Problem) -> bool:
+    return problem.a.strides[1] != 1 or problem.b.strides[0] != 1
+
+
+def _int8_short_leading_dimension(problem: Problem) -> bool:
+    return any(x.overlaps or _has_short_unit_stride(x) for x in (problem.a, problem.b))
 
 
 BUGS = [
@@ -47,5 +62,57 @@ BUGS = [
         versions=_VERSIONS,
         when=lambda problem: problem.scale_out is not None,
         symptom="the result scale had no effect",
+    ),
+    KnownBug(
+        id="torch-int-mm-cpu-strides",
+        reason="torch._int_mm on CPUs with VNNI writes nothing when a stride is shorter than a row",
+        link="https://github.com/pytorch/pytorch/issues/195066",
+        cases="*/cpu*/native/i8",
+        package="torch",
+        versions=_VERSIONS,
+        when=_int8_short_leading_dimension,
+        symptom="elements wrong",
+        on_some_chips=True,
+    ),
+    KnownBug(
+        id="torch-int-mm-cuda-layouts",
+        reason="torch._int_mm on CUDA raises for many sizes unless A is row- and B column-major",
+        link="https://github.com/pytorch/pytorch/issues/169956",
+        cases="*/cuda*/native/i8",
+        package="torch",
+        versions=_VERSIONS,
+        when=_int8_not_tn,
+        symptom="CUBLAS_STATUS_NOT_SUPPORTED",
+        on_some_chips=True,
+    ),
+    KnownBug(
+        id="torch-cuda-unit-stride-out",
+        reason="torch on CUDA passes the stride of a size-1 dimension of out to cuBLAS as ldc",
+        cases="*/cuda*/native/*",
+        package="torch",
+        versions=_VERSIONS,
+        when=lambda problem: _has_short_unit_stride(problem.out),
+        symptom="CUBLAS_STATUS_INVALID_VALUE|argument ldc must be positive",
+        on_some_chips=True,
+    ),
+    KnownBug(
+        id="torch-scaled-mm-amx-row-scales",
+        reason="torch._scaled_mm on CPUs with AMX fails an internal assertion on row-wise scales",
+        cases="*/cpu*/native/e?m?",
+        package="torch",
+        versions=_VERSIONS,
+        when=lambda problem: problem.scale_a is not None and problem.scale_a.shape != (),
+        symptom="only supports per-tensor scaling",
+        on_some_chips=True,
+    ),
+    KnownBug(
+        id="torch-scaled-mm-amx-empty",
+        reason="torch._scaled_mm on CPUs with AMX leaves the output unwritten when K is 0",
+        cases="*/cpu*/native/e?m?",
+        package="torch",
+        versions=_VERSIONS,
+        when=lambda problem: problem.k == 0,
+        symptom="elements wrong",
+        on_some_chips=True,
     ),
 ]

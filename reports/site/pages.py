@@ -105,6 +105,7 @@ def _environment() -> Environment:
         "script_data": text.script_data,
         "set": set,
         "size": text.size,
+        "subject": wording.subject,
         "summary": matrix.summary,
         "state": state,
         "tally": _tally,

@@ -65,7 +65,7 @@ _SUBJECTS = {
     "gemm.transfer": "transfers",
     "gemm.values": "special values",
     "gemm.values.nonfinite": "NaN and Inf",
-    "tolerance": "precision",
+    "tolerance": "some precision checks",
     "tolerance.range": "extreme values",
     "tolerance.range.subnormals": "subnormals",
 }

@@ -19,11 +19,13 @@ function address(changes) {
   return `#${new URLSearchParams(pairs)}`;
 }
 
-// The places in `states` of a cell's cases, worst first. A case with no dtype holds for all.
-function statesIn(column, row) {
-  const wanted = (code) => ["", view.dtype].includes(index.dtypes[Math.floor(code / states.length)]);
-  const codes = (column.cells[row] ?? []).filter((code) => !view.dtype || wanted(code));
-  return codes.map((code) => code % states.length).sort((a, b) => a - b);
+const rankOf = (code) => code % states.length;
+const dtypeOf = (code) => index.dtypes[Math.floor(code / states.length)];
+
+// The codes of a cell's cases. A case with no dtype holds for all.
+function casesIn(column, row) {
+  const codes = column.cells[row] ?? [];
+  return view.dtype ? codes.filter((code) => ["", view.dtype].includes(dtypeOf(code))) : codes;
 }
 
 // The devices and rows that have a case which passes the filters.
@@ -34,11 +36,11 @@ function selection() {
     return words.every((word) => text.includes(word));
   });
   const show = SHOW.get(view.show);
+  const shown = (code) => !show || show.includes(states[rankOf(code)].name);
   const rows = new Set();
   const matches = (column) => {
     if (view.kernel && column.kernel !== view.kernel) return false;
-    const own = Object.keys(column.cells).filter((row) =>
-      named[row] && statesIn(column, row).some((s) => !show || show.includes(states[s].name)));
+    const own = Object.keys(column.cells).filter((row) => named[row] && casesIn(column, row).some(shown));
     own.forEach((row) => rows.add(Number(row)));
     return own.length > 0;
   };
@@ -62,18 +64,25 @@ function paged(what, items) {
   return [items.slice(page * size, (page + 1) * size), links];
 }
 
-function cellView(device, column, row) {
-  const own = statesIn(column, row);
+function chip(code) {
+  const state = states[rankOf(code)];
+  return element("span", { className: state.name }, signOf(state), dtypeOf(code) || state.words);
+}
+
+// With room, each case by its dtype. Without, the worst state, and which or how many have it.
+function cellView(device, column, row, roomy) {
+  const own = casesIn(column, row).toSorted((a, b) => a - b);
   if (!own.length) return element("td", {});
-  const state = states[own[0]];
-  const count = own.filter((place) => place === own[0]).length;
+  const rank = Math.min(...own.map(rankOf));
+  const [state, worst] = [states[rank], own.filter((code) => rankOf(code) === rank)];
   const id = index.requirements[row][0];
-  const title = `${state.words}: ${count} of ${own.length}`;
+  const title = `${state.words}: ${worst.length} of ${own.length}`;
   const href = address({ cell: id, on: device.slug, with: column.kernel });
   const ariaLabel = `${id}, ${device.name} ${column.kernel}, ${title}`;
-  const text = own.length > 1 && (count < own.length ? `${count}/${own.length}` : `${count}`);
-  const link = element("a", { href, title, ariaLabel }, signOf(state), text);
-  return element("td", { className: state.name }, link);
+  const which = worst.length === 1 ? dtypeOf(worst[0]) : `${worst.length}/${own.length}`;
+  const content = roomy ? own.map(chip) : [signOf(state), own.length > 1 && which];
+  const className = `${state.name}${roomy ? " each" : ""}`;
+  return element("td", { className }, element("a", { href, title, ariaLabel }, content));
 }
 
 function head(devices) {
@@ -91,7 +100,9 @@ function rowView(devices, row) {
   const [id, sentence] = index.requirements[row];
   const breakable = id.split(/(?<=\.)/).flatMap((part) => [part, element("wbr", {})]);
   const name = element("th", { scope: "row" }, breakable, element("small", {}, sentence));
-  const cells = devices.flatMap((device) => device.columns.map((c) => cellView(device, c, row)));
+  const columns = devices.flatMap((device) => device.columns.map((column) => [device, column]));
+  const roomy = columns.length <= 3 && !view.dtype;
+  const cells = columns.map(([device, column]) => cellView(device, column, row, roomy));
   return element("tr", {}, name, cells);
 }
 

@@ -1,0 +1,112 @@
+"""Times `xconform report` on 50 devices of 5,000 cases, then the page in headless Chromium.
+
+Exits 1 if the build takes over 30 s or 1 GB, or if any action on the page takes over 2 s.
+"""
+
+from __future__ import annotations
+
+import itertools
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+from playwright.sync_api import sync_playwright
+from tabulate import tabulate
+
+from xconform.kernels.dtypes import INPUTS
+from xconform.reports import files
+from xconform.reports.results import CaseRecord, DeviceRecord, KernelRecord, Results
+
+DEVICES = 50
+KERNELS = {"native": KernelRecord()} | {
+    name: KernelRecord(origin="reference") for name in ("triton", "tiled", "coopmat", "other")
+}
+REQUIREMENTS = {
+    f"{chapter}.rule-{n}": f"Rule {n} holds for products of every size, layout and alignment."
+    for chapter, count in [("gemm", 70), ("tolerance", 20), ("stream", 20), ("performance", 15)]
+    for n in range(count)
+}
+
+
+def made_up_case(requirement: str, kernel: str, dtype: str, rng: random.Random) -> CaseRecord:
+    id = f"{requirement}/cuda/{kernel}/{dtype}"
+    where = {"requirement": requirement, "device": "cuda", "kernel": kernel, "dtype": dtype}
+    case = CaseRecord(id=id, status="pass", problems=rng.randrange(500), **where)
+    sizes = [4**power for power in range(2, 8)]
+    if rng.random() < 0.05:
+        case.status, case.repeat = "fail", f"xconform run --device=cuda --case={id}"
+        case.message = f"{id}\n" + "  64 of 16448 elements wrong, all in the last row\n" * 4
+    if requirement.startswith("tolerance"):
+        case.measurements = {"share of bound": rng.random(), "input bits": 11}
+    if requirement == "tolerance.rule-0":
+        points = [{"k": k, "error": rng.random() * 1e-5, "bound": k * 1e-6} for k in sizes]
+        case.series = {"error against K": points}
+    if requirement.startswith("performance"):
+        points = [{"m": n, "n": n, "k": n, "tflops": rng.random() * n} for n in sizes]
+        case.series = {"throughput": points}
+    return case
+
+
+def made_up_run(number: int) -> Results:
+    rng = random.Random(number)
+    grid = itertools.product(REQUIREMENTS, KERNELS, map(str, INPUTS))
+    return Results(
+        format=1,
+        complete=True,
+        requirements=REQUIREMENTS,
+        devices=[DeviceRecord(id="cuda", name=f"Chip {number}", kernels=KERNELS)],
+        cases=[made_up_case(*where, rng) for where in grid],
+    )
+
+
+def time_build(folder: Path) -> list[tuple[str, float, float]]:
+    paths = [folder / f"{number}.json" for number in range(DEVICES)]
+    for number, path in enumerate(paths):
+        files.save(made_up_run(number), path)
+    command = [sys.executable, "-m", "xconform.conformance.cli", "report", *paths]
+    began, peak = time.perf_counter(), 0
+    child = psutil.Popen([*command, "--out", folder / "site"], stdout=subprocess.DEVNULL)
+    while child.poll() is None:
+        peak = max(peak, child.memory_info().rss)
+        time.sleep(0.01)
+    if child.returncode:
+        sys.exit("xconform report failed")
+    return [("build, s", time.perf_counter() - began, 30), ("peak memory, MB", peak / 1e6, 1000)]
+
+
+def time_page(index: Path) -> list[tuple[str, float, float]]:
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+        def timed(name: str, action: Callable[[], object], shows: str) -> tuple[str, float, float]:
+            began = time.perf_counter()
+            action()
+            page.wait_for_function(
+                "shows => document.querySelector(shows)?.offsetHeight", arg=shows
+            )
+            page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+            return f"{name}, s", time.perf_counter() - began, 2
+
+        click = "document.querySelector('#grid .fail a').click()"
+        return [
+            timed("load the page", lambda: page.goto(index.as_uri()), "#grid td"),
+            timed("filter", lambda: page.select_option("[name=show]", "failures"), "#grid td"),
+            timed("open a cell", lambda: page.evaluate(click), "#cell article"),
+        ]
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        rows = time_build(Path(folder)) + time_page(Path(folder) / "site" / "index.html")
+    print(tabulate(rows, ["", "measured", "limit"], floatfmt=".2f"))
+    return any(measured > limit for _, measured, limit in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

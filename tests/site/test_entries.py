@@ -1,0 +1,103 @@
+import re
+
+import pytest
+
+from tests.site.samples import HOSTILE, case, device, only, passes, run
+from xconform.reports.results import KernelRecord
+from xconform.reports.site.entries import CHAPTERS, sort_out
+from xconform.reports.site.history import history
+
+LATER = "2026-03-02T10:00:00+00:00"
+
+
+def statuses(*runs):
+    (entry,) = sort_out(runs)
+    return {one.requirement: one.status for one in entry.cases}
+
+
+@pytest.mark.parametrize("field", ["name", "driver", "os", "type"])
+def test_strangers_keep_apart(field):
+    assert len(sort_out([run(), run(on=device(**{field: "other"}))])) == 2
+
+
+def test_labels_twins_and_stand_ins_keep_apart():
+    twins = run(passes(device="cuda-2"), devices=[device(), device(id="cuda-2")], label="two")
+    assert len(sort_out([run(), twins, run(on=device(stand_in=True))])) == 4
+
+
+def test_file_names_are_safe_and_unique():
+    names = ["A/B", "a b", "A B", "", "..", "CON", "昇腾", "显卡", "x" * 999, "x" * 998, HOSTILE]
+    runs = [run(on=device(name=name, driver=driver)) for name in names for driver in "123"]
+    slugs = {entry.slug for entry in sort_out(runs)}
+    assert len(slugs) == len(runs)
+    assert all(re.fullmatch(r"[a-z0-9][a-z0-9-]{0,60}", slug) for slug in slugs)
+
+
+def test_an_address_follows_the_newest_driver():
+    (old,) = sort_out([run()])
+    both = sort_out([run(on=device(driver="2.0"), date=LATER), run()])
+    assert {entry.slug: entry.device.driver for entry in both}[old.slug] == "2.0"
+
+
+def shards(**fields):
+    return [only([one], shard=(i, 3), **fields) for i, one in enumerate(passes(), 1)]
+
+
+def test_shards_merge_night_by_night():
+    (entry,) = sort_out([*shards(date=LATER), *shards()])
+    assert [len(one.cases) for one in entry.runs] == [3, 3]
+    assert entry.marks == []
+
+
+@pytest.mark.parametrize("fields", [{"date": LATER}, {"on": device(driver="2.0")}])
+def test_a_missing_shard_is_not_taken_from_another_run(fields):
+    found = sort_out([*shards()[:2], shards(**fields)[2]])
+    assert {tuple(entry.marks) for entry in found} == {("incomplete",)}
+
+
+def test_the_newest_whole_run_stands_alone():
+    earlier = run([case("gemm.huge", "fail")], date="2026-03-02T11:00:00+02:00")
+    assert "gemm.huge" not in statuses(run(date=LATER), earlier)
+
+
+@pytest.mark.parametrize("date", [LATER, "2026-02-01"])
+def test_a_run_of_one_chapter_adds_to_a_whole_run(date):
+    timing = only([case("performance.peak")], selection={"marker": ["performance"]}, date=date)
+    (entry,) = sort_out([run(), timing])
+    assert (len(entry.cases), entry.marks) == (4, [])
+
+
+def test_runs_that_share_out_the_chapters_are_whole():
+    runs = [only([case(f"{name}.a")], selection={"marker": [name]}) for name in CHAPTERS]
+    assert sort_out(runs)[0].marks == []
+    assert sort_out(runs[1:])[0].marks == ["partial"]
+
+
+def test_passes_on_older_software_are_not_carried_over():
+    on = device(versions={"torch": "3"})
+    newer = only([case("gemm.plain")], on, selection={"case": ["x"]}, date=LATER)
+    assert statuses(run(), newer) == {"gemm.plain": "pass"}
+
+
+def test_a_pass_on_given_shapes_clears_no_failure():
+    newer = run(selection={"shape": ["8x8x8"]}, date=LATER)
+    assert statuses(run([case("gemm.plain", "fail")]), newer)["gemm.plain"] == "fail"
+
+
+def test_history_tells_what_changed():
+    def on(bits, torch):
+        kernel = KernelRecord(arithmetic={"f16": {"accumulator_bits": bits}})
+        return device(kernels={"native": kernel}, versions={"torch": torch})
+
+    old = run([case("gemm.a", "fail"), case("gemm.b"), case("gemm.c"), case("gemm.d")], on(24, "1"))
+    cases = [case("gemm.a"), case("gemm.b", "crash"), case("gemm.c", "unsupported")]
+    (entry,) = sort_out([run(cases, on(22, "2"), date=LATER), old])
+    newest, first = history(entry)
+    assert first.changes is None
+    assert newest.changes == {
+        "Newly failing": ["gemm.b/native/f16: pass → crash"],
+        "Declarations": ["native f16 accumulator_bits: 24 → 22 (weaker)"],
+        "No longer checked": ["gemm.c/native/f16: pass → unsupported", "gemm.d/native/f16"],
+        "Fixed": ["gemm.a/native/f16: fail → pass"],
+        "Software": ["torch: 1 → 2"],
+    }

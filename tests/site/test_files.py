@@ -1,0 +1,126 @@
+import json
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.site.samples import case, device, hostile, only, passes, run
+from xconform.conformance.cli import main
+from xconform.reports.files import BadInput
+from xconform.reports.results import KernelRecord
+from xconform.reports.site import build
+
+
+def contents(folder):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in found}
+
+
+def read(folder, pattern):
+    (path,) = folder.glob(pattern)
+    return path.read_text("utf-8")
+
+
+def badge(folder, pattern):
+    return ElementTree.fromstring(read(folder / "badges", pattern))[0].text
+
+
+def test_a_file_with_only_the_required_fields_renders(tmp_path):
+    where = {"requirement": "gemm.plain", "device": "xpu", "dtype": "f32", "known": None}
+    cases = [
+        {"id": kernel, "kernel": kernel, "status": status, "message": "", **where}
+        for kernel, status in [("native", "pass"), ("triton", "fail")]
+    ]
+    least = {"format": 1, "complete": True, "devices": [{"id": "xpu", "name": "X"}], "cases": cases}
+    (tmp_path / "r.json").write_text(json.dumps(least))
+    assert main(["report", str(tmp_path / "r.json"), "--out", str(tmp_path / "a" / "b")]) == 0
+    assert badge(tmp_path / "a" / "b", "*.f32.svg") == "f32 on X: yes"
+    matrix = read(tmp_path / "a" / "b", "matrix.md")
+    assert "| gemm.plain | ✓ f32 | ✕ fail f32 |" in matrix
+    assert "Ascend NPU (npu) | ○ Untested" in matrix
+    assert "Intel GPU" not in matrix
+
+
+def test_a_stand_in_leaves_its_backend_untested(tmp_path):
+    build([run(on=device(stand_in=True))], tmp_path)
+    assert "NVIDIA GPU (cuda) | ○ Untested" in read(tmp_path, "matrix.md")
+    assert badge(tmp_path, "*.f16.svg") == "f16 on Chip A (stand-in): untested"
+
+
+def test_a_device_with_no_cases_is_untested(tmp_path):
+    build([only([])], tmp_path)
+    assert badge(tmp_path, "*-??????.svg") == "Chip A: untested"
+
+
+def test_a_badge_carries_the_warnings_of_its_row(tmp_path):
+    on = device(kind="software", kernels={"tiled": KernelRecord(origin="reference")})
+    build([only(passes(kernel="tiled"), on, complete=False)], tmp_path)
+    name = "Chip A (software, reference kernels)"
+    assert badge(tmp_path, "*.f16.svg") == f"f16 on {name}: yes so far: incomplete run"
+    assert "reference kernels" in read(tmp_path, "index.html")
+
+
+def test_hostile_text_stays_text_in_markdown(tmp_path):
+    def structure(runs):
+        build(runs, tmp_path)
+        blocks = MarkdownIt("commonmark").enable("table").parse(read(tmp_path, "matrix.md"))
+        tokens = [token for block in blocks for token in [block, *(block.children or [])]]
+        return [token for token in tokens if not token.type.startswith("text")]
+
+    tame, wild = structure(hostile("word")), structure(hostile())
+    assert [token.type for token in wild] == [token.type for token in tame]
+    links = [token.attrs["href"] for token in wild if token.type == "link_open"]
+    assert links == ["https://a.test/%22%3E%3Cb%3E%29"]
+    assert "{{" not in read(tmp_path, "matrix.md")  # Jekyll would run it
+
+
+def test_hostile_text_stays_text_in_badges(tmp_path):
+    build(hostile(), tmp_path)
+    trees = [ElementTree.parse(path) for path in tmp_path.glob("badges/*")]
+    tags = {node.tag.rpartition("}")[2] for tree in trees for node in tree.iter()}
+    assert tags == {"svg", "title", "rect", "path", "text"}
+    assert "</script>" in badge(tmp_path, "*.f16.svg")
+
+
+@pytest.mark.parametrize("value", [0, -1, 1e-320, 1e308, 10**30, True, "nan", "inf"])
+def test_odd_figures_do_not_stop_the_build(tmp_path, value):
+    point = dict.fromkeys(["m", "n", "k", "error", "bound", "tflops", "bytes"], value)
+    series = {name: [point, {}] for name in ("error against K", "throughput", "libraries")}
+    measurements = dict.fromkeys(["input bits", "share of bound", "fast path gain"], value)
+    build([run([case("tolerance.a", series=series, measurements=measurements)])], tmp_path)
+    assert "Arithmetic, measured and declared" in read(tmp_path, "devices/*.html")
+
+
+def test_the_same_results_give_the_same_bytes_in_any_order(tmp_path):
+    runs = [run([case("gemm.a")]), run([case("gemm.b")], device(name="B")), run(label="x")]
+    build(runs, tmp_path / "a")
+    build(runs[::-1], tmp_path / "b")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+def test_a_rebuild_removes_stale_pages_and_nothing_else(tmp_path):
+    out = tmp_path / "site"
+    build([run(on=device(name="Old"))], out)
+    shutil.copy(next(out.glob("badges/*")), out / "badges" / "mine.svg")
+    for name in ("notes.md", "devices/mine.html"):
+        (out / name).write_text("mine")
+    mine = {name: text for name, text in contents(out).items() if "mine" in name + text[:4]}
+    for folder in (out, tmp_path / "fresh"):
+        build([run()], folder)
+    assert len(mine) == 3
+    assert contents(out) == contents(tmp_path / "fresh") | mine
+
+
+def test_a_users_own_index_is_not_replaced(tmp_path):
+    (tmp_path / "index.html").write_text("mine")
+    with pytest.raises(BadInput, match=r"index\.html is in the way"):
+        build([run()], tmp_path)
+    assert contents(tmp_path) == {"index.html": "mine"}
+
+
+@pytest.mark.parametrize("out", ["file", "file/below"])
+def test_an_unwritable_folder_is_bad_input(tmp_path, out):
+    (tmp_path / "file").touch()
+    with pytest.raises(BadInput, match="cannot be written"):
+        build([run()], tmp_path / out)

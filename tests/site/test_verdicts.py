@@ -1,0 +1,91 @@
+import pytest
+
+from tests.site.samples import case, device, only, passes, run
+from xconform.conformance.harness.requirement import CHAPTERS
+from xconform.devices import registry
+from xconform.kernels.dtypes import INPUTS
+from xconform.reports.results import KernelRecord
+from xconform.reports.site import entries, wording
+from xconform.reports.site.verdicts import verdicts
+
+OURS = {name: KernelRecord(origin="reference") for name in ("tiled", "coopmat")}
+
+
+def answer(results, topic="f16"):
+    (entry,) = entries.sort_out([results])
+    verdict = verdicts(entry, entries.DTYPES)[topic]
+    return f"{verdict.word}: {verdict.detail}"
+
+
+@pytest.mark.parametrize(
+    ("cases", "expected"),
+    [
+        ([], "Yes: 3 pass"),
+        ([case("gemm.huge", "unsupported")], "Yes: 3 pass, 1 unsupported"),
+        ([case("gemm.shape.tails", "fail")], "Yes, except: ragged sizes"),
+        ([case("gemm.shape.tails", "fail", known="a bug")], "Yes, except: ragged sizes"),
+        ([case("gemm.huge", "timeout")], "Yes, except: huge sizes"),
+        ([case("gemm.brand-new", "flaky")], "Yes, except: brand new"),
+        ([case("gemm.transfer", "fail", dtype=None)], "Yes, except: transfers"),
+        ([case("gemm.plain", "fail")], "No: basic checks fail"),
+        ([case("gemm.plain", "crash")], "No: crashes or hangs"),
+        ([case(f"gemm.{n}", "fail") for n in "abcd"], "No: basic checks fail"),
+        ([case(f"gemm.{n}", "fail") for n in "abc"], "Yes, except: a, b and 1 more"),
+        (passes(status="unsupported"), "No: unsupported"),
+        (passes(status="not-run"), "Untested: "),
+        ([case("gemm.huge", "not-run")], "Yes so far: 1 not run"),
+        ([case("gemm.huge", "inconclusive")], "Yes so far: 1 inconclusive"),
+        (passes(status="fail", kernel="triton"), "Yes: 3 pass"),
+        (passes(status="fail", dtype="f32"), "Yes: 3 pass"),
+        ([case("performance.cliff", "fail"), case("stream.wait", "fail")], "Yes: 3 pass"),
+    ],
+)
+def test_the_answer_for_a_dtype(cases, expected):
+    assert answer(run(cases)) == expected
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"complete": False}, "Yes so far: incomplete run"),
+        ({"shard": (1, 2)}, "Yes so far: incomplete run"),
+        ({"selection": {"shape": ["8x8x8"]}}, "Yes so far: partial run"),
+        ({"on": device(stand_in=True)}, "Untested: a stand-in"),
+    ],
+)
+def test_passes_in_a_doubtful_run_are_no_plain_yes(fields, expected):
+    assert answer(run(**fields)) == expected
+
+
+def test_a_pass_with_no_dtype_speaks_for_none():
+    assert answer(run([case("gemm.transfer", dtype=None)]), "bf16") == "Untested: "
+
+
+def test_a_reference_kernel_does_not_stand_for_a_library_that_was_left_out():
+    on = device(kernels={"triton": KernelRecord(origin="reference")})
+    narrowed = only(passes(kernel="triton"), on, selection={"kernel": ["triton"]})
+    assert answer(narrowed) == "Untested: "
+
+
+def test_a_backend_with_no_library_rests_on_the_reference_kernels():
+    cases = [*passes(kernel="tiled"), *passes(kernel="coopmat", status="unsupported")]
+    cases += passes(kernel="tiled", dtype="e4m3", status="unsupported")
+    cases += [*passes(kernel="tiled", dtype="i8"), case("gemm.plain", "fail", "coopmat", "i8")]
+    results = only(cases, device(kernels=OURS))
+    assert answer(results).startswith("Yes: ")
+    assert answer(results, "e4m3") == "Untested: no kernel for it"
+    assert answer(results, "i8").startswith("Yes, except: ")
+
+
+def test_streams_and_speed_have_their_own_answers():
+    waits = [case(f"stream.{name}", kernel=None, dtype=None) for name in ("wait", "fork")]
+    results = run([*waits, case("stream.pool", "fail"), case("performance.odd-sizes", "fail")])
+    assert answer(results, "streams") == "Yes, except: pool"
+    assert answer(results, "speed") == "Slow in: odd sizes"
+    assert answer(run(waits, device(streams="emulated")), "streams") == "Emulated: 2 pass"
+
+
+def test_the_site_knows_the_suites_names():
+    assert entries.DTYPES == INPUTS
+    assert entries.CHAPTERS == CHAPTERS
+    assert wording.BACKENDS.keys() == registry.BUILT_IN.keys()

@@ -93,6 +93,9 @@ def test_a_cell_opens_and_can_be_shared(page, site):
     expect(cell).to_contain_text("reference kernel")
     page.go_back()
     expect(cell).to_be_hidden()
+    page.go_forward()
+    cell.get_by_role("link", name="Chip A").click()
+    expect(page.locator("h1")).to_have_text("Chip A")
 
 
 def test_an_outdated_link_shows_the_page(page, site):

@@ -161,8 +161,10 @@ for (const control of controls) {
   control.oninput = () => go({ [control.name]: control.value, devices: "", rows: "" });
 }
 document.getElementById("filters").onsubmit = (event) => event.preventDefault();
-dialog.onclick = (event) => event.target === dialog && dialog.close();
-dialog.onclose = () => !dialog.open && /[#&]cell=/.test(location.hash) && go({});
+dialog.oncancel = () => go({});
+dialog.onclick = ({ target }) => {
+  if (target.matches("dialog, button")) go({});
+};
 window.onhashchange = follow;
 document.body.classList.add("scripted");
 follow();

@@ -1,0 +1,40 @@
+"""What a physical device can do, as plain data. Every choice of path and tile follows from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from xconform.kernels import DType
+
+
+@dataclass(frozen=True)
+class MatrixShape:
+    """A subgroup-wide product of `dtype` into unsaturated 32-bit sums."""
+
+    m: int
+    n: int
+    k: int
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k} {self.dtype}"
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    name: str
+    kind: Literal["discrete", "integrated", "software", "unknown"]
+    features: frozenset[str]
+    """By their names in Vulkan: those of the optional features we use that it has."""
+    float_controls: frozenset[str]
+    """Such as DenormPreserveFloat32: the guarantees that a shader may ask for."""
+    shapes: tuple[MatrixShape, ...]
+    subgroup_size: int
+    threads: int
+    """In one workgroup, at most."""
+    shared_bytes: int
+    grid: tuple[int, int, int]
+    binding_bytes: int
+    binding_alignment: int
+    allocation_bytes: int

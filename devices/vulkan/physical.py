@@ -1,0 +1,218 @@
+"""Finds a physical device and reads what it reports."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any, Literal
+
+from xconform.devices.device import Facts, Unavailable
+from xconform.devices.vulkan.binding import (
+    VulkanError,
+    call,
+    chain,
+    extension_function,
+    made,
+    pointer,
+    text,
+    vk,
+)
+from xconform.devices.vulkan.capabilities import Capabilities, MatrixShape
+from xconform.kernels import DType
+
+_API = 1 << 22 | 3 << 12
+_GET_A_DRIVER = (
+    "install your GPU's Vulkan driver, or for a software one mesa-vulkan-drivers (Debian, Ubuntu, "
+    "Fedora) or mesa-lavapipe (conda-forge)"
+)
+_PUSH, _MATRIX, _BF16 = (
+    f"VK_KHR_{name}" for name in ("push_descriptor", "cooperative_matrix", "shader_bfloat16")
+)
+_KINDS: dict[int, Literal["integrated", "discrete", "software"]] = {
+    1: "integrated",
+    2: "discrete",
+    4: "software",
+}
+_BF16_NUMBER = 1000141000  # both its VkComponentTypeKHR and the sType of its features
+# By VkComponentTypeKHR: (A, B, C, result).
+_PRODUCTS = {
+    (0, 0, 1, 1): DType.F16,
+    (_BF16_NUMBER, _BF16_NUMBER, 1, 1): DType.BF16,
+    (3, 3, 5, 5): DType.I8,
+}
+_FEATURES = {
+    "Vulkan11": ("storageBuffer16BitAccess",),
+    "Vulkan12": (
+        "timelineSemaphore",
+        "storageBuffer8BitAccess",
+        "shaderFloat16",
+        "shaderInt8",
+        "vulkanMemoryModel",
+    ),
+    "Vulkan13": ("subgroupSizeControl", "computeFullSubgroups"),
+}
+
+
+def create_instance() -> Any:
+    application = vk.VkApplicationInfo(pApplicationName="xconform", apiVersion=_API)
+    info = vk.VkInstanceCreateInfo(pApplicationInfo=application)
+    try:
+        return made("VkInstance", "vkCreateInstance", pointer(info), vk.ffi.NULL)
+    except VulkanError as error:
+        raise Unavailable(f"there is no Vulkan driver ({error}): {_GET_A_DRIVER}") from error
+
+
+def _handle(instance: Any, index: int) -> Any:
+    count = vk.ffi.new("uint32_t*")
+    # With drivers installed for hardware that is absent, this fails instead of counting none.
+    if vk.lib.vkEnumeratePhysicalDevices(instance, count, vk.ffi.NULL) < 0 or not count[0]:
+        raise Unavailable(f"no Vulkan driver finds a device: {_GET_A_DRIVER}")
+    handles = vk.ffi.new("VkPhysicalDevice[]", count[0])
+    call("vkEnumeratePhysicalDevices", instance, count, handles)
+    if index >= count[0]:
+        names = (text(vk.vkGetPhysicalDeviceProperties(one).deviceName) for one in handles)
+        listed = ", ".join(f"vulkan:{i} is {name}" for i, name in enumerate(names))
+        raise Unavailable(f"there is no vulkan:{index}; {listed}")
+    return handles[index]
+
+
+def _dotted(version: int) -> str:
+    return f"{version >> 22}.{version >> 12 & 0x3FF}.{version & 0xFFF}"
+
+
+class Physical:
+    """One physical device. Raises `Unavailable` if it is absent or too old."""
+
+    def __init__(self, instance: Any, index: int) -> None:
+        self.instance, self.handle = instance, _handle(instance, index)
+        listed = vk.vkEnumerateDeviceExtensionProperties(self.handle, None)
+        self._offered = {text(extension.extensionName) for extension in listed}
+        self._general = vk.vkGetPhysicalDeviceProperties(self.handle)
+        self.name, self.limits = text(self._general.deviceName), self._general.limits
+        if self._general.apiVersion < _API or _PUSH not in self._offered:
+            raise Unavailable(
+                f"Vulkan 1.3 with {_PUSH} is needed, which {self.name} (Vulkan "
+                f"{_dotted(self._general.apiVersion)}) lacks: update its driver"
+            )
+        self.extensions = [name for name in (_PUSH, _MATRIX, _BF16) if name in self._offered]
+        self.memory = vk.vkGetPhysicalDeviceMemoryProperties(self.handle)
+        families = vk.vkGetPhysicalDeviceQueueFamilyProperties(self.handle)
+        # Among equals, a family without graphics: its queues are the ones that run side by side.
+        self.queues, _, self.timestamp_bits, self.family = max(
+            (family.queueCount, -family.queueFlags, family.timestampValidBits, number)
+            for number, family in enumerate(families)
+            if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
+        )
+        stages = self._properties("Vulkan13Properties").requiredSubgroupSizeStages
+        self.fixes_subgroup_size = bool(stages & vk.VK_SHADER_STAGE_COMPUTE_BIT)
+        self.features: list[Any] = []
+        """Structures that enable exactly the features in `capabilities`."""
+        self.capabilities = self._capabilities()
+
+    def _properties(self, name: str) -> Any:
+        head, wanted = vk.VkPhysicalDeviceProperties2(), getattr(vk, f"VkPhysicalDevice{name}")()
+        vk.lib.vkGetPhysicalDeviceProperties2(self.handle, chain(head, wanted))
+        return wanted
+
+    def _query(self, *structures: Any) -> Any:
+        head = vk.VkPhysicalDeviceFeatures2()
+        vk.lib.vkGetPhysicalDeviceFeatures2(self.handle, chain(head, *structures))
+        return head
+
+    def _enable(self, structure: str, *names: str) -> set[str]:
+        make = getattr(vk, f"VkPhysicalDevice{structure}")
+        self._query(offered := make())
+        found = {name for name in names if getattr(offered, name)}
+        self.features.append(make(**dict.fromkeys(found, True)))
+        return found
+
+    def _enable_features(self) -> frozenset[str]:
+        found = {"shaderFloat64"} if self._query().features.shaderFloat64 else set()
+        self.features.append(vk.VkPhysicalDeviceFeatures2())
+        self.features[0].features.shaderFloat64 = bool(found)
+        for version, names in _FEATURES.items():
+            found |= self._enable(f"{version}Features", *names)
+        if _MATRIX in self.extensions:
+            found |= self._enable("CooperativeMatrixFeaturesKHR", "cooperativeMatrix")
+        if _BF16 in self.extensions:
+            # The binding predates bf16. Its features are three flags, as those of multiview are.
+            self._query(flags := vk.VkPhysicalDeviceMultiviewFeatures(sType=_BF16_NUMBER))
+            self.features.append(flags)
+            if flags.multiview and flags.multiviewTessellationShader:
+                found.add("shaderBFloat16CooperativeMatrix")
+        return frozenset(found)
+
+    def _shapes(self) -> tuple[MatrixShape, ...]:
+        if _MATRIX not in self.extensions:
+            return ()
+        # The package's own wrapper leaves sType unset.
+        query = extension_function(
+            self.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+        )
+        query(self.handle, count := vk.ffi.new("uint32_t*"), vk.ffi.NULL)
+        blank = {"sType": vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}
+        listed = vk.ffi.new("VkCooperativeMatrixPropertiesKHR[]", [blank] * count[0])
+        query(self.handle, count, listed)
+        return tuple(
+            MatrixShape(one.MSize, one.NSize, one.KSize, dtype)
+            for one in listed
+            if (dtype := _PRODUCTS.get((one.AType, one.BType, one.CType, one.ResultType)))
+            and one.scope == vk.VK_SCOPE_SUBGROUP_KHR
+            and not one.saturatingAccumulation
+        )
+
+    def _capabilities(self) -> Capabilities:
+        limits = self.limits
+        v11, v12 = self._properties("Vulkan11Properties"), self._properties("Vulkan12Properties")
+        controls = (
+            f"{control}Float{width}"
+            for control in ("DenormPreserve", "SignedZeroInfNanPreserve", "RoundingModeRTE")
+            for width in (16, 32, 64)
+        )
+        return Capabilities(
+            name=self.name,
+            kind=_KINDS.get(self._general.deviceType, "unknown"),
+            features=self._enable_features(),
+            float_controls=frozenset(name for name in controls if getattr(v12, f"shader{name}")),
+            shapes=self._shapes(),
+            subgroup_size=v11.subgroupSize,
+            threads=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+            shared_bytes=limits.maxComputeSharedMemorySize,
+            grid=tuple(limits.maxComputeWorkGroupCount),
+            binding_bytes=limits.maxStorageBufferRange,
+            binding_alignment=limits.minStorageBufferOffsetAlignment,
+            allocation_bytes=min(
+                v11.maxMemoryAllocationSize, self._properties("Vulkan13Properties").maxBufferSize
+            ),
+        )
+
+    def _cores(self) -> int:
+        """Only vendors' extensions tell."""
+        if "VK_NV_shader_sm_builtins" in self._offered:
+            return int(self._properties("ShaderSMBuiltinsPropertiesNV").shaderSMCount)
+        if "VK_AMD_shader_core_properties2" in self._offered:
+            return int(self._properties("ShaderCoreProperties2AMD").activeComputeUnitCount)
+        return (os.cpu_count() or 1) if self.capabilities.kind == "software" else 1
+
+    def facts(self) -> Facts:
+        can, v12 = self.capabilities, self._properties("Vulkan12Properties")
+        driver, info = text(v12.driverName), text(v12.driverInfo)
+        versions = {"vulkan": _dotted(self._general.apiVersion)}
+        # Each vendor packs driverVersion in its own way, and older lavapipes leave it at 1.
+        if version := re.search(r"\d+(\.\d+)+", info):
+            versions[driver.lower()] = version[0]
+        heaps = list(self.memory.memoryHeaps)[: self.memory.memoryHeapCount]
+        return Facts(
+            name=self.name,
+            driver=f"{driver} {info}",
+            kind=can.kind,
+            cores=self._cores(),
+            memory=max(h.size for h in heaps if h.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT),
+            matrix_units=tuple(dict.fromkeys(shape.dtype for shape in can.shapes)),
+            versions=versions,
+            details={
+                "subgroup size": str(can.subgroup_size),
+                "compute queues": str(self.queues),
+                "cooperative matrix": ", ".join(map(str, can.shapes)) or "none",
+            },
+        )

@@ -1,0 +1,115 @@
+"""Which path a device can take, and in tiles of what size. Pure functions of its capabilities."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from xconform.devices.vulkan.capabilities import Capabilities, MatrixShape
+from xconform.kernels import DType, Problem
+
+STORAGE_FEATURES = {
+    DType.F64: ("shaderFloat64",),
+    DType.F32: (),
+    DType.F16: ("storageBuffer16BitAccess",),
+    DType.BF16: ("storageBuffer16BitAccess",),
+    DType.I8: ("storageBuffer8BitAccess",),
+}
+_MATRIX_FEATURES = {
+    DType.F16: "shaderFloat16",
+    DType.BF16: "shaderBFloat16CooperativeMatrix",
+    DType.I8: "shaderInt8",
+}
+_SUBGROUP_FEATURES = ("vulkanMemoryModel", "computeFullSubgroups")
+
+
+def packed(dtype: DType) -> int:
+    """Elements in one vector load: PACKED in the shaders."""
+    return 8 if dtype.itemsize < 4 else 4
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A workgroup's tile, cut into parts: one a thread, or with a `shape` one a subgroup."""
+
+    rows: int
+    columns: int
+    depth: int
+    part_rows: int
+    part_columns: int
+    stages: int = 1
+    shape: MatrixShape | None = None
+
+    def threads(self, can: Capabilities) -> int:
+        parts = self.rows // self.part_rows * (self.columns // self.part_columns)
+        return parts * (can.subgroup_size if self.shape else 1)
+
+    def shared_bytes(self, can: Capabilities, dtype: DType) -> int:
+        """The size of `tiles` in the shaders, for the layouts that need most."""
+        sides = (self.rows, self.columns)
+        if not self.shape:
+            return self.stages * self.depth * (sum(sides) + 8) * max(dtype.itemsize, 4)
+        stage = sum(n * self.depth * dtype.itemsize + 16 * max(n, self.depth) for n in sides)
+        spill = self.threads(can) // can.subgroup_size * self.shape.m * self.shape.n * 4
+        return max(self.stages * stage, spill)
+
+    def fits(self, can: Capabilities, dtype: DType) -> bool:
+        shape = self.shape
+        if shape and (
+            self.part_rows % shape.m or self.part_columns % shape.n or self.depth % shape.k
+        ):
+            return False
+        enough_threads = self.threads(can) <= can.threads
+        return enough_threads and self.shared_bytes(can, dtype) <= can.shared_bytes
+
+    def constants(self, can: Capabilities) -> tuple[int, ...]:
+        """The shaders' specialisation constants 0 to 9."""
+        shape = (self.shape.m, self.shape.n, self.shape.k) if self.shape else (0, 0, 0)
+        tile = (self.rows, self.columns, self.depth)
+        return (self.threads(can), *tile, self.part_rows, self.part_columns, self.stages, *shape)
+
+
+# The fastest first. The last fits the least that Vulkan allows, and compiles quickly in software.
+_PLAIN = (Tiling(128, 128, 16, 8, 8, 2), Tiling(64, 64, 8, 4, 4, 2), Tiling(16, 32, 8, 4, 4))
+
+
+@cache
+def plain_tiling(can: Capabilities, dtype: DType) -> Tiling:
+    if can.kind == "software":
+        return _PLAIN[-1]
+    return next(tiling for tiling in _PLAIN if tiling.fits(can, dtype))
+
+
+@cache
+def matrix_tiling(can: Capabilities, dtype: DType) -> Tiling | None:
+    """The largest tile that fits, on the largest shape that does."""
+    shapes = sorted(
+        (s for s in can.shapes if s.dtype is dtype and not (s.m % 8 or s.n % 8 or s.k % 8)),
+        key=lambda shape: -shape.m * shape.n * shape.k,
+    )
+    depth = 64 // dtype.itemsize
+    large = [(128, 128, depth, 64, 64, 2), (128, 128, depth, 64, 32, 1), (64, 64, depth, 32, 32, 1)]
+    candidates = [Tiling(*tile, s) for tile in large if can.kind != "software" for s in shapes]
+    candidates += [Tiling(2 * s.m, 2 * s.n, s.k, 2 * s.m, s.n, 1, s) for s in shapes]
+    return next((tiling for tiling in candidates if tiling.fits(can, dtype)), None)
+
+
+def lacking(can: Capabilities, *features: str) -> tuple[str, ...]:
+    return tuple(f"the device lacks {name}" for name in features if name not in can.features)
+
+
+def matrix_refusals(can: Capabilities, problem: Problem) -> tuple[str, ...]:
+    """Why `problem` cannot run on cooperative matrices: no reasons if it can.
+
+    Only capability counts. The device's class, its subgroup size and the problem's sizes, rank and
+    strides are no reasons, because the shader is specialised to the former and pads the latter.
+    """
+    dtype = problem.dtype
+    if "cooperativeMatrix" not in can.features:
+        return ("the device lacks VK_KHR_cooperative_matrix",)
+    if not any(shape.dtype is dtype for shape in can.shapes):
+        return (f"the device has no cooperative matrix of {dtype} with 32-bit sums",)
+    reasons = lacking(can, *STORAGE_FEATURES[dtype], _MATRIX_FEATURES[dtype], *_SUBGROUP_FEATURES)
+    if matrix_tiling(can, dtype) is None:
+        reasons += (f"no {dtype} shape is a multiple of 8 that fits the device's workgroups",)
+    return reasons

@@ -1,0 +1,96 @@
+#version 450
+// GEMM on matrix units. Each subgroup keeps PART_ROWS x PART_COLUMNS sums in cooperative matrices.
+
+#pragma use_vulkan_memory_model
+#extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+#if defined(F16)
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#define FACTOR float16_t
+#elif defined(BF16)
+#extension GL_EXT_bfloat16 : require
+#define FACTOR bfloat16_t
+#else
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#define FACTOR int8_t
+#endif
+#include "gemm.glsl"
+
+// A shape that the device reports.
+layout(constant_id = 7) const uint M = 16;
+layout(constant_id = 8) const uint N = 16;
+layout(constant_id = 9) const uint K = 16;
+#define LEFT coopmat<FACTOR, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
+#define RIGHT coopmat<FACTOR, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
+#define SUMS coopmat<SUM, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
+#define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
+#define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
+
+// Shared memory holds the packs as they came. 16 bytes after each run spread runs over the banks.
+const uint WORDS = PACKED / PER_WORD, PAD = 4 / WORDS;
+const uint A_PITCH = (A_ALONG_K ? DEPTH : ROWS) / PACKED + PAD;
+const uint B_PITCH = (B_ALONG_K ? DEPTH : COLUMNS) / PACKED + PAD;
+const uint B_START = (A_ALONG_K ? ROWS : DEPTH) * A_PITCH;
+const uint STAGE = B_START + (B_ALONG_K ? COLUMNS : DEPTH) * B_PITCH;
+// At the end it holds one matrix of sums for each subgroup.
+const uint ACROSS = COLUMNS / PART_COLUMNS, SUBGROUPS = ROWS / PART_ROWS * ACROSS;
+const uint SPILL = M * N / WORDS;
+shared PACK tiles[STAGES * STAGE > SUBGROUPS * SPILL ? STAGES * STAGE : SUBGROUPS * SPILL];
+
+const uint HIGH = PART_ROWS / M, WIDE = PART_COLUMNS / N;
+#define ROW(i) (gl_SubgroupID / ACROSS * PART_ROWS + (i) * M)
+#define COLUMN(j) (gl_SubgroupID % ACROSS * PART_COLUMNS + (j) * N)
+
+SUMS sums[HIGH * WIDE];
+
+uint slot(bool is_a, uint stage, uvec2 at) {
+  if (!along_k(is_a)) at = at.yx;
+  return stage * STAGE + (is_a ? at.x * A_PITCH : B_START + at.x * B_PITCH) + at.y / PACKED;
+}
+
+void stash(bool is_a, uint stage, uvec2 at, PACK pack) { tiles[slot(is_a, stage, at)] = pack; }
+
+void multiply(uint stage) {
+  [[unroll]] for (uint step = 0; step < DEPTH; step += K) {
+    RIGHT right[WIDE];
+    [[unroll]] for (uint j = 0; j < WIDE; j++) {
+      uint first = slot(false, stage, uvec2(COLUMN(j), step));
+      if (B_ALONG_K) coopMatLoad(right[j], tiles, first, B_PITCH, BY_COLUMNS);
+      else coopMatLoad(right[j], tiles, first, B_PITCH, BY_ROWS);
+    }
+    [[unroll]] for (uint i = 0; i < HIGH; i++) {
+      LEFT left;
+      uint first = slot(true, stage, uvec2(ROW(i), step));
+      if (A_ALONG_K) coopMatLoad(left, tiles, first, A_PITCH, BY_ROWS);
+      else coopMatLoad(left, tiles, first, A_PITCH, BY_COLUMNS);
+      [[unroll]] for (uint j = 0; j < WIDE; j++)
+        sums[i * WIDE + j] = coopMatMulAdd(left, right[j], sums[i * WIDE + j]);
+    }
+  }
+}
+
+// Which thread holds which element of a matrix is hidden, so the epilogue reads it from memory.
+void finish_spilled(uint row, uint column) {
+  [[dont_unroll]] for (uint i = gl_SubgroupInvocationID; i < M * N; i += THREADS / SUBGROUPS) {
+    uint word = tiles[gl_SubgroupID * SPILL + i / WORDS][i % WORDS];
+#ifdef I8
+    finish(row + i / N, column + i % N, int(word));
+#else
+    finish(row + i / N, column + i % N, uintBitsToFloat(word));
+#endif
+  }
+}
+
+void main() {
+  [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) sums[i] = SUMS(0);
+  accumulate();
+  barrier();
+  [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
+    coopMatStore(sums[i], tiles, gl_SubgroupID * SPILL, N / WORDS, BY_ROWS);
+    subgroupBarrier();
+    finish_spilled(ROW(i / WIDE), COLUMN(i % WIDE));
+    subgroupBarrier();
+  }
+}

@@ -1,0 +1,56 @@
+#version 450
+// GEMM on ordinary arithmetic units. Each thread keeps PART_ROWS x PART_COLUMNS sums in registers.
+
+#extension GL_GOOGLE_include_directive : require
+#include "gemm.glsl"
+
+// Shared memory holds the tiles widened, k by k, so that one read gives four rows or columns.
+// The odd pitch spreads the writes of one pack over the banks.
+const uint A_PITCH = ROWS / 4 + 1, B_PITCH = COLUMNS / 4 + 1;
+const uint B_START = DEPTH * A_PITCH, STAGE = B_START + DEPTH * B_PITCH;
+shared SUM4 tiles[STAGES * STAGE];
+
+// A thread's groups of four lie a whole row of threads apart, so that neighbours read neighbours.
+const uint DOWN = ROWS / PART_ROWS, ACROSS = COLUMNS / PART_COLUMNS, GROUPS = PART_COLUMNS / 4;
+#define ROW_GROUP(i) (gl_LocalInvocationID.x / ACROSS + (i) * DOWN)
+#define COLUMN_GROUP(j) (gl_LocalInvocationID.x % ACROSS + (j) * ACROSS)
+
+SUM4 sums[PART_ROWS * GROUPS];
+
+void stash(bool is_a, uint stage, uvec2 at, PACK pack) {
+  uint pitch = is_a ? A_PITCH : B_PITCH;
+  uint first = stage * STAGE + (is_a ? 0 : B_START) + at.y * pitch + at.x / 4;
+  if (along_k(is_a)) {
+    [[unroll]] for (uint i = 0; i < PACKED; i++) tiles[first + i * pitch][at.x % 4] = GET(pack, i);
+  } else {
+    [[unroll]] for (uint i = 0; i < PACKED; i += 4)
+      tiles[first + i / 4] = SUM4(GET(pack, i), GET(pack, i + 1), GET(pack, i + 2), GET(pack, i + 3));
+  }
+}
+
+void multiply(uint stage) {
+  [[unroll]] for (uint step = 0; step < DEPTH; step++) {
+    SUM4 right[GROUPS];
+    [[unroll]] for (uint j = 0; j < GROUPS; j++)
+      right[j] = tiles[stage * STAGE + B_START + step * B_PITCH + COLUMN_GROUP(j)];
+    [[unroll]] for (uint i = 0; i < PART_ROWS / 4; i++) {
+      SUM4 left = tiles[stage * STAGE + step * A_PITCH + ROW_GROUP(i)];
+      [[unroll]] for (uint row = 0; row < 4; row++)
+        [[unroll]] for (uint j = 0; j < GROUPS; j++)
+          sums[(4 * i + row) * GROUPS + j] += left[row] * right[j];
+    }
+  }
+}
+
+void main() {
+  [[unroll]] for (uint i = 0; i < PART_ROWS * GROUPS; i++) sums[i] = SUM4(0);
+  accumulate();
+  [[unroll]] for (uint i = 0; i < PART_ROWS; i++)
+    [[unroll]] for (uint j = 0; j < GROUPS; j++) {
+      SUM4 four = sums[i * GROUPS + j];
+      [[dont_unroll]] for (uint column = 0; column < 4; column++) {
+        finish(4 * ROW_GROUP(i / 4) + i % 4, 4 * COLUMN_GROUP(j) + column, four.x);
+        four = four.yzwx;
+      }
+    }
+}

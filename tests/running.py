@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from xconform.conformance.harness.case import Spec
+from xconform.conformance.harness.case import Case, Spec
 from xconform.conformance.harness.judging import Outcome
 from xconform.conformance.harness.requirement import catalogue
 from xconform.conformance.harness.settings import Settings
@@ -13,8 +13,8 @@ from xconform.kernels import DType
 ROOT = Path(__file__).parent.parent
 
 
-def run_case(requirement, device, dtype="f32", kernel=None, settings=None):
-    """The record of one case, on `kernel` or the device's first."""
+def make_case(requirement, device, dtype="f32", kernel=None, settings=None):
+    """A case that has not run, on `kernel` or the device's first."""
     found = catalogue()[requirement]
     spec = Spec(
         found,
@@ -23,7 +23,13 @@ def run_case(requirement, device, dtype="f32", kernel=None, settings=None):
         None if found.per == "device" else kernel or device.kernels()[0],
         DType(dtype) if found.per == "dtype" else None,
     )
-    return Outcome(spec, settings or Settings()).record
+    return Case(spec, settings or Settings())
+
+
+def run_case(*args, **options):
+    """The record of the case that `make_case` makes."""
+    case = make_case(*args, **options)
+    return Outcome(case.spec, case.settings).record
 
 
 def xconform(*words, cwd=ROOT, env=None):

@@ -45,5 +45,5 @@ def _overall(entry: Entry, name: str, counts: Counter[Kind]) -> Badge:
     if not (kinds := [kind for kind in _COUNTED if counts[kind]]):
         return Badge(name, "untested", "untested")
     parts = [f"{counts[kind]} {_COUNTED[kind]}" for kind in kinds]
-    parts += [f"{mark} run" for mark in ("incomplete", "partial") if mark in entry.marks]
+    parts += entry.doubts
     return Badge(name, f"dtypes: {', '.join(parts)}", kinds[-1])

@@ -122,6 +122,11 @@ class Entry:
         }
         return [mark for mark, true in holds.items() if true]
 
+    @property
+    def doubts(self) -> list[str]:
+        """Why passes alone do not make a yes."""
+        return [f"{mark} run" for mark in ("incomplete", "partial") if mark in self.marks]
+
 
 def key(case: CaseRecord) -> str:
     """The id of a case, less its device's, which depends on what else was in the run."""

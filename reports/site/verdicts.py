@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from xconform.reports.results import FAILURES, CaseRecord
 from xconform.reports.site.entries import Entry, chapter
-from xconform.reports.site.wording import subject
+from xconform.reports.site.wording import subjects
 
 Kind = Literal["yes", "except", "no", "unsupported", "partial", "untested"]
 _SIGNS = {"yes": "✓", "except": "!", "no": "✕", "unsupported": "\N{EN DASH}", "partial": "?"}
 _WORDS = {"yes": "Yes", "except": "Yes, except", "partial": "Yes so far", "untested": "Untested"}
 _SPEED_WORDS = {"yes": "On target", "except": "Slow in", "partial": "Fine so far"}
+_FEW = 3  # so many failures are exceptions, even if little else ran
 
 
 @dataclass(frozen=True)
@@ -70,27 +71,39 @@ def _dtype(entry: Entry, answers: Sequence[CaseRecord], dtype: str, borrowed: bo
         return _verdict("untested", "no kernel for it", cases)
     if verdict.kind in ("unsupported", "untested"):
         return verdict
-    if _unusable(cases):
-        statuses = {case.status for case in verdict.failures}
-        detail = "basic checks fail" if statuses & {"fail", "flaky"} else "crashes or hangs"
-        return _verdict("no", detail, cases)
+    if fault := _ruin(cases):
+        return _verdict("no", "; ".join([fault, *entry.doubts[:1]]), cases)
     return _judge(entry, cases + [case for case in answers if case.dtype is None])
 
 
-def _unusable(cases: Sequence[CaseRecord]) -> bool:
-    """Every kernel that was tried gets a plain product wrong, or fails most of its cases."""
-    tried = [case for case in cases if case.status == "pass" or case.status in FAILURES]
+def _ruin(cases: Sequence[CaseRecord]) -> str:
+    """Why no kernel that was tried is fit for use, or "" if one is."""
+    by_kernel = defaultdict(list)
+    for case in cases:
+        if case.status == "pass" or case.status in FAILURES:
+            by_kernel[case.kernel].append(case)
+    faults = [_ruin_of_kernel(own) for own in by_kernel.values()]
+    return faults[0] if faults and all(faults) else ""
+
+
+def _ruin_of_kernel(tried: Sequence[CaseRecord]) -> str:
     failed = [case for case in tried if case.status != "pass"]
-    failures = Counter(case.kernel for case in failed)
-    plain = {case.kernel for case in failed if case.requirement == "gemm.plain"}
-    totals = Counter(case.kernel for case in tried)
-    return all(kernel in plain or 2 * failures[kernel] > n for kernel, n in totals.items())
+    if any(case.requirement == "gemm.plain" for case in failed):
+        return "plain products fail"
+    if len(failed) == len(tried):
+        return "no check passes"
+    # An upstream bug is narrow, however many requirements meet it. A baseline may excuse anything.
+    broad = Counter(chapter(case) for case in failed if case.baselined or not case.known)
+    for name, total in Counter(map(chapter, tried)).items():
+        if broad[name] > max(total / 2, _FEW):
+            return f"most {'precision checks' if name == 'tolerance' else 'checks'} fail"
+    return ""
 
 
 def _streams(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
     verdict = _judge(entry, cases)
-    if verdict.failures and _unusable(cases):
-        return _verdict("no", "most checks fail", cases)
+    if verdict.failures and (fault := _ruin(cases)):
+        return _verdict("no", fault, cases)
     if verdict.kind == "yes" and entry.device.streams == "emulated":
         return replace(verdict, kind="partial", word="Emulated")
     return verdict
@@ -105,10 +118,9 @@ def _speed(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
 
 def _judge(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
     counts = Counter(case.status for case in cases)
-    doubts = [f"{mark} run" for mark in ("incomplete", "partial") if mark in entry.marks]
-    if failed := Counter(subject(case.requirement) for case in cases if case.status in FAILURES):
-        # Mixed options mostly meet the same bugs again, and say the least about them.
-        names = sorted(failed, key=lambda name: name == subject("gemm.combined"))
+    doubts = entry.doubts
+    if failed := [case.requirement for case in cases if case.status in FAILURES]:
+        names = subjects(failed)
         detail = ", ".join(names[:2]) + (f" and {len(names) - 2} more" if names[2:] else "")
         return _verdict("except", "; ".join([detail, *doubts[:1]]), cases)
     if counts and counts.keys() == {"unsupported"}:

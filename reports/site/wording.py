@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 BACKENDS = {
     "cuda": "NVIDIA GPU",
     "xpu": "Intel GPU",
@@ -31,13 +33,15 @@ STATES = {
     "unsupported": ("\N{EN DASH}", "unsupported"),
 }
 
+_MIXED = "mixed options"
+
 # What comes after "except", by the longest prefix of a requirement's id.
 _SUBJECTS = {
     "gemm.alignment": "misaligned inputs",
     "gemm.batch": "some batches",
     "gemm.call.linear": "some linear calls",
     "gemm.call.matmul": "some matmul calls",
-    "gemm.combined": "mixed options",
+    "gemm.combined": _MIXED,
     "gemm.epilogue.beta-zero": "beta = 0",
     "gemm.epilogue.bias": "bias",
     "gemm.epilogue.result-scale": "result scale",
@@ -54,7 +58,7 @@ _SUBJECTS = {
     "gemm.output.strided": "strided output",
     "gemm.plain": "plain products",
     "gemm.route": "a missed fast path",
-    "gemm.search": "mixed options",
+    "gemm.search": _MIXED,
     "gemm.shape": "some sizes",
     "gemm.shape.deep": "very deep K",
     "gemm.shape.empty": "empty sizes",
@@ -66,9 +70,19 @@ _SUBJECTS = {
     "gemm.values": "special values",
     "gemm.values.nonfinite": "NaN and Inf",
     "tolerance": "some precision checks",
+    "tolerance.probe.accumulator": "a narrow accumulator",
+    "tolerance.probe.input-bits": "lost input bits",
+    "tolerance.probe.rounding": "rounding",
     "tolerance.range": "extreme values",
     "tolerance.range.subnormals": "subnormals",
 }
+
+
+def subjects(requirements: Iterable[str]) -> list[str]:
+    """Each subject once. Lost precision spoils every product, so it comes first. Mixed options
+    mostly meet the same bugs again, so they come last."""
+    ranked = sorted(requirements, key=lambda id: not id.startswith("tolerance.probe."))
+    return sorted(dict.fromkeys(map(subject, ranked)), key=lambda name: name == _MIXED)
 
 
 def subject(requirement: str) -> str:

@@ -27,9 +27,19 @@ def answer(results, topic="f16"):
         ([case("gemm.huge", "timeout")], "Yes, except: huge sizes"),
         ([case("gemm.brand-new", "flaky")], "Yes, except: brand new"),
         ([case("gemm.transfer", "fail", dtype=None)], "Yes, except: transfers"),
-        ([case("gemm.plain", "fail")], "No: basic checks fail"),
-        ([case("gemm.plain", "crash")], "No: crashes or hangs"),
-        ([case(f"gemm.{n}", "fail") for n in "abcd"], "No: basic checks fail"),
+        ([case("gemm.plain", "fail")], "No: plain products fail"),
+        ([case("gemm.plain", "crash")], "No: plain products fail"),
+        ([case(f"gemm.{n}", "fail") for n in "abcd"], "No: most checks fail"),
+        ([case(f"tolerance.{n}", "fail") for n in "abcd"], "No: most precision checks fail"),
+        ([case(f"gemm.{n}", "fail", known="bug") for n in "abcd"], "Yes, except: a, b and 2 more"),
+        (
+            [case(f"gemm.{n}", "fail", known="later", baselined=True) for n in "abcd"],
+            "No: most checks fail",
+        ),
+        (
+            [case(id, "fail") for id in ("gemm.search", "gemm.huge", "tolerance.probe.input-bits")],
+            "Yes, except: lost input bits, huge sizes and 1 more",
+        ),
         ([case(f"gemm.{n}", "fail") for n in "abc"], "Yes, except: a, b and 1 more"),
         (passes(status="unsupported"), "No: unsupported"),
         (passes(status="not-run"), "Untested: "),
@@ -55,6 +65,11 @@ def test_the_answer_for_a_dtype(cases, expected):
 )
 def test_passes_in_a_doubtful_run_are_no_plain_yes(fields, expected):
     assert answer(run(**fields)) == expected
+
+
+def test_a_lone_failure_is_no_kind_of_yes():
+    lone = only([case("gemm.huge", "fail")], selection={"case": ["gemm.huge"]})
+    assert answer(lone) == "No: no check passes; partial run"
 
 
 def test_a_pass_with_no_dtype_speaks_for_none():

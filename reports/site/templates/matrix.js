@@ -2,7 +2,7 @@
 "use strict";
 
 // A page of the matrix is bounded, so that drawing stays quick however many results there are.
-const PAGE = { devices: 8, rows: 200 };
+const PAGE = { devices: 8, cells: 2500, rows: 200 };
 const SHOW = new Map([
   ["failures", ["crash", "timeout", "fail", "flaky", "known"]],
   ["new", ["crash", "timeout", "fail", "flaky"]],
@@ -53,8 +53,7 @@ function selection() {
 }
 
 // One page of the devices or rows, and links to the pages on either side.
-function paged(what, items) {
-  const size = PAGE[what];
+function paged(what, items, size) {
   const last = Math.max(0, Math.ceil(items.length / size) - 1);
   const page = Math.min(Math.max(0, parseInt(view[what]) || 0), last);
   const link = (to, text) => element("a", { href: address({ [what]: to }) }, text);
@@ -101,15 +100,16 @@ function rowView(devices, row) {
   const breakable = id.split(/(?<=\.)/).flatMap((part) => [part, element("wbr", {})]);
   const name = element("th", { scope: "row" }, breakable, element("small", {}, sentence));
   const columns = devices.flatMap((device) => device.columns.map((column) => [device, column]));
-  const roomy = columns.length <= 3 && !view.dtype;
+  const roomy = columns.length <= 2 && !view.dtype;
   const cells = columns.map(([device, column]) => cellView(device, column, row, roomy));
   return element("tr", {}, name, cells);
 }
 
 function drawMatrix() {
   const all = selection();
-  const [devices, deviceLinks] = paged("devices", all.devices);
-  const [rows, rowLinks] = paged("rows", all.rows);
+  const [devices, deviceLinks] = paged("devices", all.devices, PAGE.devices);
+  const width = devices.flatMap(({ columns }) => columns).length;
+  const [rows, rowLinks] = paged("rows", all.rows, Math.min(PAGE.rows, Math.ceil(PAGE.cells / width)));
   const body = element("tbody", {}, rows.map((row) => rowView(devices, row)));
   document.getElementById("grid").replaceChildren(...(rows.length ? [head(devices), body] : []));
   document.getElementById("pages").replaceChildren(...[deviceLinks, rowLinks].filter(Boolean));

@@ -1,0 +1,102 @@
+"""The speed of one call as a ratio to another's, with a confidence interval."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from math import comb
+from random import Random
+from statistics import median
+
+Sample = Callable[[], float]
+"""Times a call anew, in seconds."""
+
+FEWEST_ROUNDS = 12  # the fewest that can all fall on one side with a chance under _TAIL
+_MOST_ROUNDS, _ROUNDS_A_LOOK = 400, 4
+_TAIL = 3e-4  # the chance, at each look, that the true ratio is past one end of the interval
+_RESOLUTION = (
+    1.005  # placement in memory and the like move a ratio this much, and never average out
+)
+_NARROW = 1.05
+_SLOW_CALLS = 4  # times the patience
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Higher is faster."""
+
+    value: float
+    low: float
+    high: float
+    best: float
+    """The ratio of the two fastest samples, which a busy machine disturbs least."""
+    seconds: float
+    yardstick_seconds: float
+    rounds: int
+    """With fewer than `FEWEST_ROUNDS`, `low` and `high` are just the range that was seen."""
+
+    def reaches(self, least: float) -> bool:
+        return self.low >= least
+
+    def misses(self, least: float) -> bool:
+        return max(self.high, self.best) < least
+
+
+def measure(
+    subject: Sample,
+    yardstick: Sample,
+    random: Random,
+    *,
+    work: float = 1.0,
+    least: float = 0.0,
+    patience: float = 1.0,
+    clock: Callable[[], float] = time.perf_counter,
+) -> Ratio:
+    """Sample until the ratio is clear of `least` or, without one, until its interval is narrow.
+
+    `work` is how many times the yardstick's work the subject does. Sampling gives up after
+    `patience` seconds, but a verdict always gets `FEWEST_ROUNDS`.
+    """
+    began = clock()
+    rounds: list[tuple[float, float]] = []
+    while True:
+        rounds.append(_round(subject, yardstick, random))
+        spent = clock() - began
+        if not least and spent > _SLOW_CALLS * patience:
+            return _ratio(rounds, work)
+        if len(rounds) < FEWEST_ROUNDS or len(rounds) % _ROUNDS_A_LOOK:
+            continue
+        ratio = _ratio(rounds, work)
+        clear = ratio.reaches(least) or ratio.misses(least)
+        settled = clear if least else ratio.high <= _NARROW * ratio.low
+        if settled or spent > patience or len(rounds) >= _MOST_ROUNDS:
+            return ratio
+
+
+def _round(subject: Sample, yardstick: Sample, random: Random) -> tuple[float, float]:
+    """The better of two times for each. A coin picks ABBA or BAAB, so no drift favours either."""
+    if swapped := random.random() < 0.5:
+        subject, yardstick = yardstick, subject
+    first, second, third, fourth = subject(), yardstick(), yardstick(), subject()
+    outer, inner = min(first, fourth), min(second, third)
+    return (inner, outer) if swapped else (outer, inner)
+
+
+def _ratio(rounds: Sequence[tuple[float, float]], work: float) -> Ratio:
+    """The median, and the sign test's interval, which assumes nothing about the noise."""
+    ratios = sorted(work * theirs / ours for ours, theirs in rounds)
+    count, middle = len(ratios), median(ratios)
+    tails = accumulate(comb(count, below) / 2**count for below in range(count // 2))
+    outside = max(sum(tail <= _TAIL for tail in tails) - 1, 0)
+    ours, theirs = zip(*rounds, strict=True)
+    return Ratio(
+        value=middle,
+        low=min(ratios[outside], middle / _RESOLUTION),
+        high=max(ratios[-1 - outside], middle * _RESOLUTION),
+        best=work * min(theirs) / min(ours),
+        seconds=median(ours),
+        yardstick_seconds=median(theirs),
+        rounds=count,
+    )

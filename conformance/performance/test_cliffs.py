@@ -1,0 +1,134 @@
+"""Calls that do the same work, or nearly, must take about the same time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+
+from xconform.conformance.gemm.recipe import COLUMN, ROW, Arrangement, Recipe
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.harness.verdicts import Unsupported
+from xconform.conformance.performance import sizing
+from xconform.conformance.performance.timers import Job
+from xconform.conformance.performance.trial import Trial, timing
+from xconform.conformance.performance.yardsticks import peer_job, peers
+from xconform.kernels import DType, Problem
+
+Pairs = Callable[[Case, int], Iterator[tuple[Recipe, Recipe]]]
+"""For a side: recipes, each with the choices that turn it into a call that must be as fast."""
+
+_DTYPES = (DType.F64, DType.F32, DType.F16, DType.BF16)
+_ONE, _FAR = ((1,), (1,)), 262144
+_CHEAP_SIDE = 512
+
+
+@requirement("performance.cliff.unit-dimension", dtypes=_DTYPES)
+def test_unit_dimension(case: Case) -> None:
+    """A dimension of size 1 added to an operand, with any stride, costs no time."""
+    _no_cliff(case, _unit_dimensions, "equivalent")
+
+
+def _unit_dimensions(case: Case, s: int) -> Iterator[tuple[Recipe, Recipe]]:
+    cube = {"size": (s, s, s)}
+    yield cube, {"batch": _ONE}
+    yield cube, {"batch": _ONE, "a.unit": 0, "b.unit": _FAR}
+    yield cube, {"batch": ((1,), ()), "call": "matmul"}
+    yield cube, {"batch": ((), (1,)), "call": "matmul"}
+    yield {**cube, "call": "linear"}, {"batch": ((1, 1), ()), "a.unit": _FAR}
+    for name, size in (("a", (1, 2 * s, s)), ("b", (2 * s, 1, s))):
+        yield {"size": size}, {f"{name}.unit": _FAR}
+    if case.kernel.origin == "vendor":
+        # One token of each of many sequences, as a decoder multiplies them.
+        tokens = {"size": (1, s, s), "batch": ((min(s // 4, 256),), ()), "call": "matmul"}
+        yield tokens, {"a.unit": _FAR}
+        if case.kernel.name == "native":  # a library's matmul knows that this is one product
+            yield {"size": (min(s // 4, 256), s, s)}, tokens
+
+
+@requirement("performance.cliff.vector", dtypes=_DTYPES)
+def test_vector(case: Case) -> None:
+    """A product whose M, N or K is 1 takes little longer than one where it is 2."""
+    _no_cliff(case, _vectors, "similar", per_call=True)
+
+
+def _vectors(case: Case, s: int) -> Iterator[tuple[Recipe, Recipe]]:
+    for axis in range(3):
+        two, one = (tuple(n if i == axis else s for i in range(3)) for n in (2, 1))
+        yield {"size": case.fit.snap((two[0], two[1], two[2]))}, {"size": one}
+    if case.kernel.name == "native":
+        # (A x)' is x' A': one matrix, read in the same order.
+        row, column = {"size": (1, s, s), "a": ROW}, {"size": (s, 1, s), "b": ROW}
+        for by_row, by_column in ((COLUMN, ROW), (ROW, COLUMN)):
+            yield {**column, "a": by_column}, {**row, "b": by_row}
+            yield {**row, "b": by_row}, {**column, "a": by_column}
+
+
+@requirement("performance.cliff.transposed", dtypes=_DTYPES)
+def test_transposed(case: Case) -> None:
+    """A transposed operand or output costs little time."""
+    changes = [{"a": COLUMN}, {"b": COLUMN}, {"a": COLUMN, "b": COLUMN}, {"out": COLUMN}]
+    _no_cliff(case, partial(_on_cube, changes), "similar")
+
+
+@requirement("performance.cliff.size", dtypes=_DTYPES)
+def test_size(case: Case) -> None:
+    """Sizes beside a power of two, odd ones included, run at about its rate."""
+    _no_cliff(case, _neighbours, "similar")
+
+
+def _neighbours(case: Case, s: int) -> Iterator[tuple[Recipe, Recipe]]:
+    # One row or column more can cost a whole wave of tiles, so only K goes up.
+    (m, n, k), (i, j, h) = case.fit.snap((s, s, s)), case.fit.multiples
+    sizes = [(m - i, n, k), (m, n - j, k), (m, n, k - h), (m, n, k + h), (m - i, n - j, k - h)]
+    for size in sizes:
+        if min(size) > 0.75 * s:
+            yield {"size": (m, n, k)}, {"size": size}
+
+
+@requirement("performance.cliff.alignment", dtypes=_DTYPES)
+def test_alignment(case: Case) -> None:
+    """An operand that is offset or padded by one element costs little time."""
+    changes: list[Recipe] = [{f"{name}.offset": 1} for name in ("a", "b", "out")]
+    changes.append({"a": Arrangement(pad=1), "b": Arrangement(pad=1)})
+    _no_cliff(case, partial(_on_cube, changes), "similar")
+
+
+@requirement("performance.cliff.epilogue", dtypes=_DTYPES)
+def test_epilogue(case: Case) -> None:
+    """A bias, alpha and beta cost little time."""
+    changes: list[Recipe] = [{"bias": "row"}, {"bias": "full", "alpha": 2.0, "beta": 0.5}]
+    _no_cliff(case, partial(_on_cube, changes), "similar")
+
+
+def _on_cube(changes: list[Recipe], case: Case, s: int) -> Iterator[tuple[Recipe, Recipe]]:
+    return (({"size": case.fit.snap((s, s, s))}, change) for change in changes)
+
+
+def _no_cliff(case: Case, pairs: Pairs, threshold: str, per_call: bool = False) -> None:
+    if sizing.is_emulated(case.device, case.dtype):
+        raise Unsupported(f"with no matrix units for {case.dtype}, no path is promised to be fast")
+    with timing(case) as trial:
+        side = sizing.side(case.device, case.kernel, case.dtype)
+
+        @cache
+        def plain(problem: Problem) -> Job:
+            return replace(trial.job(problem), name=str(problem), per_call=per_call)
+
+        # Libraries change paths with the size, so a second is tried where it is cheap.
+        for s in (side, side // 2) if side == _CHEAP_SIDE else (side,):
+            for recipe, change in pairs(case, s):
+                if case.fit.takes(recipe) and case.fit.takes(changed := {**recipe, **change}):
+                    base, problem = case.fit.problem(recipe), case.fit.problem(changed)
+                    excuse = partial(_library_ratio, trial, problem, base, per_call)
+                    trial.against(problem, partial(plain, base), trial.threshold(threshold), excuse)
+
+
+def _library_ratio(trial: Trial, problem: Problem, base: Problem, per_call: bool) -> float:
+    """A kernel is not blamed for a cliff of the vendor's library, which it may well be calling."""
+    library = next((kernel for kernel in peers(trial) if kernel.origin == "vendor"), None)
+    if library is None or trial.case.kernel.origin == "vendor":
+        return 1
+    job, other = peer_job(trial, library, problem), peer_job(trial, library, base)
+    if not (job and other):
+        return 1
+    return min(trial.measure(job, replace(other, per_call=per_call))[0].value, 1)

@@ -1,0 +1,160 @@
+"""The comparisons of one case: measures them, records them, and gives the verdicts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from statistics import geometric_mean
+
+from numpy.random import Generator
+from threadpoolctl import threadpool_limits
+
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.verdicts import Failure, Inconclusive, Unsupported
+from xconform.conformance.performance.bench import Bench
+from xconform.conformance.performance.ratio import FEWEST_ROUNDS, Ratio, measure
+from xconform.conformance.performance.thresholds import threshold
+from xconform.conformance.performance.timers import Job, Timer, timer_for
+from xconform.kernels import Problem
+
+_PATIENCE_FOR_A_FIGURE, _PATIENCE_FOR_A_VERDICT = 0.25, 3.0  # seconds
+
+
+@contextmanager
+def timing(case: Case) -> Iterator[Trial]:
+    if case.kernel.interpreted:
+        raise Unsupported("interpreted kernels are not timed")
+    trial = Trial(case)
+    # Threads that meet at a barrier lose a time slice whenever one of them is descheduled, so on
+    # a shared machine a library's time would count its barriers and not its work.
+    with threadpool_limits(1):
+        yield trial
+    if not case.problems:
+        raise Unsupported("the kernel takes none of the problems that would be compared")
+    if trial.doubts:
+        raise Inconclusive(trial.doubts[0])
+
+
+class Trial:
+    def __init__(self, case: Case) -> None:
+        self.case, self.bench = case, Bench(case.device, case.rng)
+        self.ratios: list[Ratio] = []
+        self.doubts: list[str] = []
+
+    def threshold(self, name: str) -> float:
+        return threshold(name, self.case.device.type, self.case.settings.thresholds)
+
+    def job(self, problem: Problem) -> Job:
+        return self.bench.job(self.case.kernel, problem)
+
+    def against(
+        self,
+        problem: Problem,
+        yardstick: Job | Callable[[], Job],
+        least: float,
+        excuse: Callable[[], float] = lambda: 1.0,
+        job: Job | None = None,
+    ) -> None:
+        """Require that the kernel on `problem`, or `job`, has `least` of the yardstick's speed.
+
+        With a `least` of 0 the ratio is only recorded. A miss is measured again, against `least`
+        times `excuse()`, and only a second miss fails.
+        """
+        failures: list[Failure] = []
+
+        def check(case: Case, problem: Problem, rng: Generator) -> None:
+            # The harness repeats a failure, but this one has had its second try.
+            if not failures:
+                subject = job or self.job(problem)
+                other = yardstick if isinstance(yardstick, Job) else yardstick()
+                if message := self._judge(problem, subject, other, least, excuse):
+                    failures.append(Failure(message))
+            if failures:
+                raise failures[0]
+
+        self.case.attempt(problem, check)
+
+    def _judge(
+        self, problem: Problem, job: Job, other: Job, least: float, excuse: Callable[[], float]
+    ) -> str | None:
+        ratio, timer = self.measure(job, other, least)
+        missed = ratio.misses(least)
+        if not ratio.reaches(least):
+            least *= excuse()
+        if missed and not ratio.reaches(least):
+            ratio, timer = self.measure(job, other, least)
+        self._record(problem, job, other, ratio, timer)
+        if ratio.reaches(least):
+            return None
+        told = (
+            f"{ratio.value:.3g} times the speed of {other.name} ({ratio.low:.3g} to "
+            f"{ratio.high:.3g}), expected at least {least:.3g}"
+        )
+        if missed and ratio.misses(least):
+            return (
+                f"{told}\nit takes {1e3 * ratio.seconds:.3g} ms against "
+                f"{1e3 * ratio.yardstick_seconds:.3g} ms, over {ratio.rounds} rounds"
+            )
+        self.doubts.append(f"{problem}: {told}; {ratio.rounds} rounds could not tell")
+        return None
+
+    def measure(self, job: Job, other: Job, least: float = 0.0) -> tuple[Ratio, Timer]:
+        case = self.case
+        timer = timer_for(case.device, job, other)
+
+        def sample(timed: Job) -> float:
+            if timer.repeats == 1:  # tells the watchdog that many slow calls are no hang
+                case.note(f"timing {timed.name}")
+            return timer.seconds(timed)
+
+        patience = _PATIENCE_FOR_A_VERDICT if least else _PATIENCE_FOR_A_FIGURE
+        patience *= 4 if case.settings.level == "full" else 1
+        work = 1 if other.per_call or not other.flops else job.flops / other.flops
+        ratio = measure(
+            partial(sample, job),
+            partial(sample, other),
+            case.random,
+            work=work,
+            least=least,
+            patience=patience,
+        )
+        return ratio, timer
+
+    def _record(self, problem: Problem, job: Job, other: Job, ratio: Ratio, timer: Timer) -> None:
+        self.ratios.append(ratio)
+        self.case.series.setdefault("throughput", []).append(
+            {
+                "m": problem.m,
+                "n": problem.n,
+                "k": problem.k,
+                "call": str(problem),
+                "against": other.name,
+                "seconds": _figure(ratio.seconds),
+                "tflops": _figure(job.flops / ratio.seconds / 1e12),
+                "against seconds": _figure(ratio.yardstick_seconds),
+                "ratio": _figure(ratio.value),
+                "low": _figure(ratio.low),
+                "high": _figure(ratio.high),
+                "rounds": ratio.rounds,
+                "cache": "warm",
+                "clock": "device" if timer.on_device else "host",
+            }
+        )
+
+    def record_speed(self) -> None:
+        """Have baselines hold the geometric mean of the ratios so far."""
+        if self.ratios and min(ratio.rounds for ratio in self.ratios) >= FEWEST_ROUNDS:
+            self.case.measurements |= {
+                "speed": _mean([ratio.value for ratio in self.ratios]),
+                "speed low": _mean([ratio.low for ratio in self.ratios]),
+                "speed high": _mean([ratio.high for ratio in self.ratios]),
+            }
+
+
+def _mean(values: Sequence[float]) -> float:
+    return _figure(geometric_mean(values))
+
+
+def _figure(value: float) -> float:
+    return float(f"{value:.4g}")

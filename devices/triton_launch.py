@@ -38,6 +38,8 @@ class Tiles(NamedTuple):
 def is_large(operands: Operands) -> bool:
     """Whether the product is worth packing for, and a binary of its own."""
     m, n, k = operands.sizes
+    if operands.dtype.is_fp8 and operands.out.dtype is not torch.bfloat16:
+        return False  # each of fp8's other outputs would cost seconds of compiling
     return min(m, n, k) >= 64 and operands.batches * m * n * k >= 2**27
 
 
@@ -139,15 +141,17 @@ def with_descriptors(operands: Operands, cores: int, shared_bytes: int) -> None:
         *operands.sizes,
         BLOCK_N=tiles.n,
         B_BY_COLUMN=by_column,
-        BAND=8,
+        BAND=16,
         num_warps=tiles.warps,
         num_stages=tiles.stages,
     )
 
 
 def _plain_tiles(operands: Operands, cores: int) -> Tiles:
-    wide = Tiles(128, 256, 64, warps=8, stages=4)
-    return wide if 2 * wide.count(operands) > cores else Tiles(128, 128, 64, warps=8, stages=5)
+    """Wide tiles are about 4% faster, unless they leave more cores idle in the last wave."""
+    wide, narrow = Tiles(128, 256, 64, warps=8, stages=3), Tiles(128, 128, 64, warps=4, stages=6)
+    wide_waves, narrow_waves = (-(-tiles.count(operands) // cores) for tiles in (wide, narrow))
+    return wide if 2 * wide_waves <= 1.04 * narrow_waves else narrow
 
 
 def _fused_tiles(dtype: DType) -> Tiles:

@@ -79,7 +79,8 @@ def operands_of(call: Call) -> Iterator[Operands]:
             part(call.out, index, m, n),
         )
         scales = (call.scale_a, call.scale_b, call.scale_out)
-        yield _folded(Operands(problem.dtype, a, b, out, c, problem.alpha, problem.beta, *scales))
+        operands = Operands(problem.dtype, a, b, out, c, problem.alpha, problem.beta, *scales)
+        yield _by_row(_folded(operands))
 
 
 def _folded(operands: Operands) -> Operands:
@@ -96,6 +97,14 @@ def _folded(operands: Operands) -> Operands:
     except RuntimeError:  # torch's way to say that the strides allow no such view
         return operands
     return replace(operands, b=operands.b[:1, :1], **tall)
+
+
+def _by_row(operands: Operands) -> Operands:
+    """A column-major output as the row-major output of B' A'."""
+    if operands.out.stride(2) != 1 or operands.out.stride(3) <= 1 or operands.dtype.is_fp8:
+        return operands
+    c = None if operands.c is None else operands.c.mT
+    return replace(operands, a=operands.b.mT, b=operands.a.mT, out=operands.out.mT, c=c)
 
 
 def rows_aligned(stack: torch.Tensor, elements: int) -> bool:

@@ -56,7 +56,7 @@ class InterpretedTriton(TritonKernel):
         return super().refuses(problem)
 
     def pace(self, dtype: DType) -> Pace:
-        return Pace(gflops=0.5, launch=0.003, tile=128)
+        return Pace(gflops=1, launch=0.005, tile=128)
 
     def compute(self, call: Call) -> None:
         from xconform.devices import triton_launch

@@ -1,4 +1,4 @@
-"""Chooses a Triton kernel and its tiles for a call, and launches it. Importing it imports Triton."""
+"""Chooses a Triton kernel and its tiles for a call, and launches it. This imports Triton."""
 
 from __future__ import annotations
 

@@ -78,9 +78,8 @@ def pytest_sessionfinish(session: pytest.Session) -> Generator[None]:
     """A speed that was asked for and never measured is not green."""
     if recorder := _recorder(session.config):
         cases = [case for case in recorder.cases.values() if case.requirement == AGAINST]
-        if cases and not session.config.option.shard:
-            if all(case.status == "unsupported" for case in cases):
-                recorder.cut_short(f"--against timed nothing: {cases[0].message}")
+        if {case.status for case in cases} == {"unsupported"} and not session.config.option.shard:
+            recorder.cut_short(f"--against timed nothing: {cases[0].message}")
     return (yield)
 
 

@@ -1,6 +1,6 @@
 """Calls that do the same work, or nearly, must take about the same time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -100,7 +100,7 @@ def test_epilogue(case: Case) -> None:
     _no_cliff(case, partial(_on_cube, changes), "similar")
 
 
-def _on_cube(changes: list[Recipe], case: Case, s: int) -> Iterator[tuple[Recipe, Recipe]]:
+def _on_cube(changes: Sequence[Recipe], case: Case, s: int) -> Iterator[tuple[Recipe, Recipe]]:
     return (({"size": case.fit.snap((s, s, s))}, change) for change in changes)
 
 

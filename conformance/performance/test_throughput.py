@@ -41,7 +41,7 @@ def test_throughput(case: Case) -> None:
 
 @requirement("performance.relative", sizes="any")
 def test_relative(case: Case) -> None:
-    """The vendor's library keeps up with the reference kernel; baselines hold any kernel's ratio."""
+    """The vendor's library keeps up with the reference kernel; baselines hold every ratio."""
     with timing(case) as trial:
         side = 0 if sizing.is_given(case) else sizing.side(case.device, case.kernel, case.dtype)
         for problem in sizing.problems(case, [(side, side, side)]):
@@ -80,7 +80,7 @@ def _in_f32(trial: Trial) -> Job:
 
 @requirement("performance.fast-path", dtypes=_REDUCED)
 def test_fast_path(case: Case) -> None:
-    """A kernel that says it runs on the matrix units is no slower than one that says it does not."""
+    """A kernel that says it runs on the matrix units is no slower than the plain path."""
     device, kernel = case.device, case.kernel
     if not _is_fast(kernel, case.fit.plain(512, 512, 512)):
         raise Unsupported("the kernel does not say that it runs on the matrix units")

@@ -26,9 +26,8 @@ def named_kernel(device: Device, text: str) -> Kernel:
     offered = {kernel.name: kernel for kernel in device.kernels()}
     kernel = load_kernel(device, text) if names_file(text) else offered.get(text.strip().lower())
     if kernel is None:
-        raise LoadError(
-            f"{device.type} has no kernel {text!r}; choose from {', '.join(offered)} or FILE.py:NAME"
-        )
+        choices = f"{', '.join(offered)} or FILE.py:NAME"
+        raise LoadError(f"{device.type} has no kernel {text!r}; choose from {choices}")
     if kernel.interpreted:
         raise LoadError(f"{kernel.name} is interpreted on {device.type}, so it is not timed")
     return kernel

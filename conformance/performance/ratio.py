@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from math import comb
 from random import Random
 from statistics import median
+from time import perf_counter
 
 Sample = Callable[[], float]
 """Times a call anew, in seconds."""
@@ -52,18 +52,17 @@ def measure(
     work: float = 1.0,
     least: float = 0.0,
     patience: float = 1.0,
-    clock: Callable[[], float] = time.perf_counter,
 ) -> Ratio:
     """Sample until the ratio is clear of `least` or, without one, until its interval is narrow.
 
     `work` is how many times the yardstick's work the subject does. Sampling gives up after
     `patience` seconds, but a verdict always gets `FEWEST_ROUNDS`.
     """
-    began = clock()
+    began = perf_counter()
     rounds: list[tuple[float, float]] = []
     while True:
         rounds.append(_round(subject, yardstick, random))
-        spent = clock() - began
+        spent = perf_counter() - began
         if not least and spent > _SLOW_CALLS * patience:
             return _ratio(rounds, work)
         if len(rounds) < FEWEST_ROUNDS or len(rounds) % _ROUNDS_A_LOOK:

@@ -13,6 +13,7 @@ from xconform.devices import Device, Unsupported
 _SAMPLE_SECONDS = 1e-3
 _MOST_REPEATS = 64
 _LONGEST_HOLD = 0.02
+_USUAL_LAUNCH = 3e-4
 _TICK = 1e-9
 
 
@@ -78,9 +79,10 @@ def timer_for(device: Device, *jobs: Job) -> Timer:
     hold = 0 if device.streams.emulated else 1.5 * (by_host.repeats + 2) * queueing
     by_events = replace(by_host, on_device=True, hold=min(hold, _LONGEST_HOLD))
     try:
-        # Events miss what a kernel runs on a stream of its own, and so do broken timers.
+        # Events miss what a kernel does on the host or on a stream of its own, and may be broken.
         sound = all(
-            whole < 3 * (queueing + by_events.seconds(job)) + _SAMPLE_SECONDS / 4
+            _TICK < (seen := by_events.seconds(job))
+            and whole < 3 * (seen + min(queueing, _USUAL_LAUNCH)) + _USUAL_LAUNCH
             for job, (queueing, whole) in zip(jobs, costs, strict=True)
         )
     except Unsupported:

@@ -1,0 +1,79 @@
+"""Planted slowness, on a device whose time is simulated so that no load can change a verdict."""
+
+from tests.faults import Fault
+from tests.performance.simulated import Simulated, SimulatedKernel, slow_when
+from xconform.conformance.harness.settings import Settings
+from xconform.kernels import DType, Route
+
+
+def native(when, times=3):
+    return lambda: Simulated(slow_when(when, times))
+
+
+def beside_a_reference(when, times=3):
+    reference = SimulatedKernel("reference", "reference")
+    return lambda: Simulated(slow_when(when, times), reference)
+
+
+def slow_fast_path():
+    fast, plain = slow_when(lambda p: True, 2), SimulatedKernel("plain")
+    fast.route, plain.route = (lambda p: Route("units", True)), (lambda p: Route("loops", False))
+    return Simulated(fast, plain)
+
+
+class SlowToLaunch(SimulatedKernel):
+    def seconds(self, problem):
+        return 0.5
+
+
+class SlowToWait(Simulated):
+    def synchronize(self):
+        self.now += 0.05
+
+
+class Forgetful(SimulatedKernel):
+    """Each result is off by a little, which the chain of products adds up."""
+
+    def store(self, call, result):
+        super().store(call, result * (1 + 2.0**-18))
+
+
+def _unaligned(problem):
+    return problem.b.offset % 4
+
+
+def _cliff(name, fault, when):
+    return Fault(f"performance.cliff.{name}", fault, native(when), says="times the speed of")
+
+
+FAULTS = [
+    _cliff("unit-dimension", "batch of one", lambda p: p.batch == (1,)),
+    _cliff("unit-dimension", "stride of a single row", lambda p: p.m == 1 and not p.a.is_dense),
+    _cliff("vector", "one column", lambda p: p.n == 1),
+    _cliff("vector", "outer product", lambda p: p.k == 1),
+    _cliff("transposed", "B by column", lambda p: not p.b.is_dense),
+    _cliff("size", "odd M", lambda p: p.m % 2),
+    _cliff("size", "K past a tile", lambda p: p.k % 32 == 1),
+    _cliff("alignment", "B unaligned", _unaligned),
+    _cliff("epilogue", "bias", lambda p: p.c is not None),
+    Fault("performance.throughput", "deep K", native(lambda p: p.k > p.m, 8), says="ceiling"),
+    Fault("performance.relative", "always slow", beside_a_reference(lambda p: True)),
+    Fault(
+        "performance.reduced-precision",
+        "matrix units unused",
+        native(lambda p: p.dtype is DType.F16, 4),
+        dtype="f16",
+        says="in f32",
+    ),
+    Fault("performance.fast-path", "slower than the loops", slow_fast_path, dtype="f16"),
+    Fault("performance.launch", "slow launch", lambda: Simulated(SlowToLaunch()), says="NumPy"),
+    Fault("performance.workload", "slow wait", SlowToWait, says="one submission"),
+    Fault("performance.workload", "lost bits", lambda: Simulated(Forgetful()), says="relative L2"),
+    Fault(
+        "performance.against",
+        "5% slower",
+        beside_a_reference(lambda p: True, 1.05),
+        settings=Settings(against="reference", min_ratio=0.98),
+        says=r"0\.95\d times the speed of reference",
+    ),
+]

@@ -1,0 +1,84 @@
+"""A device that computes with NumPy, and whose calls take simulated time on every clock."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from unittest import mock
+
+from tests.doubles import NumpyDevice, NumpyKernel
+from xconform.conformance.performance import ratio, timers
+from xconform.devices import Streams
+from xconform.kernels import DType
+
+
+class SimulatedKernel(NumpyKernel):
+    def __init__(self, name="native", origin="vendor"):
+        self.name, self.origin = name, origin
+
+    def seconds(self, problem):
+        elements = problem.a.size + problem.b.size + problem.out.size
+        return 1e-6 + (2e-11 * problem.flops + 1e-9 * elements) * problem.dtype.itemsize
+
+    def launch(self, call, stream=None):
+        if not vars(call).get("done"):  # launching again gives the same result
+            super().launch(call)
+            call.done = True
+        self.device.now += self.device.noise() * self.seconds(call.problem)
+
+
+def slow_when(when, times, name="native", origin="vendor"):
+    class Slow(SimulatedKernel):
+        def seconds(self, problem):
+            return super().seconds(problem) * (times if when(problem) else 1)
+
+    return Slow(name, origin)
+
+
+class Stamp:
+    def __init__(self, device):
+        self.device = device
+
+    def record(self, stream):
+        self.time = self.device.now
+
+    def elapsed_time(self, end):
+        return 1000 * (end.time - self.time)
+
+
+class SimulatedStreams(Streams):
+    def __init__(self, device):
+        self.device = device
+
+    def stream(self):
+        return None
+
+    default = stream
+
+    def event(self, timing=False):
+        return Stamp(self.device)
+
+
+class Simulated(NumpyDevice):
+    """It stands in for the host's clock too, until it is closed."""
+
+    # So little memory that its cubes have sides of 128.
+    facts = replace(NumpyDevice.facts, kind="discrete", memory=2**21, matrix_units=(DType.F16,))
+
+    def __init__(self, *kernels, noise=lambda: 1):
+        super().__init__()
+        self.now, self.noise, self.streams = 0.0, noise, SimulatedStreams(self)
+        self.all = kernels or [SimulatedKernel()]
+        for kernel in self.all:
+            kernel.device = self
+        self.patches = ExitStack()
+        for module in (ratio, timers):
+            self.patches.enter_context(mock.patch.object(module, "perf_counter", self.clock))
+
+    def clock(self):
+        self.now += 1e-6
+        return self.now
+
+    def kernels(self):
+        return self.all
+
+    def close(self):
+        self.patches.close()

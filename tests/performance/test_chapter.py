@@ -1,0 +1,168 @@
+"""The chapter's verdicts, on a device with simulated time."""
+
+from contextlib import closing
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+import pytest
+
+from tests.performance.simulated import Simulated, SimulatedKernel, Stamp, slow_when
+from tests.running import run_case
+from xconform.conformance.gemm.recipe import COLUMN, build
+from xconform.conformance.harness.requirement import catalogue
+from xconform.conformance.harness.settings import Settings
+from xconform.conformance.performance.encoder import Encoder
+from xconform.conformance.performance.table import against_table
+from xconform.kernels import DType
+
+CHAPTER = [id for id in catalogue() if id.startswith("performance.")]
+NEED_MORE = ("performance.launch", "performance.fast-path")
+AGAINST = Settings(against="native", min_ratio=0.9)
+
+
+def run(name, device, **options):
+    with closing(device):
+        return run_case(f"performance.{name}", device, **options)
+
+
+def users(when=lambda problem: True, times=1):
+    return slow_when(when, times, "mine.py:mm", "user")
+
+
+@pytest.mark.parametrize("requirement", [id for id in CHAPTER if id not in NEED_MORE])
+def test_a_sound_device_passes_through_noise(requirement):
+    random = Random(0)
+
+    def noise():
+        return 20 if random.random() < 0.02 else random.uniform(1, 1.1)
+
+    device = Simulated(SimulatedKernel(), SimulatedKernel("other", "reference"), noise=noise)
+    record = run(requirement.partition(".")[2], device, dtype="f16", settings=AGAINST)
+    assert record.status == "pass", record.message
+    for point in record.series["throughput"]:
+        assert point["low"] < point["ratio"] < point["high"]
+        assert point["cache"] == "warm"
+
+
+@pytest.mark.parametrize("name", ["throughput", "relative", "cliff.size", "launch", "against"])
+def test_a_users_kernel_may_be_slow(name):
+    mine = users(times=30)
+    record = run(name, Simulated(mine, SimulatedKernel()), settings=Settings(against="native"))
+    assert record.status == "pass", record.message
+
+
+def test_a_users_kernel_answers_for_its_own_cliff_but_not_for_the_librarys():
+    def odd(problem):
+        return problem.n % 2
+
+    assert run("cliff.size", Simulated(users(odd, 3), SimulatedKernel())).status == "fail"
+    assert run("cliff.size", Simulated(users(odd, 5), slow_when(odd, 5))).status == "pass"
+    assert run("cliff.size", Simulated(users(odd, 15), slow_when(odd, 5))).status == "fail"
+
+
+def test_a_known_cliff_hides_no_other():
+    def unfolded(problem):
+        return problem.batches > 1 and not problem.a.is_dense
+
+    def record(when):
+        device = Simulated(slow_when(when, 4))
+        device.facts = replace(device.facts, versions={"torch": "2.13.0"})
+        return run("cliff.unit-dimension", device)
+
+    assert record(unfolded).known
+    both = record(lambda problem: unfolded(problem) or problem.batch == (1,))
+    assert (both.status, both.known) == ("fail", None)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "i8", "e4m3"])
+def test_a_wrong_kernel_is_not_timed(dtype):
+    class Lazy(SimulatedKernel):
+        def multiply(self, call, a, b):
+            return a[..., :-8] @ b[..., :-8, :]
+
+    record = run("throughput", Simulated(Lazy()), dtype=dtype)
+    assert record.status == "fail"
+    assert "its answer is wrong" in record.message
+    assert not record.series
+
+
+def test_a_wrong_yardstick_is_not_held_against_the_kernel():
+    broken = SimulatedKernel("other", "reference")
+    broken.store = lambda call, result: None
+    assert run("relative", Simulated(SimulatedKernel(), broken)).status == "unsupported"
+
+
+def test_noise_that_allows_no_verdict_is_inconclusive():
+    random = Random(0)
+    device = Simulated(users(times=1 / 0.9), SimulatedKernel(), noise=lambda: 1 + random.random())
+    record = run("against", device, settings=AGAINST)
+    assert record.status == "inconclusive"
+    assert "undecided" in against_table([record], 0.9)
+
+
+def test_the_baselines_speed_is_the_same_on_a_slower_machine():
+    def speed(machine, kernel):
+        device = Simulated(users(times=kernel), SimulatedKernel(), noise=lambda: machine)
+        return run("relative", device).measurements["speed"]
+
+    assert speed(machine=1, kernel=2) == speed(machine=7, kernel=2) == pytest.approx(0.5)
+    assert speed(machine=1, kernel=4) == pytest.approx(0.25)
+
+
+def test_shapes_are_timed_as_given():
+    recorded = build(DType.F32, {"size": (9, 8, 7), "b": COLUMN, "bias": "full", "inplace": True})
+    settings = replace(AGAINST, shapes=((33, 1, 65), (0, 4, 4)), recorded=(recorded,))
+    record = run("against", Simulated(users(times=2), SimulatedKernel()), settings=settings)
+    points = record.series["throughput"]
+    assert [(p["m"], p["n"], p["k"]) for p in points] == [(9, 8, 7), (33, 1, 65)]
+    assert against_table([record], 0.9).count("under 0.9") == 2
+
+
+def test_a_thresholds_file_decides_by_device(tmp_path):
+    def status(text):
+        (file := tmp_path / "limits.toml").write_text(text, encoding="utf-8", newline="")
+        device = Simulated(slow_when(lambda problem: problem.m % 2, 3))
+        return run("cliff.size", device, settings=Settings(thresholds=file)).status
+
+    assert status("\ufeff\r\n[Double]\r\nSimilar = 0.2\r\n") == "pass"
+    assert status("similar = 0.2\n[double]\nsimilar = 0.5") == "fail"
+    assert status("[cuda]\nsimilar = 0.2") == "fail"
+
+
+@pytest.mark.parametrize("flaw", ["no streams", "timers that stand still"])
+def test_the_hosts_clock_stands_in_for_the_devices(flaw, monkeypatch):
+    device = Simulated(users(times=20), slow_when(lambda problem: True, 10))
+    if flaw == "no streams":
+        device.streams = None
+    else:
+        monkeypatch.setattr(Stamp, "elapsed_time", lambda start, end: 0)
+    points = run("against", device, settings=AGAINST).series["throughput"]
+    assert {point["clock"] for point in points} == {"host"}
+    assert [point["ratio"] for point in points] == pytest.approx([0.5] * 3, rel=0.01)
+
+
+def test_an_interpreted_kernel_is_not_timed():
+    kernel = SimulatedKernel()
+    kernel.interpreted = True
+    assert run("throughput", Simulated(kernel)).message == "interpreted kernels are not timed"
+
+
+@pytest.mark.parametrize("takes_batches", [True, False])
+def test_the_encoder_has_73_parts_and_the_work_of_vit_l(takes_batches, monkeypatch):
+    kernel, waits = SimulatedKernel(), []
+    kernel.refuses = lambda problem: None if takes_batches or not problem.batch else "2-D only"
+    device, repeat = Simulated(kernel), Encoder.repeat
+    device.synchronize = lambda: waits.append(None)
+    seen = set()
+
+    def counted(encoder, in_parts):
+        waits.clear()
+        repeat(encoder, in_parts)
+        seen.add((len(waits), sum(call.problem.flops for _, call in encoder.calls) * 16**3))
+
+    monkeypatch.setattr(Encoder, "repeat", counted)
+    record = run("workload", device)
+    flops = 2 * 512 * 1024 * (768 + 24 * (4 * 1024 + 2 * 512 + 2 * 4096))
+    assert seen == {(0, flops), (73, flops)}
+    assert 0 < record.measurements["relative L2"] < 100 * np.finfo(np.float32).eps

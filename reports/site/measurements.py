@@ -87,7 +87,10 @@ def error_plots(entry: Entry) -> list[Plot]:
 
 def throughput_plots(entry: Entry) -> list[Plot]:
     lines = defaultdict(list)
-    for case, series in _series(entry, "throughput"):
+    timed = list(_series(entry, "throughput"))
+    # The other requirements time awkward products on purpose.
+    plain = [pair for pair in timed if pair[0].requirement == "performance.throughput"]
+    for case, series in plain or timed:
         points = _drawable([(_side(point), _positive(point, "tflops")) for point in series])
         lines[case.dtype or "any dtype"].append(Line(case.kernel or "device", points))
     return _plots(lines)

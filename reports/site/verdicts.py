@@ -14,7 +14,7 @@ from xconform.reports.site.wording import subjects
 Kind = Literal["yes", "except", "no", "unsupported", "partial", "untested"]
 _SIGNS = {"yes": "✓", "except": "!", "no": "✕", "unsupported": "\N{EN DASH}", "partial": "?"}
 _WORDS = {"yes": "Yes", "except": "Yes, except", "partial": "Yes so far", "untested": "Untested"}
-_SPEED_WORDS = {"yes": "On target", "except": "Slow in", "partial": "Fine so far"}
+_SPEED_WORDS = {"yes": "On target", "except": "Slow for", "partial": "Fine so far"}
 _FEW = 3  # so many failures are exceptions, even if little else ran
 
 
@@ -56,12 +56,19 @@ def verdicts(entry: Entry, dtypes: Sequence[str]) -> dict[str, Verdict]:
         return dict.fromkeys([*dtypes, "streams", "speed"], _verdict("untested", "a stand-in"))
     kernels, borrowed = basis(entry)
     own = [case for case in entry.cases if case.kernel is None or case.kernel in kernels]
-    answers = [case for case in own if chapter(case) in ("gemm", "tolerance")]
+    answers = [c for c in own if chapter(c) in ("gemm", "tolerance") and not _is_route(c)]
+    timings = [case for case in own if chapter(case) == "performance"]
+    timings += [case for case in own if _is_route(case) and case.status in FAILURES]
     return {
         **{dtype: _dtype(entry, answers, dtype, borrowed) for dtype in dtypes},
         "streams": _streams(entry, [case for case in own if chapter(case) == "stream"]),
-        "speed": _speed(entry, [case for case in own if chapter(case) == "performance"]),
+        "speed": _speed(entry, timings),
     }
+
+
+def _is_route(case: CaseRecord) -> bool:
+    """A missed fast path is slow, not wrong, and a taken one says nothing of the time."""
+    return case.requirement.startswith("gemm.route.")
 
 
 def _dtype(entry: Entry, answers: Sequence[CaseRecord], dtype: str, borrowed: bool) -> Verdict:
@@ -71,7 +78,9 @@ def _dtype(entry: Entry, answers: Sequence[CaseRecord], dtype: str, borrowed: bo
         return _verdict("untested", "no kernel for it", cases)
     if verdict.kind in ("unsupported", "untested"):
         return verdict
-    if fault := _ruin(cases):
+    # Our kernels are alternatives to each other. Of a vendor's, the first is the one in daily use.
+    main = next(iter(entry.kernels), None)
+    if fault := _ruin([case for case in cases if borrowed or case.kernel in (main, None)]):
         return _verdict("no", "; ".join([fault, *entry.doubts[:1]]), cases)
     return _judge(entry, cases + [case for case in answers if case.dtype is None])
 
@@ -119,10 +128,8 @@ def _speed(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
 def _judge(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
     counts = Counter(case.status for case in cases)
     doubts = entry.doubts
-    if failed := [case.requirement for case in cases if case.status in FAILURES]:
-        names = subjects(failed)
-        detail = ", ".join(names[:2]) + (f" and {len(names) - 2} more" if names[2:] else "")
-        return _verdict("except", "; ".join([detail, *doubts[:1]]), cases)
+    if any(status in counts for status in FAILURES):
+        return _verdict("except", "; ".join([_exceptions(cases), *doubts[:1]]), cases)
     if counts and counts.keys() == {"unsupported"}:
         return _verdict("unsupported", "unsupported", cases)
     if not counts["pass"]:
@@ -134,6 +141,16 @@ def _judge(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
         return _verdict("partial", doubts[0], cases)
     lacking = f", {counts['unsupported']} unsupported" if counts["unsupported"] else ""
     return _verdict("yes", f"{counts['pass']} pass{lacking}", cases)
+
+
+def _exceptions(cases: Sequence[CaseRecord]) -> str:
+    """What fails, and in which kernel if the others are clear."""
+    failed = [case for case in cases if case.status in FAILURES]
+    names = subjects(case.requirement for case in failed)
+    told = ", ".join(names[:2]) + (f" and {len(names) - 2} more" if names[2:] else "")
+    culprit, *more = {case.kernel for case in failed}
+    sound = {case.kernel for case in cases if case.status == "pass"} - {culprit, None}
+    return f"{told} ({culprit})" if culprit and sound and not more else told
 
 
 def _verdict(kind: Kind, detail: str, cases: Sequence[CaseRecord] = ()) -> Verdict:

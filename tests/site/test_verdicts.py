@@ -89,15 +89,30 @@ def test_a_backend_with_no_library_rests_on_the_reference_kernels():
     results = only(cases, device(kernels=OURS))
     assert answer(results).startswith("Yes: ")
     assert answer(results, "e4m3") == "Untested: no kernel for it"
-    assert answer(results, "i8").startswith("Yes, except: ")
+    assert answer(results, "i8") == "Yes, except: plain products (coopmat)"
+
+
+def test_a_second_vendor_kernel_neither_saves_nor_sinks_the_library():
+    on = device(kernels={"native": KernelRecord(), "graph": KernelRecord()})
+    results = run([*passes(kernel="graph"), case("gemm.plain", "fail")], on)
+    assert answer(results) == "No: plain products fail"
+    results = run(passes(kernel="graph", status="fail"), on)
+    assert answer(results).endswith("and 1 more (graph)")
 
 
 def test_streams_and_speed_have_their_own_answers():
     waits = [case(f"stream.{name}", kernel=None, dtype=None) for name in ("wait", "fork")]
     results = run([*waits, case("stream.pool", "fail"), case("performance.odd-sizes", "fail")])
     assert answer(results, "streams") == "Yes, except: pool"
-    assert answer(results, "speed") == "Slow in: odd sizes"
+    assert answer(results, "speed") == "Slow for: odd sizes"
     assert answer(run(waits, device(streams="emulated")), "streams") == "Emulated: 2 pass"
+
+
+def test_a_missed_fast_path_is_slow_and_not_wrong():
+    missed = run([case("gemm.route.fast", "fail")])
+    assert answer(missed) == "Yes: 3 pass"
+    assert answer(missed, "speed") == "Slow for: want of the fast path"
+    assert answer(run([case("gemm.route.fast")]), "speed") == "Untested: "
 
 
 def test_the_site_knows_the_suites_names():

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from types import FunctionType
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from xconform.devices.torch_device import TorchDevice
 
 _HALVES = (DType.F16, DType.BF16)
+_WORTH_TUNING = 2**30  # flops; a smaller problem is only checked, so few configs are compiled
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class FellBack(Exception):
 
 
 class InductorKernel(TorchKernel):
+    origin = "reference"  # a fault of the compiler is not held against the device
+
     def __init__(self, device: TorchDevice, template: Template) -> None:
         super().__init__(device)
         self.template, self.name = template, f"inductor-{template.backend.lower()}"
@@ -129,32 +131,41 @@ class InductorKernel(TorchKernel):
             code: list[str] = []
             self._proved.pop(problem, None)
             with mock.patch.object(GraphLowering, "save_output_code", code.append):
-                compiled = compile_fx(graph, inputs, config_patches=self.options())
+                compiled = compile_fx(graph, inputs, config_patches=self.options(problem))
             self._proved[problem] = launched_template(self.template, "\n".join(code))
             return compiled
 
-        product = _product(problem, as_batch=self.template.backend == "CPP")
-        # Dynamo keeps its compiles with the code object, and only eight for each.
-        own = FunctionType(
-            product.__code__.replace(), globals(), None, (None,), product.__closure__
-        )
-        return torch.compile(own, backend=inductor, fullgraph=True, dynamic=False)
+        # From source, so that each problem has a code object of its own: Dynamo keeps its
+        # compiles there, and only eight for each.
+        product = eval(f"lambda a, b, c=None: {self.expression(problem)}", {"torch": torch})
+        return torch.compile(product, backend=inductor, fullgraph=True, dynamic=False)
 
-    def options(self) -> dict[str, Any]:
+    def expression(self, problem: Problem) -> str:
+        """The graph to compile, as source."""
+        if self.template.backend == "CPP":  # its template for mm takes only a constant B
+            plain = "torch.bmm(a, b)" if problem.batch else "torch.bmm(a[None], b[None])[0]"
+            return f"{problem.alpha} * {plain} + {problem.beta} * c" if problem.c else plain
+        if problem.c:
+            return f"torch.{problem.form}(c, a, b, alpha={problem.alpha}, beta={problem.beta})"
+        return f"torch.{'_int_mm' if problem.dtype is DType.I8 else problem.form}(a, b)"
+
+    def options(self, problem: Problem) -> dict[str, Any]:
         """Inductor's settings, less those that this version of torch does not have."""
         from torch._inductor import config
         from torch._inductor.runtime.runtime_utils import cache_dir
 
+        tuned = problem.flops >= _WORTH_TUNING
         wanted: dict[str, Any] = {
             "max_autotune_gemm": True,
             "max_autotune_gemm_backends": self.template.backend,
+            "test_configs.max_mm_configs": None if tuned else 4,
             **_NO_DETOURS,
         }
         if self.template.backend == "CUTLASS":
             checkout = str(cutlass_checkout(Path(cache_dir())))
             for section in ("cutlass", self.device.type):
                 wanted[f"{section}.cutlass_dir"] = checkout
-                wanted[f"{section}.cutlass_max_profiling_configs"] = 2
+                wanted[f"{section}.cutlass_max_profiling_configs"] = 4 if tuned else 1
                 wanted[f"{section}.cutlass_max_profiling_swizzle_options"] = [2]
         known = config.get_config_copy()
         return {name: value for name, value in wanted.items() if name in known}
@@ -169,21 +180,6 @@ def launched_template(template: Template, code: str) -> str:
     if not (launch := re.search(template.launch, body)):
         raise FellBack(f"the code that Inductor generated launches no {template.backend} template")
     return launch[0]
-
-
-def _product(problem: Problem, as_batch: bool) -> Any:
-    """With `as_batch` all is `bmm`: the C++ template for `mm` takes only a constant B."""
-    alpha, beta, batched = problem.alpha, problem.beta, bool(problem.batch)
-
-    def product(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor | None = None) -> torch.Tensor:
-        if as_batch:
-            plain = torch.bmm(a, b) if batched else torch.bmm(a[None], b[None])[0]
-            return plain if c is None else alpha * plain + beta * c
-        if c is not None:
-            return (torch.baddbmm if batched else torch.addmm)(c, a, b, alpha=alpha, beta=beta)
-        return torch._int_mm(a, b) if a.dtype is torch.int8 else a @ b
-
-    return product
 
 
 def _no_graph(problem: Problem) -> str | None:

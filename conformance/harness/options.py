@@ -13,6 +13,7 @@ from xconform.conformance.harness.settings import Settings
 from xconform.kernels.dtypes import DType
 from xconform.reports.results import CaseRecord
 
+_REPRODUCERS = "xconform-reproducers"
 _LARGEST_OPERAND = 2**28  # elements; the host holds each several times over in float64
 
 
@@ -25,6 +26,7 @@ class Options:
     cases: tuple[str, ...]
     shard: tuple[int, int] | None
     settings: Settings
+    reproducers: Path = Path(_REPRODUCERS)
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -51,6 +53,13 @@ def add_options(parser: pytest.Parser) -> None:
     )
     add("--seed", type=int, default=0, help="what the problems and data are drawn from")
     add("--results", type=Path, metavar="FILE.json", help="write the results here")
+    add(
+        "--reproducers",
+        type=Path,
+        default=_REPRODUCERS,
+        metavar="DIR",
+        help=f"where scripts that repeat GEMM failures go (default: {_REPRODUCERS})",
+    )
     add("--label", default="", metavar="TEXT", help="tells these results from others in a report")
     add("--shard", metavar="I/N", help="run part I of N, counted from 1")
     add("--case-timeout", type=float, metavar="SECONDS", help="end a case that takes longer")
@@ -84,6 +93,7 @@ def read_options(config: pytest.Config) -> Options:
             shapes=shapes,
             cases=listed(config, "case"),
             shard=None if option.shard is None else _shard(option.shard),
+            reproducers=option.reproducers.expanduser(),
             settings=Settings(
                 seed=option.seed,
                 level=option.level,

@@ -1,0 +1,42 @@
+"""Fits the GEMMs that were recorded from a model to a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from xconform.conformance.gemm.recipe import build
+from xconform.conformance.harness.case import Case
+from xconform.devices import Unsupported
+from xconform.kernels import Problem
+
+
+def recorded_problems(case: Case) -> list[Problem]:
+    """Each as it was recorded, or else as near as the kernel takes it. The case notes how many."""
+    own = [problem for problem in case.settings.recorded if problem.dtype is case.dtype]
+    if not own:
+        raise Unsupported(f"no GEMM was recorded in {case.dtype}")
+    taken = [next((p for p in _nearest(case, one) if not case.kernel.refuses(p)), None) for one in own]
+    if not any(taken):
+        raise Unsupported(case.kernel.refuses(list(_nearest(case, own[0]))[-1]))
+    same = sum(
+        found is not None and replace(found, output=one.output) == one
+        for one, found in zip(own, taken, strict=True)
+    )
+    case.measurements |= {
+        "as recorded": same,
+        "simplified": len(own) - same - taken.count(None),
+        "left out": taken.count(None),
+    }
+    return list(dict.fromkeys(filter(None, taken)))
+
+
+def _nearest(case: Case, problem: Problem) -> Iterator[Problem]:
+    """The problem, then without its epilogue, then one plain product of its size."""
+    plain = build(case.dtype, {**case.fit.home, "size": (problem.m, problem.n, problem.k)})
+    bare = replace(problem, c=None, alpha=1.0, beta=0.0, form="bmm" if problem.batch else "mm")
+    for one in (problem, bare):
+        yield one
+        yield replace(one, output="given")
+        yield replace(one, output=plain.output, out_dtype=plain.out_dtype)
+    yield plain

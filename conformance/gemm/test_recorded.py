@@ -1,0 +1,22 @@
+"""The GEMMs of a real model."""
+
+from dataclasses import replace
+from math import copysign
+
+from xconform.conformance.gemm.exact import exact
+from xconform.conformance.gemm.recorded import recorded_problems
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.requirement import requirement
+
+
+@requirement("gemm.recorded", sizes="given", core=True)
+def test_recorded(case: Case) -> None:
+    """The GEMMs recorded from a model are right, with their sizes and strides."""
+    for problem in recorded_problems(case):
+        alpha, beta = _without_rounding(problem.alpha), _without_rounding(problem.beta)
+        case.attempt(replace(problem, alpha=alpha, beta=beta), exact)
+
+
+def _without_rounding(scalar: float) -> float:
+    """One such as 1 / sqrt(d) would round. It is kept only in the check against the bound."""
+    return scalar if abs(scalar) in (0, 0.5, 1, 2) else copysign(2, scalar)

@@ -1,0 +1,24 @@
+"""The GEMMs of a real model, on real numbers."""
+
+from numpy.random import Generator
+
+from xconform.conformance.gemm.recorded import recorded_problems
+from xconform.conformance.harness.case import Case
+from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.tolerance.accuracy import assert_within, relative_l2, stage
+from xconform.kernels import Problem
+from xconform.kernels.dtypes import FLOATS
+
+
+@requirement("tolerance.recorded", dtypes=FLOATS, sizes="given", core=True)
+def test_recorded(case: Case) -> None:
+    """The GEMMs recorded from a model are within the bound on normally distributed inputs."""
+    for problem in recorded_problems(case):
+        case.attempt(problem, _within_bound)
+
+
+def _within_bound(case: Case, problem: Problem, rng: Generator) -> None:
+    staged = stage(case, problem, rng)
+    bound = assert_within(case, staged, got := staged.run(case.kernel))
+    if bound.expected.any():
+        case.record_most("relative L2", relative_l2(got, bound.expected))

@@ -1,0 +1,116 @@
+"""The file of the GEMMs that a model issues, which `--shape=FILE.json` reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import isfinite
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+
+from xconform.kernels.dtypes import DType
+from xconform.kernels.layout import Layout
+from xconform.kernels.problem import Form, Problem
+
+LARGEST_OPERAND = 2**28  # elements; the host holds each several times over in float64
+_LARGEST_FILE = 2**24  # bytes
+_FORMS: Mapping[tuple[int, bool], Form] = {
+    (2, False): "mm",
+    (2, True): "addmm",
+    (3, False): "bmm",
+    (3, True): "baddbmm",
+}
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Counts = Annotated[tuple[Count, ...], msgspec.Meta(max_length=3)]
+
+
+class Operand(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    shape: Counts
+    strides: Counts
+    offset: Count = 0
+
+    def layout(self) -> Layout:
+        if len(self.shape) != len(self.strides):
+            raise ValueError(f"shape {self.shape} and strides {self.strides} differ in length")
+        layout = Layout(self.shape, self.strides, self.offset)
+        if max(layout.offset + layout.span, layout.size, *layout.shape) > LARGEST_OPERAND:
+            raise ValueError(f"an operand of shape {self.shape} is past the limit of 2^28 elements")
+        return layout
+
+
+class Gemm(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """alpha * (a @ b) + beta * c, in two dimensions or three."""
+
+    dtype: str
+    a: Operand
+    b: Operand
+    c: Operand | None = None
+    alpha: float = 1.0
+    beta: float = 1.0
+    out_dtype: str | None = None
+    row_scales: bool = False
+    calls: Count = 1
+
+    def problem(self) -> Problem:
+        dtype, a, b = DType.parse(self.dtype), self.a.layout(), self.b.layout()
+        form = _FORMS.get((len(a.shape), self.c is not None))
+        if not form or b.shape[:-1] != (*a.shape[:-2], a.shape[-1]):
+            raise ValueError(f"{a.shape} cannot be multiplied by {b.shape}")
+        dense = Layout.dense(*a.shape[:-1], b.shape[-1])
+        out, c = Operand(dense.shape, dense.strides).layout(), self.c and self.c.layout()
+        if c and not _broadcasts(c.shape, out.shape):
+            raise ValueError(f"c of shape {c.shape} cannot be added to {out.shape}")
+        out_dtype = DType.parse(self.out_dtype) if self.out_dtype else dtype.outputs[0]
+        if out_dtype not in dtype.outputs:
+            raise ValueError(f"a product in {dtype} cannot give {out_dtype}")
+        if not (isfinite(self.alpha) and isfinite(self.beta)):
+            raise ValueError("alpha and beta must be finite")
+        alpha, beta = (self.alpha, self.beta) if c else (1.0, 0.0)
+        shapes = ((out.shape[-2], 1), (1, out.shape[-1])) if self.row_scales else ((), ())
+        scale_a, scale_b = (Layout.dense(*shape) if dtype.is_fp8 else None for shape in shapes)
+        return Problem(
+            dtype, out_dtype, a, b, out, c, alpha, beta, scale_a, scale_b, form=form, output="fresh"
+        )
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    format: Literal[1]
+    gemms: Annotated[list[Gemm], msgspec.Meta(min_length=1)]
+
+
+def _broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
+    try:
+        return np.broadcast_shapes(shape, onto) == onto
+    except ValueError:
+        return False
+
+
+def save(calls: Mapping[Gemm, int], path: Path) -> None:
+    """One line for each GEMM, so that one is easily left out."""
+    counted = (msgspec.structs.replace(gemm, calls=count) for gemm, count in calls.items())
+    lines = b",\n".join(map(msgspec.json.encode, counted))
+    path.write_bytes(b'{"format": 1, "gemms": [\n' + lines + b"\n]}\n")
+
+
+def load(path: Path) -> list[Problem]:
+    """Raises `ValueError` with a message that names the file."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise ValueError("it is past the limit of 16 MiB")
+        gemms = msgspec.json.decode(data.decode("utf-8-sig"), type=_File).gemms
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
+    except (ValueError, msgspec.DecodeError) as error:
+        raise ValueError(f"{path} is not a recording of GEMMs: {error}") from None
+    problems = []
+    for number, gemm in enumerate(gemms, 1):
+        try:
+            problems.append(gemm.problem())
+        except ValueError as error:
+            raise ValueError(f"{path}, GEMM {number}: {error}") from None
+    return problems

@@ -44,7 +44,7 @@ def tally(spec: Spec, problem: Problem, jobs: tuple[Job, Job], least: float, cou
     for seed in range(count):
         case, verdict = Case(spec, Settings(seed=seed)), "pass"
         try:
-            with timing(case) as trial:
+            with timing(case, polish=0.5) as trial:
                 trial.against(problem, jobs[1], least, job=jobs[0])
         except Inconclusive:
             verdict = "inconclusive"
@@ -67,7 +67,7 @@ def main() -> None:
     device = registry.open_device(given.device)
     kernel = device.kernels()[0]
     spec = Spec(catalogue()[AGAINST], device, device.type, kernel, given.dtype)
-    trial, problem = Trial(Case(spec, Settings())), sizing.cube(device, kernel, given.dtype)
+    trial, problem = Trial(Case(spec, Settings()), 0.5), sizing.cube(device, kernel, given.dtype)
     job = trial.job(problem)
     slow = slowed(trial, job, given.slowdown)
     with ExitStack() as stack:

@@ -31,7 +31,7 @@ def compare(bench: Bench, dtype: DType, size: Size, profile: bool) -> tuple[floa
     kernels = {kernel.name: kernel for kernel in device.kernels()}
     ours, theirs = (bench.job(kernels[name], problem) for name in ("triton", "native"))
     timer = timer_for(device, ours, theirs)
-    ratio = measure(lambda: timer.seconds(ours), lambda: timer.seconds(theirs), Random(0))
+    ratio = measure(lambda: timer.seconds(ours), lambda: timer.seconds(theirs), Random(0), polish=1)
     if profile:
         print(dtype, size, kernel_times(device, ours), kernel_times(device, theirs), sep="\n  ")
     # Each by itself for a while, on the host's clock: launch costs and the power limit count.

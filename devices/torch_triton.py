@@ -12,6 +12,7 @@ import torch
 from xconform.devices.torch_kernel import TorchKernel
 from xconform.devices.triton_operands import operands_of
 from xconform.kernels import Call, DType, Kernel, Pace, Problem
+from xconform.kernels.dtypes import FP8
 
 if TYPE_CHECKING:
     from xconform.devices.torch_device import TorchDevice
@@ -75,11 +76,14 @@ class CompiledTriton(TritonKernel):
         )
         nvidia = device.type == "cuda" and not torch.version.hip
         self._has_descriptors = nvidia and properties.major >= 9
+        self._lacks: dict[DType, str] = {}
+        if device.type == "npu":
+            self._lacks = dict.fromkeys((DType.F64, *FP8), "Triton for Ascend has no f64 or fp8")
+        elif torch.version.hip and "gfx942" not in getattr(properties, "gcnArchName", ""):
+            self._lacks = {DType.TF32: "of AMD's GPUs, Triton has tf32 only on gfx942"}
 
     def refuses(self, problem: Problem) -> str | None:
-        if self.device.type == "npu" and (problem.dtype.is_fp8 or problem.dtype is DType.F64):
-            return "Triton for Ascend has no f64 or fp8 product"
-        return super().refuses(problem)
+        return super().refuses(problem) or self._lacks.get(problem.dtype)
 
     def compute(self, call: Call) -> None:
         from xconform.devices import triton_launch

@@ -16,6 +16,7 @@ from xconform.devices.triton_operands import Operands, packed, rows_aligned
 from xconform.kernels import DType, triton_portable
 
 _ACCUMULATORS = {DType.F64: tl.float64, DType.I8: tl.int32}
+_REDUCED = {"npu": "hf32"}  # Ascend's name for its reduced f32
 _HALVES = (DType.F16, DType.BF16)
 _INTERPRETER = threading.Lock()  # it keeps the running program's number in a global
 
@@ -91,11 +92,12 @@ def _portable(
         BLOCK_N=tiles.n,
         BLOCK_K=tiles.k,
         ACCUMULATOR=_ACCUMULATORS.get(dtype, tl.float32),
-        PRECISION="tf32" if dtype is DType.TF32 else "ieee",
+        PRECISION=_REDUCED.get(a.device.type, "tf32") if dtype is DType.TF32 else "ieee",
         FP8=dtype.is_fp8,
         INDEX=tl.int64 if wide or reach >= 2**30 else tl.int32,
         num_warps=tiles.warps,
         num_stages=tiles.stages,
+        enable_fp_fusion=True,
     )
 
 
@@ -144,6 +146,7 @@ def with_descriptors(operands: Operands, cores: int, shared_bytes: int) -> None:
         BAND=16,
         num_warps=tiles.warps,
         num_stages=tiles.stages,
+        enable_fp_fusion=True,
     )
 
 

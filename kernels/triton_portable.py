@@ -84,7 +84,7 @@ def gemm(
                 tl.load(b_columns + b_ks * b_row, in_b & (b_ks < k), 0.0),
                 total,
                 input_precision=PRECISION,
-                max_num_imprecise_acc=BLOCK_K if FP8 else 0,
+                max_num_imprecise_acc=BLOCK_K if FP8 else None,
                 out_dtype=ACCUMULATOR,
             )
         inside = in_a & (columns < n)

@@ -15,12 +15,12 @@ Sample = Callable[[], float]
 
 FEWEST_ROUNDS = 12  # the fewest that can all fall on one side with a chance under _TAIL
 _MOST_ROUNDS, _ROUNDS_A_LOOK = 400, 4
+_EARLY_ROUNDS, _AMPLY = 5, 1.3  # most comparisons are far from their threshold
 _TAIL = 3e-4  # the chance, at each look, that the true ratio is past one end of the interval
 _RESOLUTION = (
     1.005  # placement in memory and the like move a ratio this much, and never average out
 )
-_NARROW = 1.05
-_SLOW_CALLS = 4  # times the patience
+_NARROW = 1.03
 
 
 @dataclass(frozen=True)
@@ -51,27 +51,31 @@ def measure(
     *,
     work: float = 1.0,
     least: float = 0.0,
-    patience: float = 1.0,
+    polish: float = 0.0,
+    patience: float = 3.0,
 ) -> Ratio:
-    """Sample until the ratio is clear of `least` or, without one, until its interval is narrow.
+    """Sample until the ratio is clear of `least`, or for `patience` seconds.
 
-    `work` is how many times the yardstick's work the subject does. Sampling gives up after
-    `patience` seconds, but a verdict always gets `FEWEST_ROUNDS`.
+    `work` is how many times the yardstick's work the subject does. Up to `polish` seconds go into
+    a narrow interval. However slow the calls, a threshold gets the rounds that a miss takes.
     """
     began = perf_counter()
     rounds: list[tuple[float, float]] = []
     while True:
         rounds.append(_round(subject, yardstick, random))
-        spent = perf_counter() - began
-        if not least and spent > _SLOW_CALLS * patience:
+        spent, count = perf_counter() - began, len(rounds)
+        if not least and spent > patience:
             return _ratio(rounds, work)
-        if len(rounds) < FEWEST_ROUNDS or len(rounds) % _ROUNDS_A_LOOK:
-            continue
-        ratio = _ratio(rounds, work)
-        clear = ratio.reaches(least) or ratio.misses(least)
-        settled = clear if least else ratio.high <= _NARROW * ratio.low
-        if settled or spent > patience or len(rounds) >= _MOST_ROUNDS:
-            return ratio
+        if count == _EARLY_ROUNDS and not polish:
+            ratio = _ratio(rounds, work)
+            if ratio.reaches(_AMPLY * least):
+                return ratio
+        elif count >= FEWEST_ROUNDS and not count % _ROUNDS_A_LOOK:
+            ratio = _ratio(rounds, work)
+            clear = ratio.reaches(least) or ratio.misses(least)
+            narrow = ratio.high <= _NARROW * ratio.low or spent > polish
+            if (clear and narrow) or spent > patience or count >= _MOST_ROUNDS:
+                return ratio
 
 
 def _round(subject: Sample, yardstick: Sample, random: Random) -> tuple[float, float]:

@@ -21,7 +21,7 @@ def test_against(case: Case) -> None:
         rival = named_kernel(case.device, case.settings.against)
     except LoadError as error:
         raise Unsupported(str(error)) from None
-    with timing(case) as trial:
+    with timing(case, polish=0.5) as trial:
         refusal = None
         for problem in sizing.problems(case):
             # One of them may allocate its result where the other writes to `out`.

@@ -32,7 +32,7 @@ def test_launch(case: Case) -> None:
 
     # Launching is the host's work, so the yardstick is the host's speed.
     host = Job(f"{_HOST_CALLS} tiny NumPy products", host_calls, 0, on_host=True, per_call=True)
-    with timing(case) as trial:
+    with timing(case, polish=0.2) as trial:
         least = trial.threshold("launch") if case.kernel.origin == "vendor" else 0
         trial.against(case.fit.plain(32, 32, 32), host, least)
         if trial.ratios:

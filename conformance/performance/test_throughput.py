@@ -28,7 +28,7 @@ def _answers_for_the_device(case: Case) -> bool:
 @requirement("performance.throughput", sizes="any")
 def test_throughput(case: Case) -> None:
     """The vendor's library reaches a fair share of the device's ceiling; others are measured."""
-    with timing(case) as trial:
+    with timing(case, polish=0.05) as trial:
         least = trial.threshold("ceiling") if _answers_for_the_device(case) else 0
         best = cache(partial(ceiling, trial))
         for problem in sizing.problems(case):
@@ -42,7 +42,7 @@ def test_throughput(case: Case) -> None:
 @requirement("performance.relative", sizes="any")
 def test_relative(case: Case) -> None:
     """The vendor's library keeps up with the reference kernel; baselines hold every ratio."""
-    with timing(case) as trial:
+    with timing(case, polish=0.7) as trial:
         side = 0 if sizing.is_given(case) else sizing.side(case.device, case.kernel, case.dtype)
         for problem in sizing.problems(case, [(side, side, side)]):
             others = (peer_job(trial, kernel, problem) for kernel in peers(trial))
@@ -84,7 +84,7 @@ def test_fast_path(case: Case) -> None:
     device, kernel = case.device, case.kernel
     if not _is_fast(kernel, case.fit.plain(512, 512, 512)):
         raise Unsupported("the kernel does not say that it runs on the matrix units")
-    with timing(case) as trial:
+    with timing(case, polish=0.2) as trial:
         problem = sizing.cube(device, kernel, case.dtype)
         plain = next((other for other in peers(trial) if _is_fast(other, problem) is False), None)
         if not (plain and (job := peer_job(trial, plain, problem))):

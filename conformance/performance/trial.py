@@ -18,14 +18,15 @@ from xconform.conformance.performance.thresholds import threshold
 from xconform.conformance.performance.timers import Job, Timer, timer_for
 from xconform.kernels import Problem
 
-_PATIENCE_FOR_A_FIGURE, _PATIENCE_FOR_A_VERDICT = 0.25, 3.0  # seconds
+_PATIENCE = 3.0  # seconds
 
 
 @contextmanager
-def timing(case: Case) -> Iterator[Trial]:
+def timing(case: Case, polish: float = 0.0) -> Iterator[Trial]:
+    """`polish` is the seconds that each ratio may take beyond what its verdict needs."""
     if case.kernel.interpreted:
         raise Unsupported("interpreted kernels are not timed")
-    trial = Trial(case)
+    trial = Trial(case, polish)
     # Threads that meet at a barrier lose a time slice whenever one of them is descheduled, so on
     # a shared machine a library's time would count its barriers and not its work.
     with threadpool_limits(1):
@@ -37,8 +38,8 @@ def timing(case: Case) -> Iterator[Trial]:
 
 
 class Trial:
-    def __init__(self, case: Case) -> None:
-        self.case, self.bench = case, Bench(case.device, case.rng)
+    def __init__(self, case: Case, polish: float = 0.0) -> None:
+        self.case, self.polish, self.bench = case, polish, Bench(case.device, case.rng)
         self.ratios: list[Ratio] = []
         self.doubts: list[str] = []
 
@@ -108,8 +109,7 @@ class Trial:
                 case.note(f"timing {timed.name}")
             return timer.seconds(timed)
 
-        patience = _PATIENCE_FOR_A_VERDICT if least else _PATIENCE_FOR_A_FIGURE
-        patience *= 4 if case.settings.level == "full" else 1
+        effort = 4 if case.settings.level == "full" else 1
         work = 1 if other.per_call or not other.flops else job.flops / other.flops
         ratio = measure(
             partial(sample, job),
@@ -117,7 +117,8 @@ class Trial:
             case.random,
             work=work,
             least=least,
-            patience=patience,
+            polish=effort * self.polish,
+            patience=effort * _PATIENCE,
         )
         return ratio, timer
 

@@ -67,7 +67,9 @@ def ceiling(trial: Trial) -> Job:
     for other in [*peers(trial), *[kernel] * (kernel in device.kernels())]:
         with suppress(Exception):
             problem = cube(device, other, dtype)
-            jobs += [peer_job(trial, other, problem), host_job(trial, problem)]
+            jobs.append(peer_job(trial, other, problem))
+            if device.facts.kind == "cpu":
+                jobs.append(host_job(trial, problem))
     if not (found := [job for job in jobs if job]):
         raise Unsupported(f"none of the device's own kernels gives a right answer in {dtype}")
     best = max(found, key=lambda job: job.flops / seconds_of(device, job))

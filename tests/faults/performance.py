@@ -32,10 +32,10 @@ class SlowToWait(Simulated):
 
 
 class Forgetful(SimulatedKernel):
-    """Each result is off by a little, which the chain of products adds up."""
+    """Products that are not square are a little too large."""
 
     def store(self, call, result):
-        super().store(call, result * (1 + 2.0**-18))
+        super().store(call, result * (1 + 2.0**-14 * (call.problem.m != call.problem.n)))
 
 
 def _unaligned(problem):

@@ -58,7 +58,7 @@ def test_twice_as_slow_is_caught_on_busy_cores(trial):
 @pytest.mark.parametrize("name", [*NOISES, *HOSTILE])
 def test_the_interval_holds_the_true_ratio(trial, name):
     noise = {**NOISES, **HOSTILE}[name]
-    found = [trial(noise, seed, 1.25, work=2, patience=0.2) for seed in range(100)]
+    found = [trial(noise, seed, 1.25, work=2, polish=0.2) for seed in range(100)]
     assert sum(r.low <= 1.6 <= r.high for r in found) >= 99
 
 
@@ -71,7 +71,7 @@ def test_a_ratio_on_the_threshold_stays_undecided_and_sampling_ends(trial):
 
 def test_slow_calls_get_few_rounds_for_a_figure_and_all_for_a_verdict(trial):
     assert trial(NOISES["jitter"], 0, seconds=10).rounds == 1
-    assert trial(NOISES["jitter"], 0, seconds=10, least=0.5).rounds == FEWEST_ROUNDS
+    assert trial(NOISES["jitter"], 0, 2, seconds=10, least=0.9).rounds == FEWEST_ROUNDS
 
 
 def test_a_call_that_is_often_disturbed_but_can_be_as_fast_does_not_miss():

@@ -1,0 +1,47 @@
+"""Runs the paths meant for GPUs on CPU tensors. Start it with TRITON_INTERPRET=1."""
+
+import numpy as np
+
+from xconform.conformance.gemm.recipe import COLUMN, Arrangement, build
+from xconform.conformance.gemm.staging import Staged
+from xconform.devices import triton_launch
+from xconform.devices.cpu import CpuDevice
+from xconform.devices.torch_kernel import TorchKernel
+from xconform.devices.triton_operands import operands_of
+from xconform.kernels import DType
+from xconform.kernels.reference import reference
+
+RAGGED, WHOLE = {"size": (131, 261, 71)}, {"size": (136, 264, 80)}
+PROBLEMS = [
+    ("f16", WHOLE),
+    ("f16", WHOLE | {"b": COLUMN, "a.offset": 1}),
+    ("f16", RAGGED),
+    ("f16", RAGGED | {"out": Arrangement(round_to=64), "a": Arrangement(lines="same")}),
+    ("f16", RAGGED | {"a": COLUMN, "out": COLUMN, "bias": "row", "alpha": 2.0, "beta": -1.0}),
+    ("f16", WHOLE | {"batch": ((2,), ()), "out_dtype": 1}),
+    ("i8", RAGGED | {"bias": "full", "inplace": True}),
+    ("e4m3", RAGGED | {"row scales": True, "out_dtype": 1}),
+    ("f32", RAGGED | {"batch": ((2, 1), (2,))}),
+]
+
+
+class Path(TorchKernel):
+    def compute(self, call):
+        for operands in operands_of(call):
+            suits = self.tuned and triton_launch.suits_descriptors(operands)
+            (triton_launch.with_descriptors if suits else triton_launch.portable)(
+                operands, 3, 2**17
+            )
+
+
+if __name__ == "__main__":
+    triton_launch.is_large = lambda operands: True
+    kernel, rng = Path(CpuDevice()), np.random.default_rng(0)
+    for kernel.tuned in (True, False):
+        for dtype, recipe in PROBLEMS:
+            problem = build(DType(dtype), recipe)
+            inputs = {name: x for name, x in problem.layouts.items() if name != "out"}
+            values = {name: rng.choice((-2, -1, 1, 2), x.shape) for name, x in inputs.items()}
+            staged = Staged(kernel.device, problem, values)
+            got = staged.run(kernel)
+            assert np.array_equal(got, reference(problem, staged.values)), (kernel.tuned, problem)

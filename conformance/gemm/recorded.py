@@ -16,7 +16,9 @@ def recorded_problems(case: Case) -> list[Problem]:
     own = [problem for problem in case.settings.recorded if problem.dtype is case.dtype]
     if not own:
         raise Unsupported(f"no GEMM was recorded in {case.dtype}")
-    taken = [next((p for p in _nearest(case, one) if not case.kernel.refuses(p)), None) for one in own]
+    taken = [
+        next((p for p in _nearest(case, one) if not case.kernel.refuses(p)), None) for one in own
+    ]
     if not any(taken):
         raise Unsupported(case.kernel.refuses(list(_nearest(case, own[0]))[-1]))
     same = sum(

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from xconform.conformance.harness.settings import Settings
+from xconform.kernels import Problem, recorded
 from xconform.kernels.dtypes import DType
 from xconform.reports.results import CaseRecord
 
 _REPRODUCERS = "xconform-reproducers"
-_LARGEST_OPERAND = 2**28  # elements; the host holds each several times over in float64
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ def add_options(parser: pytest.Parser) -> None:
         "--kernel", "NAME", "native, triton, tiled, ... or FILE.py:NAME (default: the device's)"
     )
     several("--dtype", "NAME", "f64, f32, tf32, f16, bf16, i8, e4m3, e5m2 (default: all)")
-    several("--shape", "MxNxK", "check and time just these sizes")
+    several(
+        "--shape", "MxNxK", "check and time just these sizes, or the GEMMs recorded in FILE.json"
+    )
     several("--case", "ID", "run just this case")
     several("--baseline", "FILE.toml", "gate the run on these expectations")
     add = group.addoption
@@ -85,11 +88,13 @@ def listed(config: pytest.Config, name: str) -> tuple[str, ...]:
 
 def read_options(config: pytest.Config) -> Options:
     option, shapes = config.option, listed(config, "shape")
+    files = [text for text in shapes if text.lower().endswith(".json")]
     try:
+        dtypes = tuple(dict.fromkeys(map(DType.parse, listed(config, "dtype"))))
         return Options(
             devices=listed(config, "device") or ("cpu",),
             kernels=listed(config, "kernel"),
-            dtypes=tuple(dict.fromkeys(map(DType.parse, listed(config, "dtype")))),
+            dtypes=dtypes,
             shapes=shapes,
             cases=listed(config, "case"),
             shard=None if option.shard is None else _shard(option.shard),
@@ -97,7 +102,8 @@ def read_options(config: pytest.Config) -> Options:
             settings=Settings(
                 seed=option.seed,
                 level=option.level,
-                shapes=tuple(map(_shape, shapes)),
+                shapes=tuple(_shape(text) for text in shapes if text not in files),
+                recorded=_recorded(files, dtypes),
                 against=option.against,
                 min_ratio=option.min_ratio,
                 thresholds=option.thresholds,
@@ -111,11 +117,22 @@ def read_options(config: pytest.Config) -> Options:
 def _shape(text: str) -> tuple[int, int, int]:
     sides = [side.strip() for side in re.split("[x*\N{MULTIPLICATION SIGN}]", text.lower())]
     if len(sides) != 3 or not all(side.isdecimal() for side in sides):
-        raise ValueError(f"--shape={text} is not MxNxK, such as 512x4096x1024")
+        raise ValueError(f"--shape={text} is not MxNxK, such as 512x4096x1024, or FILE.json")
     m, n, k = map(int, sides)
-    if max(m * n, m * k, k * n, m, n, k) > _LARGEST_OPERAND:
+    if max(m * n, m * k, k * n, m, n, k) > recorded.LARGEST_OPERAND:
         raise ValueError(f"--shape={text} has an operand past the limit of 2^28 elements")
     return m, n, k
+
+
+def _recorded(files: Sequence[str], dtypes: Sequence[DType]) -> tuple[Problem, ...]:
+    found = [problem for file in files for problem in recorded.load(Path(file).expanduser())]
+    held = dict.fromkeys(problem.dtype for problem in found)
+    if found and dtypes and not held.keys() & dtypes:
+        raise ValueError(
+            f"--dtype={','.join(dtypes)} leaves out all of {', '.join(files)}, "
+            f"whose GEMMs are in {', '.join(held)}"
+        )
+    return tuple(dict.fromkeys(found))
 
 
 def _shard(text: str) -> tuple[int, int]:

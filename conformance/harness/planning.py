@@ -10,13 +10,16 @@ from dataclasses import dataclass, replace
 import pytest
 
 from xconform.conformance.harness.case import Spec
-from xconform.conformance.harness.options import Options
+from xconform.conformance.harness.options import Options, portable
 from xconform.conformance.harness.requirement import Requirement
+from xconform.conformance.harness.settings import Settings
 from xconform.devices import Device, Unavailable, registry
 from xconform.devices.files import LoadError, names_file
 from xconform.devices.user_kernel import WrongDevice, load_kernel
 from xconform.kernels import DType, Kernel
 from xconform.reports.results import DeviceRecord, KernelRecord
+
+_RECORDED = ("gemm.recorded", "tolerance.recorded")
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,13 @@ class Target:
     kernels: Sequence[Kernel]
 
     def specs(self, requirement: Requirement, options: Options) -> Iterator[Spec]:
-        if requirement.level == "full" and options.settings.level == "quick":
-            return
-        if requirement.sizes == ("own" if options.shapes else "given"):
+        if not _belongs(requirement, options.settings):
             return
         if requirement.per == "device":
             if not options.kernels or not all(map(names_file, options.kernels)):
                 yield Spec(requirement, self.device, self.id)
             return
-        dtypes = [d for d in requirement.dtypes if d in options.dtypes or not options.dtypes]
+        dtypes = _dtypes(requirement, options)
         for kernel in self.kernels:
             if _compiles(kernel) and not requirement.core:
                 continue
@@ -80,9 +81,31 @@ class Target:
         )
 
 
-def open_targets(options: Options) -> list[Target]:
-    """Raises `pytest.UsageError` for a device or kernel that is not there."""
-    devices = _open_devices(options.devices)
+def _belongs(requirement: Requirement, settings: Settings) -> bool:
+    """Whether the level and the sizes of the run include `requirement`."""
+    if requirement.level == "full" and settings.level == "quick":
+        return False
+    if requirement.id in _RECORDED:
+        return bool(settings.recorded)
+    if settings.shapes or (settings.recorded and requirement.chapter == "performance"):
+        return requirement.sizes != "own"
+    return not settings.recorded and requirement.sizes != "given"
+
+
+def _dtypes(requirement: Requirement, options: Options) -> list[DType]:
+    dtypes = [d for d in requirement.dtypes if d in options.dtypes or not options.dtypes]
+    recorded = {problem.dtype for problem in options.settings.recorded}
+    if requirement.id in _RECORDED or (recorded and not options.settings.shapes):
+        return [dtype for dtype in dtypes if dtype in recorded]
+    return dtypes
+
+
+def open_targets(options: Options, notes: list[str] | None = None) -> list[Target]:
+    """Raises `pytest.UsageError` for a device or kernel that is not there.
+
+    What `--device=all` leaves out is added to `notes`.
+    """
+    devices = _open_devices(options.devices, [] if notes is None else notes)
     names = dict.fromkeys(k.name for device in devices.values() for k in device.kernels())
     for name in options.kernels:
         if name.lower() not in names and not names_file(name):
@@ -103,7 +126,7 @@ def open_targets(options: Options) -> list[Target]:
     return targets
 
 
-def _open_devices(wanted: Sequence[str]) -> dict[str, Device]:
+def _open_devices(wanted: Sequence[str], notes: list[str]) -> dict[str, Device]:
     opened: dict[str, Device] = {}
     for text in wanted:
         for named in registry.names() if text.lower() == "all" else [text]:
@@ -112,6 +135,7 @@ def _open_devices(wanted: Sequence[str]) -> dict[str, Device]:
             except Unavailable as reason:
                 if named == text:
                     raise pytest.UsageError(str(reason)) from None
+                notes.append(portable(f"--device=all leaves out {named}: {reason}"))
                 continue
             if any(
                 (type(d), d.type, d.index) == (type(device), device.type, device.index)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import count
+from math import ceil
 from pathlib import Path
 
 import jinja2
@@ -21,7 +22,7 @@ from xconform.devices.files import names_file
 from xconform.kernels import Problem
 
 _TEMPLATE = Path(__file__).with_name("reproducer.py.jinja")
-_TURNS, _INTERPRETED_TURNS = 300, 3
+_SECONDS, _MOST_TURNS = 1.0, 500  # for repeating a call that fails only sometimes
 
 
 def write_reproducer(outcome: Outcome, options: Options) -> None:
@@ -53,8 +54,9 @@ def _script(outcome: Outcome, finding: Finding, options: Options) -> tuple[str, 
     assert staged is not None
     assert finding.error is not None
     problem = staged.problem
-    stateful = finding.flaky or case.requirement.id.startswith("gemm.state.")
+    stateful = case.requirement.id.startswith("gemm.state.")
     stateful &= staged.call.b.buffer is not staged.call.a.buffer
+    stateful |= finding.flaky
     evidence = Witness(kernel, staged, finding.error).evidence(stateful)
     source = source_of(device, kernel, problem, _named(outcome, options))
     allocates = isinstance(kernel, UserFunction)
@@ -80,7 +82,7 @@ def _script(outcome: Outcome, finding: Finding, options: Options) -> tuple[str, 
         allocates=allocates,
         stateful=stateful and problem.flops,
         earlier=finding.problem if allocates and finding.problem != problem else None,
-        turns=_INTERPRETED_TURNS if kernel.interpreted else _TURNS,
+        turns=min(ceil(_SECONDS / kernel.pace(problem.dtype).seconds(problem)), _MOST_TURNS),
     )
     return script, evidence
 
@@ -138,7 +140,12 @@ def _save(folder: Path, case_id: str, script: str, evidence: Evidence) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     stem = re.sub(r"\W+", "_", case_id)[:120]
     if evidence.stored:
-        stem += "_" + hashlib.sha256(b"".join(map(np.ndarray.tobytes, evidence.stored.values()))).hexdigest()[:8]
+        stem += (
+            "_"
+            + hashlib.sha256(
+                b"".join(map(np.ndarray.tobytes, evidence.stored.values()))
+            ).hexdigest()[:8]
+        )
     for number in count(1):
         path = folder / f"{stem}{f'_{number}' * (number > 1)}.py"
         try:

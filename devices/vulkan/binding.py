@@ -45,7 +45,7 @@ vk = _Package()
 def call(name: str, *arguments: Any) -> int:
     """Call a function that returns a VkResult, and raise if that is an error.
 
-    Raw calls cost a tenth of the package's wrappers.
+    The package's own wrappers convert every argument, which is too slow for each launch.
     """
     result: int = getattr(vk.lib, name)(*arguments)
     if result == _DEVICE_LOST:
@@ -53,13 +53,6 @@ def call(name: str, *arguments: Any) -> int:
     if result < 0:
         raise VulkanError(f"{name} returned {vk.ffi.string(vk.ffi.cast('VkResult', result))}")
     return result
-
-
-def made(kind: str, name: str, *arguments: Any) -> Any:
-    """The value of type `kind` that a function returns through its last argument."""
-    value = vk.ffi.new(f"{kind}*")
-    call(name, *arguments, value)
-    return value[0]
 
 
 def pointer(structure: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from xconform.devices.vulkan.binding import chain, made, pointer, vk
+from xconform.devices.vulkan.binding import Lost, call, chain, pointer, vk
 from xconform.devices.vulkan.physical import Physical
 
 
@@ -19,11 +19,29 @@ class Context:
             pQueueCreateInfos=[wanted],
             ppEnabledExtensionNames=physical.extensions,
         )
-        self.device = made(
-            "VkDevice", "vkCreateDevice", physical.handle, pointer(info), vk.ffi.NULL
-        )
+        created = vk.ffi.new("VkDevice*")
+        call("vkCreateDevice", physical.handle, pointer(info), vk.ffi.NULL, created)
+        self.device = created[0]
         self.queues = [vk.vkGetDeviceQueue(self.device, physical.family, i) for i in range(queues)]
         self._owned: dict[tuple[Any, str], None] = {}
+        self.lost: str | None = None
+        """Why the device takes no more calls."""
+
+    def call(self, name: str, *arguments: Any) -> int:
+        """Call the driver, unless the device is lost or closed."""
+        if self.lost:
+            raise Lost(self.lost)
+        try:
+            return call(name, *arguments)
+        except Lost as error:
+            self.lost = str(error)
+            raise
+
+    def made(self, kind: str, name: str, *arguments: Any) -> Any:
+        """The value of type `kind` that a function of the device returns in its last argument."""
+        value = vk.ffi.new(f"{kind}*")
+        self.call(name, self.device, *arguments, value)
+        return value[0]
 
     def own(self, handle: Any, destroyer: str) -> Any:
         self._owned[handle, destroyer] = None
@@ -31,7 +49,7 @@ class Context:
 
     def create(self, kind: str, info: Any) -> Any:
         """An object such as "Buffer", which lasts until `destroy` or `close`."""
-        handle = made(f"Vk{kind}", f"vkCreate{kind}", self.device, pointer(info), vk.ffi.NULL)
+        handle = self.made(f"Vk{kind}", f"vkCreate{kind}", pointer(info), vk.ffi.NULL)
         return self.own(handle, f"vkDestroy{kind}")
 
     def destroy(self, handle: Any, destroyer: str) -> None:
@@ -41,6 +59,7 @@ class Context:
 
     def close(self) -> None:
         """No work may be pending."""
+        self.lost = "the device is closed"
         for handle, destroyer in reversed(list(self._owned)):
             self.destroy(handle, destroyer)
         vk.lib.vkDestroyDevice(self.device, vk.ffi.NULL)

@@ -94,5 +94,4 @@ class VulkanDevice(Device):
         with suppress(Lost):
             self.streams.close()
             self.synchronize()
-            self.scheduler.lost = "the device is closed"
             self._opened.close()

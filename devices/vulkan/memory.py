@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.devices.vulkan.binding import VulkanError, call, made, pointer, vk
+from xconform.devices.vulkan.binding import VulkanError, pointer, vk
 from xconform.devices.vulkan.context import Context
 from xconform.kernels.dtypes import Array
 
@@ -72,7 +72,7 @@ class Heap:
         starts = range(0, size, each)
         if not self._staging:
             return [Block(handle, start, None) for start in starts]
-        address = made("void*", "vkMapMemory", self._context.device, memory, 0, size, 0)
+        address = self._context.made("void*", "vkMapMemory", memory, 0, size, 0)
         mapped = np.frombuffer(vk.ffi.buffer(address, size), np.uint8)
         return [Block(handle, start, mapped[start : start + each]) for start in starts]
 
@@ -87,10 +87,9 @@ class Heap:
         info = vk.VkMemoryAllocateInfo(
             allocationSize=needs.size, memoryTypeIndex=self._type(needs.memoryTypeBits)
         )
-        memory = made(
-            "VkDeviceMemory", "vkAllocateMemory", context.device, pointer(info), vk.ffi.NULL
-        )
-        call("vkBindBufferMemory", context.device, handle, context.own(memory, "vkFreeMemory"), 0)
+        memory = context.made("VkDeviceMemory", "vkAllocateMemory", pointer(info), vk.ffi.NULL)
+        context.own(memory, "vkFreeMemory")
+        context.call("vkBindBufferMemory", context.device, handle, memory, 0)
         return handle, memory
 
     def _destroy(self, handle: Any, memory: Any) -> None:

@@ -12,7 +12,6 @@ from xconform.devices.vulkan.binding import (
     call,
     chain,
     extension_function,
-    made,
     pointer,
     text,
     vk,
@@ -56,10 +55,12 @@ _FEATURES = {
 def create_instance() -> Any:
     application = vk.VkApplicationInfo(pApplicationName="xconform", apiVersion=_API)
     info = vk.VkInstanceCreateInfo(pApplicationInfo=application)
+    created = vk.ffi.new("VkInstance*")
     try:
-        return made("VkInstance", "vkCreateInstance", pointer(info), vk.ffi.NULL)
+        call("vkCreateInstance", pointer(info), vk.ffi.NULL, created)
     except VulkanError as error:
         raise Unavailable(f"there is no Vulkan driver ({error}): {_GET_A_DRIVER}") from error
+    return created[0]
 
 
 def _handle(instance: Any, index: int) -> Any:

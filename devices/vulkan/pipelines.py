@@ -10,7 +10,7 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 from xconform import kernels
-from xconform.devices.vulkan.binding import extension_function, made, pointer, vk
+from xconform.devices.vulkan.binding import extension_function, pointer, vk
 from xconform.devices.vulkan.context import Context
 
 SPIRV = Path(kernels.__file__).parent / "spirv"
@@ -133,7 +133,7 @@ class Pipelines:
             pSpecializationInfo=constants,
         )
         info = vk.VkComputePipelineCreateInfo(stage=stage, layout=self._layout)
-        arguments = (context.device, none, 1, pointer(info), none)
-        pipeline = made("VkPipeline", "vkCreateComputePipelines", *arguments)
+        arguments = (none, 1, pointer(info), none)
+        pipeline = context.made("VkPipeline", "vkCreateComputePipelines", *arguments)
         context.destroy(module, "vkDestroyShaderModule")
         return context.own(pipeline, "vkDestroyPipeline")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from threading import RLock
 from typing import Any, NamedTuple
 
-from xconform.devices.vulkan.binding import Lost, call, made, pointer, vk
+from xconform.devices.vulkan.binding import Lost, pointer, vk
 from xconform.devices.vulkan.context import Context
 
 Record = Callable[[Any], None]
@@ -77,7 +77,6 @@ class Scheduler:
     def __init__(self, context: Context, lanes: int) -> None:
         self.context, self.shared = context, len(context.queues) < lanes
         self.lanes = [Lane(context, context.queues[0 if self.shared else i]) for i in range(lanes)]
-        self.lost: str | None = None
         self.lock = RLock()
         self._idle: list[Any] = []
         self._begin = vk.VkCommandBufferBeginInfo(
@@ -112,7 +111,7 @@ class Scheduler:
         """Reach `point` from the host."""
         info = vk.VkSemaphoreSignalInfo(semaphore=point.timeline.handle, value=point.value)
         # Outside the lock, whose holder may be in a call that blocks until this signal.
-        self._call("vkSignalSemaphore", self.context.device, pointer(info))
+        self.context.call("vkSignalSemaphore", self.context.device, pointer(info))
         with self.lock:
             point.timeline.sent = max(point.timeline.sent, point.value)
             self._send(self.lanes)
@@ -125,9 +124,9 @@ class Scheduler:
         handles, values = new("VkSemaphore*", point.timeline.handle), new("uint64_t*", point.value)
         kind = vk.VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO
         info = new("VkSemaphoreWaitInfo*", (kind, vk.ffi.NULL, 0, 1, handles, values))
-        if self._call("vkWaitSemaphores", self.context.device, info, int(self.patience * 1e9)):
-            self.lost = f"the device hangs: its work was not done after {self.patience:g} s"
-            raise Lost(self.lost)
+        if self.context.call("vkWaitSemaphores", self.context.device, info, int(self.patience * 1e9)):
+            self.context.lost = f"the device hangs: its work was not done after {self.patience:g} s"
+            raise Lost(self.context.lost)
 
     def drain(self, lanes: Sequence[Lane]) -> None:
         """Wait for what is now on `lanes`, and let go of what it used."""
@@ -141,19 +140,8 @@ class Scheduler:
         access = vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT
         barrier(commands, vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, access)
 
-    def _call(self, name: str, *arguments: Any) -> int:
-        if self.lost:
-            raise Lost(self.lost)
-        try:
-            return call(name, *arguments)
-        except Lost as error:
-            self.lost = str(error)
-            raise
-
     def _counter(self, timeline: Timeline) -> int:
-        value = vk.ffi.new("uint64_t*")
-        self._call("vkGetSemaphoreCounterValue", self.context.device, timeline.handle, value)
-        return int(value[0])
+        return int(self.context.made("uint64_t", "vkGetSemaphoreCounterValue", timeline.handle))
 
     def _retire(self, lane: Lane) -> None:
         counter = self._counter(lane.timeline)
@@ -164,12 +152,12 @@ class Scheduler:
         if self._idle:
             commands = self._idle.pop()
         else:
-            wanted = (self.context.device, pointer(self._one_more))
-            commands = made("VkCommandBuffer", "vkAllocateCommandBuffers", *wanted)
-        self._call("vkBeginCommandBuffer", commands, pointer(self._begin))
+            wanted = pointer(self._one_more)
+            commands = self.context.made("VkCommandBuffer", "vkAllocateCommandBuffers", wanted)
+        self.context.call("vkBeginCommandBuffer", commands, pointer(self._begin))
         self.order(commands)
         record(commands)
-        self._call("vkEndCommandBuffer", commands)
+        self.context.call("vkEndCommandBuffer", commands)
         return commands
 
     def _may_send(self, lane: Lane) -> bool:
@@ -212,4 +200,4 @@ class Scheduler:
             "signalSemaphoreCount": 1,
             "pSignalSemaphores": handles,
         }
-        self._call("vkQueueSubmit", queue, 1, new("VkSubmitInfo*", info), vk.ffi.NULL)
+        self.context.call("vkQueueSubmit", queue, 1, new("VkSubmitInfo*", info), vk.ffi.NULL)

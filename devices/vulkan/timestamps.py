@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from threading import Lock
 from typing import Any
 
-from xconform.devices.vulkan.binding import VulkanError, call, vk
+from xconform.devices.vulkan.binding import VulkanError, vk
 from xconform.devices.vulkan.context import Context
 
 _QUERIES_A_POOL = 256
@@ -52,9 +52,9 @@ class Clock:
         return float(ticks * physical.limits.timestampPeriod / 1e6)
 
     def _ticks(self, stamp: Timestamp) -> int:
-        ticks = vk.ffi.new("uint64_t*")
+        context, ticks = self._context, vk.ffi.new("uint64_t*")
         # Without the flag that waits, which has no time-out.
         into = (8, ticks, 8, vk.VK_QUERY_RESULT_64_BIT)
-        if call("vkGetQueryPoolResults", self._context.device, stamp.pool, stamp.query, 1, *into):
+        if context.call("vkGetQueryPoolResults", context.device, stamp.pool, stamp.query, 1, *into):
             raise VulkanError("a timestamp is not ready although its commands are done")
         return int(ticks[0])

@@ -72,7 +72,7 @@ class Matmul(Kernel):
     def launch(self, call, stream=None):
         queue = stream.queue if stream else self.queue
         a, b, out = (array(view, queue) for view in (call.a, call.b, call.out))
-        dpnp.matmul(a, b, out=out)
+        dpnp.matmul(a, b, out=out, dtype=out.dtype)
 
     def pace(self, dtype):
         return Pace(gflops=10, launch=0.003) if self.queue.sycl_device.is_cpu else Pace()

@@ -1,0 +1,36 @@
+"""Bugs in dpnp, which the example plugin for SYCL multiplies with."""
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import Problem
+
+_VERSIONS = ">=0.20,<0.21"
+
+
+def _has_broadcast_matrix(problem: Problem) -> bool:
+    return any(
+        step == 0 and side > 1
+        for x in (problem.a, problem.b)
+        for side, step in zip(x.shape[-2:], x.strides[-2:], strict=True)
+    )
+
+
+BUGS = [
+    KnownBug(
+        id="dpnp-matmul-broadcast",
+        reason="dpnp.matmul takes a broadcast row or column for contiguous, and raises or is wrong",
+        cases="*/sycl/native/*",
+        package="dpnp",
+        versions=_VERSIONS,
+        when=_has_broadcast_matrix,
+        symptom="not c-contiguous nor f-contiguous|elements wrong",
+    ),
+    KnownBug(
+        id="dpnp-matmul-int8-wraps",
+        reason="dpnp.matmul ignores dtype= when K is 1 or the result is one element, so int8 wraps",
+        cases="*/sycl/native/i8",
+        package="dpnp",
+        versions=_VERSIONS,
+        when=lambda problem: problem.k == 1 or problem.out.size == 1,
+        symptom="elements wrong",
+    ),
+]

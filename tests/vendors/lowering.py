@@ -1,0 +1,71 @@
+"""Launches the kernel `triton` through the npu plugin, and stops where CANN's compiler starts.
+
+Prints, as JSON, the matrix operations of a small and a large problem in each dtype that it claims.
+"""
+
+import json
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from xconform.conformance.gemm.staging import Staged
+from xconform.devices import registry
+from xconform.kernels import Layout, Problem
+from xconform.kernels.dtypes import INPUTS
+
+
+LOWERED = []
+"""Kernels as linalg, which is what CANN's bishengir-compile takes."""
+
+
+def stop_at_linalg(device):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    target = GPUTarget("npu", device.facts.name, 0)
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=torch.npu.current_device,
+            get_current_stream=lambda index: 0,
+            get_current_target=lambda: target,
+        )
+    )
+    backend = triton.backends.backends["ascend"].compiler
+    add_stages = backend.add_stages
+
+    def stop(linalg, metadata):
+        LOWERED.append(linalg)
+        raise RuntimeError("there is no CANN here")
+
+    def without_cann(self, stages, options):
+        add_stages(self, stages, options)
+        stages["npubin"] = stop
+
+    backend.add_stages = without_cann
+
+
+def square(dtype, side):
+    return Problem(dtype, dtype.outputs[0], *[Layout.dense(side, side)] * 3)
+
+
+def products(device, kernel, problem):
+    ones = np.ones(problem.a.shape)
+    try:
+        Staged(device, problem, {"a": ones, "b": ones}).launch(kernel)
+    except Exception:
+        if not LOWERED:
+            raise
+    return re.findall(r"linalg\.matmul.*", LOWERED.pop())
+
+
+if __name__ == "__main__":
+    device = registry.open_device("npu")
+    (kernel,) = (kernel for kernel in device.kernels() if kernel.name == "triton")
+    stop_at_linalg(device)
+    found = {}
+    for dtype in INPUTS:
+        if not kernel.refuses(square(dtype, 32)):
+            found[dtype] = [products(device, kernel, square(dtype, side)) for side in (33, 512)]
+    print(json.dumps(found))

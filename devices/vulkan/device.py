@@ -62,7 +62,9 @@ class VulkanDevice(Device):
             self._copy(buffer, at, staging, 0, part.size)
             part[...] = staging.bytes
 
-    def _parts(self, buffer: Buffer, data: Array, start: int) -> Iterator[tuple[Array, Buffer, int]]:
+    def _parts(
+        self, buffer: Buffer, data: Array, start: int
+    ) -> Iterator[tuple[Array, Buffer, int]]:
         """The bytes of `data` in parts, each with a staging buffer and its place in `buffer`."""
         flat, first = data.view(np.uint8), start * data.itemsize
         if not 0 <= first <= buffer.size - flat.size:

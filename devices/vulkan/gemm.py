@@ -20,7 +20,7 @@ from xconform.kernels.kernel import Route
 
 _OPERANDS = ("a", "b", "c", "out")  # in the order of the bindings
 _SCALARS = {DType.F64: "dd", DType.I8: "ii"}
-_GFLOPS = {"software": 1.0, "discrete": 2000.0}
+_GFLOPS = {"software": 0.35, "discrete": 2000.0}
 
 
 class ShaderKernel(Kernel):
@@ -58,7 +58,7 @@ class ShaderKernel(Kernel):
         )
 
     def pace(self, dtype: DType) -> Pace:
-        tile = 32 if self.can.kind == "software" else 128
+        tile = 16 if self.can.kind == "software" else 128
         return Pace(gflops=_GFLOPS.get(self.can.kind, 200.0), launch=0.002, tile=tile)
 
     def launch(self, call: Call, stream: Any = None) -> None:

@@ -124,7 +124,9 @@ class Scheduler:
         handles, values = new("VkSemaphore*", point.timeline.handle), new("uint64_t*", point.value)
         kind = vk.VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO
         info = new("VkSemaphoreWaitInfo*", (kind, vk.ffi.NULL, 0, 1, handles, values))
-        if self.context.call("vkWaitSemaphores", self.context.device, info, int(self.patience * 1e9)):
+        if self.context.call(
+            "vkWaitSemaphores", self.context.device, info, int(self.patience * 1e9)
+        ):
             self.context.lost = f"the device hangs: its work was not done after {self.patience:g} s"
             raise Lost(self.context.lost)
 

@@ -69,15 +69,12 @@ class Tiling:
         return (self.threads(can), *tile, self.part_rows, self.part_columns, self.stages, *shape)
 
 
-# The fastest first. The last fits the least that Vulkan allows, and compiles quickly in software.
-_PLAIN = (Tiling(128, 128, 16, 8, 8, 2), Tiling(64, 64, 8, 4, 4, 2), Tiling(16, 32, 8, 4, 4))
-
-
 @cache
 def plain_tiling(can: Capabilities, dtype: DType) -> Tiling:
-    if can.kind == "software":
-        return _PLAIN[-1]
-    return next(tiling for tiling in _PLAIN if tiling.fits(can, dtype))
+    """The fastest tile that fits. Software gains nothing from large ones, and compiles slowly."""
+    large = [Tiling(128, 128, 16, 8, 8, 2), Tiling(64, 64, 8, 4, 4, 2), Tiling(32, 32, 8, 4, 4)]
+    fitting = (tiling for tiling in large if can.kind != "software" and tiling.fits(can, dtype))
+    return next(fitting, Tiling(16, 16, packed(dtype), 4, 4))
 
 
 @cache

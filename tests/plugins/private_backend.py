@@ -1,7 +1,7 @@
 """A PrivateUse1 backend called `toy`, in Python. It knows nothing of xconform.
 
 It holds no f64, has no int8 or fp8 product, declines bf16 products, and has no streams.
-`baddbmm` is left to a fallback on the CPU, as young backends do.
+What it lacks is left to a fallback on the CPU, as young backends do.
 """
 
 import torch

@@ -1,0 +1,60 @@
+"""Runs the suite in a process of its own, with pretend packages installed."""
+
+import json
+import os
+import subprocess
+import sys
+
+from tests.running import ROOT, xconform
+
+SOUND = ("pass", "unsupported", "inconclusive")
+
+
+def environment(*folders, **variables):
+    """With `folders` and the checkout importable."""
+    path = [*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")]), str(ROOT)]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(path), **variables}
+
+
+def distribute(folder, name, group, **entries):
+    """Make `folder` look as if a package with these entry points were installed in it."""
+    info = folder / f"{name}-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+    lines = [f"[{group}]", *(f"{key} = {value}" for key, value in entries.items())]
+    (info / "entry_points.txt").write_text("\n".join(lines))
+
+
+def python(*words, env=None):
+    """The JSON on the last line that Python prints."""
+    done = subprocess.run(
+        [sys.executable, *map(str, words)], env=env, cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+class Run:
+    """The results file of one `xconform run`."""
+
+    def __init__(self, folder, *words, env=None):
+        file = folder / "results.json"
+        self.done = xconform("run", f"--results={file}", *words, cwd=folder, env=env)
+        assert file.exists(), self.done.stdout
+        results = json.loads(file.read_text())
+        self.devices = results["devices"]
+        self.cases = {case["id"]: case for case in results["cases"]}
+
+    def faults(self):
+        """The messages of the failures that are not known bugs."""
+        return [
+            f"{case['id']}: {case['status']}: {case.get('message')}"
+            for case in self.cases.values()
+            if case["status"] not in SOUND and not case.get("known")
+        ]
+
+    def passed(self, prefix=""):
+        cases = self.cases.values()
+        return {
+            c["requirement"] for c in cases if c["status"] == "pass" and c["id"].startswith(prefix)
+        }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from xconform.reports.site.entries import DTYPES, Entry
 from xconform.reports.site.text import clip
-from xconform.reports.site.verdicts import Kind, Verdict, basis
+from xconform.reports.site.verdicts import Kind, Verdict
 
 _COUNTED: dict[Kind, str] = {
     "yes": "yes",
@@ -28,8 +28,7 @@ class Badge:
 def badges(entry: Entry, answers: Mapping[str, Verdict]) -> dict[str, Badge]:
     """By file name: one for the device, and one for each dtype."""
     # A badge travels without its page, so it carries the page's warnings.
-    warnings: list[str] = [mark for mark in ("stand-in", "software") if mark in entry.marks]
-    warnings += ["reference kernels"] * basis(entry)[1]
+    warnings = [m for m in entry.marks if m in ("stand-in", "software", "reference kernels")]
     name = clip(entry.device.name, 32) + (f" ({', '.join(warnings)})" if warnings else "")
     found = {f"{entry.slug}.svg": _overall(entry, name, Counter(answers[d].kind for d in DTYPES))}
     for dtype in DTYPES:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -74,7 +74,7 @@ class Entry:
     @cached_property
     def shown(self) -> list[Run]:
         """The newest whole run, and the narrowed ones that add to it, on the newest software."""
-        same = [run for run in self.runs if run.device.versions == self.device.versions]
+        same = [run for run in self.runs if _agree(run.device.versions, self.device.versions)]
         start = max((i for i, run in enumerate(same) if not run.narrowed), default=0)
         covered = {chapter(c) for c in same[start].cases if c.status != "not-run"}
         earlier = [run for run in same[:start] if _adds_chapters(run, covered)]
@@ -104,6 +104,21 @@ class Entry:
         return dict(sorted(found.items(), key=lambda pair: pair[1].origin != "vendor"))
 
     @cached_property
+    def basis(self) -> list[str]:
+        """The kernels that speak for the device: its own library, or ours if it has none."""
+        kernels = self.kernels.items()
+        own = [name for name, kernel in kernels if kernel.origin == "vendor"]
+        if own or all(run.results.selection.get("kernel") for run in self.shown):
+            return own
+        ours = [name for name, k in kernels if k.origin == "reference" and not k.interpreted]
+        # A file that lists no kernels may have left the library out. Only these two stand for one.
+        return ours if self.device.kernels else [n for n in ours if n in ("tiled", "coopmat")]
+
+    @cached_property
+    def borrows(self) -> bool:
+        return any(self.kernels[name].origin != "vendor" for name in self.basis)
+
+    @cached_property
     def partial(self) -> bool:
         """Runs that share the chapters out between them make a whole one."""
         by_chapter = [run for run in self.shown if set(run.results.selection) == {"marker"}]
@@ -118,6 +133,7 @@ class Entry:
             "incomplete": not all(run.results.complete for run in self.shown),
             "partial": self.partial,
             "software": self.device.kind == "software",
+            "reference kernels": self.borrows,
             "emulated streams": self.device.streams == "emulated",
         }
         return [mark for mark, true in holds.items() if true]
@@ -131,6 +147,11 @@ class Entry:
 def key(case: CaseRecord) -> str:
     """The id of a case, less its device's, which depends on what else was in the run."""
     return case.id.replace(f"/{case.device}", "", 1)
+
+
+def _agree(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
+    """A run lists only the packages that it needed."""
+    return all(new.get(package, version) == version for package, version in old.items())
 
 
 def _adds_chapters(run: Run, covered: set[str]) -> bool:

@@ -91,7 +91,8 @@ def throughput_plots(entry: Entry) -> list[Plot]:
     # The other requirements time awkward products on purpose.
     plain = [pair for pair in timed if pair[0].requirement == "performance.throughput"]
     for case, series in plain or timed:
-        points = _drawable([(_side(point), _positive(point, "tflops")) for point in series])
+        every = _drawable([(_side(point), _positive(point, "tflops")) for point in series])
+        points = list(dict(every).items())  # sorted, so the fastest of each size stays
         lines[case.dtype or "any dtype"].append(Line(case.kernel or "device", points))
     return _plots(lines)
 

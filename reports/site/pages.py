@@ -13,7 +13,7 @@ from xconform.reports.site import matrix, measurements, plots, text, wording
 from xconform.reports.site.badges import badges
 from xconform.reports.site.entries import DTYPES, Entry, in_order, sort_out
 from xconform.reports.site.history import history
-from xconform.reports.site.verdicts import Verdict, basis, state, verdicts
+from xconform.reports.site.verdicts import Verdict, state, verdicts
 
 _ASSETS = ("site.css", "groups.js", "matrix.js", "cell.js")
 
@@ -22,7 +22,7 @@ def pages(runs: Sequence[Results]) -> dict[str, str]:
     """The text of each file, by path."""
     entries = sort_out(runs)
     dtypes = in_order([*DTYPES, *(c.dtype for entry in entries for c in entry.cases)], DTYPES)
-    answers = {entry.slug: verdicts(entry, DTYPES) for entry in entries}
+    answers = {entry.slug: verdicts(entry) for entry in entries}
     sentences = matrix.requirements(entries)
     tested = {entry.backend for entry in entries if not entry.device.stand_in}
     jinja = _environment()
@@ -95,7 +95,6 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     jinja.filters |= {
-        "basis": basis,
         "by_cause": _by_cause,
         "cells": matrix.cells,
         "clip": text.clip,

@@ -42,7 +42,9 @@ class Axis:
     @property
     def ticks(self) -> Mapping[str, float]:
         step = math.ceil((self.high - self.low) / _MOST_TICKS)
-        values = (float(self.base) ** power for power in range(self.low, self.high + 1, step))
+        values = [float(self.base) ** power for power in range(self.low, self.high + 1, step)]
+        if self.base == 10 and self.high - self.low <= 2:
+            values += [value * factor for value in values[:-1] for factor in (2, 5)]
         return {_label(value): self.place(value) for value in values}
 
 
@@ -60,4 +62,4 @@ def plot(title: str, lines: Sequence[Line]) -> Plot:
 
 
 def _label(value: float) -> str:
-    return f"{value:g}" if 0.01 <= value < 1e6 else f"{value:.0e}".replace("e-0", "e-")
+    return f"{value:g}" if 0.001 <= value < 1e6 else f"{value:.0e}".replace("e-0", "e-")

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from xconform.reports.results import FAILURES, CaseRecord
-from xconform.reports.site.entries import Entry, chapter
-from xconform.reports.site.wording import subjects
+from xconform.reports.site.entries import DTYPES, Entry, chapter
+from xconform.reports.site.wording import STATES, subjects
 
 Kind = Literal["yes", "except", "no", "unsupported", "partial", "untested"]
 _SIGNS = {"yes": "✓", "except": "!", "no": "✕", "unsupported": "\N{EN DASH}", "partial": "?"}
 _WORDS = {"yes": "Yes", "except": "Yes, except", "partial": "Yes so far", "untested": "Untested"}
-_SPEED_WORDS = {"yes": "On target", "except": "Slow for", "partial": "Fine so far"}
+_SPEED_WORDS = {"yes": "Passes", "except": "Slow for", "partial": "Fine so far"}
 _FEW = 3  # so many failures are exceptions, even if little else ran
 
 
@@ -40,27 +40,16 @@ def state(case: CaseRecord) -> str:
     return "known" if case.known and case.status in FAILURES else case.status
 
 
-def basis(entry: Entry) -> tuple[list[str], bool]:
-    """The kernels that speak for a device, and whether they are ours for want of a library."""
-    if own := [name for name, kernel in entry.kernels.items() if kernel.origin == "vendor"]:
-        return own, False
-    if all(run.results.selection.get("kernel") for run in entry.shown):
-        return [], False
-    ours = [n for n, k in entry.kernels.items() if k.origin == "reference" and not k.interpreted]
-    return ours, bool(ours)
-
-
-def verdicts(entry: Entry, dtypes: Sequence[str]) -> dict[str, Verdict]:
+def verdicts(entry: Entry) -> dict[str, Verdict]:
     """By topic: each dtype, then "streams" and "speed"."""
     if entry.device.stand_in:
-        return dict.fromkeys([*dtypes, "streams", "speed"], _verdict("untested", "a stand-in"))
-    kernels, borrowed = basis(entry)
-    own = [case for case in entry.cases if case.kernel is None or case.kernel in kernels]
+        return dict.fromkeys([*DTYPES, "streams", "speed"], _verdict("untested", "a stand-in"))
+    own = [case for case in entry.cases if case.kernel in (None, *entry.basis)]
     answers = [c for c in own if chapter(c) in ("gemm", "tolerance") and not _is_route(c)]
     timings = [case for case in own if chapter(case) == "performance"]
     timings += [case for case in own if _is_route(case) and case.status in FAILURES]
     return {
-        **{dtype: _dtype(entry, answers, dtype, borrowed) for dtype in dtypes},
+        **{dtype: _dtype(entry, answers, dtype) for dtype in DTYPES},
         "streams": _streams(entry, [case for case in own if chapter(case) == "stream"]),
         "speed": _speed(entry, timings),
     }
@@ -71,16 +60,16 @@ def _is_route(case: CaseRecord) -> bool:
     return case.requirement.startswith("gemm.route.")
 
 
-def _dtype(entry: Entry, answers: Sequence[CaseRecord], dtype: str, borrowed: bool) -> Verdict:
+def _dtype(entry: Entry, answers: Sequence[CaseRecord], dtype: str) -> Verdict:
     cases = [case for case in answers if case.dtype == dtype]
     verdict = _judge(entry, cases)
-    if verdict.kind == "unsupported" and borrowed:
+    if verdict.kind == "unsupported" and entry.borrows:
         return _verdict("untested", "no kernel for it", cases)
     if verdict.kind in ("unsupported", "untested"):
         return verdict
     # Our kernels are alternatives to each other. Of a vendor's, the first is the one in daily use.
     main = next(iter(entry.kernels), None)
-    if fault := _ruin([case for case in cases if borrowed or case.kernel in (main, None)]):
+    if fault := _ruin([case for case in cases if entry.borrows or case.kernel in (main, None)]):
         return _verdict("no", "; ".join([fault, *entry.doubts[:1]]), cases)
     return _judge(entry, cases + [case for case in answers if case.dtype is None])
 
@@ -127,17 +116,14 @@ def _speed(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
 
 def _judge(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
     counts = Counter(case.status for case in cases)
-    doubts = entry.doubts
+    undecided = [f"{counts[s]} {STATES[s][1]}" for s in ("not-run", "inconclusive") if counts[s]]
     if any(status in counts for status in FAILURES):
-        return _verdict("except", "; ".join([_exceptions(cases), *doubts[:1]]), cases)
+        return _verdict("except", "; ".join([_exceptions(cases), *entry.doubts[:1]]), cases)
     if counts and counts.keys() == {"unsupported"}:
         return _verdict("unsupported", "unsupported", cases)
     if not counts["pass"]:
-        return _verdict("untested", "inconclusive" if counts["inconclusive"] else "", cases)
-    doubts += [
-        f"{n} {s.replace('-', ' ')}" for s in ("not-run", "inconclusive") if (n := counts[s])
-    ]
-    if doubts:
+        return _verdict("untested", ", ".join(undecided), cases)
+    if doubts := entry.doubts + undecided:
         return _verdict("partial", doubts[0], cases)
     lacking = f", {counts['unsupported']} unsupported" if counts["unsupported"] else ""
     return _verdict("yes", f"{counts['pass']} pass{lacking}", cases)

@@ -17,6 +17,7 @@ MARKS = {
     "incomplete": "The run was cut short, or a shard of it is missing.",
     "partial": "The run was narrowed to some kernels, dtypes, shapes or cases.",
     "software": "The driver runs on the CPU. It says nothing about a GPU.",
+    "reference kernels": "The backend has no GEMM library, so xconform's kernels stand for one.",
     "emulated streams": "Streams are scheduled on the host by xconform, not by the backend.",
 }
 

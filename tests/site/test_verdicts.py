@@ -13,7 +13,7 @@ OURS = {name: KernelRecord(origin="reference") for name in ("tiled", "coopmat")}
 
 def answer(results, topic="f16"):
     (entry,) = entries.sort_out([results])
-    verdict = verdicts(entry, entries.DTYPES)[topic]
+    verdict = verdicts(entry)[topic]
     return f"{verdict.word}: {verdict.detail}"
 
 
@@ -42,7 +42,7 @@ def answer(results, topic="f16"):
         ),
         ([case(f"gemm.{n}", "fail") for n in "abc"], "Yes, except: a, b and 1 more"),
         (passes(status="unsupported"), "No: unsupported"),
-        (passes(status="not-run"), "Untested: "),
+        (passes(status="not-run"), "Untested: 3 not run"),
         ([case("gemm.huge", "not-run")], "Yes so far: 1 not run"),
         ([case("gemm.huge", "inconclusive")], "Yes so far: 1 inconclusive"),
         (passes(status="fail", kernel="triton"), "Yes: 3 pass"),
@@ -80,6 +80,8 @@ def test_a_reference_kernel_does_not_stand_for_a_library_that_was_left_out():
     on = device(kernels={"triton": KernelRecord(origin="reference")})
     narrowed = only(passes(kernel="triton"), on, selection={"kernel": ["triton"]})
     assert answer(narrowed) == "Untested: "
+    assert answer(only(passes(kernel="triton"), device(kernels={}))) == "Untested: "
+    assert answer(only(passes(kernel="tiled"), device(kernels={}))) == "Yes: 3 pass"
 
 
 def test_a_backend_with_no_library_rests_on_the_reference_kernels():

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from xconform.devices.vulkan.context import Context
 from xconform.devices.vulkan.gemm import Coopmat, Tiled
 from xconform.devices.vulkan.memory import Buffer, Heap
 from xconform.devices.vulkan.physical import Physical, create_instance
-from xconform.devices.vulkan.pipelines import Pipelines
+from xconform.devices.vulkan.pipelines import Binding, Dispatch, Pipelines, Variant
 from xconform.devices.vulkan.scheduler import Scheduler, barrier
 from xconform.devices.vulkan.streams import VulkanStreams
 from xconform.kernels import DType, Kernel
@@ -45,7 +47,8 @@ class VulkanDevice(Device):
             self.scheduler = Scheduler(context, queues if queues > 1 else _STREAMS)
             self.streams = VulkanStreams(self.scheduler, index)
             self._memory, self._staging = Heap(context), Heap(context, staging=True)
-            parts = (self.capabilities, self.scheduler, Pipelines(context))
+            self._pipelines = Pipelines(context)
+            parts = (self.capabilities, self.scheduler, self._pipelines)
             self._kernels = [Tiled(*parts), Coopmat(*parts)]
             self._opened = opened.pop_all()
 
@@ -82,8 +85,23 @@ class VulkanDevice(Device):
             if goal.mapped is not None:
                 barrier(commands, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT)
 
-        self.scheduler.enqueue(self.scheduler.lanes[0], record, uses=(source, target))
+        self.scheduler.enqueue(self.streams.default().lane, record, uses=(source, target))
         self.streams.default().synchronize()
+
+    def dispatch(
+        self,
+        spirv: Path,
+        buffers: Sequence[Buffer],
+        push: bytes,
+        grid: tuple[int, int, int],
+        stream: Any = None,
+    ) -> None:
+        """Queue a user's own shader, with each of `buffers` bound whole, from binding 0 on."""
+        bound = [Binding(one.block.handle, one.block.offset, one.size) for one in buffers]
+        dispatch = Dispatch(self._pipelines.get(Variant(spirv)), bound, push, grid)
+        dispatch.check(self.capabilities)
+        lane = (stream or self.streams.default()).lane
+        self.scheduler.enqueue(lane, partial(self._pipelines.record, [dispatch]), uses=buffers)
 
     def synchronize(self) -> None:
         self.scheduler.drain(self.scheduler.lanes)

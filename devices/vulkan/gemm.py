@@ -11,7 +11,7 @@ from typing import Any
 
 from xconform.devices.vulkan import splitting, tiling
 from xconform.devices.vulkan.capabilities import Capabilities
-from xconform.devices.vulkan.pipelines import PUSH_BYTES, Binding, Dispatch, Pipelines, Variant
+from xconform.devices.vulkan.pipelines import SPIRV, Binding, Dispatch, Pipelines, Variant
 from xconform.devices.vulkan.scheduler import Scheduler
 from xconform.devices.vulkan.splitting import Piece
 from xconform.devices.vulkan.tiling import Tiling
@@ -88,7 +88,8 @@ class ShaderKernel(Kernel):
             lead = start % splitting.alignment(self.can)
             size = lead + operand.span(piece.sizes) * operand.itemsize
             bindings.append(Binding(block.handle, block.offset + start - lead, size))
-            k, m, n, batch = (s * (n > 1) for s, n in zip(operand.strides, piece.sizes[:4]))  # noqa: B905
+            # Only the stride of a dimension that was cut down to 1 can be past 32 bits.
+            k, m, n, batch = (step % 2**32 for step in operand.strides[:4])
             row, column = {"a": (m, k), "b": (k, n)}.get(name, (m, n))
             words += [lead // operand.itemsize, batch, row, column]
         dtype, (k, m, n, *_) = problem.dtype, piece.sizes
@@ -96,9 +97,9 @@ class ShaderKernel(Kernel):
         words += [m, n, k, problem.out_dtype.itemsize == 2]
         push = struct.pack(f"20I{_SCALARS.get(dtype, 'ff')}", *words, *scalars)
         constants = (*tile.constants(self.can), *_loads(piece, tiling.packed(dtype)))
-        shader, controls = f"{self.name}_{dtype}", self._float_controls(dtype)
+        shader, controls = SPIRV / f"{self.name}_{dtype}.spv", self._float_controls(dtype)
         pipeline = self._pipelines.get(Variant(shader, controls, constants, bool(tile.shape)))
-        return Dispatch(pipeline, bindings, push.ljust(PUSH_BYTES, b"\0"), piece.grid(tile))
+        return Dispatch(pipeline, bindings, push, piece.grid(tile))
 
 
 def _loads(piece: Piece, packed: int) -> tuple[bool, bool, bool]:

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 from xconform import kernels
 from xconform.devices.vulkan.binding import extension_function, pointer, vk
+from xconform.devices.vulkan.capabilities import Capabilities
 from xconform.devices.vulkan.context import Context
 
 SPIRV = Path(kernels.__file__).parent / "spirv"
-PUSH_BYTES = 96
+_PUSH_BYTES = 128  # the least that Vulkan allows
 _BINDINGS = 4
+_MAGIC = array("I", [0x07230203]).tobytes()
 _FULL_SUBGROUPS = 2  # the binding has no value for this flag
 _OP_EXECUTION_MODE, _OP_CAPABILITY, _HEADER_WORDS = 16, 17, 5
 # SPIR-V's numbers for the capability and the execution mode.
@@ -28,10 +30,10 @@ _CONTROLS = {
 
 @dataclass(frozen=True)
 class Variant:
-    shader: str
-    float_controls: tuple[str, ...]
-    constants: tuple[int, ...]
-    full_subgroups: bool
+    spirv: Path
+    float_controls: tuple[str, ...] = ()
+    constants: tuple[int, ...] = ()
+    full_subgroups: bool = False
 
 
 class Binding(NamedTuple):
@@ -45,6 +47,17 @@ class Dispatch(NamedTuple):
     bindings: Sequence[Binding]
     push: bytes
     grid: tuple[int, int, int]
+
+    def check(self, can: Capabilities) -> None:
+        """Drivers do not check, and what they do past a limit is undefined."""
+        if not 1 <= len(self.bindings) <= _BINDINGS or len(self.push) > _PUSH_BYTES:
+            raise ValueError(
+                f"a shader gets 1 to {_BINDINGS} buffers and up to {_PUSH_BYTES} bytes of constants"
+            )
+        if not all(0 < binding.range <= can.binding_bytes for binding in self.bindings):
+            raise ValueError(f"a bound buffer must have 1 to {can.binding_bytes} bytes")
+        if any(groups > most for groups, most in zip(self.grid, can.grid, strict=True)):
+            raise ValueError(f"the grid {self.grid} is past the device's limit of {can.grid}")
 
 
 def with_float_controls(code: bytes, controls: Iterable[str]) -> bytes:
@@ -78,7 +91,7 @@ class Pipelines:
         )
         layout = vk.VkPipelineLayoutCreateInfo(
             pSetLayouts=[context.create("DescriptorSetLayout", bindings)],
-            pPushConstantRanges=[vk.VkPushConstantRange(stageFlags=stage, size=PUSH_BYTES)],
+            pPushConstantRanges=[vk.VkPushConstantRange(stageFlags=stage, size=_PUSH_BYTES)],
         )
         self._layout = context.create("PipelineLayout", layout)
         self._buffers = vk.ffi.new("VkDescriptorBufferInfo[]", _BINDINGS)
@@ -102,16 +115,20 @@ class Pipelines:
         lib, compute = vk.lib, vk.VK_PIPELINE_BIND_POINT_COMPUTE
         stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
         for pipeline, bindings, push, grid in dispatches:
-            self._buffers[0:_BINDINGS] = bindings
+            self._buffers[0 : len(bindings)] = bindings
             lib.vkCmdBindPipeline(commands, compute, pipeline)
-            self._push(commands, compute, self._layout, 0, _BINDINGS, self._writes)
-            lib.vkCmdPushConstants(commands, self._layout, stage, 0, len(push), push)
+            self._push(commands, compute, self._layout, 0, len(bindings), self._writes)
+            padded = push.ljust(_PUSH_BYTES, b"\0")
+            lib.vkCmdPushConstants(commands, self._layout, stage, 0, _PUSH_BYTES, padded)
             lib.vkCmdDispatch(commands, *grid)
 
     def _compile(self, variant: Variant) -> Any:
         context, none = self._context, vk.ffi.NULL
-        code = (SPIRV / f"{variant.shader}.spv").read_bytes()
-        code = with_float_controls(code, variant.float_controls)
+        code = variant.spirv.read_bytes()
+        if len(code) % 4 or not code.startswith(_MAGIC):
+            raise ValueError(f"{variant.spirv} is not SPIR-V: compile it with glslang -V")
+        if variant.float_controls:
+            code = with_float_controls(code, variant.float_controls)
         module = context.create(
             "ShaderModule", vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code)
         )
@@ -130,7 +147,7 @@ class Pipelines:
             stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
             module=module,
             pName="main",
-            pSpecializationInfo=constants,
+            pSpecializationInfo=constants if variant.constants else None,
         )
         info = vk.VkComputePipelineCreateInfo(stage=stage, layout=self._layout)
         arguments = (none, 1, pointer(info), none)

@@ -65,7 +65,7 @@ class VulkanStreams(Streams):
     """The first lane is the default stream, and the others are handed out in turn."""
 
     def __init__(self, scheduler: Scheduler, index: int) -> None:
-        self.emulated = scheduler.shared
+        self.emulated, self.pool_size = scheduler.shared, len(scheduler.lanes) - 1
         self._scheduler, self._index = scheduler, index
         self._all = [VulkanStream(scheduler, lane) for lane in scheduler.lanes]
         self._turns = cycle(self._all[1:])

@@ -9,10 +9,10 @@ from xconform.conformance.harness.case import Case
 from xconform.conformance.harness.requirement import requirement
 from xconform.conformance.harness.verdicts import Unsupported
 from xconform.conformance.performance import sizing
-from xconform.conformance.performance.timers import Job
+from xconform.conformance.performance.timers import Job, seconds_of
 from xconform.conformance.performance.trial import Trial, timing
 from xconform.conformance.performance.yardsticks import peer_job, peers
-from xconform.kernels import DType, Problem
+from xconform.kernels import DType, Kernel, Problem
 
 Pairs = Callable[[Case, int], Iterator[tuple[Recipe, Recipe]]]
 """For a side: recipes, each with the choices that turn it into a call that must be as fast."""
@@ -20,6 +20,7 @@ Pairs = Callable[[Case, int], Iterator[tuple[Recipe, Recipe]]]
 _DTYPES = (DType.F64, DType.F32, DType.F16, DType.BF16)
 _ONE, _FAR = ((1,), (1,)), 262144
 _CHEAP_SIDE = 512
+_IN_STEP = 1.25
 
 
 @requirement("performance.cliff.unit-dimension", dtypes=_DTYPES)
@@ -48,10 +49,33 @@ def _unit_dimensions(case: Case, s: int) -> Iterator[tuple[Recipe, Recipe]]:
 @requirement("performance.cliff.vector", dtypes=_DTYPES)
 def test_vector(case: Case) -> None:
     """A product whose M, N or K is 1 takes little longer than one where it is 2."""
-    _no_cliff(case, _vectors, "similar", per_call=True)
+    _no_cliff(case, _vectors, "equivalent", per_call=True)
+    with timing(case) as trial:
+        if library := _library(trial):
+            _hold_to_library(trial, library)
+
+
+def _hold_to_library(trial: Trial, library: Kernel) -> None:
+    """A kernel that has the library's speed at 2 must have it at 1, but for its own overhead.
+
+    Libraries are several times faster at 1, which would hide a cliff in a kernel built on one.
+    """
+    case, overheads = trial.case, {}
+    side = sizing.side(case.device, case.kernel, case.dtype)
+    for two, one in _taken(case, _vectors(case, side)):
+        job = peer_job(trial, library, two)
+        ratio = job and trial.measure(trial.job(two), job)[0]
+        if not ratio or not 1 / _IN_STEP < ratio.value < _IN_STEP:
+            return
+        overheads[one] = max(ratio.seconds - ratio.yardstick_seconds, 0)
+    for one, overhead in overheads.items():
+        if job := peer_job(trial, library, one):
+            seconds = seconds_of(case.device, job)
+            trial.against(one, job, trial.threshold("similar") * seconds / (seconds + overhead))
 
 
 def _vectors(case: Case, s: int) -> Iterator[tuple[Recipe, Recipe]]:
+    s *= 2 if s <= _CHEAP_SIDE else 1  # or the launch would be most of the time
     for axis in range(3):
         two, one = (tuple(n if i == axis else s for i in range(3)) for n in (2, 1))
         yield {"size": case.fit.snap((two[0], two[1], two[2]))}, {"size": one}
@@ -116,17 +140,26 @@ def _no_cliff(case: Case, pairs: Pairs, threshold: str, per_call: bool = False) 
 
         # Libraries change paths with the size, so a second is tried where it is cheap.
         for s in (side, side // 2) if side == _CHEAP_SIDE else (side,):
-            for recipe, change in pairs(case, s):
-                if case.fit.takes(recipe) and case.fit.takes(changed := {**recipe, **change}):
-                    base, problem = case.fit.problem(recipe), case.fit.problem(changed)
-                    excuse = partial(_library_ratio, trial, problem, base, per_call)
-                    trial.against(problem, partial(plain, base), trial.threshold(threshold), excuse)
+            for base, problem in _taken(case, pairs(case, s)):
+                excuse = partial(_library_ratio, trial, problem, base, per_call)
+                trial.against(problem, partial(plain, base), trial.threshold(threshold), excuse)
+
+
+def _taken(case: Case, pairs: Iterator[tuple[Recipe, Recipe]]) -> Iterator[tuple[Problem, Problem]]:
+    for recipe, change in pairs:
+        if case.fit.takes(recipe) and case.fit.takes(changed := {**recipe, **change}):
+            yield case.fit.problem(recipe), case.fit.problem(changed)
+
+
+def _library(trial: Trial) -> Kernel | None:
+    """The vendor's library, unless that is what is being timed."""
+    others = [] if trial.case.kernel.origin == "vendor" else peers(trial)
+    return next((kernel for kernel in others if kernel.origin == "vendor"), None)
 
 
 def _library_ratio(trial: Trial, problem: Problem, base: Problem, per_call: bool) -> float:
     """A kernel is not blamed for a cliff of the vendor's library, which it may well be calling."""
-    library = next((kernel for kernel in peers(trial) if kernel.origin == "vendor"), None)
-    if library is None or trial.case.kernel.origin == "vendor":
+    if not (library := _library(trial)):
         return 1
     job, other = peer_job(trial, library, problem), peer_job(trial, library, base)
     if not (job and other):

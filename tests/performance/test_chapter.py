@@ -61,6 +61,18 @@ def test_a_users_kernel_answers_for_its_own_cliff_but_not_for_the_librarys():
     assert run("cliff.size", Simulated(users(odd, 15), slow_when(odd, 5))).status == "fail"
 
 
+def test_a_kernel_built_on_the_library_must_keep_its_speed_on_vectors():
+    def status(elsewhere, on_a_vector):
+        library = slow_when(lambda problem: problem.n == 1, 1 / 8)
+        mine = users()
+        mine.seconds = lambda p: library.seconds(p) * (on_a_vector if p.n == 1 else elsewhere)
+        return run("cliff.vector", Simulated(mine, library)).status
+
+    assert status(elsewhere=1, on_a_vector=1) == "pass"
+    assert status(elsewhere=1, on_a_vector=4) == "fail"
+    assert status(elsewhere=2, on_a_vector=16) == "pass"  # its own code, with one path for all
+
+
 def test_a_known_cliff_hides_no_other():
     def unfolded(problem):
         return problem.batches > 1 and not problem.a.is_dense

@@ -12,6 +12,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from statistics import median
 
+from threadpoolctl import threadpool_limits
+
 from xconform.conformance.harness.case import Case, Spec
 from xconform.conformance.harness.requirement import catalogue
 from xconform.conformance.harness.settings import Settings
@@ -66,6 +68,7 @@ def main() -> None:
     given = parser.parse_args()
     device = registry.open_device(given.device)
     kernel = device.kernels()[0]
+    threadpool_limits(1)
     spec = Spec(catalogue()[AGAINST], device, device.type, kernel, given.dtype)
     trial, problem = Trial(Case(spec, Settings()), 0.5), sizing.cube(device, kernel, given.dtype)
     job = trial.job(problem)

@@ -20,7 +20,7 @@ Pairs = Callable[[Case, int], Iterator[tuple[Recipe, Recipe]]]
 _DTYPES = (DType.F64, DType.F32, DType.F16, DType.BF16)
 _ONE, _FAR = ((1,), (1,)), 262144
 _CHEAP_SIDE = 512
-_IN_STEP = 1.25
+_IN_STEP = 1.4
 
 
 @requirement("performance.cliff.unit-dimension", dtypes=_DTYPES)

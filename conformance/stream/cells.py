@@ -1,0 +1,66 @@
+"""Cells: small matrices that each hold one number, and are copied by a GEMM with the identity.
+
+A GEMM is the only work that every device can queue, so it is both producer and consumer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from math import lcm
+from typing import Any
+
+import numpy as np
+
+from xconform.conformance.gemm.fitting import Fit, fit
+from xconform.conformance.gemm.staging import download
+from xconform.devices import Device, Unsupported
+from xconform.kernels import Call, DType, Layout, View
+
+OLD, NEW, JUNK = 1.0, 2.0, 3.0
+
+
+class Cells:
+    def __init__(self, device: Device) -> None:
+        self.device, self.fit = device, _copier(device)
+        self.side = lcm(32, *self.fit.multiples)
+        self.problem = self.fit.plain(self.side, self.side, self.side)
+        self.identity = self.make(0)
+        device.upload(self.identity.buffer, np.eye(self.side, dtype=self.fit.dtype.numpy).ravel())
+        self.new = self.make(NEW)
+
+    def make(self, value: float, layout: Layout | None = None) -> View:
+        """A cell, or a matrix of another layout, in a buffer of its own."""
+        layout = layout or self.problem.a
+        buffer = self.device.allocate(self.fit.dtype, layout.offset + layout.span)
+        cell = View(**asdict(layout), buffer=buffer, dtype=self.fit.dtype)
+        self.write(cell, value)
+        return cell
+
+    def write(self, cell: View, value: float) -> None:
+        self.device.upload(cell.buffer, np.full(cell.span, value, cell.dtype.numpy), cell.offset)
+
+    def read(self, cell: View) -> float:
+        """What `cell` holds now, without waiting for any stream but the default. NaN if torn."""
+        values = download(self.device, cell)[cell.offset :]
+        return float(values[0]) if (values == values[0]).all() else np.nan
+
+    def copy(self, target: View, source: View, stream: Any) -> None:
+        call = Call(self.problem, source, self.identity, target)
+        self.fit.kernel.launch(call, stream)
+        if call.result is not None:
+            raise Unsupported(f"{self.fit.kernel.name} does not write to a given output")
+
+
+def _copier(device: Device) -> Fit:
+    """The most trusted kernel whose output can be its next input."""
+    for kernel in device.kernels():
+        for dtype in (DType.F32, DType.F16, DType.BF16, DType.F64):
+            if kernel.origin == "user" or kernel.interpreted or kernel.pace(dtype).compile:
+                continue
+            try:
+                found = fit(kernel, dtype)
+            except Unsupported:
+                continue
+            if found.home.keys() <= {"b"}:
+                return found
+    raise Unsupported("no compiled kernel writes a row-major float product to a given output")

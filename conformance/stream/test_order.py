@@ -1,0 +1,150 @@
+"""Order within a stream, and between a stream and the host."""
+
+import time
+from collections.abc import Callable
+
+from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.harness.verdicts import Failure, Unsupported
+from xconform.conformance.stream.cells import JUNK, NEW, OLD
+from xconform.conformance.stream.rig import Rig, Suspect
+from xconform.conformance.stream.trials import provoked
+from xconform.devices import Stream
+
+
+@requirement("stream.order.async", per="device")
+@provoked()
+def test_async(rig: Rig) -> None:
+    """Launches return before their work ends, also with other work queued before them."""
+    stream, cell = rig.stream(), rig.cell()
+    hold = rig.busy(stream)
+    with hold.outlasts("a launch"):
+        rig.produce(hold.canary, stream)
+        for _ in range(8):
+            rig.produce(cell, stream)
+    rig.settle()
+    hold.expect_over("the work never ran")
+
+
+@requirement("stream.order.fifo", per="device")
+@provoked()
+def test_fifo(rig: Rig) -> None:
+    """Work on one stream runs first in, first out, and each launch sees all of the one before."""
+    chain, stream, other = rig.station.chain, rig.stream(), rig.stream()
+    relay, junk = [rig.cell() for _ in range(6)], rig.cell(JUNK)
+    control, after_slow = rig.cell(), rig.cell()
+    rig.cells.write(chain.tail, OLD)
+    _assert_nothing_overtakes(rig, stream)
+    hold = rig.hold(stream)
+    rig.produce(relay[0], stream)
+    for source, target in zip(relay, relay[1:], strict=False):
+        rig.copy(target, source, stream)
+        rig.copy(source, junk, stream)
+    rig.copy(control, relay[-1], other)
+    in_time = hold.on()
+    chain.queue(stream, 1)
+    rig.copy(after_slow, chain.tail, stream)
+    rig.settle()
+    rig.expect(relay[-1], NEW, "a value was lost in a relay of launches on one stream")
+    rig.expect(relay[0], JUNK, "of two writes on one stream, the first came last")
+    rig.expect(after_slow, 0, "a launch began before the long one ahead of it had ended")
+    rig.control(control)
+    if not in_time:
+        hold.require("the relay was queued")
+
+
+def _assert_nothing_overtakes(rig: Rig, stream: Stream) -> None:
+    """Out of order, the canary passes the hold, which then looks as if it were over."""
+    hold = rig.busy(stream)
+    rig.produce(hold.canary, stream)
+    time.sleep(hold.seconds / 8)
+    on, began = hold.on(), time.perf_counter()
+    rig.settle()
+    if not on and time.perf_counter() - began > hold.seconds / 2:
+        raise Suspect("a launch was done while earlier work on its stream was still running")
+
+
+def _by_stream(rig: Rig, stream: Stream) -> Callable[[], None]:
+    return stream.synchronize
+
+
+def _by_event(rig: Rig, stream: Stream) -> Callable[[], None]:
+    event = rig.streams.event()
+    event.record(stream)
+    return event.synchronize
+
+
+@requirement("stream.synchronize.stream", per="device")
+@provoked()
+def test_synchronize_stream(rig: Rig) -> None:
+    """A stream's `synchronize` returns only when its work is done, and what it waits for."""
+    stream, waiter = rig.stream(), rig.stream()
+    hold = rig.hold(stream)
+    stream.synchronize()
+    hold.expect_over("synchronize returned before the stream's work was done")
+    hold = rig.hold(stream)
+    waiter.wait_stream(stream)
+    hold.require("synchronize was called")
+    waiter.synchronize()
+    hold.expect_over("synchronize returned before the work that the stream waits for was done")
+
+
+@requirement("stream.synchronize.event", per="device")
+@provoked()
+def test_synchronize_event(rig: Rig) -> None:
+    """An event's `synchronize` returns only when the work before its last record is done."""
+    stream, event = rig.stream(), rig.streams.event()
+    for record in ("first", "second"):
+        hold = rig.hold(stream)
+        event.record(stream)
+        hold.require("synchronize was called")
+        event.synchronize()
+        hold.expect_over(f"synchronize returned before the work of the {record} record was done")
+
+
+@requirement("stream.synchronize.device", per="device")
+@provoked(first_stream_slowest=0, second_stream_slowest=1, last_stream_slowest=2)
+def test_synchronize_device(rig: Rig, slowest: int) -> None:
+    """The device's `synchronize` waits for every stream."""
+    streams, cell = [rig.stream() for _ in range(3)], rig.cell()
+    hold = rig.hold(streams.pop(slowest))
+    for stream in streams:
+        rig.produce(cell, stream)
+        stream.synchronize()
+    hold.require("synchronize was called")
+    rig.device.synchronize()
+    hold.expect_over("the device's synchronize returned before a stream's work was done")
+
+
+@requirement("stream.synchronize.scope", per="device")
+@provoked(on_a_stream=_by_stream, on_an_event=_by_event)
+def test_synchronize_scope(rig: Rig, by: Callable[[Rig, Stream], Callable[[], None]]) -> None:
+    """Synchronizing a stream or an event does not wait for other streams."""
+    held, free, cell = rig.stream(), rig.stream(), rig.cell()
+    hold = rig.hold(held)
+    rig.produce(cell, free)
+    synchronize = by(rig, free)
+    while hold.on() and rig.read(cell) != NEW:
+        time.sleep(0.001)
+    hold.require("the other stream overtook it")
+    with hold.outlasts("synchronize, with its own work done,"):
+        synchronize()
+
+
+@requirement("stream.query", per="device")
+@provoked()
+def test_query(rig: Rig) -> None:
+    """A stream's `query` is false while it works or waits, true afterwards, and never blocks."""
+    if rig.streams.query_blocks:
+        raise Unsupported("the plugin declares that a stream's query may block")
+    stream, waiter, idle = rig.stream(), rig.stream(), rig.stream()
+    hold = rig.hold(stream)
+    waiter.wait_stream(stream)
+    with hold.outlasts("query"):
+        working, waiting = stream.query(), waiter.query()
+    if working or waiting:
+        raise Failure(f"query is true on a stream that is {'held' if working else 'waiting'}")
+    if not rig.says_done(idle.query):
+        raise Failure("query is false on an idle stream, while another is held")
+    rig.settle()
+    if not (rig.says_done(stream.query) and rig.says_done(waiter.query)):
+        raise Failure("query is false after synchronize")

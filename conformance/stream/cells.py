@@ -5,14 +5,14 @@ A GEMM is the only work that every device can queue, so it is both producer and 
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from math import lcm
 from typing import Any
 
 import numpy as np
 
 from xconform.conformance.gemm.fitting import Fit, fit
-from xconform.conformance.gemm.staging import download
 from xconform.devices import Device, Unsupported
 from xconform.kernels import Call, DType, Layout, View
 
@@ -41,8 +41,22 @@ class Cells:
 
     def read(self, cell: View) -> float:
         """What `cell` holds now, without waiting for any stream but the default. NaN if torn."""
-        values = download(self.device, cell)[cell.offset :]
-        return float(values[0]) if (values == values[0]).all() else np.nan
+        return self.read_row([cell])[0]
+
+    def make_row(self, count: int) -> list[View]:
+        """OLD cells in one buffer, for hundreds of them to cost one transfer."""
+        cell = self.problem.a
+        row = self.make(OLD, Layout.dense(count * cell.span))
+        return [
+            replace(row, shape=cell.shape, strides=cell.strides, offset=number * cell.span)
+            for number in range(count)
+        ]
+
+    def read_row(self, row: Sequence[View]) -> list[float]:
+        flat = np.empty(len(row) * row[0].span, row[0].dtype.numpy)
+        self.device.download(row[0].buffer, flat, row[0].offset)
+        cells = flat.astype(np.float64).reshape(len(row), -1)
+        return [float(cell[0]) if (cell == cell[0]).all() else np.nan for cell in cells]
 
     def copy(self, target: View, source: View, stream: Any) -> None:
         call = Call(self.problem, source, self.identity, target)

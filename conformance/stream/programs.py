@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Literal, NamedTuple
 
 from hypothesis import strategies as st
@@ -18,6 +19,8 @@ class Step(NamedTuple):
     stream: int
     other: int
     """Picks the event, the other stream, or how long a launch takes."""
+    reads: bool = True
+    """Whether a wait is followed by reads. They are work too, and may hide a fault."""
 
     @property
     def event(self) -> int:
@@ -36,19 +39,19 @@ class Step(NamedTuple):
 
 Program = tuple[Step, ...]
 
-_OFTEN: list[Kind] = ["launch", "record", "wait_event"]
-_KINDS: list[Kind] = ["nothing", *_OFTEN * 4, "wait_stream", "wait_stream", "sync", "sync_event"]
-_INDEX = st.integers(0, STREAMS - 1)
+_OFTEN: list[Kind] = ["launch", "record", "wait_event", "wait_stream"]
+_KINDS: list[Kind] = ["nothing", *_OFTEN * 4, "sync", "sync_event"]
+_STEPS = [Step(*step) for step in product(_KINDS, range(STREAMS), range(STREAMS), (True, False))]
 # Of one length, since Hypothesis favours short lists. Steps shrink to "nothing".
-PROGRAMS = st.lists(
-    st.builds(Step, st.sampled_from(_KINDS), _INDEX, _INDEX), min_size=24, max_size=24
-).map(lambda steps: tuple(step for step in steps if step.kind != "nothing"))
+PROGRAMS = st.lists(st.sampled_from(_STEPS), min_size=32, max_size=32).map(
+    lambda steps: tuple(step for step in steps if step.kind != "nothing")
+)
 
 
 def learned(program: Sequence[Step]) -> list[tuple[int, list[int]]]:
     """For each step, who acts (a stream or `HOST`) and the launches newly known to be before it.
 
-    A launch is named by the index of its step.
+    A launch is named by the index of its step. A step that does not read learns in silence.
     """
     known: list[frozenset[int]] = [frozenset()] * (STREAMS + 1)
     events: list[frozenset[int]] = [frozenset()] * EVENTS
@@ -68,6 +71,6 @@ def learned(program: Sequence[Step]) -> list[tuple[int, list[int]]]:
                 gained = known[step.other]
             case "sync":
                 gained = known[step.stream]
-        news.append((who, sorted(gained - known[who])))
+        news.append((who, sorted(gained - known[who]) if step.reads else []))
         known[who] |= gained
     return news

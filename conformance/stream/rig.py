@@ -91,6 +91,10 @@ class Rig:
         self.settle()
         return stream
 
+    def several(self, most: int) -> list[Stream]:
+        """That many different streams, or all of a smaller pool."""
+        return [self.stream() for _ in range(min(most, self.streams.pool_size or most))]
+
     def produce(self, cell: View, stream: Stream) -> None:
         self.copy(cell, self.cells.new, stream)
 

@@ -14,7 +14,7 @@ from xconform.conformance.stream.waiting import WAITS, Wait
 from xconform.devices import Stream, Streams
 
 
-class _Planned(Exception):
+class _Planned(ValueError):
     """Raised inside a guard."""
 
 

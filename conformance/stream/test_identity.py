@@ -13,12 +13,12 @@ from xconform.conformance.stream.trials import provoke
 from xconform.conformance.stream.waiting import by_stream, hand_over
 from xconform.devices import Stream, Streams
 
-_FEW = 4  # streams that any plugin can run side by side
+_FEW = 3  # streams that every plugin has beside the default
 
 
 def _some(streams: Streams) -> list[Stream]:
     """Streams that all differ, the default among them."""
-    found = [streams.stream() for _ in range(_FEW - 1)]
+    found = [streams.stream() for _ in range(_FEW)]
     with suppress(Unsupported):
         found.append(streams.default())
     return found

@@ -21,7 +21,8 @@ from xconform.devices import Stream
 from xconform.kernels import DType, Problem
 from xconform.kernels.reference import reference
 
-_DEEP, _WIDE = (32, 32, 2048), (192, 192, 128)  # a deep K is split, which takes a workspace
+_TINY, _WIDE = (32, 32, 32), (192, 192, 128)
+_DEEP = (32, 32, 2048)  # libraries split a deep K, which takes a workspace
 _PATHS: Sequence[Recipe] = (
     {"size": _DEEP},
     {"size": _WIDE},
@@ -45,7 +46,7 @@ def _assert_right(staged: Staged, step: str) -> None:
 
 def _on_each_path(case: Case) -> list[Staged]:
     """A plain product and, where more are cheap, one for each of a library's usual paths."""
-    problems = [case.fit.plain(*PLAIN_SIZE)]
+    problems = [case.fit.plain(*(_TINY if case.kernel.interpreted else PLAIN_SIZE))]
     if not (case.kernel.interpreted or case.kernel.pace(case.dtype).compile):
         for path in _PATHS[: 2 if case.kernel.origin == "reference" else None]:
             with suppress(Unsupported):
@@ -139,17 +140,18 @@ def test_joined(rig: Rig) -> None:
 
 def _overlap(rig: Rig, threads: int) -> None:
     """Queue GEMMs on several streams behind one hold, so that they all start at once."""
-    case, gate = rig.case, rig.stream()
+    case = rig.case
     if case.kernel.interpreted:
         raise Unsupported("an interpreted kernel is not thread-safe")
-    streams, control, together = [rig.stream() for _ in range(_LANES)], rig.cell(), Barrier(threads)
+    streams, control, together = rig.several(_LANES), rig.cell(), Barrier(threads)
+    gate = streams[-1]
     problems = [case.fit.plain(*size) for size in (_DEEP, _DEEP, _WIDE, _WIDE)]
     lanes = [[_stage(case, problem) for problem in problems] for _ in streams]
 
     def launch(thread: int) -> None:
         together.wait()
         for turn in range(len(problems)):
-            for lane in range(thread, _LANES, threads):
+            for lane in range(thread, len(streams), threads):
                 case.kernel.launch(lanes[lane][turn].call, streams[lane])
 
     with ThreadPoolExecutor(threads) as pool:
@@ -162,14 +164,14 @@ def _overlap(rig: Rig, threads: int) -> None:
                 staged.fill({})
             hold = rig.hold(gate)
             rig.copy(control, hold.canary, streams[0])
-            for stream in streams:
+            for stream in streams[:-1]:
                 stream.wait_stream(gate)
             list(pool.map(launch, range(threads)))
             in_time = hold.on()
             rig.settle()
             for number, lane in enumerate(lanes, 1):
                 for staged in lane:
-                    _assert_right(staged, f"on stream {number} of {_LANES} that ran at once")
+                    _assert_right(staged, f"on stream {number} of {len(lanes)} at once")
             rig.control(control)
             if not in_time:
                 raise Missed("the hold was over before all streams had their work")

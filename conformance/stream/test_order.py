@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable
+from itertools import pairwise
 
 from xconform.conformance.harness.requirement import requirement
 from xconform.conformance.harness.verdicts import Failure, Unsupported
 from xconform.conformance.stream.cells import JUNK, NEW, OLD
-from xconform.conformance.stream.rig import Rig, Suspect
+from xconform.conformance.stream.rig import Missed, Rig, Suspect
 from xconform.conformance.stream.trials import provoked
 from xconform.devices import Stream
 
@@ -36,7 +37,7 @@ def test_fifo(rig: Rig) -> None:
     _assert_nothing_overtakes(rig, stream)
     hold = rig.hold(stream)
     rig.produce(relay[0], stream)
-    for source, target in zip(relay, relay[1:], strict=False):
+    for source, target in pairwise(relay):
         rig.copy(target, source, stream)
         rig.copy(source, junk, stream)
     rig.copy(control, relay[-1], other)
@@ -49,7 +50,7 @@ def test_fifo(rig: Rig) -> None:
     rig.expect(after_slow, 0, "a launch began before the long one ahead of it had ended")
     rig.control(control)
     if not in_time:
-        hold.require("the relay was queued")
+        raise Missed("the hold was over before the relay was queued")
 
 
 def _assert_nothing_overtakes(rig: Rig, stream: Stream) -> None:

@@ -1,6 +1,7 @@
 """Stream programs that nobody wrote down."""
 
 from contextlib import suppress
+from itertools import product
 from random import Random
 
 import hypothesis
@@ -21,7 +22,7 @@ from xconform.conformance.stream.rig import Missed, Rig
 from xconform.conformance.stream.trials import provoked
 from xconform.devices import Event, Stream
 
-_SEARCHED = {"quick": 50, "full": 400}
+_SEARCHED = {"quick": 40, "full": 400}
 _SHRINKING_RUNS = 120
 
 
@@ -46,36 +47,37 @@ def _run(rig: Rig, streams: list[Stream], program: Program) -> tuple[str | None,
     Whoever learns of a launch reads its output twice: before that step, and after it.
     """
     events = [rig.streams.event() for _ in range(EVENTS)]
-    news, make = learned(program), rig.cells.make
-    outputs = {index: make(OLD) for index, step in enumerate(program) if step.kind == "launch"}
-    reads = {
-        (index, launch): (make(OLD), make(OLD))
-        for index, (_, launches) in enumerate(news)
-        for launch in launches
-    }
+    news = learned(program)
+    launches = [index for index, step in enumerate(program) if step.kind == "launch"]
+    outputs = dict(zip(launches, rig.cells.make_row(len(launches)), strict=True))
+    promises = [(index, launch) for index, (_, gained) in enumerate(news) for launch in gained]
+    reads = list(product(promises, ("before", "after")))
+    row = rig.cells.make_row(len(reads))
+    cells, on_host = dict(zip(reads, row, strict=True)), {}
 
-    def look(index: int, turn: int) -> None:
-        who, launches = news[index]
-        for launch in launches:
+    def look(index: int, when: str) -> None:
+        who, gained = news[index]
+        for launch in gained:
             if who == HOST:
-                rig.cells.write(reads[index, launch][turn], rig.read(outputs[launch]))
+                on_host[(index, launch), when] = rig.read(outputs[launch])
             else:
-                rig.copy(reads[index, launch][turn], outputs[launch], streams[who])
+                rig.copy(cells[(index, launch), when], outputs[launch], streams[who])
 
     for index, step in enumerate(program):
         if step.kind == "launch":
-            rig.occupy(streams[step.stream], (1 + step.other) * min(rig.seconds / 12, 0.01))
+            rig.occupy(streams[step.stream], (1 + step.other) * min(rig.seconds / 15, 0.01))
             rig.produce(outputs[index], streams[step.stream])
-        look(index, 0)
+        look(index, "before")
         _issue(step, streams, events)
-        look(index, 1)
+        look(index, "after")
     rig.settle()
+    seen = dict(zip(reads, rig.cells.read_row(row), strict=True)) | on_host
     broken = (
         f"after step {index + 1}, the output of step {launch + 1} was not there"
-        for (index, launch), (_, after) in reads.items()
-        if rig.read(after) != NEW
+        for index, launch in promises
+        if seen[(index, launch), "after"] != NEW
     )
-    return next(broken, None), [rig.read(before) == OLD for before, _ in reads.values()]
+    return next(broken, None), [seen[promise, "before"] == OLD for promise in promises]
 
 
 @requirement("stream.programs", per="device")
@@ -106,7 +108,7 @@ def test_programs(rig: Rig) -> None:
     )
     with suppress(hypothesis.errors.NoSuchExample):
         hypothesis.find(PROGRAMS, fails, settings=settings, random=Random(case.seed))
-    case.measurements |= {"programs": len(faults), "reads": len(fired), "stale controls": sum(fired)}
+    case.measurements |= {"programs": len(faults), "controls": len(fired), "fired": sum(fired)}
     if failing := [program for program, fault in faults.items() if fault]:
         smallest = min(failing, key=len)
         listing = "".join(f"\n{number:2}  {step}" for number, step in enumerate(smallest, 1))

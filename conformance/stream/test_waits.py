@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from xconform.conformance.harness.requirement import requirement
+from xconform.conformance.harness.verdicts import Failure
 from xconform.conformance.stream.cells import JUNK, NEW, OLD
 from xconform.conformance.stream.rig import Missed, Rig
 from xconform.conformance.stream.trials import provoked
@@ -121,7 +122,7 @@ def test_fan_out(rig: Rig) -> None:
             recorded = True
         consumer.wait_event(event)
 
-    streams = [rig.stream() for _ in range(4)]
+    streams = rig.several(5)
     hand_over(rig, by_one_event, *streams)
     hand_over(rig, by_stream, *streams)
 
@@ -130,7 +131,7 @@ def test_fan_out(rig: Rig) -> None:
 @provoked(**WAITS)
 def test_fan_in(rig: Rig, wait: Wait) -> None:
     """A stream that waits for several others waits for each, whichever is the slowest."""
-    consumer, *producers = (rig.stream() for _ in range(4))
+    consumer, *producers = rig.several(4)
     cell = rig.cell()
 
     def for_all(streams: Streams, consumer: Stream, _: Stream) -> None:
@@ -220,17 +221,19 @@ def test_rounds(rig: Rig, one_event: bool) -> None:
             consumer.wait_stream(producer)
 
     hand_over(rig, wait, producer, consumer)
-    rounds = [(rig.cell(), rig.cell(), rig.cell()) for _ in range(_ROUNDS)]
-    for data, before, after in rounds:
+    outputs, befores, afters = (rig.cells.make_row(_ROUNDS) for _ in range(3))
+    for data, before, after in zip(outputs, befores, afters, strict=True):
         rig.occupy(producer, min(rig.seconds / 30, 0.01))
         rig.produce(data, producer)
         rig.copy(before, data, consumer)
         wait(rig.streams, consumer, producer)
         rig.copy(after, data, consumer)
     rig.settle()
-    for number, (_, _, after) in enumerate(rounds, 1):
-        rig.expect(after, NEW, f"the consumer did not wait in round {number} of {_ROUNDS}")
-    fired = sum(rig.read(before) == OLD for _, before, _ in rounds)
+    if lost := [n for n, value in enumerate(rig.cells.read_row(afters), 1) if value != NEW]:
+        raise Failure(
+            f"the consumer did not wait in {len(lost)} of {_ROUNDS} rounds, first in {lost[0]}"
+        )
+    fired = rig.cells.read_row(befores).count(OLD)
     if fired < _ROUNDS / 2:
         raise Missed(f"the control read stale data in only {fired} of {_ROUNDS} rounds")
     hand_over(rig, wait, producer, consumer)

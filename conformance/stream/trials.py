@@ -19,8 +19,7 @@ _SUSPICIONS = 3
 def provoke(case: Case, trial: Callable[[Rig], None]) -> None:
     """Run `trial` until it passes or fails. Each try has new streams: two may share a queue."""
     station, suspicions = Station.of(case.device), 0
-    # A device on which no hold has ever worked is not worth seconds in every case.
-    for seconds in HOLDS[:2] if station.gave_up and not station.ever_held else HOLDS:
+    for seconds in HOLDS:
         rig = Rig(case, seconds)
         case.measurements["hold"] = rig.kind
         case.record_most("longest hold", seconds)
@@ -28,12 +27,14 @@ def provoke(case: Case, trial: Callable[[Rig], None]) -> None:
             trial(rig)
             return
         except Missed as miss:
-            reason = str(miss)
-            suspicions += isinstance(miss, Suspect) and seconds >= _CONVICTING
+            reason, suspect = str(miss), isinstance(miss, Suspect)
         finally:
             rig.settle()
+        suspicions += suspect and seconds >= _CONVICTING
         if suspicions == _SUSPICIONS:
             raise Failure(f"{reason}, in {suspicions} trials with holds of up to {seconds:g} s")
+        if station.gave_up and not (station.ever_held or suspect):
+            break  # a device on which no hold has ever worked is not worth seconds in each case
     station.gave_up = True
     raise Inconclusive(f"with holds of up to {seconds:g} s, {reason}")
 

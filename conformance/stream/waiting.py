@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xconform.conformance.stream.cells import NEW
-from xconform.conformance.stream.rig import Rig
+from xconform.conformance.stream.rig import Missed, Rig
 from xconform.devices import Stream, Streams
 
 Wait = Callable[[Streams, Stream, Stream], None]
@@ -49,4 +49,4 @@ def hand_over(rig: Rig, wait: Wait, producer: Stream, *consumers: Stream) -> Non
     for _, before, _ in reads:
         rig.control(before)
     if not in_time:
-        hold.require("the consumer was queued")
+        raise Missed("the hold was over before the consumer was queued")

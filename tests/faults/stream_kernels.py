@@ -1,0 +1,108 @@
+"""Faults in how kernels, graphs and allocators treat streams."""
+
+import time
+
+from tests.stream.double import FullStreams, QueuedKernel
+from tests.stream.planting import planter
+
+FAULTS = []
+plant = planter(FAULTS)
+
+
+class UserKernel(QueuedKernel):
+    origin = "user"
+
+
+@plant("kernel.given-stream", says="did not wait for the held stream")
+class LaunchesOnTheDefaultStream(UserKernel):
+    def queue(self, call, stream):
+        super().queue(call, self.streams.default())
+
+
+@plant("kernel.given-stream", says="did not wait for the held stream")
+class KeepsTheFirstStream(UserKernel):
+    def queue(self, call, stream):
+        super().queue(call, vars(self).setdefault("first", stream))
+
+
+@plant("kernel.given-stream", says="addmm.*did not wait for the held stream")
+class BiasPathIgnoresTheStream(QueuedKernel):
+    def queue(self, call, stream):
+        super().queue(call, self.streams.default() if call.c else stream)
+
+
+@plant("kernel.async", says="the launch blocked the host")
+class WaitsForItsResult(UserKernel):
+    def queue(self, call, stream):
+        super().queue(call, stream)
+        stream.synchronize()
+
+
+@plant("kernel.joined", says="was not done when its stream was")
+class ForksAndNeverJoins(UserKernel):
+    def queue(self, call, stream):
+        self.streams.default().wait_stream(stream)
+        super().queue(call, self.streams.default())
+
+
+@plant("kernel.overlap", says="on stream . of 4 at once")
+class SharesAWorkspace(UserKernel):
+    def multiply(self, call, a, b):
+        workspace = vars(self).setdefault("workspace", {})
+        workspace[a.shape] = a @ b
+        time.sleep(0.003)
+        return workspace[a.shape]
+
+
+@plant("kernel.threads", says="on stream . of 4 at once")
+class SharesItsArguments(UserKernel):
+    def queue(self, call, stream):
+        self.arguments = call
+        time.sleep(0.001)
+        super().queue(self.arguments, stream)
+
+
+@plant("kernel.graph", says="in replay 1")
+class CaptureRunsTheWork(FullStreams):
+    def capture(self, stream, work):
+        work()
+        stream.synchronize()
+        return lambda on: None
+
+
+@plant("kernel.graph", says="did not wait for the held stream")
+class ReplaysOnTheCapturedStream(FullStreams):
+    def capture(self, stream, work):
+        replay = super().capture(stream, work)
+        return lambda on: replay(stream)
+
+
+@plant("memory.record-stream", says="memory was reused")
+class RecordStreamDoesNothing(FullStreams):
+    def record_stream(self, view, stream):
+        pass
+
+
+@plant("memory.record-stream", says="memory was reused")
+class OnlyTheLastStreamIsRecorded(FullStreams):
+    def record_stream(self, view, stream):
+        self.device.memory.users[id(view.buffer.base)] = [stream]
+
+
+@plant("memory.record-stream-view", says="memory was reused")
+class BlockIsLookedUpByAddress(FullStreams):
+    def record_stream(self, view, stream):
+        if not view.offset:
+            super().record_stream(view, stream)
+
+
+@plant("copy.ordered", says="ran ahead")
+class CopyIgnoresTheStream(FullStreams):
+    def copy_async(self, target, source, stream):
+        target[...] = source
+
+
+@plant("copy.pinned-dropped", "copy.pageable-dropped", says="source was reused")
+class SourceIsNotKept(FullStreams):
+    def source_for(self, source, stream):
+        return source.base

@@ -1,0 +1,139 @@
+"""A sound device passes the chapter, and one that shows nothing does not."""
+
+import pytest
+
+from tests.doubles import NumpyDevice
+from tests.running import run_case
+from tests.stream.double import FullStreams, StreamDevice, device_with
+from xconform.conformance.harness.requirement import catalogue
+from xconform.conformance.harness.settings import Settings
+from xconform.devices import Streams
+from xconform.devices.host_streams import HostEvent, HostStream
+
+CHAPTER = [id for id in catalogue() if id.startswith("stream.")]
+WITHOUT_WORK = ("identity.value", "identity.equality", "identity.other-objects", "identity.generic")
+WITHOUT_WORK += ("identity.default", "pool", "current.", "devices.guard", "devices.current")
+ORDERING = [id for id in CHAPTER if not id.removeprefix("stream.").startswith(WITHOUT_WORK)]
+
+
+class Synchronous(HostStream):
+    def submit(self, work):
+        work()
+
+
+@pytest.fixture(scope="module")
+def sound():
+    yield (device := StreamDevice())
+    device.close()
+
+
+@pytest.fixture(scope="module")
+def synchronous():
+    return device_with(Synchronous)()
+
+
+def run_on(part, requirement):
+    device = device_with(part)()
+    try:
+        return run_case(requirement, device)
+    finally:
+        device.close()
+
+
+@pytest.mark.parametrize("requirement", CHAPTER)
+def test_sound_device_passes(sound, requirement):
+    record = run_case(requirement, sound)
+    assert record.status == "pass", record.message
+
+
+@pytest.mark.parametrize("name", ["order.fifo", "wait.event", "event.query", "kernel.given-stream"])
+def test_sound_device_passes_behind_a_chain_of_gemms(sound, name):
+    record = run_case(f"stream.{name}", sound, settings=Settings(hold="gemm"))
+    assert (record.status, record.measurements["hold"]) == ("pass", "gemm"), record.message
+
+
+@pytest.mark.parametrize("requirement", ORDERING)
+def test_synchronous_device_never_passes_on_ordering(synchronous, requirement):
+    record = run_case(requirement, synchronous)
+    assert record.status == "inconclusive", record.message
+
+
+def test_device_without_streams_is_unsupported():
+    device = NumpyDevice()
+    assert {run_case(id, device).status for id in CHAPTER} == {"unsupported"}
+
+
+def test_lost_wait_is_caught_on_a_backend_that_cannot_sleep():
+    class Sleepless(FullStreams):
+        hold = Streams.hold
+
+        class stream_class(HostStream):
+            def wait_stream(self, stream):
+                pass
+
+    record = run_on(Sleepless, "stream.wait.stream")
+    assert (record.status, record.measurements["hold"]) == ("fail", "gemm")
+
+
+def test_hold_that_ends_too_early_is_lengthened():
+    class Late(FullStreams):
+        def hold(self, stream, seconds):
+            if seconds > 0.1:
+                return super().hold(stream, seconds)
+            stream.submit = lambda work: (work(), vars(stream).pop("submit"))
+            return None
+
+    record = run_on(Late, "stream.wait.stream")
+    assert record.status == "pass"
+    assert record.measurements["longest hold"] > 0.1
+
+
+def test_streams_that_share_one_queue_are_inconclusive():
+    class OneQueue(FullStreams):
+        def __init__(self, device):
+            super().__init__(device)
+            for stream in self.all:
+                stream._worker = self.default()._worker
+
+    record = run_on(OneQueue, "stream.wait.event")
+    assert record.status == "inconclusive"
+    assert "the control" in record.message
+
+
+@pytest.mark.parametrize(("declared", "status"), [(True, "pass"), (False, "fail")])
+def test_lagging_query_must_be_declared(declared, status):
+    class Lagging(FullStreams):
+        query_lags = declared
+
+        class event_class(HostEvent):
+            asked = 0
+
+            def query(self):
+                self.asked += super().query()
+                return self.asked > 1
+
+    assert run_on(Lagging, "stream.event.query").status == status
+
+
+def test_blocking_query_may_be_declared():
+    class Blocking(FullStreams):
+        query_blocks = True
+
+    assert run_on(Blocking, "stream.query").status == "unsupported"
+
+
+def test_elapsed_time_may_block():
+    class Blocking(HostEvent):
+        def elapsed_time(self, end_event):
+            end_event.synchronize()
+            return super().elapsed_time(end_event)
+
+    assert run_on(Blocking, "stream.event.orders").status == "pass"
+
+
+def test_pool_of_three_is_enough():
+    class Three(FullStreams):
+        pool_size = 3
+
+    for name in ("wait.fan-out", "wait.fan-in", "kernel.threads", "pool", "identity.value"):
+        assert run_on(Three, f"stream.{name}").status == "pass"

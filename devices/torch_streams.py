@@ -95,7 +95,7 @@ class TorchStreams(Streams):
         try:
             for cycles in (4**power for power in range(5, 16)):
                 if all(seconds(cycles) > 0.008 for _ in range(2)):
-                    return cycles / min(seconds(cycles) for _ in range(3))
+                    return float(cycles) / min(seconds(cycles) for _ in range(3))
         except RuntimeError as error:
             raise Unsupported(f"the backend's sleep raises: {error}") from error
         raise Unsupported("the backend's sleep takes no time")

@@ -80,7 +80,8 @@ def test_other_objects(case: Case) -> None:
     streams = streams_of(case.device)
     faults: list[str] = []
     for stream in _some(streams):
-        others = {"None": None, "0": 0, "a string": "stream", "an event": streams.event()}
+        others: dict[str, object] = {"None": None, "0": 0, "a string": "stream"}
+        others["an event"] = streams.event()
         with suppress(Unsupported):
             others["its identity"] = streams.identity(stream)
             others["its id"] = streams.identity(stream).id

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from threading import Barrier
 
-from xconform.conformance.gemm.exact import whole_numbers
+from xconform.conformance.gemm.exact import assert_right, whole_numbers
 from xconform.conformance.gemm.mismatch import assert_equal
 from xconform.conformance.gemm.recipe import Recipe
 from xconform.conformance.gemm.sizes import PLAIN_SIZE
@@ -29,7 +29,7 @@ _PATHS: Sequence[Recipe] = (
     {"size": PLAIN_SIZE, "bias": "row"},
     {"size": PLAIN_SIZE, "batch": ((2,), (2,))},
     {"size": PLAIN_SIZE, "allocate": True},
-    {"size": (1, 64, 64), "call": "vector"},
+    {"size": (1, 64, 64), "call": "vector", "allocate": True},
 )
 _OVERLAPPED = (DType.F32, DType.F16, DType.BF16)
 _LANES = 4
@@ -52,6 +52,13 @@ def _on_each_path(case: Case) -> list[Staged]:
             with suppress(Unsupported):
                 problems.append(case.fit.problem({**path, "size": case.fit.snap(path["size"])}))
     return [_stage(case, problem) for problem in problems]
+
+
+def _right_alone(case: Case, staged: Staged) -> bool:
+    """A product that is wrong on the default stream is reported as that, and blames no stream."""
+    finding = case.examine(staged.problem, lambda *_: assert_right(case, staged), case.rng)
+    case.findings += [finding] if finding else []
+    return finding is None
 
 
 def _warm(rig: Rig, queue: Sequence[Staged], *streams: Stream | None) -> None:
@@ -91,15 +98,16 @@ def _assert_queued_on(
 @provoked()
 def test_given_stream(rig: Rig) -> None:
     """A kernel runs on the stream that it is given, also after it has run on others."""
-    queue, first, second = _on_each_path(rig.case), rig.stream(), rig.stream()
+    first, second = rig.stream(), rig.stream()
+    queue = [staged for staged in _on_each_path(rig.case) if _right_alone(rig.case, staged)]
+    if not queue:
+        return
 
     def launch(stream: Stream) -> None:
         for staged in queue:
             rig.case.kernel.launch(staged.call, stream)
 
-    _warm(rig, queue, None, first, second)
-    for staged in queue:
-        _assert_right(staged, "with no stream held")
+    _warm(rig, queue, first, second)
     for stream, other in ((first, second), (second, first)):
         _assert_queued_on(rig, stream, other, queue, partial(launch, stream))
 

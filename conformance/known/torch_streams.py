@@ -1,0 +1,34 @@
+"""Bugs in torch's stream classes, which every backend inherits."""
+
+from xconform.conformance.known import KnownBug
+
+BUGS = [
+    KnownBug(
+        id="torch-stream-not-none",
+        reason="a torch stream is neither equal nor unequal to None",
+        link="https://github.com/pytorch/pytorch/issues/188033",
+        cases="stream.identity.other-objects/*",
+        package="torch",
+        versions=">=2.11,<2.14",
+        symptom=r"^a (generic )?stream and None: == and != are both False$",
+        on_some_chips=True,  # the streams of cpu are not torch's
+    ),
+    KnownBug(
+        id="torch-stream-generic-equality",
+        reason="torch.Stream and a vendor's Stream of one id are neither equal nor unequal",
+        link="https://github.com/pytorch/pytorch/issues/188033",
+        cases="stream.identity.generic/*",
+        package="torch",
+        versions=">=2.11,<2.14",
+        symptom=r"^a generic and a vendor's object for one stream: == and != are both False$",
+    ),
+    KnownBug(
+        id="torch-stream-reentry",
+        reason="torch.Stream raises when it is entered while it is already entered",
+        link="https://github.com/pytorch/pytorch/issues/176560",
+        cases="stream.current.generic/*",
+        package="torch",
+        versions=">=2.11,<2.12",
+        symptom=r"Stream's context should not be initialized",
+    ),
+]

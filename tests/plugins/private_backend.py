@@ -64,7 +64,7 @@ def autoload():
     _setup_privateuseone_for_python_backend("toy", Module())
     own, others = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
     own.impl("empty.memory_format", empty, "PrivateUse1")
-    for name in ("mm", "addmm", "bmm", "addmv"):
+    for name in ("mm", "addmm", "bmm", "addmv", "matmul"):
         operator = getattr(torch.ops.aten, name).out
         own.impl(
             operator, lambda *args, _op=operator, **kw: on_host(_op, *args, **kw), "PrivateUse1"

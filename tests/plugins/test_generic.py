@@ -4,7 +4,7 @@ import pytest
 
 from tests.plugins.outcomes import Run, distribute, environment
 
-REQUIREMENTS = ("gemm.plain", "gemm.batch.dense", "gemm.call.matmul", "gemm.output.inplace")
+REQUIREMENTS = ("gemm.plain", "gemm.batch.dense", "gemm.call.linear", "gemm.output.inplace")
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from xconform.devices import user_triton
-from xconform.devices.files import LoadError
 from xconform.devices.torch_device import TorchDevice
 from xconform.devices.torch_kernel import DTYPES_OF_TORCH, TorchKernel, tensor
 from xconform.devices.user_memory import Allocator, Site
@@ -42,7 +41,6 @@ class UserFunction(TorchKernel):
     def __init__(self, device: TorchDevice, source: Any, file: Path, symbol: str) -> None:
         super().__init__(device)
         self.source, self.file, self.symbol = source, file, symbol
-        _check_callable(source, f"{file.name}:{symbol}")
         self.declaration = declaration_of(source)
         self.programs = user_triton.programs_of(source)
         self.interpreted = user_triton.interprets(self.programs)
@@ -104,7 +102,8 @@ class UserFunction(TorchKernel):
             raise BadResult(f"it returned a tensor on {result.device}, not on {self.device.type}")
         if result.layout is not torch.strided or result.dtype not in DTYPES_OF_TORCH:
             raise BadResult(f"it returned a {result.layout} tensor of {result.dtype}")
-        return result.resolve_neg()
+        # An empty slice may start past the end of its storage.
+        return result.resolve_neg() if result.numel() else result.new_empty(result.shape)
 
     def arguments(self, call: Call) -> tuple[list[torch.Tensor], dict[str, Any]]:
         operands = [tensor(view) for view in (call.a, call.b, call.c) if view]
@@ -188,30 +187,3 @@ class UserFunction(TorchKernel):
         text = f"{type(error).__name__}{where}: {told or (own[-1].line if own else '')}"
         advice = user_triton.advice(error, self.device.type)
         return f"{text}\n{advice or _DECLARE}"
-
-
-def _check_callable(source: Any, name: str) -> None:
-    wanted = "name a function (a, b) -> c, an nn.Module class or a Kernel"
-    if user_triton.is_program(source):
-        raise LoadError(f"{name} is a Triton program; name the function that launches it")
-    if not callable(source):
-        raise LoadError(f"{name} is of type {type(source).__name__}; {wanted}")
-    if inspect.isclass(source) and not _binds(source, 0):
-        raise LoadError(
-            f"{name}{inspect.signature(source)} cannot be made without arguments; "
-            "make an instance in the file, and name that"
-        )
-    entry = getattr(source, "forward", source.__call__ if inspect.isclass(source) else source)
-    if not _binds(entry, 2 + (inspect.isclass(source) and inspect.isfunction(entry))):
-        if not (_binds(entry, 2) or any(d.is_fp8 for d in declaration_of(source).dtypes)):
-            raise LoadError(f"{name} takes {inspect.signature(entry)}; {wanted}")
-
-
-def _binds(function: Callable[..., object], count: int) -> bool:
-    try:
-        inspect.signature(function).bind(*range(count))
-    except TypeError:
-        return False
-    except ValueError:  # torch's own operators have no signature
-        pass
-    return True

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 from pathlib import Path
+from typing import Any
 
 from xconform.devices.device import Device
 from xconform.devices.files import LoadError, describe, load_object
+from xconform.devices.user_triton import is_program
 from xconform.kernels import Kernel
 
 
@@ -26,6 +28,7 @@ def load_kernel(device: Device, text: str) -> Kernel:
     elif hasattr(device, "place"):
         from xconform.devices.user_function import UserFunction  # Vulkan never imports torch
 
+        _check_callable(source, text)
         kernel = UserFunction(device, source, path, name)  # type: ignore[arg-type]
     else:
         raise WrongDevice(
@@ -40,3 +43,29 @@ def _made(kind: type[Kernel], device: Device, text: str) -> Kernel:
         return kind(*[device][: len(inspect.signature(kind).parameters)])
     except Exception as error:
         raise WrongDevice(f"{text} cannot be made for {device.type}: {describe(error)}") from error
+
+
+def _check_callable(source: Any, text: str) -> None:
+    wanted = "name a function that can be called as (a, b), an nn.Module class or a Kernel"
+    if is_program(source):
+        raise LoadError(f"{text} is a Triton program; name the function that launches it")
+    if not callable(source):
+        raise LoadError(f"{text} is of type {type(source).__name__}; {wanted}")
+    if inspect.isclass(source) and not _binds(source, 0):
+        raise LoadError(
+            f"{text} cannot be made without arguments; make an instance in the file, and name that"
+        )
+    entry = getattr(source, "forward", source.__call__ if inspect.isclass(source) else source)
+    count = 2 + inspect.isclass(source)
+    if not (_binds(entry, count) or _binds(entry, count, scale_a=None, scale_b=None)):
+        raise LoadError(f"{text} takes {inspect.signature(entry)}; {wanted}")
+
+
+def _binds(function: Any, count: int, **options: object) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count), **options)
+    except TypeError:
+        return False
+    except ValueError:  # torch's own operators have no signature
+        pass
+    return True

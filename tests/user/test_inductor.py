@@ -1,0 +1,66 @@
+"""Inductor's templates, through the one that runs on a CPU."""
+
+import re
+
+import pytest
+
+from tests.running import make_case, run_case
+from xconform.devices import torch_cutlass
+from xconform.devices.torch_inductor import TEMPLATES, FellBack, InductorKernel, launched_template
+
+TRITON, CUTLASS, CPP = TEMPLATES
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture
+def kernel(cpu):
+    kernel = InductorKernel(cpu, CPP)
+    if reason := kernel._missing():
+        pytest.skip(reason)
+    return kernel
+
+
+def test_template_runs_and_is_proved(cpu, kernel):
+    record = run_case("gemm.compiled.template", cpu, "f32", kernel)
+    assert record.status == "pass", record.message
+    assert record.measurements["generated kernel"].startswith("cpp_fused")
+
+
+def test_forced_fallback_fails(cpu, kernel, monkeypatch):
+    monkeypatch.setattr(kernel, "options", lambda problem: {"max_autotune_gemm_backends": "ATEN"})
+    record = run_case("gemm.plain", cpu, "f32", kernel)
+    assert record.status == "fail"
+    assert re.search("fell back to extern_kernels.bmm", record.message)
+    assert kernel.route(make_case("gemm.plain", cpu, "f32", kernel).fit.plain(64, 128, 96)) is None
+
+
+def generated(*lines):
+    defined = (
+        "triton_tem_fused_mm_0 = async_compile.triton('')\ncutlass_12ab = async_compile.cuda()"
+    )
+    return "\n".join([defined, "def call(args):", *lines, "def benchmark_compiled_module():"])
+
+
+@pytest.mark.parametrize(
+    ("template", "launch", "name"),
+    [
+        (TRITON, "    triton_tem_fused_mm_0.run(a, b, out)", "triton_tem_fused_mm_0"),
+        (CUTLASS, "    cutlass_12ab.cutlass_12ab(c_void_p(a.data_ptr()))", "cutlass_12ab"),
+    ],
+)
+def test_proof_needs_a_launch_and_no_library_call(template, launch, name):
+    assert launched_template(template, generated(launch)) == name
+    for lines in ([], [f"#{launch}"], [launch, "    extern_kernels.addmm(c, a, b)"]):
+        with pytest.raises(FellBack):
+            launched_template(template, generated(*lines))
+
+
+def test_cutlass_package_is_laid_out_as_a_checkout(tmp_path, monkeypatch):
+    package = tmp_path / "site-packages"
+    (package / "cutlass_library/source/include/cutlass").mkdir(parents=True)
+    monkeypatch.delenv("TORCHINDUCTOR_CUTLASS_DIR", raising=False)
+    monkeypatch.setattr(torch_cutlass, "_package", lambda: package)
+    checkout = torch_cutlass.cutlass_checkout(tmp_path / "cache")
+    assert torch_cutlass.cutlass_checkout(tmp_path / "cache") == checkout
+    assert (checkout / "include/cutlass").is_dir()
+    assert (checkout / "python/cutlass_library/source").is_dir()

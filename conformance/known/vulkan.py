@@ -4,7 +4,7 @@ from xconform.conformance.known import KnownBug
 from xconform.devices.vulkan.tiling import packed
 from xconform.kernels import Problem
 
-_TURNS = 65535 - 32  # the count is one for all loops of a shader, the epilogue's included
+_TURNS = 65535 - 64  # the count is one for all loops of a shader, the epilogue's included
 
 
 def _loops_too_long(problem: Problem) -> bool:

@@ -87,8 +87,10 @@ void main() {
   [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) sums[i] = SUMS(0);
   accumulate();
   barrier();
-  [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
-    coopMatStore(sums[i], tiles, gl_SubgroupID * SPILL, N / WORDS, BY_ROWS);
+  [[dont_unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
+    // Only constant indices let the sums stay in registers.
+    [[unroll]] for (uint j = 0; j < HIGH * WIDE; j++)
+      if (j == i) coopMatStore(sums[j], tiles, gl_SubgroupID * SPILL, N / WORDS, BY_ROWS);
     subgroupBarrier();
     finish_spilled(ROW(i / WIDE), COLUMN(i % WIDE));
     subgroupBarrier();

@@ -45,12 +45,12 @@ void multiply(uint stage) {
 void main() {
   [[unroll]] for (uint i = 0; i < PART_ROWS * GROUPS; i++) sums[i] = SUM4(0);
   accumulate();
-  [[unroll]] for (uint i = 0; i < PART_ROWS; i++)
-    [[unroll]] for (uint j = 0; j < GROUPS; j++) {
-      SUM4 four = sums[i * GROUPS + j];
-      [[dont_unroll]] for (uint column = 0; column < 4; column++) {
-        finish(4 * ROW_GROUP(i / 4) + i % 4, 4 * COLUMN_GROUP(j) + column, four.x);
-        four = four.yzwx;
-      }
-    }
+  // The epilogue is a loop, to keep the code small. It indexes a copy, so that the sums themselves
+  // can stay in registers.
+  SUM copies[PART_ROWS * PART_COLUMNS];
+  [[unroll]] for (uint i = 0; i < PART_ROWS * PART_COLUMNS; i++) copies[i] = sums[i / 4][i % 4];
+  [[dont_unroll]] for (uint i = 0; i < PART_ROWS * PART_COLUMNS; i++) {
+    uint row = i / PART_COLUMNS, column = i % PART_COLUMNS;
+    finish(4 * ROW_GROUP(row / 4) + row % 4, 4 * COLUMN_GROUP(column / 4) + column % 4, copies[i]);
+  }
 }

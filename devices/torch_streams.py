@@ -26,12 +26,12 @@ _POOL_SIZES = {"cuda": 32}  # c10's kStreamsPerPool, which torch does not report
 
 def torch_streams(device: TorchDevice) -> TorchStreams | None:
     """None for a backend whose streams are only placeholders, as those of cpu and mps are."""
-    streams = TorchStreams(device)
     try:
+        streams = TorchStreams(device)
         first, second = streams.stream(), streams.stream()
         streams.event().record(first)
         first.query()
-    except (AttributeError, RuntimeError, TypeError):
+    except (AttributeError, RuntimeError, TypeError, ValueError):
         return None
     # A vendor's class that hands out one stream twice is a fault for the suite to report.
     return streams if type(first) is not torch.Stream or first != second else None
@@ -43,6 +43,10 @@ class TorchStreams(Streams):
     def __init__(self, device: TorchDevice) -> None:
         self.device, self.module = device, device.module
         self.pool_size = self.pool_size or _POOL_SIZES.get(device.type)
+        # A backend with no default stream, such as xpu, starts on a stream of its pool.
+        self._pooled_default = None if hasattr(self.module, "default_stream") else self.current()
+        if self.pool_size and self._pooled_default is not None:
+            self.pool_size -= 1
 
     @property
     def handle_name(self) -> str:
@@ -57,7 +61,10 @@ class TorchStreams(Streams):
         raise Unsupported(f"torch.{self.device.type} has no {names[0]}")
 
     def stream(self) -> Any:
-        return getattr(self.module, "Stream", torch.Stream)(self.device.place)
+        make = getattr(self.module, "Stream", torch.Stream)
+        made = make(self.device.place)
+        is_default = self._pooled_default is not None and made == self._pooled_default
+        return make(self.device.place) if is_default else made
 
     def event(self, timing: bool = False) -> Any:
         if hasattr(self.module, "Event"):
@@ -65,14 +72,9 @@ class TorchStreams(Streams):
         return torch.Event(self.device.place, enable_timing=timing)
 
     def default(self) -> Any:
-        if hasattr(self.module, "default_stream"):
+        if self._pooled_default is None:
             return self.module.default_stream(self.device.place)
-        return self._first_current
-
-    @cached_property
-    def _first_current(self) -> Any:
-        """The default stream of a backend that has no name for it. Ask outside any guard."""
-        return self.current()
+        return self._pooled_default
 
     def identity(self, stream: Any) -> Identity:
         return Identity(stream.device.type, stream.device_index, stream.stream_id)
@@ -142,10 +144,12 @@ class TorchStreams(Streams):
         return owner.current_stream(self.device.place)
 
     def use(self, stream: Any) -> AbstractContextManager[object]:
-        own_guard = type(stream) is torch.Stream or not hasattr(self.module, "stream")
-        if own_guard and not hasattr(stream, "__enter__"):
-            raise Unsupported("torch.Stream is a guard from torch 2.7 on")
-        guard: AbstractContextManager[object] = stream if own_guard else self.module.stream(stream)
+        if not hasattr(self.module, "stream"):
+            guard = self.generic(stream)
+        else:
+            guard = stream if type(stream) is torch.Stream else self.module.stream(stream)
+        if not isinstance(guard, AbstractContextManager):
+            raise Unsupported("this torch's Stream is not a guard")
         return guard
 
     def peer(self) -> TorchDevice:

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import pairwise
 
 from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported
+from xconform.conformance.harness.verdicts import Failure
 from xconform.conformance.stream.cells import JUNK, NEW, OLD
 from xconform.conformance.stream.rig import Missed, Rig, Suspect
 from xconform.conformance.stream.trials import provoked
@@ -134,16 +135,15 @@ def test_synchronize_scope(rig: Rig, by: Callable[[Rig, Stream], Callable[[], No
 @requirement("stream.query", per="device")
 @provoked()
 def test_query(rig: Rig) -> None:
-    """A stream's `query` is false while it works or waits, true afterwards, and never blocks."""
-    if rig.streams.query_blocks:
-        raise Unsupported("the plugin declares that a stream's query may block")
+    """A stream's `query` is false while it works or waits, true afterwards, and does not block."""
     stream, waiter, idle = rig.stream(), rig.stream(), rig.stream()
     hold = rig.hold(stream)
     waiter.wait_stream(stream)
-    with hold.outlasts("query"):
-        working, waiting = stream.query(), waiter.query()
-    if working or waiting:
-        raise Failure(f"query is true on a stream that is {'held' if working else 'waiting'}")
+    hold.require("query was called")
+    with nullcontext() if rig.streams.query_blocks else hold.outlasts("query"):
+        for state, asked in (("held", stream), ("waiting", waiter)):
+            if asked.query() and hold.on():
+                raise Failure(f"query is true on a stream that is {state}")
     if not rig.says_done(idle.query):
         raise Failure("query is false on an idle stream, while another is held")
     rig.settle()

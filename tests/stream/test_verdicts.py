@@ -119,7 +119,12 @@ def test_blocking_query_may_be_declared():
     class Blocking(FullStreams):
         query_blocks = True
 
-    assert run_on(Blocking, "stream.query").status == "unsupported"
+        class stream_class(HostStream):
+            def query(self):
+                self.synchronize()
+                return True
+
+    assert run_on(Blocking, "stream.query").status == "pass"
 
 
 def test_elapsed_time_may_block():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -36,6 +36,18 @@ class NpuStreams(TorchStreams):
 
     def generic_event(self) -> Any:
         raise Unsupported("torch-npu does not serve torch.Event")
+
+    def from_handle(self, handle: int) -> Any:
+        raise Unsupported("torch-npu's ExternalStream cannot be waited for or queried")
+
+    def capture(self, stream: Any, work: Callable[[], None]) -> Callable[[Any], None]:
+        try:
+            with self.use(self.current()):  # a capture that cannot begin leaves `stream` current
+                return super().capture(stream, work)
+        except RuntimeError as error:
+            if "Failed to find function aclmdlRICapture" in str(error):
+                raise Unsupported("this CANN has no graph capture") from error
+            raise
 
 
 class NpuNative(NativeKernel):

@@ -135,6 +135,7 @@ class Event:
             self.barrier.wait()
 
     def elapsed_time(self, end_event):
+        end_event.synchronize()  # the next line would wait with the GIL held, and deadlock
         return (end_event.barrier.profiling_info_end - self.barrier.profiling_info_end) / 1e6
 
 

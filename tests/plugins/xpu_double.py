@@ -46,12 +46,13 @@ LAPTOP = {
     name: not value if isinstance(value, bool) else value for name, value in DATA_CENTER.items()
 }
 QUEUES = [[HostStream(Identity("xpu", i, id)) for id in range(3 * POOL)] for i in range(2)]
-TURNS = {priority: count(1) for priority in PRIORITIES}
+TURNS = {priority: count() for priority in PRIORITIES}
 
 
 class Current(threading.local):
     def __init__(self):
-        self.device, self.streams = 0, [0, 0]
+        # XPU has no default stream: each thread starts on one of the pool.
+        self.device, self.streams, self.guards = 0, [POOL - 1] * 2, []
 
 
 current = Current()
@@ -97,12 +98,12 @@ class GenericStream:
         return id(self._queue)
 
     def __enter__(self):
-        self._guard = torch.xpu.stream(self)
-        self._guard.__enter__()
+        current.guards.append(torch.xpu.stream(self))
+        current.guards[-1].__enter__()
         return self
 
     def __exit__(self, *error):
-        self._guard.__exit__(*error)
+        current.guards.pop().__exit__(*error)
 
     def wait_event(self, event):
         event.wait(self)

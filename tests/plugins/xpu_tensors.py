@@ -15,13 +15,14 @@ class XpuTensor(Tensor):
     queue_of = None
     """Gives the current stream of a device."""
 
+    def record_stream(self, stream):
+        """Queued work holds on to its tensors anyway."""
+
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, kwargs or {}
         if function == Tensor.device.__get__:
             return torch.device("xpu", cls.index)
-        if name == "record_stream":
-            return None  # queued work holds on to its tensors
         with torch._C.DisableTorchFunctionSubclass():
             if name == "copy_":
                 queue = cls.queue_of(cls.index)
@@ -49,8 +50,7 @@ def product(queue, name, args, kwargs):
         del kwargs["scale_result"]  # torch accepts it on xpu, and ignores it
     out = args[0] if name.endswith("_") else kwargs.pop("out", None)
     work = partial(compute, name, args, kwargs, tf32=tf32[0])
-    if queue.identity.id == 0 and queue.query():  # in place, so that errors are raised at the call
-        return work() if out is None else out.copy_(work())
+    # Working it out at once gives a new result its shape, and raises on operands that do not match.
     result = torch.empty_like(work()) if out is None else out
     queue.submit(lambda: result.copy_(work()))
     return result

@@ -1,0 +1,44 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.running import ROOT
+from tests.vulkan.drivers import tool
+from xconform.conformance.gemm.recipe import build
+from xconform.conformance.gemm.staging import Staged
+from xconform.devices.vulkan.pipelines import SPIRV, with_float_controls
+from xconform.kernels import DType
+
+
+def test_the_shipped_spirv_is_what_the_sources_compile_to(tmp_path):
+    command = [sys.executable, ROOT / "kernels/glsl/build.py", tool("bin/glslang"), tmp_path]
+    subprocess.run(command, check=True)
+    built, shipped = ({f.name: f.read_bytes() for f in d.iterdir()} for d in (tmp_path, SPIRV))
+    stale = [name for name in built | shipped if built.get(name) != shipped.get(name)]
+    assert built
+    assert not stale, "run kernels/glsl/build.py"
+
+
+def test_float_controls_make_a_valid_module(tmp_path):
+    controls = ("DenormPreserve", "SignedZeroInfNanPreserve", "RoundingModeRTE")
+    code = (SPIRV / "tiled_f32.spv").read_bytes()
+    module = tmp_path / "module.spv"
+    module.write_bytes(with_float_controls(code, [f"{name}Float32" for name in controls]))
+    subprocess.run([tool("bin/spirv-val"), "--target-env", "vulkan1.3", module], check=True)
+    listing = subprocess.check_output([tool("bin/spirv-dis"), module], text=True)
+    assert [name for name in controls if f" {name} 32\n" not in listing] == []
+
+
+@pytest.mark.parametrize("dtype", [DType.F16, DType.BF16])
+def test_every_narrow_value_is_read_and_rounded_as_numpy_does(device, dtype):
+    every = np.arange(2**16, dtype=np.uint16).view(dtype.numpy).astype(np.float32)[:, None]
+    factors = np.array([[1, 1.5, -1.25, 2**-10, 3 * 2**-12]], np.float32)
+    with np.errstate(all="ignore"):
+        if dtype is DType.BF16:  # lavapipe flushes what is subnormal in f32
+            every[np.abs(every) < 2.0**-110] = 0
+        problem = build(dtype, {"size": (every.size, factors.size, 1)})
+        got = Staged(device, problem, {"a": every, "b": factors}).run(device.kernels()[0])
+        expected = (every * factors).astype(dtype.numpy)
+        np.testing.assert_array_equal(got.astype(np.float32), expected.astype(np.float32))

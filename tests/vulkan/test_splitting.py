@@ -1,0 +1,57 @@
+"""Work is cut to the device's limits, which these tests shrink."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.vulkan.products import assert_exact
+from tests.vulkan.recording import recorded
+from xconform.conformance.gemm.recipe import COLUMN, build
+from xconform.devices.vulkan.gemm import Tiled
+from xconform.devices.vulkan.pipelines import Pipelines
+from xconform.kernels import DType
+
+RECIPES = [
+    {"size": (200, 136, 8)},
+    {"size": (131, 150, 5), "b": COLUMN, "a.offset": 3, "bias": "full", "beta": 2.0},
+    {"size": (3, 1500, 4), "b": COLUMN, "out": COLUMN},
+    {"size": (9, 7, 5), "batch": ((17,), (17,)), "bias": "row per batch"},
+    {"size": (9, 7, 5), "batch": ((2, 1, 3), (5, 1)), "call": "matmul"},
+]
+
+
+@pytest.mark.parametrize("number", [0, 1], ids=["tiled", "coopmat"])
+def test_pieces_keep_to_the_limits_and_add_up(device, monkeypatch, number):
+    kernel, seen, record = device.kernels()[number], [], Pipelines.record
+    kernel.can = replace(kernel.can, grid=(2, 3, 4), binding_bytes=4096, binding_alignment=256)
+
+    def watched(self, dispatches, commands):
+        seen.append(dispatches)
+        record(self, dispatches, commands)
+
+    monkeypatch.setattr(Pipelines, "record", watched)
+    for recipe in RECIPES:
+        assert_exact(device, kernel, build(DType.F16, recipe))
+    assert min(map(len, seen)) > 1
+    for dispatch in (dispatch for dispatches in seen for dispatch in dispatches):
+        assert np.less_equal(dispatch.grid, (2, 3, 4)).all()
+        assert all(b.range <= 4096 and b.offset % 256 == 0 for b in dispatch.bindings)
+
+
+@pytest.mark.parametrize(
+    ("size", "reason"),
+    [
+        ((2, 2, 2**25), "must each lie within 134217728 bytes"),
+        ((2, 2**20, 64), "must each lie within 134217728 bytes"),
+        ((2**15, 2**15, 1), "must fit one allocation of 2147483648 bytes"),
+    ],
+)
+def test_what_no_cut_helps_is_refused(size, reason):
+    kernel = Tiled(recorded("lavapipe-26"), None, None)
+    assert reason in kernel.refuses(build(DType.F32, {"size": size}))
+
+
+def test_an_operand_past_one_binding_is_taken():
+    kernel = Tiled(recorded("lavapipe-26"), None, None)
+    assert kernel.refuses(build(DType.F32, {"size": (2**20, 2, 64)})) is None

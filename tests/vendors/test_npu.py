@@ -1,0 +1,116 @@
+"""The npu plugin on the real torch-npu and triton-ascend, over the stand-in for CANN."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.plugins.outcomes import Run, environment, python
+from tests.running import xconform
+from xconform.conformance.harness.requirement import catalogue
+
+HOME = Path(sys.prefix)
+
+
+def on(chip="Ascend910B3", *folders, **variables):
+    cann = {"LD_LIBRARY_PATH": str(HOME / "cann"), "STAND_IN_SOC": chip}
+    return environment(*folders, **cann, **variables)
+
+
+def suite(folder, *words, chip="Ascend910B3"):
+    return Run(folder, "--device=npu", "--kernel=native", *words, env=on(chip))
+
+
+@pytest.mark.parametrize(
+    ("device", "env", "said"),
+    [
+        ("npu", environment(), "libhccl.so: cannot open"),
+        ("npu", environment(TORCH_DEVICE_BACKEND_AUTOLOAD="0"), "libhccl.so: cannot open"),
+        ("cpu", environment(), "set TORCH_DEVICE_BACKEND_AUTOLOAD=0"),
+        ("npu", on(chip=""), "finds no npu device: it needs an Ascend card"),
+    ],
+    ids=["no-cann", "no-cann-no-autoload", "cpu-beside-it", "no-card"],
+)
+def test_what_is_missing_is_named(device, env, said):
+    done = xconform("run", f"--device={device}", env=env)
+    assert done.returncode == 4
+    assert said in done.stdout
+    assert "set_env.sh" in done.stdout
+    assert "Traceback" not in done.stdout
+
+
+def test_the_cpu_fallback_is_refused():
+    code = """import json, torch
+from xconform.devices import registry
+{}
+a = torch.ones(32, 32, dtype=torch.int8).npu()
+try:
+    print(json.dumps(torch._int_mm(a, a).cpu()[0, 0].item()))
+except RuntimeError as error:
+    print(json.dumps(str(error)))"""
+    assert python("-c", code.format(""), env=on()) == 32, "the control runs on the CPU"
+    refusal = python("-c", code.format("registry.open_device('npu')"), env=on())
+    assert "CPU fallback is disabled" in refusal
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return suite(
+        tmp_path_factory.mktemp("npu"), "--dtype=f32,tf32,bf16,i8", "-m", "not performance"
+    )
+
+
+def test_the_device_is_a_stand_in_with_cube_cores(run):
+    (device,) = run.devices
+    assert (device["name"], device["cores"], device["stand_in"]) == ("Ascend910B3", 20, True)
+    assert "stand-in" in run.done.stdout
+
+
+def test_every_chapter_passes(run):
+    assert run.faults() == []
+    for dtype in ("f32", "tf32", "bf16", "i8"):
+        assert run.cases[f"gemm.combined/npu/native/{dtype}"]["status"] == "pass"
+    assert {name.partition(".")[0] for name in run.passed()} >= {"tolerance", "footprint"}
+
+
+def test_streams_pass_with_their_controls(run):
+    waits = {name for name in catalogue() if name.startswith("stream.wait.")}
+    others = {"stream.event.elapsed", "stream.copy.ordered", "stream.memory.record-stream"}
+    assert run.passed("stream.") >= waits - {"stream.wait.generic"} | others
+
+
+def input_bits(run, dtype):
+    cases = (case for case in run.cases.values() if case["dtype"] == dtype)
+    return min(filter(None, (case.get("measurements", {}).get("input bits") for case in cases)))
+
+
+def test_hf32_reaches_cann_only_when_asked_for(run):
+    assert (input_bits(run, "f32"), input_bits(run, "tf32")) == (24, 12)
+
+
+def test_a_910a_is_declared_to_multiply_f32_as_f16(tmp_path):
+    run = suite(tmp_path, "--dtype=f32,tf32,bf16", "-m", "tolerance", chip="Ascend910A")
+    assert run.faults() == []
+    assert input_bits(run, "f32") == 11
+    assert {case["dtype"] for case in run.cases.values() if case["status"] == "pass"} == {"f32"}
+
+
+def test_a_950_takes_e4m3(tmp_path):
+    run = suite(tmp_path, "--dtype=e4m3", "-m", "gemm", chip="Ascend950PR_9599")
+    assert run.faults() == []
+    assert "gemm.combined" in run.passed()
+
+
+def test_a_timing_runs(tmp_path):
+    run = suite(tmp_path, "--case=performance.throughput/npu/native/f16")
+    assert [case["series"]["throughput"][0]["tflops"] > 0 for case in run.cases.values()] == [True]
+
+
+def test_triton_lowers_each_dtype_that_it_claims(tmp_path):
+    env = on("Ascend910B3", HOME / "triton-ascend", TRITON_CACHE_DIR=str(tmp_path))
+    lowered = python("-m", "tests.vendors.lowering", env=env)
+    assert list(lowered) == ["f32", "tf32", "f16", "bf16", "i8"]
+    for dtype, binaries in lowered.items():
+        for (product,) in binaries:
+            assert f"x{dtype.replace('tf32', 'f32')}>) outs" in product
+            assert ('"hf32"' in product) == (dtype == "tf32")

@@ -1,0 +1,56 @@
+"""The example plugin on Intel's SYCL runtime and oneMKL."""
+
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from tests.plugins.outcomes import Run, environment
+from tests.running import ROOT, xconform
+from xconform.conformance.harness.requirement import catalogue
+
+FORGETFUL = """import xconform_sycl
+xconform_sycl.Stream.wait_event = xconform_sycl.Stream.wait_stream = lambda self, other: None
+Device = xconform_sycl.SyclDevice
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    assert not find_spec("torch"), "the example must do without torch"
+    return Run(
+        tmp_path_factory.mktemp("sycl"), "--device=sycl", "-m", "gemm or tolerance or stream"
+    )
+
+
+def test_products_are_right_but_for_known_bugs(run):
+    assert run.faults() == []
+    for dtype in ("f64", "f32", "f16", "i8"):
+        assert run.cases[f"gemm.shape.deep/sycl/native/{dtype}"]["status"] == "pass"
+    assert run.passed("tolerance.")
+
+
+def test_streams_pass_with_their_controls(run):
+    waits = {name for name in catalogue() if name.startswith("stream.wait.")}
+    assert run.passed("stream.") >= waits - {"stream.wait.generic"} | {"stream.event.elapsed"}
+
+
+def test_a_missing_wait_is_caught(tmp_path):
+    (tmp_path / "forgetful.py").write_text(FORGETFUL)
+    cases = "--case=stream.wait.event/sycl,stream.wait.stream/sycl"
+    run = Run(tmp_path, "--device=forgetful.py:Device", cases)
+    assert [case["status"] for case in run.cases.values()] == ["fail", "fail"]
+
+
+def test_a_device_that_is_absent_exits_4():
+    done = xconform("run", "--device=sycl:99", env=environment())
+    assert done.returncode == 4
+    assert "intel-opencl-rt" in done.stdout
+
+
+@pytest.mark.parametrize("name", ["dpnp-matmul-broadcast", "dpnp-matmul-int8-wraps"])
+def test_the_pinned_dpnp_has_the_listed_bugs(name):
+    script = ROOT / "docs" / "reproducers" / f"{name}.py"
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert "AssertionError" in done.stderr

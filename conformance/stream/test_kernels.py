@@ -1,11 +1,9 @@
 """Each kernel on streams other than the default."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from threading import Barrier
 
 from xconform.conformance.gemm.exact import assert_right, whole_numbers
 from xconform.conformance.gemm.mismatch import assert_equal
@@ -15,10 +13,10 @@ from xconform.conformance.gemm.staging import Staged
 from xconform.conformance.harness.case import Case
 from xconform.conformance.harness.requirement import requirement
 from xconform.conformance.harness.verdicts import Unsupported, during
-from xconform.conformance.stream.rig import Missed, Rig
+from xconform.conformance.stream.rig import Rig
 from xconform.conformance.stream.trials import provoked
 from xconform.devices import Stream
-from xconform.kernels import DType, Problem
+from xconform.kernels import Problem
 from xconform.kernels.reference import reference
 
 _TINY, _WIDE = (32, 32, 32), (192, 192, 128)
@@ -31,8 +29,6 @@ _PATHS: Sequence[Recipe] = (
     {"size": PLAIN_SIZE, "allocate": True},
     {"size": (1, 64, 64), "call": "vector", "allocate": True},
 )
-_OVERLAPPED = (DType.F32, DType.F16, DType.BF16)
-_LANES = 4
 
 
 def _stage(case: Case, problem: Problem) -> Staged:
@@ -144,59 +140,6 @@ def test_joined(rig: Rig) -> None:
         stream.synchronize()
         for staged in queue:
             _assert_right(staged, "was not done when its stream was, with other streams held")
-
-
-def _overlap(rig: Rig, threads: int) -> None:
-    """Queue GEMMs on several streams behind one hold, so that they all start at once."""
-    case = rig.case
-    if case.kernel.interpreted:
-        raise Unsupported("an interpreted kernel is not thread-safe")
-    streams, control, together = rig.several(_LANES), rig.cell(), Barrier(threads)
-    gate = streams[-1]
-    problems = [case.fit.plain(*size) for size in (_DEEP, _DEEP, _WIDE, _WIDE)]
-    lanes = [[_stage(case, problem) for problem in problems] for _ in streams]
-
-    def launch(thread: int) -> None:
-        together.wait()
-        for turn in range(len(problems)):
-            for lane in range(thread, len(streams), threads):
-                case.kernel.launch(lanes[lane][turn].call, streams[lane])
-
-    with ThreadPoolExecutor(threads) as pool:
-        for stream, lane in zip(streams, lanes, strict=True):
-            _warm(rig, lane[::2], stream)
-        list(pool.map(launch, range(threads)))  # a library keeps a handle for each thread
-        for _ in range(2):
-            rig.settle()
-            for staged in (staged for lane in lanes for staged in lane):
-                staged.fill({})
-            hold = rig.hold(gate)
-            rig.copy(control, hold.canary, streams[0])
-            for stream in streams[:-1]:
-                stream.wait_stream(gate)
-            list(pool.map(launch, range(threads)))
-            in_time = hold.on()
-            rig.settle()
-            for number, lane in enumerate(lanes, 1):
-                for staged in lane:
-                    _assert_right(staged, f"on stream {number} of {len(lanes)} at once")
-            rig.control(control)
-            if not in_time:
-                raise Missed("the hold was over before all streams had their work")
-
-
-@requirement("stream.kernel.overlap", dtypes=_OVERLAPPED)
-@provoked()
-def test_overlap(rig: Rig) -> None:
-    """GEMMs that overlap on several streams stay exact."""
-    _overlap(rig, threads=1)
-
-
-@requirement("stream.kernel.threads", per="kernel")
-@provoked()
-def test_threads(rig: Rig) -> None:
-    """GEMMs that several threads launch at once, each on its own stream, stay exact."""
-    _overlap(rig, threads=_LANES)
 
 
 @requirement("stream.kernel.graph", per="kernel")

@@ -152,7 +152,7 @@ class InductorKernel(TorchKernel):
     def options(self, problem: Problem) -> dict[str, Any]:
         """Inductor's settings, less those that this version of torch does not have."""
         from torch._inductor import config
-        from torch._inductor.runtime.runtime_utils import cache_dir
+        from torch._inductor.runtime.cache_dir_utils import cache_dir
 
         tuned = problem.flops >= _WORTH_TUNING
         wanted: dict[str, Any] = {

@@ -47,7 +47,7 @@ def record_gemms(path: str | os.PathLike[str]) -> Iterator[None]:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.calls: Counter[Gemm] = Counter()
         self.left_out: set[str] = set()
 
@@ -77,7 +77,8 @@ class _Recorder(TorchDispatchMode):
 
 
 def _gemm(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Gemm:
-    c, a, b = args[:3] if name in _SUMS else (None, *args[:2])
+    a, b = args[1:3] if name in _SUMS else args[:2]
+    c = args[0] if name in _SUMS else None
     if name == "_scaled_mm":
         c = args[4] if len(args) > 4 else kwargs.get("bias")
     if any(x.layout is not torch.strided or x.is_nested for x in (a, b, c) if x is not None):

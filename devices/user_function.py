@@ -16,7 +16,7 @@ import torch
 from xconform.devices import user_triton
 from xconform.devices.torch_device import TorchDevice
 from xconform.devices.torch_kernel import DTYPES_OF_TORCH, TorchKernel, tensor
-from xconform.devices.user_memory import Allocator, Site
+from xconform.devices.user_memory import SLACK, Allocator, Site
 from xconform.devices.user_pace import Size, paced
 from xconform.kernels import Arithmetic, Call, DType, Layout, Pace, Problem, View
 from xconform.kernels.declaration import declaration_of
@@ -24,7 +24,6 @@ from xconform.kernels.kernel import KernelUnusable
 
 # The second suits a kernel that takes only whole tiles. Neither is square: a transpose shows.
 _PLAINEST = ((64, 128, 96), (256, 512, 256))
-_SLACK = 2**19  # elements after a trial's operands, where whole tiles without masks land
 # Nominal. A line of a torch program does more work than one of Triton's interpreter.
 _SECONDS_PER_LINE, _INTERPRETED_SECONDS_PER_LINE = 4e-7, 1.5e-7
 _INTERPRETED = Pace(gflops=1, launch=0.005, tile=128)
@@ -51,11 +50,8 @@ class UserFunction(TorchKernel):
 
     @cached_property
     def function(self) -> Callable[..., object]:
-        made = self.source() if inspect.isclass(self.source) else self.source
-        moved: Callable[..., object] = (
-            made.to(self.device.place).eval() if isinstance(made, torch.nn.Module) else made
-        )
-        return moved
+        made: Callable[..., object] = self.source() if inspect.isclass(self.source) else self.source
+        return made.to(self.device.place).eval() if isinstance(made, torch.nn.Module) else made
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         return self.declaration.arithmetic.get(dtype) or Arithmetic.standard(dtype)
@@ -172,7 +168,7 @@ class UserFunction(TorchKernel):
         views = {}
         for name, layout in problem.layouts.items():
             dtype = problem.dtype_of(name)
-            buffer = self.device.allocate(dtype, layout.span + _SLACK).fill_(1)
+            buffer = self.device.allocate(dtype, layout.span + SLACK).fill_(1)
             views[name] = View(layout.shape, layout.strides, buffer=buffer, dtype=dtype)
         return Call(problem, **views)
 

@@ -13,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 Site = tuple[CodeType, int]
 """A place in the kernel's code."""
 
+SLACK = 2**19
+"""Elements after a tensor, where whole tiles stored without a mask land, and not in the heap."""
 _EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
 _ZEROS = (torch.zeros, torch.zeros_like, torch.Tensor.new_zeros)
 
@@ -28,7 +30,7 @@ class Allocator(TorchFunctionMode):
         super().__init__()
         self.out: torch.Tensor | None = _rebased(out)
         self.sites = sites
-        self._like_out = _kind(out)
+        self._like_out, self._elements = _kind(out), out.numel()
         self._candidates: list[tuple[Site, torch.Tensor]] = []
 
     def __torch_function__(
@@ -41,7 +43,7 @@ class Allocator(TorchFunctionMode):
         made = func(*args, **(kwargs or {}))
         if torch.compiler.is_compiling() or func not in _EMPTY + _ZEROS:
             return made
-        if made.layout is not torch.strided or "out" in (kwargs or {}):
+        if made.layout is not torch.strided or "out" in (kwargs or {}) or made.is_meta:
             return made
         if _kind(made) == self._like_out:
             caller = sys._getframe(1)
@@ -53,6 +55,9 @@ class Allocator(TorchFunctionMode):
             self._candidates.append((site, made))
         if func in _EMPTY:
             made.untyped_storage().fill_(0xFF)  # NaN in every float type
+        if made.numel() == self._elements > 0:  # perhaps the result, in another type or shape
+            storage = made.untyped_storage()
+            storage.resize_(storage.nbytes() + SLACK * made.element_size())
         return made
 
     def sites_of(self, result: torch.Tensor) -> set[Site]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from math import ceil, prod
@@ -66,7 +66,9 @@ def paced(base: Pace, seconds_per_line: float, prepare: Callable[[Size], Any]) -
         for corner in _CORNERS
     ]
     return LoopPace(
-        **asdict(base) | {"launch": base.launch + least},
+        gflops=base.gflops,
+        launch=base.launch + least,
+        tile=base.tile,
         tiles=tiles,
         corners=tuple(seconds(size) - least for size in sizes),
     )

@@ -60,7 +60,7 @@ class Gemm(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         if not form or b.shape[:-1] != (*a.shape[:-2], a.shape[-1]):
             raise ValueError(f"{a.shape} cannot be multiplied by {b.shape}")
         dense = Layout.dense(*a.shape[:-1], b.shape[-1])
-        out, c = Operand(dense.shape, dense.strides).layout(), self.c and self.c.layout()
+        out, c = Operand(dense.shape, dense.strides).layout(), self.c.layout() if self.c else None
         if c and not _broadcasts(c.shape, out.shape):
             raise ValueError(f"c of shape {c.shape} cannot be added to {out.shape}")
         out_dtype = DType.parse(self.out_dtype) if self.out_dtype else dtype.outputs[0]

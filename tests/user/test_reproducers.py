@@ -41,7 +41,7 @@ FAULTS = {
     ),
     "store past the end": (
         ("gemm.shape.given", "bf16", (5, 7, 3)),
-        "c = a.new_empty(m, n).copy_(a @ b); ctypes.memset(c.data_ptr() + c.nbytes, 0, 2); return c",
+        "c = a.new_empty(m, n); ctypes.memset(c.data_ptr() + c.nbytes, 0, 2); return c.copy_(a @ b)",
         "outside the output",
     ),
     "changed input": (
@@ -71,7 +71,7 @@ FAULTS = {
     ),
     "truncates": (
         ("tolerance.probe.rounding", "bf16", (8, 8, 8)),
-        "return ((a.float() @ b.float()).view(torch.int32) & -65536).view(torch.float32).to(a.dtype)",
+        "return (a.float() @ b.float()).view(a.dtype)[:, 1::2]",
         "elements wrong",
     ),
     "stale weight": (

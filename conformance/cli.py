@@ -1,17 +1,23 @@
-"""The `xconform` command."""
+"""The `xconform` command. Each subcommand imports what it needs, so that none waits for torch."""
 
 from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from xconform.reports import files
+from xconform.reports import diff, files, gate, libraries, markdown, shards, terminal
+from xconform.reports.baseline import Baseline
+from xconform.reports.changes import Judgement, counted
 from xconform.reports.files import BadInput
+from xconform.reports.records import SPEED_SLACK
+from xconform.reports.results import CaseRecord, Results
 
-USAGE_ERROR = 4  # pytest's
+RED, INTERRUPTED, USAGE_ERROR = 1, 2, 4  # pytest's
 
 
 class Parser(argparse.ArgumentParser):
@@ -23,23 +29,65 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] == ["run"]:
         return run(words[1:])
-    parser = Parser(prog="xconform", description="Can this device's GEMM and streams be trusted?")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("run", help="run the suite; takes pytest's options (xconform run --help)")
-    commands.add_parser("devices", help="what is here, and why the rest is not").set_defaults(
-        command=devices
-    )
-    publish = commands.add_parser("report", help="write index.html, matrix.md and badges")
-    publish.add_argument("results", nargs="+", type=Path, metavar="RESULTS")
-    publish.add_argument("--out", required=True, type=Path, metavar="DIR")
-    publish.set_defaults(command=report)
-    arguments = parser.parse_args(words)
+    arguments = _parser().parse_args(words)
     try:
         status: int = arguments.command(arguments)
     except BadInput as error:
         print(f"xconform: error: {error}", file=sys.stderr)
         return USAGE_ERROR
+    except KeyboardInterrupt:
+        return INTERRUPTED
     return status
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="xconform", description="Can this device's GEMM and streams be trusted?")
+    parser.add_argument("--version", action="version", version=f"xconform {version('xconform')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("run", help="run the suite; takes pytest's options (xconform run --help)")
+
+    def add(name: str, command: Callable[[Namespace], int], text: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text)
+        added.set_defaults(command=command)
+        return added
+
+    add("devices", _devices, "what is here, and why the rest is not")
+    report = add("report", _report, "write index.html, matrix.md and badges")
+    compare = add("diff", _diff, "what changed between two runs; exit 1 on a regression")
+    accept = add("baseline", _baseline, "write or update a baseline that expects these results")
+    check = add("check", _check, "gate results afterwards; exit 1 if they are red")
+    merge = add("merge", _merge, "make one results file of the shards of a run")
+    footprint = add("footprint", _footprint, "size native libraries; exit 1 past the limit")
+
+    for each in (report, accept, check, merge):
+        each.add_argument("results", nargs="+", type=_path, metavar="RESULTS")
+    for each, out in ((report, "DIR"), (accept, "FILE.toml"), (merge, "FILE.json")):
+        each.add_argument("--out", required=True, type=_path, metavar=out)
+    for each, text in ((check, "what is expected"), (accept, "write no entry for what this has")):
+        each.add_argument("--baseline", action="append", default=[], metavar="FILE", help=text)
+    for each in (check, compare):
+        each.add_argument("--markdown", action="store_true", help="print it for a pull request")
+        each.add_argument(
+            "--whole", action="store_true", help="be red if the run's options left out a pass"
+        )
+    compare.add_argument("old", type=_path, metavar="OLD.json")
+    compare.add_argument("new", type=_path, metavar="NEW.json")
+    compare.add_argument(
+        "--speed-slack",
+        type=float,
+        default=SPEED_SLACK,
+        metavar="SHARE",
+        help="how far apart two speed intervals must be (default: %(default)s)",
+    )
+    footprint.add_argument("paths", nargs="+", type=_path, metavar="WHEEL|DIR")
+    footprint.add_argument("--limit", metavar="SIZE", help="for each library (default: under 2GiB)")
+    return parser
+
+
+def _path(text: str) -> Path:
+    if not text.strip():  # an unset variable in a CI script must not mean this folder
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
 
 
 def run(words: Sequence[str]) -> int:
@@ -49,23 +97,17 @@ def run(words: Sequence[str]) -> int:
     suite = Path(__file__).parent
     return pytest.main(
         [
-            *("-p", "xconform.conformance.harness.plugin", "--noconftest"),
-            *("-c", str(suite / "harness" / "installed.ini"), f"--rootdir={suite.parent}"),
-            str(suite),
+            *("--disable-plugin-autoload", "--noconftest", "-p", "xdist"),
+            *("-p", "xconform.conformance.harness.plugin"),
+            f"--config-file={suite / 'harness' / 'installed.ini'}",
+            f"--rootdir={suite.parent}",
+            f"--override-ini=cache_dir={Path.cwd() / '.pytest_cache'}",
             *words,
         ]
     )
 
 
-def report(arguments: argparse.Namespace) -> int:
-    from xconform.reports.site import build
-
-    build([files.load(path) for path in arguments.results], arguments.out)
-    print(f"wrote {arguments.out / 'index.html'}")
-    return 0
-
-
-def devices(arguments: argparse.Namespace) -> int:
+def _devices(arguments: Namespace) -> int:
     from tabulate import tabulate
 
     from xconform.devices import Unavailable, registry
@@ -85,6 +127,73 @@ def devices(arguments: argparse.Namespace) -> int:
         device.close()
     print(tabulate(rows, ["device", "here", ""], maxcolwidths=[None, None, 78]))
     return 0
+
+
+def _report(arguments: Namespace) -> int:
+    from xconform.reports.site import build
+
+    build([files.load(path) for path in arguments.results], arguments.out)
+    print(f"wrote {arguments.out / 'index.html'}")
+    return 0
+
+
+def _runs(arguments: Namespace) -> list[Results]:
+    return shards.merge([files.load(path) for path in arguments.results])
+
+
+def _diff(arguments: Namespace) -> int:
+    if not 0 <= arguments.speed_slack <= 1:
+        raise BadInput(f"--speed-slack={arguments.speed_slack} is not a share from 0 to 1")
+    old, new = files.load(arguments.old), files.load(arguments.new)
+    found = diff.compare(old, new, arguments.whole, arguments.speed_slack)
+    return _tell(found, new.cases, arguments)
+
+
+def _check(arguments: Namespace) -> int:
+    baseline, runs = Baseline.named(arguments.baseline), _runs(arguments)
+    found = gate.judge(runs, baseline, arguments.whole)
+    return _tell(found, [case for run in runs for case in run.cases], arguments)
+
+
+def _tell(found: Judgement, cases: Sequence[CaseRecord], arguments: Namespace) -> int:
+    print((markdown.verdict if arguments.markdown else terminal.verdict)(found, cases))
+    markdown.add_to_step_summary(found, cases)
+    return RED if found.reasons() else 0
+
+
+def _baseline(arguments: Namespace) -> int:
+    from xconform.reports.accepting import accept
+
+    runs, under = _runs(arguments), Baseline.named(arguments.baseline)
+    changed = accept(runs, arguments.out, under)
+    told = ", ".join(f"{what}: {count}" for what, count in changed.items())
+    print(terminal.wrap(f"wrote {arguments.out} ({told or 'the same entries and passes'})"))
+    written = Baseline([*under.layers, *Baseline.load([arguments.out]).layers])
+    for reason in gate.judge(runs, written).reasons():
+        print(terminal.wrap(f"still red with it: {reason}"))
+    return 0
+
+
+def _merge(arguments: Namespace) -> int:
+    merged, *others = _runs(arguments)
+    if others:
+        raise BadInput(
+            f"these are {len(others) + 1} runs, not shards of one: "
+            "shards agree in N, label, seed, level, selection, chip, OS and versions"
+        )
+    files.save(merged, arguments.out)
+    print(f"wrote {arguments.out} ({counted(len(merged.cases), 'case')})")
+    if not merged.complete:
+        print(f"RED: {gate.objections(merged)[0]}")
+    return 0 if merged.complete else RED
+
+
+def _footprint(arguments: Namespace) -> int:
+    given = arguments.limit
+    limit = libraries.IMAGE_LIMIT if given is None else libraries.parse_size(given)
+    listed = {path: libraries.libraries_in(path) for path in arguments.paths}
+    print("\n\n".join(libraries.listing(path, found, limit) for path, found in listed.items()))
+    return RED if any(lib.bytes > limit for found in listed.values() for lib in found) else 0
 
 
 if __name__ == "__main__":

@@ -77,7 +77,10 @@ class CaseRecord(Struct, kw_only=True):
     draw: str = ""
     """A digest of those problems: where it is equal, problem numbers mean the same."""
     failed: list[int] = []
-    """The numbers, from 0, of the problems that failed and are no known upstream bug."""
+    """The numbers, from 0, of the problems that failed and are no known upstream bug.
+
+    -1 is a failure outside any problem. After a crash or timeout: the first that failed before it.
+    """
     fixed: list[str] = []
     """Known upstream bugs that should have shown in this case and did not."""
     measurements: dict[str, Value] = {}
@@ -99,8 +102,10 @@ class Results(Struct, kw_only=True):
     label: str = ""
     seed: int = 0
     level: Literal["quick", "full"] = "quick"
+    against: str | None = None
+    """The kernel that the others were timed against, if one was named."""
     selection: dict[str, list[str]] = {}
-    """The options that narrowed the run: kernel, dtype, shape, case, marker, keyword, path."""
+    """What narrowed the run: kernel, dtype, shape, case, marker, keyword, path, pytest (others)."""
     shard: tuple[int, int] | None = None
     """(I, N), with I from 1."""
     missing_shards: list[int] = []

@@ -1,18 +1,21 @@
-"""The matrix and the summary of a run, as plain text of at most 100 columns."""
+"""Matrices and verdicts as plain text of at most 100 columns. Only commands are left unbroken."""
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from xconform.reports import gate
-from xconform.reports.results import FAILURES, CaseRecord, DeviceRecord, Results
+from xconform.reports.changes import Change, Judgement, Kind, cause, counted
+from xconform.reports.results import CaseRecord, DeviceRecord, Results
 
 WIDTH = 100
-_TOLD_IN_FULL = 8
+_TOLD_IN_FULL = 6
+_MOST_LISTED = 20
+_MOST_LINES = 14  # of one message
 _CELLS = {
     "pass": "ok",
     "unsupported": "-",
@@ -21,22 +24,48 @@ _CELLS = {
     "not-run": "UNRUN",
 }
 _LEGEND = "ok pass   - unsupported   ? inconclusive   known: a failure that is expected"
+_DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")
 
 
-def summary(results: Results) -> str:
-    """The matrices, then what failed and what to do next."""
+def matrices(results: Results) -> str:
     parts = [part for device in results.devices for part in _matrices(results, device)]
-    parts += [_LEGEND, *map(wrap, results.notes), *_known(results.cases), *_failures(results.cases)]
-    return "\n\n".join([*parts, _verdict(results)])
+    return "\n\n".join([*parts, _LEGEND] if results.cases else parts)
 
 
-def wrap(text: str) -> str:
+def verdict(found: Judgement, cases: Sequence[CaseRecord], advice: Iterable[str] = ()) -> str:
+    """What needs no action, then what failed, then the verdict and what to do next."""
+    parts = [*_without_verdict(cases, "inconclusive"), *_without_verdict(cases, "not-run")]
+    parts += _absent_bugs(cases)
+    sections = found.sections()
+    for kind in sorted(sections, key=lambda kind: (kind.red, kind is Kind.FAILURE)):
+        changes = sections[kind]
+        tell = _failures if changes[0].case else _by_detail
+        parts.append(f"{kind.heading} ({len(changes)}):\n" + "\n".join(tell(changes)))
+    lines = [*found.remarks, tally(cases), *(f"RED: {reason}" for reason in found.reasons())]
+    lines += [] if found.reasons() else ["GREEN"]
+    return "\n\n".join([*parts, "\n".join([*map(wrap, lines), *advice])])
+
+
+def tally(cases: Sequence[CaseRecord]) -> str:
+    counts = Counter("known" if case.known else case.status for case in cases)
+    listed = ", ".join(f"{n} {status}" for status, n in counts.most_common()) or "no cases"
+    return f"{listed}; {counted(sum(case.problems for case in cases), 'problem')} checked"
+
+
+def wrap(text: str, margin: str = "") -> str:
     """`text` within the width, with control characters from a backend's message made harmless."""
-    lines = ("".join(c if c.isprintable() else "?" for c in line) for line in text.splitlines())
-    return "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="    ") for line in lines)
+    lines = [_printable(line[:1000]) for line in text.splitlines()]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = ["  ..."]
+    filler = textwrap.TextWrapper(WIDTH, margin, margin + "    ", break_on_hyphens=False)
+    return "\n".join(map(filler.fill, lines))
 
 
-def _matrices(results: Results, device: DeviceRecord) -> Iterable[str]:
+def _printable(line: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in line.expandtabs(4))
+
+
+def _matrices(results: Results, device: DeviceRecord) -> Iterator[str]:
     marks = [device.driver, "stand-in" * device.stand_in, "software" * (device.kind == "software")]
     marks.append("emulated streams" * (device.streams == "emulated"))
     yield wrap(", ".join(filter(None, [f"{device.id}: {device.name}", *marks])))
@@ -46,59 +75,78 @@ def _matrices(results: Results, device: DeviceRecord) -> Iterable[str]:
             by_kernel[case.kernel].append(case)
     for kernel, cases in sorted(by_kernel.items(), key=lambda pair: pair[0] is None):
         title = f"{device.id} {kernel or '(any kernel)'}"
+        reached = {case.requirement for case in cases if case.status != "not-run"}
         if all(case.status == "unsupported" for case in cases):
             yield wrap(f"{title}: unsupported: {cases[0].message}")
-        else:
-            yield _matrix(title, cases)
+        elif reached:
+            yield _matrix(title, [case for case in cases if case.requirement in reached])
 
 
 def _matrix(title: str, cases: Sequence[CaseRecord]) -> str:
     cells = {(case.requirement, case.dtype or "any"): _cell(case) for case in cases}
-    widest = Counter(requirement for requirement, _ in cells).most_common(1)[0][0]
-    columns = list(dict.fromkeys([d for r, d in cells if r == widest] + [d for _, d in cells]))
+    used = {column for _, column in cells}
+    columns = [d for d in _DTYPES if d in used] + sorted(used.difference(_DTYPES))
     rows = [
         [requirement, *(cells.get((requirement, column), "") for column in columns)]
         for requirement in dict.fromkeys(requirement for requirement, _ in cells)
     ]
-    return tabulate(rows, [textwrap.shorten(wrap(title), 34, placeholder="..."), *columns])
+    # As a row, the heading is not padded, which leaves room for nine columns.
+    table = tabulate([["", *columns], *rows], tablefmt="plain", disable_numparse=True)
+    return f"{wrap(title)}\n{table}"
 
 
 def _cell(case: CaseRecord) -> str:
     return "known" if case.known else _CELLS.get(case.status, case.status.upper())
 
 
-def _known(cases: Sequence[CaseRecord]) -> Iterable[str]:
-    reasons = Counter(reason for case in cases if case.known for reason in case.known.split("; "))
-    if reasons:
-        lines = (wrap(f"  {reason} ({count} cases)") for reason, count in reasons.most_common(20))
-        yield "\n".join(["Known failures:", *lines])
-    if gone := sorted({reason for case in cases for reason in case.fixed} - set(reasons)):
-        yield "\n".join(["Known bugs that did not show here:", *(wrap(f"  {r}") for r in gone)])
+def _without_verdict(cases: Sequence[CaseRecord], status: str) -> Iterator[str]:
+    unended = "the run ended before them"
+    changes = [Change(Kind.LOST, c.id, c.message or unended) for c in cases if c.status == status]
+    if changes:
+        heading = status.replace("-", " ").capitalize()
+        yield "\n".join([f"{heading} ({len(changes)}):", *_by_detail(changes)])
 
 
-def _failures(cases: Sequence[CaseRecord]) -> Iterable[str]:
-    """One failure of each requirement in full, and the ids of the rest."""
-    failed = [case for case in cases if case.status in FAILURES and not case.known]
-    firsts = {case.requirement: case for case in reversed(failed)}
-    told = [case for case in failed if firsts[case.requirement] is case][:_TOLD_IN_FULL]
-    for case in told:
-        yield f"{case.status.upper()}: {wrap(case.message)}\n  repeat: {case.repeat}"
-    if len(failed) > len(told):
-        yield f"{len(failed) - len(told)} more failures are marked in the matrix."
+def _absent_bugs(cases: Sequence[CaseRecord]) -> Iterator[str]:
+    shown = "\n".join({case.known for case in cases if case.known})
+    if gone := sorted(r for r in {r for case in cases for r in case.fixed} if r not in shown):
+        yield "\n".join(["Known bugs that did not show here:", *(wrap(r, "  ") for r in gone)])
 
 
-def _verdict(results: Results) -> str:
-    counts = Counter("known" if case.known else case.status for case in results.cases)
-    problems = sum(case.problems for case in results.cases)
-    lines = [", ".join(f"{n} {status}" for status, n in counts.items()) + f"; {problems} problems"]
-    if objections := gate.objections(results):
-        lines += [f"RED: {objection}" for objection in objections]
-        lines.append(
-            "Next: run a repeat command above (-n0 for a debugger). To accept these failures, "
-            "run with --results=FILE.json, then: xconform baseline FILE.json --out baseline.toml"
-        )
-    else:
-        lines.append(
-            "GREEN. To publish, run with --results=R.json, then: xconform report R.json --out site"
-        )
-    return wrap("\n".join(lines))
+def _by_detail(changes: Sequence[Change]) -> Iterator[str]:
+    """Each detail once, with what it is true of."""
+    groups = defaultdict(list)
+    for change in changes:
+        groups[change.detail].append(change.subject)
+    for detail, subjects in list(groups.items())[:_MOST_LISTED]:
+        if len(subjects) == 1:
+            yield wrap(f"{subjects[0]}: {detail}", "  ")
+        else:
+            yield wrap(detail, "  ") + "\n" + wrap(_some(subjects), "    ")
+    if rest := sum(map(len, list(groups.values())[_MOST_LISTED:])):
+        yield f"  and {rest} more"
+
+
+def _failures(changes: Sequence[Change]) -> Iterator[str]:
+    """The first failure of each cause in full, and the ids of the others."""
+    groups: dict[tuple[object, ...], list[tuple[Change, CaseRecord]]] = defaultdict(list)
+    for change in changes:
+        if case := change.case:
+            words = re.sub(r"-?\d[\d.e+-]*", "", cause(case))
+            groups[case.device, case.kernel, case.status, words].append((change, case))
+    # Wrong answers are told in many ways, which must not crowd out a crash.
+    ranked = sorted(groups.values(), key=lambda group: group[0][1].status == "fail")
+    for (change, case), *others in ranked[:_TOLD_IN_FULL]:
+        yield "\n" + wrap(f"{case.status.upper()}: {case.message or case.id}")
+        if context := change.detail.removeprefix(f"{case.status}: {cause(case)}"):
+            yield wrap(context.strip(), "  ")
+        yield f"  repeat: {_printable(case.repeat)}" if case.repeat else f"  case: {case.id}"
+        if others:
+            yield wrap(f"alike: {_some([other.subject for other, _ in others])}", "  ")
+    if rest := [change.subject for group in ranked[_TOLD_IN_FULL:] for change, _ in group]:
+        yield "\n" + wrap(f"And with other symptoms: {_some(rest, _MOST_LISTED)}")
+
+
+def _some(subjects: Sequence[str], most: int = 6) -> str:
+    more = f" and {len(subjects) - most} more" if len(subjects) > most else ""
+    return ", ".join(subjects[:most]) + more

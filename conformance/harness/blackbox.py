@@ -14,6 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+import msgspec
+from msgspec import Struct
+
 # Run by execnet on the dead worker's host, which may not be ours.
 SALVAGE = """
 import pathlib, shutil, tempfile
@@ -30,6 +33,12 @@ channel.send(found)
 
 def folder_name(workerinput: Mapping[str, Any]) -> str:
     return f"xconform-{workerinput['testrunuid']}-{workerinput['workerid']}"
+
+
+class Note(Struct):
+    doing: str = ""
+    failed: list[int] = []
+    """The first problem that has failed so far, which an expected crash must not hide."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +59,10 @@ class BlackBox:
         self._armed = 0.0
         faulthandler.enable(self._fault, all_threads=False)
 
-    def note(self, doing: str) -> None:
+    def note(self, note: Note) -> None:
         """Say what is about to run. This is called for every problem, so it is one write."""
         self._doing.seek(0)
-        self._doing.write(doing.encode(errors="replace") + b"\0")
+        self._doing.write(msgspec.json.encode(note) + b"\n")
         # Arming starts a thread, so it is done at most once a second.
         if self._deadline and self._deadline.per_problem and time.monotonic() > self._armed + 1:
             self._arm(self._deadline)
@@ -66,7 +75,7 @@ class BlackBox:
     @contextmanager
     def watching(self, deadline: Deadline) -> Iterator[None]:
         """End the process at the deadline, and keep what a backend prints as it dies."""
-        self.note("")
+        self.note(Note())
         self._arm(deadline)
         stderr = os.dup(2)
         os.dup2(self._stderr.fileno(), 2)
@@ -102,8 +111,9 @@ class Remains:
     files: Mapping[str, str]
 
     @property
-    def doing(self) -> str:
-        return self.files.get("doing", "").partition("\0")[0]
+    def note(self) -> Note:
+        line = self.files.get("doing", "").partition("\n")[0]  # a longer note's end may follow
+        return msgspec.json.decode(line or "{}", type=Note)
 
     @property
     def verdict(self) -> str | None:
@@ -127,5 +137,6 @@ class Remains:
         # The main thread comes last, with its innermost frame first.
         frames = re.findall(r'File "(.*)", line (\d+) in (.*)', re.split("hread 0x", fault)[-1])
         lines += [f"in {name.strip()} at {Path(file).name}:{n}" for file, n, name in frames[:3]]
+        lines += [f"problem {number} had failed before that" for number in self.note.failed]
         said = self.files.get("stderr", "").strip().splitlines()[-4:]
         return lines + [f"stderr: {line[:300]}" for line in said]

@@ -6,12 +6,13 @@ import faulthandler
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import islice
 from typing import Any
 
 import msgspec
 
-from xconform.conformance.harness.blackbox import BlackBox, Deadline, folder_name
-from xconform.conformance.harness.case import Spec
+from xconform.conformance.harness.blackbox import BlackBox, Deadline, Note, folder_name
+from xconform.conformance.harness.case import Case, Spec
 from xconform.conformance.harness.messages import LINE, Plan
 from xconform.kernels import DType
 
@@ -59,7 +60,7 @@ class OwnProcess:
         finally:
             faulthandler.cancel_dump_traceback_later()
 
-    def note(self, doing: str) -> None:
+    def watch(self, case: Case) -> None:
         pass
 
     def lose(self, spec: Spec, verdict: str) -> None:
@@ -76,7 +77,6 @@ class Worker:
     def __init__(self, workerinput: Mapping[str, Any], level: str, timeout: float | None) -> None:
         self.line, self.level, self.timeout = workerinput[LINE], level, timeout
         self.box = BlackBox(folder_name(workerinput))
-        self.note = self.box.note
         self.lost: dict[str, str] = {}
 
     def opening(self) -> AbstractContextManager[None]:
@@ -93,6 +93,13 @@ class Worker:
 
     def running(self, spec: Spec) -> AbstractContextManager[None]:
         return self.box.watching(deadline(spec, self.level, self.timeout))
+
+    def watch(self, case: Case) -> None:
+        def note(doing: str) -> None:
+            failed = (f.number for f in case.findings if not f.known and f.number is not None)
+            self.box.note(Note(doing, list(islice(failed, 1))))
+
+        case.note = note
 
     def lose(self, spec: Spec, verdict: str) -> None:
         self.box.leave(verdict)

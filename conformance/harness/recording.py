@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import shlex
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -12,15 +15,23 @@ from msgspec.structs import replace
 
 from xconform.conformance.harness.messages import VERDICT, Plan, notes
 from xconform.conformance.harness.options import Options, portable
-from xconform.reports import files, gate, terminal
+from xconform.reports import files, gate, markdown, terminal
+from xconform.reports.baseline import Baseline, Entry, mark
+from xconform.reports.changes import Judgement
 from xconform.reports.files import BadInput, Journal, Verdict
 from xconform.reports.results import FAILURES, FORMAT, CaseRecord, Results
+
+_GATE = "conformance::gate"
+_NARROWING = ("lf", "stepwise", "deselect", "ignore", "ignore_glob")
 
 
 class Recorder:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self.config = config
-        self.path = config.option.results and config.option.results.expanduser().absolute()
+        self.baseline = Baseline.named(config.option.baseline)
+        self.entries: dict[str, list[Entry]] = {}
+        given: Path | None = config.option.results
+        self.path = given and given.expanduser().absolute()
         if self.path:
             files.check_writable(self.path)
         self.plan: Plan | None = None
@@ -29,6 +40,7 @@ class Recorder:
         self.journal: Journal | None = None
         self.trouble: list[str] = []
         """Why the run is not whole."""
+        self.unwritten: dict[str, None] = {}
         self.summary = ""
         self.results = Results(
             format=FORMAT,
@@ -38,6 +50,7 @@ class Recorder:
             label=config.option.label,
             seed=options.settings.seed,
             level=options.settings.level,
+            against=options.settings.against,
             selection=_selection(config, options),
             shard=options.shard,
             all_devices="all" in map(str.lower, options.devices),
@@ -55,8 +68,20 @@ class Recorder:
             notes=list(dict.fromkeys([*notes(self.config), *plan.notes])),
             cases=list(plan.cases.values()),
         )
+        for device in plan.devices:
+            ids = (case.id for case in plan.cases.values() if case.device == device.id)
+            self.entries |= self.baseline.entries(device, ids)
         if self.path:
-            self.journal = Journal(self.results, self.path)
+            with self.writing():
+                self.journal = Journal(self.results, self.path)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A disk that fills makes the run red, but does not cost its summary."""
+        try:
+            yield
+        except BadInput as error:
+            self.unwritten[str(error)] = None
 
     def cut_short(self, reason: str) -> None:
         self.trouble.append(reason)
@@ -72,9 +97,11 @@ class Recorder:
             verdict.declare(self.results.devices)
             if case.status in FAILURES:
                 case.repeat = self.plan.repeats[report.nodeid]
+            mark(case, self.entries.get(case.id, ()))
             _tell_pytest(report, case)
             if self.journal:
-                self.journal.add(verdict)
+                with self.writing():
+                    self.journal.add(verdict)
         return (yield)
 
     def verdict_in(self, report: pytest.TestReport) -> Verdict | None:
@@ -96,21 +123,52 @@ class Recorder:
         results.notes += dict.fromkeys(self.trouble)
         answered = all(case.status != "not-run" or case.message for case in results.cases)
         results.complete = answered and not self.trouble
-        red = bool(gate.objections(results))
         if self.path:
-            try:
+            with self.writing():
                 files.save(results, self.path)
                 files.journal_of(self.path).unlink(missing_ok=True)
-            except BadInput as error:
-                results.notes.append(str(error))
-                red = True
-        self.summary = terminal.summary(results)
-        stopped = 0 < (self.config.option.maxfail or 0) <= session.testsfailed
-        if stopped or (red and session.exitstatus == pytest.ExitCode.OK):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        found = gate.judge([results], self.baseline)
+        found.objections += self.unwritten
+        try:
+            markdown.add_to_step_summary(found, results.cases)
+        except BadInput as error:
+            found.remarks.append(str(error))
+        self.summary = terminal.verdict(found, results.cases, self.advice(found))
+        self.conclude(session, found)
 
+    def conclude(self, session: pytest.Session, found: Judgement) -> None:
+        """Make the exit code, JUnit and pytest's last line agree with the gate."""
+        stopped = 0 < (self.config.option.maxfail or 0) <= session.testsfailed  # xdist says 2
+        if stopped or (found.reasons() and session.exitstatus == pytest.ExitCode.OK):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if found.objections or any(c.kind.red and not c.case for c in found.changes):
+            place = ("conformance", None, "gate")
+            report = pytest.TestReport(_GATE, place, {}, "failed", self.summary, "call")
+            self.config.hook.pytest_runtest_logreport(report=report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        return ("failed", "", "") if report.nodeid == _GATE else None
+
+    def advice(self, found: Judgement) -> Iterator[str]:
+        file = self.config.option.results
+        results = shlex.quote(str(file or "results.json"))
+        first = "" if file else ", run with --results=results.json and then"
+        if not found.reasons():
+            yield f"To publish{first}: xconform report {results} --out site"
+            return
+        if any(change.case for change in found.changes):
+            yield "Next: run a repeat command above; add --pdb to stop in the failure."
+        if any(change.kind.red for change in found.changes) and not found.objections:
+            out = (self.config.option.baseline or ["baseline.toml"])[-1].rpartition(",")[2].strip()
+            yield f"To accept this as it is{first}:"
+            yield f"  xconform baseline {results} --out {shlex.quote(out)}"
+
+    @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.summary:
+            if self.config.option.verbose >= 0:
+                terminalreporter.write_line("\n" + terminal.matrices(self.results))
             terminalreporter.write_line("\n" + self.summary)
 
 
@@ -138,9 +196,8 @@ def _selection(config: pytest.Config, options: Options) -> dict[str, list[str]]:
         "case": options.cases,
         "marker": [config.option.markexpr],
         "keyword": [config.option.keyword],
-        "path": [
-            a for a in config.args if given_paths and not a.rstrip("/").endswith("conformance")
-        ],
+        "path": [a for a in config.args if given_paths and Path(a).name not in ("conformance", "")],
+        "pytest": [f"--{name}" for name in _NARROWING if config.getoption(name, None)],
     }
     return {
         name: [portable(str(v)) for v in values] for name, values in chosen.items() if any(values)

@@ -114,12 +114,12 @@ class Runner:
         if self.options.shard:  # other shards have cases that this one's options would keep
             kept = {spec.requirement.id for spec in self.offered or ()}
             in_use |= kept - {spec.requirement.id for spec in passed_over}
-        patterns = [f"{id}/*" for id in catalogue() if id not in in_use]
+        patterns = [id for id in catalogue() if id not in in_use]
         patterns += [spec.id for spec in passed_over if spec.requirement.id in in_use]
         for target in self.targets:
             for kernel in target.device.kernels():
                 if kernel.name not in (other.name for other in target.kernels):
-                    patterns += [f"*/{target.id}/{kernel.name}{rest}" for rest in ("", "/*")]
+                    patterns.append(f"*/{target.id}/{kernel.name}")
         return patterns
 
     def repeat(self, spec: Spec) -> str:
@@ -148,7 +148,7 @@ class Runner:
 
     def run(self, spec: Spec) -> Verdict:
         with self.host.running(spec):
-            outcome = Outcome(spec, self.options.settings, self.host.note)
+            outcome = Outcome(spec, self.options.settings, watch=self.host.watch)
             record = outcome.record
             if isinstance(outcome.fatal, KernelUnusable):
                 see = f"the kernel cannot run: see {spec.id}"

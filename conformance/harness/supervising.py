@@ -117,11 +117,12 @@ class Supervisor:
         remains, case = self.remains, self.recorder.cases[crashitem]
         seconds = time.monotonic() - self.began.get(report.node, time.monotonic())
         parts = " ".join(filter(None, (case.device, case.kernel, case.dtype)))
-        title = f"{case.requirement} [{parts}] {remains.doing}".strip()
+        title = f"{case.requirement} [{parts}] {remains.note.doing}".strip()
         record = replace(
             case,
             status="timeout" if remains.timeout else "crash",
             known=None,
+            failed=remains.note.failed,
             message=portable(title + "\n" + indent("\n".join(remains.account()), "  ")),
             seconds=round(seconds, 3),
         )

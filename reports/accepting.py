@@ -100,8 +100,8 @@ class _Draft:
         )
 
     def revise(self, entry: Entry, values: dict[str, Any], covered: bool) -> None:
-        if covered and (len(entry.statuses) > 1 or entry.draw != (values["draw"] or "")):
-            return  # wider by its author's choice, or written under another seed
+        if covered and entry.status != values["status"]:
+            return  # it is wider, by its author's choice
         if entry.problems is None:
             values |= {"draw": None, "problems": None, "device_lost": None}
         block = self.entry_blocks[entry]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import tomlkit
+from tomlkit.items import String, StringType, Trivia
 
 _HEADER = re.compile(r"\s*\[\[\s*(expect|record)\s*\]\]\s*(#.*)?$")
 
@@ -87,5 +88,6 @@ def _item(value: Any) -> Any:
         inline.update(value)
         return inline
     if isinstance(value, str) and "\n" in value:
-        return tomlkit.string("\n" + value, multiline=True)
+        escaped = tomlkit.string(value, multiline=True).as_string()[3:-3]
+        return String(StringType.MLB, value, "\n" + escaped, Trivia())
     return value

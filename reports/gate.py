@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -67,7 +68,7 @@ def remarks(results: Results) -> list[str]:
 def narrowing(results: Results) -> str:
     """The options that narrowed a run, as they were typed."""
     words = [
-        _FLAGS.get(name, f"--{name}=") + ",".join(values)
+        _FLAGS.get(name, f"--{name}=") + shlex.quote(",".join(values))
         for name, values in results.selection.items()
     ]
     if results.shard:

@@ -19,8 +19,8 @@ _LONGEST_SECTION = 4000
 
 def verdict(found: Judgement, cases: Sequence[CaseRecord]) -> str:
     reasons = found.reasons()
-    points = [f"- **{_text(reason)}**" for reason in reasons[:_MOST_ROWS]]
-    points += [f"- {_text(text)}" for text in [tally(cases), *found.remarks[:_MOST_ROWS]]]
+    points = [f"- **{escape(reason)}**" for reason in reasons[:_MOST_ROWS]]
+    points += [f"- {escape(text)}" for text in [tally(cases), *found.remarks[:_MOST_ROWS]]]
     parts = [f"## xconform: {'red' if reasons else 'green'}", "\n".join(points)]
     for kind, changes in found.sections().items():
         parts += _section(kind, changes)
@@ -39,7 +39,7 @@ def _section(kind: Kind, changes: Sequence[Change]) -> Iterator[str]:
     rows = ["| Where | What |", "|---|---|"]
     for change in changes[:_MOST_ROWS]:
         if sum(map(len, rows)) < _LONGEST_SECTION:
-            rows.append(f"| {_text(change.subject)} | {_text(change.detail)} |")
+            rows.append(f"| {escape(change.subject)} | {escape(change.detail)} |")
     heading = f"{kind.heading} ({len(changes)})"
     yield f"### {heading}" if kind.red else f"<details><summary>{heading}</summary>"
     yield "\n".join(rows)
@@ -51,8 +51,8 @@ def _section(kind: Kind, changes: Sequence[Change]) -> Iterator[str]:
         yield "</details>"
 
 
-def _text(text: str) -> str:
+def escape(text: str) -> str:
     """One line that stays text: no markup, no HTML, and no mention of anyone."""
     line = "".join(c if c.isprintable() else " " for c in text[:300]).strip()
     line = line.replace("&", "&amp;").replace("<", "&lt;").replace("@", "@&#8203;")
-    return re.sub(r"[][\\`*_|~$]", r"\\\g<0>", line) + "..." * (len(text) > 300)
+    return re.sub(r"[][\\`*_|~$#{}]", r"\\\g<0>", line) + "..." * (len(text) > 300)

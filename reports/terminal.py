@@ -84,11 +84,13 @@ def _matrices(results: Results, device: DeviceRecord) -> Iterator[str]:
 
 def _matrix(title: str, cases: Sequence[CaseRecord]) -> str:
     cells = {(case.requirement, case.dtype or "any"): _cell(case) for case in cases}
-    used = {column for _, column in cells}
-    columns = [d for d in _DTYPES if d in used] + sorted(used.difference(_DTYPES))
+    taken = {column for (_, column), cell in cells.items() if cell != "-" or column == "any"}
+    columns = [d for d in _DTYPES if d in taken] + sorted(taken.difference(_DTYPES))
+    if idle := [d for d in _DTYPES if d not in taken and any(d == c for _, c in cells)]:
+        title += f" (unsupported: {', '.join(idle)})"
     rows = [
         [requirement, *(cells.get((requirement, column), "") for column in columns)]
-        for requirement in dict.fromkeys(requirement for requirement, _ in cells)
+        for requirement in dict.fromkeys(r for r, column in cells if column in taken)
     ]
     # As a row, the heading is not padded, which leaves room for nine columns.
     table = tabulate([["", *columns], *rows], tablefmt="plain", disable_numparse=True)
@@ -132,12 +134,14 @@ def _failures(changes: Sequence[Change]) -> Iterator[str]:
     groups: dict[tuple[object, ...], list[tuple[Change, CaseRecord]]] = defaultdict(list)
     for change in changes:
         if case := change.case:
-            words = re.sub(r"-?\d[\d.e+-]*", "", cause(case))
-            groups[case.device, case.kernel, case.status, words].append((change, case))
+            groups[case.device, case.kernel, case.status, _symptom(case)].append((change, case))
     # Wrong answers are told in many ways, which must not crowd out a crash.
     ranked = sorted(groups.values(), key=lambda group: group[0][1].status == "fail")
     for (change, case), *others in ranked[:_TOLD_IN_FULL]:
-        yield "\n" + wrap(f"{case.status.upper()}: {case.message or case.id}")
+        message, _, reproducer = case.message.partition("\n  reproducer: ")
+        yield "\n" + wrap(f"{case.status.upper()}: {message or case.id}")
+        if reproducer:
+            yield f"  reproducer: {_printable(reproducer)}"
         if context := change.detail.removeprefix(f"{case.status}: {cause(case)}"):
             yield wrap(context.strip(), "  ")
         yield f"  repeat: {_printable(case.repeat)}" if case.repeat else f"  case: {case.id}"
@@ -145,6 +149,12 @@ def _failures(changes: Sequence[Change]) -> Iterator[str]:
             yield wrap(f"alike: {_some([other.subject for other, _ in others])}", "  ")
     if rest := [change.subject for group in ranked[_TOLD_IN_FULL:] for change, _ in group]:
         yield "\n" + wrap(f"And with other symptoms: {_some(rest, _MOST_LISTED)}")
+
+
+def _symptom(case: CaseRecord) -> str:
+    """The cause, less the figures and places that differ from one problem to the next."""
+    text = cause(case)
+    return "wrong" if "elements wrong" in text else re.sub(r"-?\d[\d.e+-]*", "", text)
 
 
 def _some(subjects: Sequence[str], most: int = 6) -> str:

@@ -12,7 +12,7 @@ import msgspec
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from xconform.conformance.harness.case import Case, Spec
+from xconform.conformance.harness.case import Spec
 from xconform.conformance.harness.hosting import Host
 from xconform.conformance.harness.judging import Outcome, planned
 from xconform.conformance.harness.messages import VERDICT, Plan, notes
@@ -50,13 +50,15 @@ class Runner:
         """The cases before -m, -k and the like chose among them."""
         self.unusable: dict[tuple[str, ...], str] = {}
         """For a kernel and dtype that cannot run at all, and for each cause, the case to see."""
+        self.error: BaseException | None = None
+        """What the last case's failure raised, so that --pdb stops there."""
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_collection(self) -> Generator[None, object, object]:
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
         # A usage error raised any later in collection would give exit 1 and not 4.
         with self.host.opening():
             share_cores()
-            self.targets = open_targets(self.options)
+            self.targets = open_targets(self.options, notes(session.config))
             return (yield)
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
@@ -139,18 +141,20 @@ class Runner:
         if record.device_lost:
             self.host.lose(spec, sent)
         if record.status in FAILURES:
-            if pyfuncitem.config.option.usepdb and not (record.known or record.device_lost):
-                self.fail_again(spec)
-            raise Failure(record.message)
+            raise (pyfuncitem.config.option.usepdb and self.error) or Failure(record.message)
         if record.status != "pass":
             pytest.skip(f"{record.status}: {record.message}")
         return True
 
     def run(self, spec: Spec) -> Verdict:
+        self.error = None  # its frames hold device memory
         with self.host.running(spec):
             outcome = Outcome(spec, self.options.settings, watch=self.host.watch)
             record = outcome.record
-            if isinstance(outcome.fatal, KernelUnusable):
+            self.error = outcome.fatal or (outcome.finding.error if outcome.finding else None)
+            if _device_is_lost(outcome):
+                record.device_lost, record.message = True, _lost_message(outcome)
+            elif isinstance(outcome.fatal, KernelUnusable):
                 see = f"the kernel cannot run: see {spec.id}"
                 cause = (*spec.parts[:2], str(outcome.fatal))
                 first = self.unusable[tuple(spec.parts)] = self.unusable.setdefault(cause, see)
@@ -158,17 +162,9 @@ class Runner:
                     return _not_run(spec, first)
             write_reproducer(outcome, self.options)
         record.message = portable(record.message).encode(errors="replace").decode()
-        record.device_lost = isinstance(outcome.fatal, DeviceLost)
         if spec.kernel and spec.dtype and record.status != "unsupported":
             return Verdict(record, asdict(spec.kernel.arithmetic(spec.dtype)))
         return Verdict(record)
-
-    def fail_again(self, spec: Spec) -> None:
-        """Raise the failure where it happens, so that --pdb stops there."""
-        finding = Outcome(spec, self.options.settings).finding
-        if finding and finding.rerun and finding.problem:
-            finding.rerun(finding.problem)
-        spec.requirement.test(Case(spec, self.options.settings))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -190,6 +186,21 @@ def _not_run(spec: Spec, reason: str) -> Verdict:
     record = planned(spec)
     record.message = reason
     return Verdict(record)
+
+
+def _device_is_lost(outcome: Outcome) -> bool:
+    fatal = outcome.fatal
+    return isinstance(fatal, DeviceLost) or bool(fatal and not outcome.case.device_answers())
+
+
+def _lost_message(outcome: Outcome) -> str:
+    """With the problem that was running in the title, as in any other failure."""
+    title, *lines = outcome.record.message.split("\n")
+    if isinstance(outcome.fatal, DeviceLost) and outcome.fatal.__cause__:
+        title += f" {lines.pop(0).strip()}"
+    elif outcome.case.problems:
+        title += f" {outcome.case.problems[-1]}"
+    return "\n".join([title, *lines, "  after this the device answered no more"])
 
 
 def _encode(verdict: Verdict) -> str:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Generator
 from contextlib import suppress
+from pathlib import Path
 from textwrap import indent
 from typing import Any, NoReturn
 
@@ -63,9 +66,11 @@ class Supervisor:
         self.remains = Remains({})
         """Of the worker that died last."""
         self.failures = 0
+        self.boxes: list[str] = []
 
     def pytest_configure_node(self, node: Worker) -> None:
         node.workerinput[LINE] = node.gateway.newchannel()
+        self.boxes.append(folder_name(node.workerinput))
 
     def pytest_xdist_node_collection_finished(self, node: Worker) -> None:
         sent = node.workerinput[LINE].receive()
@@ -135,6 +140,10 @@ class Supervisor:
             return (yield)
         except (OSError, EOFError, execnet.HostNotFound) as error:
             self.stop(f"a worker could not be replaced: {error}")
+
+    def pytest_unconfigure(self) -> None:
+        for folder in self.boxes:  # of workers that were killed at the end of the run
+            shutil.rmtree(Path(tempfile.gettempdir(), folder), ignore_errors=True)
 
     def refuse(self, reason: str) -> NoReturn:
         if self.began:

@@ -1,4 +1,4 @@
-"""Devices that break the process they run in. Each does so in f16 alone, unless it says otherwise."""
+"""Devices that break the process they run in: in f16 alone, unless they say otherwise."""
 
 import ctypes
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from xconform.devices import Unavailable
 from xconform.kernels import DType, Pace
+
 from ..doubles import NumpyDevice, NumpyKernel
 
 
@@ -72,7 +73,7 @@ class Hanging(Sound):
 
 
 class Mixed(Sound):
-    """f64 exits, f16 segfaults, bf16 poisons the context, i8 is wrong once, e4m3 raises SystemExit."""
+    """f64 exits, f16 segfaults, bf16 poisons, i8 is wrong once, and e4m3 raises SystemExit."""
 
     poisoned = False
     seen = False

@@ -7,16 +7,19 @@ import torch
 
 from tests.plugins.outcomes import Run, environment, python
 from tests.running import ROOT
+from xconform.conformance.harness.requirement import catalogue
 from xconform.devices.torch_dispatch import missing_operator
 from xconform.kernels import DType, Layout, Problem
 
 DEVICE = f"--device={ROOT / 'tests' / 'plugins' / 'xpu_double.py'}:XpuDevice"
-MODULE = "tests.plugins.xpu_survey"
+ENV = environment(CUDA_VISIBLE_DEVICES="")  # torch asks CUDA first for the current device
+
+pytestmark = pytest.mark.skipif(torch.xpu._is_compiled(), reason="this torch has the real thing")
 
 
 @pytest.fixture(scope="module")
 def survey():
-    return python("-m", MODULE, env=environment())
+    return python("-m", "tests.plugins.xpu_survey", env=ENV)
 
 
 def test_facts_come_from_the_properties(survey):
@@ -52,6 +55,33 @@ def test_graphs_are_called_as_torch_declares():
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Every chapter. Timings are taken once, for one shape."""
-    words = ("--kernel=native", "--dtype=f32", "-m", "not performance")
-    return Run(tmp_path_factory.mktemp("xpu"), DEVICE, "-n0", *words, env=environment())
+    """Every stream requirement, and enough of the other chapters to reach each line of the plugin."""
+    wanted = {
+        "gemm.combined": "f32 bf16 i8 e4m3",
+        "gemm.plain": "f64 tf32 f16 e5m2",
+        "gemm.errors": "f32",
+        "tolerance.probe.input-bits": "f32 tf32",
+        "performance.throughput": "f32",
+    }
+    cases = [f"{name}/xpu/native/{d}" for name, dtypes in wanted.items() for d in dtypes.split()]
+    ends = {"device": "", "kernel": "/native", "dtype": "/native/f32"}
+    for name, found in catalogue().items():
+        if name.startswith(("stream.", "footprint.")) and found.level == "quick":
+            cases.append(f"{name}/xpu{ends[found.per]}")
+    words = (DEVICE, "-n0", "--kernel=native", f"--case={','.join(cases)}")
+    return Run(tmp_path_factory.mktemp("xpu"), *words, env=ENV)
+
+
+def test_every_chapter_runs_through_the_plugin(run):
+    assert [fault for fault in run.faults() if not fault.startswith("performance.")] == []
+    assert {name.partition(".")[0] for name in run.passed()} >= {"gemm", "stream", "footprint"}
+    assert run.cases["performance.throughput/xpu/native/f32"]["series"]["throughput"]
+    assert {"stream.pool", "stream.priority", "stream.identity.handle-round-trip"} <= run.passed()
+    assert run.devices[0]["stand_in"]
+
+
+def test_tf32_is_on_only_when_asked_for(run):
+    probes = [
+        run.cases[f"tolerance.probe.input-bits/xpu/native/{dtype}"] for dtype in ("f32", "tf32")
+    ]
+    assert [case["measurements"]["input bits"] for case in probes] == [24, 11]

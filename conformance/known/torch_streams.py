@@ -22,13 +22,4 @@ BUGS = [
         versions=">=2.11,<2.14",
         symptom=r"^a generic and a vendor's object for one stream: == and != are both False$",
     ),
-    KnownBug(
-        id="torch-stream-reentry",
-        reason="torch.Stream raises when it is entered while it is already entered",
-        link="https://github.com/pytorch/pytorch/issues/176560",
-        cases="stream.current.generic/*",
-        package="torch",
-        versions=">=2.11,<2.12",
-        symptom=r"Stream's context should not be initialized",
-    ),
 ]

@@ -1,6 +1,5 @@
 """The current stream and the current device."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -38,12 +37,6 @@ def _nest(streams: Streams, nested: list[Stream], depth: int = 1) -> None:
         _assert_current(streams, outer, f"after guard {depth}")
 
 
-def _apart(streams: Streams, check: Callable[[], None]) -> None:
-    """Run `check` so that a stream which it leaves current spoils no later case."""
-    with streams.use(streams.stream()):
-        check()
-
-
 @requirement("stream.current.nesting", per="device")
 def test_nesting(case: Case) -> None:
     """Guards nest: each makes its stream current, and then restores the one before."""
@@ -58,7 +51,7 @@ def test_reentry(case: Case) -> None:
     """A stream can be entered while it is current, and a guard restores what it found on entry."""
     streams = streams_of(case.device)
     a, b, c = (streams.stream() for _ in range(3))
-    _apart(streams, lambda: _nest(streams, [a, a, b, a, b, b]))
+    _nest(streams, [c, a, a, b, a, b, b])
     made_earlier = streams.use(a)
     with streams.use(c):
         _assert_current(streams, c, "beside a guard that is made and not entered")
@@ -85,14 +78,14 @@ def test_threads(case: Case) -> None:
     """Each thread has its own current stream, and starts on the default one."""
     streams = streams_of(case.device)
     default, mine, theirs = streams.default(), streams.stream(), streams.stream()
-    with ThreadPoolExecutor(1) as thread, ExitStack() as there:
-        there.callback(lambda: thread.submit(guard.close).result())
-        guard = ExitStack()
+    guard = ExitStack()
+    with ThreadPoolExecutor(1) as thread:
         with streams.use(mine):
             thread.submit(_assert_current, streams, default, "in a new thread").result()
             thread.submit(lambda: guard.enter_context(streams.use(theirs))).result()
             _assert_current(streams, mine, "after another thread entered a guard")
         thread.submit(_assert_current, streams, theirs, "after another thread left one").result()
+        thread.submit(guard.close).result()
 
 
 @requirement("stream.current.generic", per="device")
@@ -100,9 +93,9 @@ def test_generic(case: Case) -> None:
     """The generic class's guard nests, re-enters, and mixes with the vendor's."""
     streams = streams_of(case.device)
     a, b = (streams.generic(streams.stream()) for _ in range(2))
-    _apart(streams, lambda: _nest(streams, [a, streams.stream(), b]))
+    _nest(streams, [a, streams.stream(), b])
     with during("with one generic stream entered twice"):
-        _apart(streams, lambda: _nest(streams, [a, a, b, a]))
+        _nest(streams, [streams.stream(), a, a, b, a])
 
 
 @requirement("stream.devices.guard", per="device")

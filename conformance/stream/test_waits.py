@@ -81,9 +81,9 @@ def test_generic(rig: Rig) -> None:
         event.record(streams.generic(producer))
         streams.generic(consumer).wait_event(event)
 
+    hand_over(rig, by_generic_stream, rig.stream(), rig.stream())
     event = rig.streams.generic_event()
-    for wait in (by_generic_stream, by_generic_event):
-        hand_over(rig, wait, rig.stream(), rig.stream())
+    hand_over(rig, by_generic_event, rig.stream(), rig.stream())
 
 
 @requirement("stream.wait.earlier-only", per="device")

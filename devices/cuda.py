@@ -26,6 +26,14 @@ _TENSOR_CORES = {
     DType.E4M3: (8, 9),
     DType.E5M2: (8, 9),
 }
+# AMD's, by family. gfx94x has only the fnuz kinds of fp8.
+_MATRIX_CORES = {
+    **dict.fromkeys(
+        (DType.F16, DType.I8, DType.BF16), ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
+    ),
+    DType.TF32: ("gfx94", "gfx95"),
+    **dict.fromkeys((DType.E4M3, DType.E5M2), ("gfx95", "gfx12")),
+}
 
 
 class CudaDevice(TorchDevice):
@@ -45,14 +53,21 @@ class CudaDevice(TorchDevice):
     def read_facts(self) -> Facts:
         shared = super().read_facts()
         properties = torch.cuda.get_device_properties(self.index)
+        shared = replace(shared, kind="integrated" if properties.is_integrated else "discrete")
+        if torch.version.hip:
+            family = properties.gcnArchName.partition(":")[0]
+            return replace(
+                shared,
+                matrix_units=tuple(d for d, gfx in _MATRIX_CORES.items() if family.startswith(gfx)),
+                versions={**shared.versions, "hip": torch.version.hip},
+                details={"architecture": family},
+            )
         capability = (properties.major, properties.minor)
-        runtime = {"hip": torch.version.hip} if torch.version.hip else {"cuda": torch.version.cuda}
         return replace(
             shared,
             driver=_driver(),
-            kind="integrated" if properties.is_integrated else "discrete",
             matrix_units=tuple(d for d, first in _TENSOR_CORES.items() if capability >= first),
-            versions={**shared.versions, **{name: str(v) for name, v in runtime.items()}},
+            versions={**shared.versions, "cuda": str(torch.version.cuda)},
             details={"compute capability": "{}.{}".format(*capability)},
         )
 
@@ -108,7 +123,14 @@ def _int_mm_limit(problem: Problem) -> str | None:
 
 
 def _scaled_mm_limit(problem: Problem) -> str | None:
-    if problem.dtype is DType.E5M2:
+    row_wise = problem.scale_a and problem.scale_a.shape
+    if (
+        torch.version.hip
+        and row_wise
+        and (problem.dtype, problem.out_dtype) != (DType.E4M3, DType.BF16)
+    ):
+        return "hipBLASLt takes row-wise scales only from e4m3 to bf16"
+    if problem.dtype is DType.E5M2 and not torch.version.hip:
         return "cuBLASLt does not multiply two e5m2 matrices"
     if problem.k % 16 or problem.n % 16:
         return "_scaled_mm needs K and N multiples of 16"
@@ -118,6 +140,6 @@ def _scaled_mm_limit(problem: Problem) -> str | None:
         return "_scaled_mm needs its output and bias contiguous and aligned"
     if problem.c and problem.out_dtype not in (DType.F16, DType.BF16):
         return "_scaled_mm adds a bias of the output's type only in f16 and bf16"
-    if problem.scale_a and problem.scale_a.shape and problem.out_dtype.is_fp8:
+    if row_wise and problem.out_dtype.is_fp8:
         return "row-wise scales give no fp8 output"
     return None

@@ -14,7 +14,7 @@ _BLAS = ("mm", "addmm", "bmm", "baddbmm")
 
 class NativeKernel(TorchKernel):
     name = "native"
-    validates = True
+    has_forms = validates = True
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         return self.device.native_arithmetic(dtype)

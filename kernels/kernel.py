@@ -74,6 +74,8 @@ class Kernel(ABC):
     """Whose code it is. Only the vendor's own library decides a device's verdict in reports."""
     interpreted: bool = False
     """Interpreted kernels are neither timed nor run on several threads."""
+    has_forms: bool = False
+    """Whether `matmul`, `linear` and the other forms of a problem are different calls to it."""
     validates: bool = False
     """Whether `launch` promises to raise on operands that do not match each other."""
 

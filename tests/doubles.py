@@ -10,7 +10,7 @@ class NumpyKernel(Kernel):
     """Takes every problem. A fault overrides one of its steps."""
 
     name = "numpy"
-    validates = True
+    has_forms = validates = True
 
     def refuses(self, problem):
         return None

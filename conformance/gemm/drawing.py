@@ -67,6 +67,8 @@ def check_drawn(
             break
         refused += 1
         needed = {**variant, "size": size}
+        if case.fit.comes_to_nothing(needed):
+            continue
         try:
             recipe = case.fit.mix(needed, _drawn_axes(case.random, vary))
         except Unsupported as reason:

@@ -44,6 +44,12 @@ class Fit:
     def takes(self, recipe: Recipe) -> bool:
         return not self.kernel.refuses(build(self.dtype, {**self.home, **recipe}))
 
+    def comes_to_nothing(self, recipe: Recipe) -> bool:
+        """Whether its choices leave the plain problem, as padding to 64 does with a side of 64."""
+        plain = PLAIN | {**self.home, "size": recipe["size"]}
+        chooses = any(choice != plain[axis] for axis, choice in recipe.items())
+        return chooses and build(self.dtype, plain | dict(recipe)) == build(self.dtype, plain)
+
     def mix(self, needed: Recipe, wanted: Recipe) -> Recipe:
         """`needed`, with as many of the `wanted` choices as the kernel takes beside it."""
         if self.takes(everything := {**wanted, **needed}):

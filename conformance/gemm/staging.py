@@ -20,6 +20,7 @@ Values = Mapping[str, Array]
 
 _GUARD = 512  # elements; a multiple of every alignment that a backend asks for
 _WIDEST_GUARD = 1 << 14
+_TALLEST_TILE, _MOST_SLACK = 256, 1 << 20
 
 
 def bits(array: Array) -> Array:
@@ -81,7 +82,10 @@ class Staged:
     def _allocate(self, name: str, layout: Layout) -> None:
         dtype = self.problem.dtype_of(name)
         # Wide enough for a row or column too many to land in it.
-        guard = round_up(min(max(layout.strides[-2:], default=0), _WIDEST_GUARD) + 1, _GUARD)
+        pitch = max(layout.strides[-2:], default=0)
+        guard = round_up(min(pitch, _WIDEST_GUARD) + 1, _GUARD)
+        # Never read back: whole tiles stored without a mask land here, and not in the heap.
+        slack = min(_TALLEST_TILE * (pitch + 1), _MOST_SLACK)
         count = guard + layout.offset + layout.span + 2 * guard
         filler = marker(dtype) if name == "out" else sentinel(dtype)
         self._sent[name] = np.full(count, bits(filler)[0]).view(dtype.numpy)
@@ -89,7 +93,7 @@ class Staged:
             layout.shape,
             layout.strides,
             guard + layout.offset,
-            buffer=self.device.allocate(dtype, count),
+            buffer=self.device.allocate(dtype, count + slack),
             dtype=dtype,
         )
 

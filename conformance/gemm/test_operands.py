@@ -10,7 +10,7 @@ from xconform.conformance.gemm.recipe import AXES, BIASES, COLUMN, Recipe, axes_
 from xconform.conformance.gemm.staging import Staged
 from xconform.conformance.harness.case import Case
 from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import during
+from xconform.conformance.harness.verdicts import Unsupported, during
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import FP8
 from xconform.kernels.reference import reference
@@ -102,6 +102,7 @@ def test_in_place(case: Case) -> None:
 @requirement("gemm.call.matmul", sizes="any")
 def test_matmul(case: Case) -> None:
     """matmul is right, whichever routine it hands matrices, batches and vectors to."""
+    _needs_forms(case)
     vary = axes_before("inplace")
     check_drawn(case, exact, {"call": "matmul", "bias": None}, vary=vary, seconds=0.2)
     check_drawn(case, exact, {"call": "vector", "bias": None}, sizes=sizes.vectors, vary=vary)
@@ -110,8 +111,14 @@ def test_matmul(case: Case) -> None:
 @requirement("gemm.call.linear", sizes="any")
 def test_linear(case: Case) -> None:
     """linear is right, with and without a bias."""
+    _needs_forms(case)
     variants = ({"call": "linear", "b": COLUMN}, {"call": "linear"})
     check_drawn(case, exact, *variants, vary=axes_before("row scales"), seconds=0.2)
+
+
+def _needs_forms(case: Case) -> None:
+    if not case.kernel.has_forms:
+        raise Unsupported("the kernel has a single entry point")
 
 
 @requirement("gemm.combined", sizes="any")

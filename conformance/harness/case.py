@@ -75,6 +75,9 @@ class Case:
     series: dict[str, list[Point]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    expected_crash: KnownBug | None = None
+    """The known bug that may end the process in the problem that is now running."""
+    _put_off: list[tuple[int, Problem, Check]] = field(default_factory=list)
 
     @property
     def requirement(self) -> Requirement:
@@ -134,14 +137,30 @@ class Case:
 
     def attempt(self, problem: Problem, check: Check, simplify: Simplify | None = None) -> None:
         """Check one problem. A failure is recorded, and the case goes on to its other problems."""
-        number = len(self.problems)
         self.problems.append(problem)
+        if self.known_crash(problem):
+            self._put_off.append((len(self.problems) - 1, problem, check))
+        else:
+            self._attempt(len(self.problems) - 1, problem, check, simplify)
 
+    def finish(self) -> None:
+        """Check the problems that were put off because a known bug may crash on them."""
+        for number, problem, check in self._put_off:
+            self.expected_crash = self.known_crash(problem)
+            self._attempt(number, problem, check, None)
+        self.expected_crash = None
+
+    def known_crash(self, problem: Problem) -> KnownBug | None:
+        return next((bug for bug in self.bugs if bug.crashes and bug.covers(problem)), None)
+
+    def _attempt(
+        self, number: int, problem: Problem, check: Check, simplify: Simplify | None
+    ) -> None:
         def run(candidate: Problem) -> Finding | None:
             return self.examine(candidate, check, np.random.default_rng([self.seed, number]))
 
         def unknown(candidate: Problem) -> Finding | None:
-            found = run(candidate)
+            found = None if self.known_crash(candidate) else run(candidate)
             return None if found is None or found.known else found
 
         if (finding := run(problem)) is None:

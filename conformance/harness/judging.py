@@ -55,6 +55,7 @@ class Outcome:
             if case.spec.kernel:
                 _ = case.fit  # a dtype that the kernel does not take ends here
             case.requirement.test(case)
+            case.finish()
             self.record.status = "pass"
         except Unsupported as reason:
             self.record.status, self.record.message = "unsupported", str(reason)

@@ -32,6 +32,8 @@ class KnownBug:
     """The problems that it spoils. None for a bug that shows outside any problem."""
     symptom: str
     """A regular expression that its failure messages contain."""
+    crashes: bool = False
+    """If so, its problems run last in their case, so that the crash costs no others."""
     on_some_chips: bool = False
     """If so, its absence does not mean that it is fixed."""
 

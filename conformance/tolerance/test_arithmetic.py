@@ -42,6 +42,8 @@ def _input_bits(case: Case, problem: Problem, rng: Generator) -> None:
         got, expected = run(case, problem, values)
         wrong = widen(got) != expected
         kept = int(_lengths(expected[wrong]).min(initial=full + 1)) - 1
+        if not kept:  # this is no matter of precision
+            assert_equal(got, expected)
         case.record_least("input bits", kept)
         if kept < declared.input_bits:
             at = first_of(wrong & (_lengths(expected) == kept + 1))
@@ -89,6 +91,8 @@ def _accumulator(case: Case, problem: Problem, rng: Generator) -> None:
     # With big = 2**gap * small, their sum takes gap + 1 bits.
     gap, wrong = np.broadcast_to(row_gap + column_gap, got.shape), widen(got) != 4.0**_LOW
     kept = int(gap[wrong].min(initial=2 * reach + 1))
+    if kept < 2:  # this is no matter of precision
+        assert_equal(got, expected)
     case.record_least("accumulator bits", kept)
     if kept < needed:
         at = first_of(wrong & (gap == kept))

@@ -36,7 +36,7 @@ def test_tails(case: Case) -> None:
 
 @requirement("gemm.shape.sweep")
 def test_sweep(case: Case) -> None:
-    """Each size up to 260, and the sizes around round numbers to 16,384, are right on each side."""
+    """Sides taken one by one, up to 260 and around round numbers to 16,384, are right."""
     check_drawn(case, exact, sizes=sizes.sweep(case.random), seconds=1)
 
 
@@ -84,7 +84,7 @@ def test_long(case: Case) -> None:
 
 @requirement("gemm.shape.regimes")
 def test_regimes(case: Case) -> None:
-    """Every mix of short, middling and long sides is right, aligned and ragged."""
+    """Mixes of short, middling and long sides are right, aligned and ragged."""
     check_drawn(case, exact, sizes=sizes.regimes(case.random), seconds=1.5)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tests.doubles import NumpyDevice, NumpyKernel, device_with
 from tests.faults import Fault
 from xconform.conformance.harness.settings import Settings
-from xconform.kernels import DType, Layout
+from xconform.kernels import DType, Layout, Pace
 
 
 def fault(requirement, name, dtype="f32", says="", settings=None, **steps):
@@ -49,6 +49,10 @@ def restrided(change):
 def capped_at_dense(view):
     dense = Layout.dense(*view.shape).strides
     return map(min, view.strides, dense) if view.strides[-1] == 1 else view.strides
+
+
+def fast(self, dtype):
+    return Pace(launch=0)
 
 
 def stores_one_more(self, call, result):
@@ -159,11 +163,11 @@ FAULTS = [
         says=r"all in row \d+ \(the last\); they still hold the poison",
         **stores_only(lambda p: np.s_[: p.m - (p.m % 64 == 1)]),
     ),
-    fault("gemm.shape.sweep", "one-size", **drops_last_term(lambda p: p.n == 203)),
+    fault("gemm.shape.sweep", "one-size", pace=fast, **drops_last_term(lambda p: p.n == 203)),
     fault(
         "gemm.shape.regimes",
         "skinny",
-        **drops_last_term(lambda p: 1 < p.m < 9 and p.n > 1000 < p.k),
+        **drops_last_term(lambda p: 1 < p.m < 9 and p.n > 1000 and p.k > 100),
     ),
     fault("gemm.shape.vectors", "gemv-path", **drops_last_term(lambda p: p.n == 1 and p.m > 32)),
     fault("gemm.shape.empty", "early-out", **stores_only(lambda p: np.s_[: p.k and None])),

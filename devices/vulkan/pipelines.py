@@ -13,6 +13,7 @@ from xconform import kernels
 from xconform.devices.vulkan.binding import extension_function, pointer, vk
 from xconform.devices.vulkan.capabilities import Capabilities
 from xconform.devices.vulkan.context import Context
+from xconform.devices.vulkan.scheduler import order
 
 SPIRV = Path(kernels.__file__).parent / "spirv"
 _PUSH_BYTES = 128  # the least that Vulkan allows
@@ -114,7 +115,9 @@ class Pipelines:
         """The scheduler calls this from one thread at a time."""
         lib, compute = vk.lib, vk.VK_PIPELINE_BIND_POINT_COMPUTE
         stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
-        for pipeline, bindings, push, grid in dispatches:
+        for number, (pipeline, bindings, push, grid) in enumerate(dispatches):
+            if number:  # pieces share no element, but their bindings may overlap
+                order(commands)
             self._buffers[0 : len(bindings)] = bindings
             lib.vkCmdBindPipeline(commands, compute, pipeline)
             self._push(commands, compute, self._layout, 0, len(bindings), self._writes)

@@ -64,6 +64,12 @@ def barrier(commands: Any, stage: int, access: int) -> None:
     vk.lib.vkCmdPipelineBarrier(commands, everything, stage, 0, 1, memory, 0, none, 0, none)
 
 
+def order(commands: Any) -> None:
+    """A queue starts its work in order, but lets it overlap unless this comes between."""
+    access = vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT
+    barrier(commands, vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, access)
+
+
 class Scheduler:
     """With a queue for each lane, work goes straight to the driver.
 
@@ -137,11 +143,6 @@ class Scheduler:
             with self.lock:
                 self._retire(lane)
 
-    def order(self, commands: Any) -> None:
-        """A queue starts its work in order, but lets it overlap."""
-        access = vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT
-        barrier(commands, vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, access)
-
     def _counter(self, timeline: Timeline) -> int:
         return int(self.context.made("uint64_t", "vkGetSemaphoreCounterValue", timeline.handle))
 
@@ -157,7 +158,7 @@ class Scheduler:
             wanted = pointer(self._one_more)
             commands = self.context.made("VkCommandBuffer", "vkAllocateCommandBuffers", wanted)
         self.context.call("vkBeginCommandBuffer", commands, pointer(self._begin))
-        self.order(commands)
+        order(commands)
         record(commands)
         self.context.call("vkEndCommandBuffer", commands)
         return commands

@@ -72,7 +72,7 @@ class Tiling:
 @cache
 def plain_tiling(can: Capabilities, dtype: DType) -> Tiling:
     """The fastest tile that fits. Software gains nothing from large ones, and compiles slowly."""
-    large = [Tiling(128, 128, 16, 8, 8, 2), Tiling(64, 64, 8, 4, 4, 2), Tiling(32, 32, 8, 4, 4)]
+    large = [Tiling(128, 128, 8, 8, 8, 2), Tiling(64, 64, 8, 4, 4, 2), Tiling(32, 32, 8, 4, 4)]
     fitting = (tiling for tiling in large if can.kind != "software" and tiling.fits(can, dtype))
     return next(fitting, Tiling(16, 16, packed(dtype), 8, 4))
 
@@ -85,7 +85,7 @@ def matrix_tiling(can: Capabilities, dtype: DType) -> Tiling | None:
         key=lambda shape: -shape.m * shape.n * shape.k,
     )
     depth = 64 // dtype.itemsize
-    large = [(128, 128, depth, 64, 64, 2), (128, 128, depth, 64, 32, 1), (64, 64, depth, 32, 32, 1)]
+    large = [(128, 128, depth, 64, 64, 1), (64, 64, depth, 32, 32, 1)]
     candidates = [Tiling(*tile, s) for tile in large if can.kind != "software" for s in shapes]
     candidates += [Tiling(2 * s.m, 2 * s.n, s.k, 2 * s.m, s.n, 1, s) for s in shapes]
     return next((tiling for tiling in candidates if tiling.fits(can, dtype)), None)

@@ -57,10 +57,12 @@ int widen(uint bits) { return bitfieldExtract(int(bits), 0, 8); }
 
 #ifdef BITS
 const uint PACKED = 8, PER_WORD = 32 / BITS;
-#define PUT(pack, i, element) pack[(i) / PER_WORD] |= uint(element) << (i) % PER_WORD * BITS
+#define LOADED uint
+#define PUT(pack, i, element) pack[(i) / PER_WORD] |= (element) << (i) % PER_WORD * BITS
 #define GET(pack, i) widen(pack[(i) / PER_WORD] >> (i) % PER_WORD * BITS)
 #else
 const uint PACKED = 4;
-#define PUT(pack, i, element) pack[i] = element
+#define LOADED SUM
+#define PUT(pack, i, element) pack[i] = (element)
 #define GET(pack, i) pack[i]
 #endif

@@ -65,27 +65,26 @@ bool has_turn(bool is_a, uint turn) {
   return packs % THREADS == 0 || turn * THREADS + gl_LocalInvocationID.x < packs;
 }
 
-// What lies outside the operand is never read, and counts as zero.
+// Nothing outside the operand is read. Past K come zeros. Past the last line comes an earlier one
+// again, whose sums are dropped: unlike a test for it, that costs nothing inside the loop.
 PACK fetch(bool is_a, uint turn, uint first_k) {
-  uint first_line = is_a ? gl_WorkGroupID.y * ROWS : gl_WorkGroupID.x * COLUMNS;
-  uvec2 at = place(is_a, turn) + uvec2(first_line, first_k);
-  uvec2 end = uvec2(is_a ? m : n, k);
-  uint first = is_a ? index(a, at.x, at.y) : index(b, at.y, at.x);
+  uvec2 at = place(is_a, turn);
+  uint lines = is_a ? m : n, last = lines - (ALIGNED && !along_k(is_a) ? PACKED : 1);
+  uint line = min(at.x + (is_a ? gl_WorkGroupID.y * ROWS : gl_WorkGroupID.x * COLUMNS), last);
+  uint first = is_a ? index(a, line, at.y) : index(b, at.y, line), down = is_a ? a.column : b.row;
   PACK pack = PACK(0);
-  if (has_turn(is_a, turn) && all(lessThan(at, end))) {
-    if (ALIGNED) {
-      if (is_a) pack = a_packs[first / PACKED];
-      else pack = b_packs[first / PACKED];
-    } else {
-      uint left = along_k(is_a) ? end.y - at.y : end.x - at.x;
-      uint step = is_a ? (A_ALONG_K ? a.column : a.row) : (B_ALONG_K ? b.row : b.column);
-      [[unroll]] for (uint i = 0; i < PACKED; i++) {
-        if (i < left) {
-          if (is_a) PUT(pack, i, a_elements[first + i * step]);
-          else PUT(pack, i, b_elements[first + i * step]);
-        }
-      }
-    }
+  if (!has_turn(is_a, turn) || first_k + at.y >= k) return pack;
+  if (ALIGNED) {
+    uint number = first / PACKED + first_k / PACKED * (along_k(is_a) ? 1 : down);
+    return is_a ? a_packs[number] : b_packs[number];
+  }
+  // Every element is loaded, from a place inside, so that no load waits behind a branch.
+  uint left = along_k(is_a) ? k - first_k - at.y : lines - line;
+  uint step = along_k(is_a) ? down : is_a ? a.row : b.column;
+  [[unroll]] for (uint i = 0; i < PACKED; i++) {
+    uint number = first + first_k * down + min(i, left - 1) * step;
+    LOADED element = is_a ? LOADED(a_elements[number]) : LOADED(b_elements[number]);
+    PUT(pack, i, i < left ? element : LOADED(0));
   }
   return pack;
 }

@@ -28,6 +28,14 @@ void stash(bool is_a, uint stage, uvec2 at, PACK pack) {
   }
 }
 
+void add_product(inout SUM4 sum, SUM4 left, SUM4 right) {
+#ifdef I8
+  sum += left * right;
+#else
+  sum = fma(left, right, sum);
+#endif
+}
+
 void multiply(uint stage) {
   [[unroll]] for (uint step = 0; step < DEPTH; step++) {
     SUM4 right[GROUPS];
@@ -37,7 +45,7 @@ void multiply(uint stage) {
       SUM4 left = tiles[stage * STAGE + step * A_PITCH + ROW_GROUP(i)];
       [[unroll]] for (uint row = 0; row < 4; row++)
         [[unroll]] for (uint j = 0; j < GROUPS; j++)
-          sums[(4 * i + row) * GROUPS + j] += left[row] * right[j];
+          add_product(sums[(4 * i + row) * GROUPS + j], SUM4(left[row]), right[j]);
     }
   }
 }

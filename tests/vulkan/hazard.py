@@ -2,12 +2,13 @@
 
 import sys
 
+from xconform.devices.vulkan import scheduler
 from xconform.devices.vulkan.device import VulkanDevice
 from xconform.kernels import Call, DType, Layout, Problem, View
 
 device, dense, dtype = VulkanDevice(), Layout.dense(32, 32), DType.F32
 if sys.argv[1] == "planted":
-    device.scheduler.order = lambda commands: None
+    scheduler.order = lambda commands: None
 a, x, y = (
     View(dense.shape, dense.strides, buffer=device.allocate(dtype, dense.size), dtype=dtype)
     for _ in range(3)

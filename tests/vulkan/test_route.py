@@ -1,0 +1,27 @@
+"""The audit of the fast path raises no false alarm. tests/faults/vulkan.py has what it catches."""
+
+import pytest
+
+from tests.doubles import NumpyDevice
+from tests.faults.vulkan import gated
+from tests.running import run_case
+from xconform.devices.vulkan.tiling import matrix_refusals
+
+AUDIT = ["gemm.route.units", "gemm.route.fast", "gemm.route.unit-batch"]
+
+
+def statuses(device):
+    return [run_case(requirement, device, "f16").status for requirement in AUDIT]
+
+
+@pytest.mark.parametrize("name", ["radeon-8060s", "h200", "lavapipe-26"])
+def test_the_real_gate_passes(name):
+    assert statuses(gated(name, matrix_refusals)) == ["pass"] * 3
+
+
+def test_hardware_without_matrix_units_is_not_blamed():
+    assert statuses(gated("lavapipe-22", matrix_refusals)) == ["unsupported", "unsupported", "pass"]
+
+
+def test_a_kernel_that_reports_nothing_does_not_pass():
+    assert statuses(NumpyDevice()) == ["unsupported"] * 3

@@ -48,7 +48,7 @@ class VulkanDevice(Device):
             self.streams = VulkanStreams(self.scheduler, index)
             self._memory, self._staging = Heap(context), Heap(context, staging=True)
             self._pipelines = Pipelines(context)
-            parts = (self.capabilities, self.scheduler, self._pipelines)
+            parts = (self.capabilities, self.scheduler, self._pipelines, self._memory)
             self._kernels = [Tiled(*parts), Coopmat(*parts)]
             self._opened = opened.pop_all()
 
@@ -97,7 +97,7 @@ class VulkanDevice(Device):
         stream: Any = None,
     ) -> None:
         """Queue a user's own shader, with each of `buffers` bound whole, from binding 0 on."""
-        bound = [Binding(one.block.handle, one.block.offset, one.size) for one in buffers]
+        bound = [Binding.of(buffer) for buffer in buffers]
         dispatch = Dispatch(self._pipelines.get(Variant(spirv)), bound, push, grid)
         dispatch.check(self.capabilities)
         lane = (stream or self.streams.default()).lane

@@ -11,14 +11,23 @@ from typing import Any
 
 from xconform.devices.vulkan import splitting, tiling
 from xconform.devices.vulkan.capabilities import Capabilities
+from xconform.devices.vulkan.memory import Buffer, Heap
+from xconform.devices.vulkan.operands import (
+    LINES,
+    PACKING_THREADS,
+    Packing,
+    bind,
+    vector_axis,
+    words,
+)
 from xconform.devices.vulkan.pipelines import SPIRV, Binding, Dispatch, Pipelines, Variant
 from xconform.devices.vulkan.scheduler import Scheduler
-from xconform.devices.vulkan.splitting import Piece
+from xconform.devices.vulkan.splitting import BATCH, K, M, N, Piece
 from xconform.devices.vulkan.tiling import Tiling
-from xconform.kernels import Arithmetic, Call, DType, Kernel, Pace, Problem, View
+from xconform.kernels import Arithmetic, Call, DType, Kernel, Pace, Problem
 from xconform.kernels.kernel import Route
 
-_OPERANDS = ("a", "b", "c", "out")  # in the order of the bindings
+_OPERANDS = {"a": (M, K), "b": (K, N), "c": (M, N), "out": (M, N)}  # in the order of the bindings
 _SCALARS = {DType.F64: "dd", DType.I8: "ii"}
 _GFLOPS = {"software": 0.35, "discrete": 2000.0}
 
@@ -28,8 +37,10 @@ class ShaderKernel(Kernel):
 
     origin = "reference"
 
-    def __init__(self, can: Capabilities, scheduler: Scheduler, pipelines: Pipelines) -> None:
-        self.can, self._scheduler, self._pipelines = can, scheduler, pipelines
+    def __init__(
+        self, can: Capabilities, scheduler: Scheduler, pipelines: Pipelines, heap: Heap
+    ) -> None:
+        self.can, self._scheduler, self._pipelines, self._heap = can, scheduler, pipelines, heap
 
     @abstractmethod
     def tiling(self, dtype: DType) -> Tiling:
@@ -66,55 +77,61 @@ class ShaderKernel(Kernel):
         if not problem.out.size:
             return
         views = {name: view for name in _OPERANDS if (view := getattr(call, name))}
-        tile = self.tiling(problem.dtype)
-        pieces = splitting.split(self.can, tile, splitting.whole(problem, views))
-        dispatches = [self._dispatch(problem, views, tile, piece) for piece in pieces]
+        tile, dispatches, uses = self.tiling(problem.dtype), [], []
+        for piece in splitting.split(self.can, tile, splitting.whole(problem, views)):
+            buffers = {name: view.buffer for name, view in views.items()}
+            for packing in self._packings(problem.dtype, piece):
+                name, copy = packing.name, self._heap.allocate(packing.size)
+                dispatches.append(self._pack(problem.dtype, packing, buffers[name], copy))
+                piece = replace(piece, operands={**piece.operands, name: packing.target})
+                buffers[name] = copy
+            dispatches.append(self._multiply(problem, buffers, piece))
+            uses.append(buffers)
         lane = stream.lane if stream else self._scheduler.lanes[0]
-        self._scheduler.enqueue(lane, partial(self._pipelines.record, dispatches), uses=views)
+        record = partial(self._pipelines.record, dispatches)
+        self._scheduler.enqueue(lane, record, uses=(views, uses))
 
     def _float_controls(self, dtype: DType) -> tuple[str, ...]:
         width = "64" if dtype is DType.F64 else "32"
         offered = () if dtype.is_integer else self.can.float_controls
         return tuple(sorted(name for name in offered if name.endswith(width)))
 
-    def _dispatch(
-        self, problem: Problem, views: Mapping[str, View], tile: Tiling, piece: Piece
-    ) -> Dispatch:
-        bindings, words = [], list[int]()
-        for name in _OPERANDS:
+    def _packings(self, dtype: DType, piece: Piece) -> list[Packing]:
+        """Matrix units starve on loads of single elements. A copy pays once it is read twice."""
+        tile, width = self.tiling(dtype), tiling.packed(dtype)
+        k, m, n, *_ = piece.sizes
+        if not (tile.shape and m > tile.rows and n > tile.columns and k > tile.depth):
+            return []
+        needed = [Packing(piece, x, width) for x in LINES if vector_axis(piece, x, width) is None]
+        return needed if all(packing.fits(self.can) for packing in needed) else []
+
+    def _pack(self, dtype: DType, packing: Packing, source: Buffer, copy: Buffer) -> Dispatch:
+        binding, offset = bind(self.can, source, packing.piece, packing.name)
+        pipeline = self._pipelines.get(Variant(SPIRV / f"pack_{dtype}.spv", (), (PACKING_THREADS,)))
+        return Dispatch(pipeline, [binding, Binding.of(copy)], packing.push(offset), packing.grid)
+
+    def _multiply(self, problem: Problem, buffers: Mapping[str, Buffer], piece: Piece) -> Dispatch:
+        bindings, strides = [], list[int]()
+        for name, (row, column) in _OPERANDS.items():
             name = name if name in piece.operands else "out"  # an unread operand is bound anyhow
-            operand, block = piece.operands[name], views[name].buffer.block
-            start = operand.offset * operand.itemsize
-            lead = start % splitting.alignment(self.can)
-            size = lead + operand.span(piece.sizes) * operand.itemsize
-            bindings.append(Binding(block.handle, block.offset + start - lead, size))
-            # Only the stride of a dimension that was cut down to 1 can be past 32 bits.
-            k, m, n, batch = (step % 2**32 for step in operand.strides[:4])
-            row, column = {"a": (m, k), "b": (k, n)}.get(name, (m, n))
-            words += [lead // operand.itemsize, batch, row, column]
+            binding, offset = bind(self.can, buffers[name], piece, name)
+            bindings.append(binding)
+            strides += [offset, *words(piece.operands[name], BATCH, row, column)]
         dtype, (k, m, n, *_) = problem.dtype, piece.sizes
         scalars = map(int if dtype.is_integer else float, (problem.alpha, problem.beta))
-        words += [m, n, k, problem.out_dtype.itemsize == 2]
-        push = struct.pack(f"20I{_SCALARS.get(dtype, 'ff')}", *words, *scalars)
-        constants = (*tile.constants(self.can), *_loads(piece, tiling.packed(dtype)))
-        shader, controls = SPIRV / f"{self.name}_{dtype}.spv", self._float_controls(dtype)
-        pipeline = self._pipelines.get(Variant(shader, controls, constants, bool(tile.shape)))
-        return Dispatch(pipeline, bindings, push, piece.grid(tile))
+        fields = (*strides, m, n, k, problem.out_dtype.itemsize == 2, *scalars)
+        push = struct.pack(f"20I{_SCALARS.get(dtype, 'ff')}", *fields)
+        grid = piece.grid(self.tiling(dtype))
+        return Dispatch(self._pipelines.get(self._variant(dtype, piece)), bindings, push, grid)
 
-
-def _loads(piece: Piece, packed: int) -> tuple[bool, bool, bool]:
-    """A_ALONG_K, B_ALONG_K and ALIGNED. All that allows no vector loads shares one variant."""
-    along_k = []
-    for name, line in (("a", 1), ("b", 2)):
-        if (operand := piece.operands.get(name)) is None:
-            return True, False, False
-        axis = 0 if operand.strides[0] == 1 else line
-        others = (step for other, step in enumerate(operand.strides) if other != axis)
-        whole_packs = not any(n % packed for n in (operand.offset, piece.sizes[axis], *others))
-        if operand.strides[axis] != 1 or not whole_packs:
-            return True, False, False
-        along_k.append(axis == 0)
-    return along_k[0], along_k[1], True
+    def _variant(self, dtype: DType, piece: Piece) -> Variant:
+        """All that allows no vector loads shares one, since each takes a while to compile."""
+        tile = self.tiling(dtype)
+        a, b = (vector_axis(piece, name, tiling.packed(dtype)) for name in LINES)
+        loads = (True, False, False) if None in (a, b) else (a == K, b == K, True)
+        constants = (*tile.constants(self.can), *loads)
+        spirv = SPIRV / f"{self.name}_{dtype}.spv"
+        return Variant(spirv, self._float_controls(dtype), constants, bool(tile.shape))
 
 
 class Tiled(ShaderKernel):

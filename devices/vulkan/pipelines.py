@@ -13,6 +13,7 @@ from xconform import kernels
 from xconform.devices.vulkan.binding import extension_function, pointer, vk
 from xconform.devices.vulkan.capabilities import Capabilities
 from xconform.devices.vulkan.context import Context
+from xconform.devices.vulkan.memory import Buffer
 from xconform.devices.vulkan.scheduler import order
 
 SPIRV = Path(kernels.__file__).parent / "spirv"
@@ -41,6 +42,10 @@ class Binding(NamedTuple):
     buffer: Any
     offset: int
     range: int
+
+    @staticmethod
+    def of(buffer: Buffer) -> Binding:
+        return Binding(buffer.block.handle, buffer.block.offset, buffer.size)
 
 
 class Dispatch(NamedTuple):
@@ -116,7 +121,7 @@ class Pipelines:
         lib, compute = vk.lib, vk.VK_PIPELINE_BIND_POINT_COMPUTE
         stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
         for number, (pipeline, bindings, push, grid) in enumerate(dispatches):
-            if number:  # pieces share no element, but their bindings may overlap
+            if number:  # it may read a packed copy, or share a binding with the one before
                 order(commands)
             self._buffers[0 : len(bindings)] = bindings
             lib.vkCmdBindPipeline(commands, compute, pipeline)

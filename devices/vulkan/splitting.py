@@ -10,7 +10,7 @@ from xconform.devices.vulkan.capabilities import Capabilities
 from xconform.devices.vulkan.tiling import Tiling
 from xconform.kernels import Layout, Problem
 
-_M, _N, _BATCH = 1, 2, 3
+K, M, N, BATCH = range(4)
 _LONGEST = 2**31  # the shaders count in 32 bits, and run up to a tile past the end
 
 
@@ -20,6 +20,8 @@ class Operand(NamedTuple):
     offset: int
     strides: tuple[int, ...]
     itemsize: int
+    packed: bool = False
+    """It is a copy, whose runs are filled up to whole packs."""
 
     def span(self, sizes: tuple[int, ...]) -> int:
         return 1 + sum(max(n - 1, 0) * step for n, step in zip(sizes, self.strides, strict=True))
@@ -88,7 +90,7 @@ def split(can: Capabilities, tiling: Tiling, piece: Piece) -> Iterator[Piece]:
     if (axis := _axis_to_cut(can, tiling, piece)) is None:
         yield piece
         return
-    size, tile = piece.sizes[axis], {_M: tiling.rows, _N: tiling.columns}.get(axis, 1)
+    size, tile = piece.sizes[axis], {M: tiling.rows, N: tiling.columns}.get(axis, 1)
     middle = -(-size // (2 * tile)) * tile if size > tile else size // 2
     yield from split(can, tiling, piece.part(axis, 0, middle))
     yield from split(can, tiling, piece.part(axis, middle, size))
@@ -96,13 +98,13 @@ def split(can: Capabilities, tiling: Tiling, piece: Piece) -> Iterator[Piece]:
 
 def _axis_to_cut(can: Capabilities, tiling: Tiling, piece: Piece) -> int | None:
     sizes = piece.sizes
-    for axis in range(_BATCH + 1, len(sizes)):
+    for axis in range(BATCH + 1, len(sizes)):
         if sizes[axis] > 1:
             return axis
-    for axis, groups, most in zip((_N, _M, _BATCH), piece.grid(tiling), can.grid, strict=True):
+    for axis, groups, most in zip((N, M, BATCH), piece.grid(tiling), can.grid, strict=True):
         if groups > most or sizes[axis] > _LONGEST:
             return axis
     for operand in piece.operands.values():
         if _too_wide(can, operand, sizes):
-            return max((_M, _N, _BATCH), key=lambda i: (sizes[i] - 1) * operand.strides[i])
+            return max((M, N, BATCH), key=lambda i: (sizes[i] - 1) * operand.strides[i])
     return None

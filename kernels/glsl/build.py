@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 SOURCES = Path(__file__).parent
-VARIANTS = {"tiled": ("f64", "f32", "f16", "bf16", "i8"), "coopmat": ("f16", "bf16", "i8")}
+NARROW = ("f16", "bf16", "i8")
+VARIANTS = {"tiled": ("f64", "f32", *NARROW), "coopmat": NARROW, "pack": NARROW}
 
 
 def build(glslang: str = "glslang", folder: str | Path = SOURCES.parent / "spirv") -> None:

@@ -13,7 +13,7 @@ layout(constant_id = 3) const uint DEPTH = 16;
 layout(constant_id = 4) const uint PART_ROWS = 16;  // of one thread, or of one subgroup
 layout(constant_id = 5) const uint PART_COLUMNS = 16;
 layout(constant_id = 6) const uint STAGES = 1;  // copies of the tiles in shared memory
-// The direction in which packs run, and whether each is whole, contiguous and aligned.
+// The direction in which packs run, and whether each is contiguous, aligned, and whole or filled up.
 layout(constant_id = 10) const bool A_ALONG_K = true;
 layout(constant_id = 11) const bool B_ALONG_K = false;
 layout(constant_id = 12) const bool ALIGNED = false;
@@ -69,7 +69,8 @@ bool has_turn(bool is_a, uint turn) {
 // again, whose sums are dropped: unlike a test for it, that costs nothing inside the loop.
 PACK fetch(bool is_a, uint turn, uint first_k) {
   uvec2 at = place(is_a, turn);
-  uint lines = is_a ? m : n, last = lines - (ALIGNED && !along_k(is_a) ? PACKED : 1);
+  uint lines = is_a ? m : n, last = lines - 1;
+  if (ALIGNED && !along_k(is_a)) last -= last % PACKED;
   uint line = min(at.x + (is_a ? gl_WorkGroupID.y * ROWS : gl_WorkGroupID.x * COLUMNS), last);
   uint first = is_a ? index(a, line, at.y) : index(b, at.y, line), down = is_a ? a.column : b.row;
   PACK pack = PACK(0);

@@ -46,7 +46,7 @@ def test_the_tile_is_made_of_the_devices_shapes_and_subgroups(name):
     ],
 )
 def test_a_refusal_names_what_is_missing(name, dtype, reason):
-    kernel, problem = Coopmat(recorded(name), None, None), build(dtype, RECIPES[0])
+    kernel, problem = Coopmat(recorded(name), None, None, None), build(dtype, RECIPES[0])
     assert kernel.refuses(problem).startswith(reason)
     assert not kernel.route(problem).fast
 
@@ -73,7 +73,9 @@ def test_a_plain_tile_fits_the_least_that_vulkan_allows(dtype):
 
 
 def test_only_what_the_device_guarantees_is_declared():
-    bare, lavapipe = (Tiled(recorded(name), None, None) for name in ("radeon-8060s", "lavapipe-26"))
+    bare, lavapipe = (
+        Tiled(recorded(name), None, None, None) for name in ("radeon-8060s", "lavapipe-26")
+    )
     assert bare.refuses(build(DType.F64, RECIPES[0])) == "the device lacks shaderFloat64"
     nothing, most = bare.arithmetic(DType.F32), lavapipe.arithmetic(DType.F32)
     assert (nothing.nearest, nothing.nonfinite, nothing.subnormals) == (False, False, False)

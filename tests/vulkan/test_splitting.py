@@ -1,4 +1,4 @@
-"""Work is cut to the device's limits, which these tests shrink."""
+"""Work is cut to the device's limits, which these tests shrink, and packed where that pays."""
 
 from dataclasses import replace
 
@@ -7,34 +7,41 @@ import pytest
 
 from tests.vulkan.products import assert_exact
 from tests.vulkan.recording import recorded
-from xconform.conformance.gemm.recipe import COLUMN, build
+from xconform.conformance.gemm.recipe import COLUMN, STEPPED, build
 from xconform.devices.vulkan.gemm import Tiled
 from xconform.devices.vulkan.pipelines import Pipelines
 from xconform.kernels import DType
 
 RECIPES = [
     {"size": (200, 136, 8)},
-    {"size": (131, 150, 5), "b": COLUMN, "a.offset": 3, "bias": "full", "beta": 2.0},
+    {"size": (131, 150, 11), "b": COLUMN, "a.offset": 3, "bias": "full", "beta": 2.0},
     {"size": (3, 1500, 4), "b": COLUMN, "out": COLUMN},
     {"size": (9, 7, 5), "batch": ((17,), (17,)), "bias": "row per batch"},
     {"size": (9, 7, 5), "batch": ((2, 1, 3), (5, 1)), "call": "matmul"},
 ]
 
 
-@pytest.mark.parametrize("number", [0, 1], ids=["tiled", "coopmat"])
-def test_pieces_keep_to_the_limits_and_add_up(device, monkeypatch, number):
-    kernel, seen, record = device.kernels()[number], [], Pipelines.record
-    kernel.can = replace(kernel.can, grid=(2, 3, 4), binding_bytes=4096, binding_alignment=256)
+@pytest.fixture
+def launches(monkeypatch):
+    """The dispatches of each launch."""
+    seen, record = [], Pipelines.record
 
     def watched(self, dispatches, commands):
         seen.append(dispatches)
         record(self, dispatches, commands)
 
     monkeypatch.setattr(Pipelines, "record", watched)
+    return seen
+
+
+@pytest.mark.parametrize("number", [0, 1], ids=["tiled", "coopmat"])
+def test_pieces_keep_to_the_limits_and_add_up(device, launches, number):
+    kernel = device.kernels()[number]
+    kernel.can = replace(kernel.can, grid=(2, 3, 4), binding_bytes=4096, binding_alignment=256)
     for recipe in RECIPES:
         assert_exact(device, kernel, build(DType.F16, recipe))
-    assert min(map(len, seen)) > 1
-    for dispatch in (dispatch for dispatches in seen for dispatch in dispatches):
+    assert min(map(len, launches)) > 1
+    for dispatch in (dispatch for dispatches in launches for dispatch in dispatches):
         assert np.less_equal(dispatch.grid, (2, 3, 4)).all()
         assert all(b.range <= 4096 and b.offset % 256 == 0 for b in dispatch.bindings)
 
@@ -48,10 +55,26 @@ def test_pieces_keep_to_the_limits_and_add_up(device, monkeypatch, number):
     ],
 )
 def test_what_no_cut_helps_is_refused(size, reason):
-    kernel = Tiled(recorded("lavapipe-26"), None, None)
+    kernel = Tiled(recorded("lavapipe-26"), None, None, None)
     assert reason in kernel.refuses(build(DType.F32, {"size": size}))
 
 
 def test_an_operand_past_one_binding_is_taken():
-    kernel = Tiled(recorded("lavapipe-26"), None, None)
+    kernel = Tiled(recorded("lavapipe-26"), None, None, None)
     assert kernel.refuses(build(DType.F32, {"size": (2**20, 2, 64)})) is None
+
+
+@pytest.mark.parametrize("dtype", [DType.F16, DType.I8])
+@pytest.mark.parametrize(
+    ("recipe", "copies"),
+    [
+        ({"size": (40, 48, 24)}, 0),
+        ({"size": (40, 48, 24), "b.offset": 1}, 1),
+        ({"size": (41, 43, 21), "a": COLUMN, "batch": ((3,), ()), "call": "matmul"}, 2),
+        ({"size": (41, 43, 21), "a": STEPPED[0], "b": COLUMN, "batch": ((2,), (2,))}, 2),
+        ({"size": (3, 43, 21)}, 0),
+    ],
+)
+def test_coopmat_packs_what_is_unaligned_and_read_twice(device, launches, dtype, recipe, copies):
+    assert_exact(device, device.kernels()[1], build(dtype, recipe))
+    assert list(map(len, launches)) == [copies + 1]

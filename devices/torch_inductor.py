@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +16,7 @@ import torch
 
 from xconform.devices.torch_cutlass import cutlass_checkout, cutlass_missing
 from xconform.devices.torch_kernel import TorchKernel, tensor
+from xconform.devices.torch_precompile import precompile
 from xconform.kernels import Arithmetic, Call, DType, Kernel, Layout, Pace, Problem, Route
 
 if TYPE_CHECKING:
@@ -44,7 +46,7 @@ TEMPLATES = (
         r"triton_tem_\w+(?=\.run\()",
         7,
     ),
-    Template("CUTLASS", ("cuda", "xpu"), _HALVES, r"(?<=\.)(?:cutlass|cuda)_\w+(?=\()", 30),
+    Template("CUTLASS", ("cuda", "xpu"), _HALVES, r"(?<=\.)(?:cutlass|cuda)_\w+(?=\()", 80),
     Template("CPP", ("cpu",), (DType.F32, *_HALVES), r"(?<=\s)cpp_fused_\w*bmm\w*(?=\()", 8),
 )
 # Each of these would put another kernel in the template's place, or hide its edges from it.
@@ -69,6 +71,12 @@ class InductorKernel(TorchKernel):
         self._proved: dict[Problem, str] = {}
         """The template's kernel in each problem's generated code."""
         self._errors: dict[Problem, Exception] = {}
+        self.expected: list[Problem] = []
+
+    def expect(self, problems: Sequence[Problem]) -> None:
+        """Be told of problems to come. Only CUTLASS is slow enough to compile them ahead."""
+        if self.template.backend == "CUTLASS":
+            self.expected += problems
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         standard = Arithmetic.standard(dtype)
@@ -111,6 +119,9 @@ class InductorKernel(TorchKernel):
         problem = call.problem
         if problem in self._errors:  # a compile is too slow to fail twice
             raise self._errors[problem]
+        if self.expected:
+            precompile(str(self.device.place), self.name, self.expected)
+            self.expected = []
         if problem not in self._compiled:
             self._compiled[problem] = self._compile(problem)
         operands = [tensor(view).detach() for view in (call.a, call.b, call.c) if view]
@@ -130,14 +141,15 @@ class InductorKernel(TorchKernel):
         def inductor(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
             code: list[str] = []
             self._proved.pop(problem, None)
-            with mock.patch.object(GraphLowering, "save_output_code", code.append):
+            with mock.patch.object(GraphLowering, "save_output_code", code.append), _one_build():
                 compiled = compile_fx(graph, inputs, config_patches=self.options(problem))
             self._proved[problem] = launched_template(self.template, "\n".join(code))
             return compiled
 
         # From source, so that each problem has a code object of its own: Dynamo keeps its
-        # compiles there, and only eight for each.
-        product = eval(f"lambda a, b, c=None: {self.expression(problem)}", {"torch": torch})
+        # compiles there, and only eight for each. It wraps code that has no file in a shared one.
+        source = f"lambda a, b, c=None: {self.expression(problem)}"
+        product = eval(compile(source, __file__, "eval"), {"torch": torch})
         return torch.compile(product, backend=inductor, fullgraph=True, dynamic=False)
 
     def expression(self, problem: Problem) -> str:
@@ -169,6 +181,15 @@ class InductorKernel(TorchKernel):
                 wanted[f"{section}.cutlass_max_profiling_swizzle_options"] = [2]
         known = config.get_config_copy()
         return {name: value for name, value in wanted.items() if name in known}
+
+
+def _one_build() -> AbstractContextManager[object]:
+    """Keeps a CUTLASS kernel's name as it was when tuned: a new one means another run of nvcc."""
+    try:
+        from torch._inductor.codegen.cutlass import scheduling
+    except ImportError:  # before torch 2.11
+        return nullcontext()
+    return mock.patch.object(scheduling, "get_fused_kernel_name", return_value="fused")
 
 
 def launched_template(template: Template, code: str) -> str:

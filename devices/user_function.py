@@ -17,7 +17,7 @@ from xconform.devices import user_triton
 from xconform.devices.torch_device import TorchDevice
 from xconform.devices.torch_kernel import DTYPES_OF_TORCH, TorchKernel, tensor
 from xconform.devices.user_memory import SLACK, Allocator, Site
-from xconform.devices.user_pace import Size, paced
+from xconform.devices.user_pace import Size, paced, slowed
 from xconform.kernels import Arithmetic, Call, DType, Layout, Pace, Problem, View
 from xconform.kernels.declaration import declaration_of
 from xconform.kernels.kernel import KernelUnusable
@@ -26,6 +26,7 @@ from xconform.kernels.kernel import KernelUnusable
 _PLAINEST = ((64, 128, 96), (256, 512, 256))
 # Nominal. A line of a torch program does more work than one of Triton's interpreter.
 _SECONDS_PER_LINE, _INTERPRETED_SECONDS_PER_LINE = 4e-7, 1.5e-7
+_SLOW_GFLOPS = 0.2  # keeps M x N x K within memory
 _INTERPRETED = Pace(gflops=1, launch=0.005, tile=128)
 _DECLARE = "If it takes less than this, say so with --dtype or @xconform.kernels.declare."
 
@@ -47,6 +48,8 @@ class UserFunction(TorchKernel):
         self._outputs: dict[DType, DType | KernelUnusable] = {}
         self._causes: dict[object, KernelUnusable] = {}
         self._sites: set[Site] = set()
+        self._holds_all_terms = False
+        """Whether it makes a tensor of M x N x K elements, as a broadcast product does."""
 
     @cached_property
     def function(self) -> Callable[..., object]:
@@ -82,6 +85,7 @@ class UserFunction(TorchKernel):
         with user_triton.configs_in_turn(self.programs, None if trial else call.problem):
             result = self._checked(call, allocator)
         self._sites |= allocator.sites_of(result)
+        self._holds_all_terms |= trial and 2 * allocator.largest >= call.problem.flops
         return result
 
     def _checked(self, call: Call, allocator: AbstractContextManager[object]) -> torch.Tensor:
@@ -134,11 +138,16 @@ class UserFunction(TorchKernel):
     def _find_pace(self, like: Problem) -> None:
         base = _INTERPRETED if self.interpreted else self.device.pace(like.dtype)
         line = _INTERPRETED_SECONDS_PER_LINE if self.interpreted else _SECONDS_PER_LINE
+        if self._holds_all_terms:
+            base = replace(base, gflops=_SLOW_GFLOPS)
         self._paces[like.dtype] = replace(base, gflops=0.02) if self.interpreted else base
         with suppress(Exception):  # the cases will tell of a size that it fails on
-            self._paces[like.dtype] = paced(
+            self._paces[like.dtype] = pace = paced(
                 base, line, lambda size: partial(self._output_of, self._trial(like, size))
             )
+            if not self.interpreted:
+                call = self._trial(like, (256, 256, 256))
+                self._paces[like.dtype] = slowed(pace, call.problem, lambda: self._output_of(call))
 
     def _output_of(self, call: Call) -> DType:
         problem = call.problem

@@ -30,6 +30,8 @@ class Allocator(TorchFunctionMode):
         super().__init__()
         self.out: torch.Tensor | None = _rebased(out)
         self.sites = sites
+        self.largest = 0
+        """The most elements in a tensor that the kernel has made."""
         self._like_out, self._elements = _kind(out), out.numel()
         self._candidates: list[tuple[Site, torch.Tensor]] = []
 
@@ -41,7 +43,10 @@ class Allocator(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         made = func(*args, **(kwargs or {}))
-        if torch.compiler.is_compiling() or func not in _EMPTY + _ZEROS:
+        if torch.compiler.is_compiling() or type(made) is not torch.Tensor:
+            return made
+        self.largest = max(self.largest, made.numel())
+        if func not in _EMPTY + _ZEROS:
             return made
         if made.layout is not torch.strided or "out" in (kwargs or {}) or made.is_meta:
             return made

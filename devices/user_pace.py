@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import gc
 import sys
+import timeit
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
-from math import ceil, prod
+from math import ceil, floor, log, prod
 from typing import Any
 
 from xconform.kernels import Pace, Problem
@@ -72,6 +73,17 @@ def paced(base: Pace, seconds_per_line: float, prepare: Callable[[Size], Any]) -
         tiles=tiles,
         corners=tuple(seconds(size) - least for size in sizes),
     )
+
+
+def slowed(pace: Pace, problem: Problem, run: Callable[[], object]) -> Pace:
+    """`pace`, unless `run` shows slow native code, such as three plain loops in C.
+
+    This alone is timed, and so it is coarse: such a kernel would else time out on large problems.
+    """
+    expected = max(pace.seconds(problem), 0.001)
+    if expected > 0.1 or (taken := min(timeit.repeat(run, number=1, repeat=5))) < 10 * expected:
+        return pace
+    return replace(pace, gflops=4.0 ** floor(log(1e-9 * problem.flops / taken, 4)))
 
 
 def lines_of(run: Callable[[], object]) -> int:

@@ -5,20 +5,24 @@ from __future__ import annotations
 import platform
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import pytest
 
+from xconform.conformance.gemm import compiled
+from xconform.conformance.gemm.fitting import fit
 from xconform.conformance.harness.case import Spec
 from xconform.conformance.harness.options import Options, portable
 from xconform.conformance.harness.requirement import Requirement
 from xconform.conformance.harness.settings import Settings
-from xconform.devices import Device, Unavailable, registry
+from xconform.devices import Device, Unavailable, Unsupported, registry
 from xconform.devices.files import LoadError, names_file
 from xconform.devices.user_kernel import WrongDevice, load_kernel
 from xconform.kernels import DType, Kernel
 from xconform.reports.results import DeviceRecord, KernelRecord
 
+_COMPILED = {"gemm.compiled.tails": compiled.ragged, "gemm.compiled.epilogue": compiled.fused}
 _RECORDED = ("gemm.recorded", "tolerance.recorded")
 
 
@@ -50,8 +54,11 @@ class Target:
                 own = replace(requirement, dtypes=dtypes) if dtypes else requirement
                 chosen = own if kernel.origin == "user" else requirement
                 yield Spec(chosen, self.device, self.id, kernel)
-            else:
-                yield from (Spec(requirement, self.device, self.id, kernel, d) for d in dtypes)
+                continue
+            for dtype in dtypes:
+                if not _spared(kernel, dtype, options):
+                    _announce(requirement, kernel, dtype, options)
+                    yield Spec(requirement, self.device, self.id, kernel, dtype)
 
     def record(self) -> DeviceRecord:
         device, facts = self.device, self.device.facts
@@ -98,6 +105,21 @@ def _dtypes(requirement: Requirement, options: Options) -> list[DType]:
     if requirement.id in _RECORDED or (recorded and not options.settings.shapes):
         return [dtype for dtype in dtypes if dtype in recorded]
     return dtypes
+
+
+def _spared(kernel: Kernel, dtype: DType, options: Options) -> bool:
+    """An interpreted reference is slow and says little, so a quick run takes its usual dtypes."""
+    unasked = options.settings.level == "quick" and not (options.dtypes or options.kernels)
+    usual = dtype in (DType.F32, DType.F16, DType.BF16)
+    return unasked and kernel.interpreted and kernel.origin == "reference" and not usual
+
+
+def _announce(requirement: Requirement, kernel: Kernel, dtype: DType, options: Options) -> None:
+    """Tell a kernel that can compile ahead of the problems to come."""
+    problems, expect = _COMPILED.get(requirement.id), getattr(kernel, "expect", None)
+    if problems and expect and not options.cases:
+        with suppress(Unsupported):
+            expect(problems(fit(kernel, dtype)))
 
 
 def open_targets(options: Options, notes: list[str] | None = None) -> list[Target]:

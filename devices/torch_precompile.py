@@ -1,0 +1,53 @@
+"""Fills Inductor's disk cache from other processes, since one compiles a problem at a time."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+import psutil
+
+from xconform.devices import registry
+from xconform.kernels import Call, Problem, View
+
+_MEMORY = 4 * 2**30  # for torch and nvcc, in each process
+
+
+def precompile(device: str, kernel: str, problems: Sequence[Problem]) -> None:
+    """Start on as many as this machine has room for. A failure shows when its case compiles."""
+    room = min((os.cpu_count() or 1) // 2, psutil.virtual_memory().available // _MEMORY)
+    for problem in problems[: room if room > 1 else 0]:
+        helper = subprocess.Popen(
+            [sys.executable, "-m", __name__, pickle.dumps((device, kernel, problem)).hex()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+        )
+        atexit.register(_stop, helper)
+
+
+def _stop(helper: subprocess.Popen[bytes]) -> None:
+    if helper.poll() is None:
+        with suppress(psutil.Error):
+            for process in [*psutil.Process(helper.pid).children(recursive=True), helper]:
+                process.kill()
+
+
+def _compile(named: str, name: str, problem: Problem) -> None:
+    device = registry.open_device(named)
+    views = {}
+    for operand, layout in problem.layouts.items():
+        dtype = problem.dtype_of(operand)
+        buffer = device.allocate(dtype, layout.span)
+        views[operand] = View(layout.shape, layout.strides, buffer=buffer, dtype=dtype)
+    next(kernel for kernel in device.kernels() if kernel.name == name).launch(Call(problem, **views))
+
+
+if __name__ == "__main__":
+    _compile(*pickle.loads(bytes.fromhex(sys.argv[1])))

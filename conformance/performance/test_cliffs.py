@@ -17,7 +17,7 @@ from xconform.kernels import DType, Kernel, Problem
 Pairs = Callable[[Case, int], Iterator[tuple[Recipe, Recipe]]]
 """For a side: recipes, each with the choices that turn it into a call that must be as fast."""
 
-_DTYPES = (DType.F64, DType.F32, DType.F16, DType.BF16)
+_DTYPES = (DType.F32, DType.F16, DType.BF16)
 _ONE, _FAR = ((1,), (1,)), 262144
 _CHEAP_SIDE = 512
 _IN_STEP = 1.4

@@ -81,7 +81,7 @@ def timer_for(device: Device, *jobs: Job) -> Timer:
     try:
         # Events miss what a kernel does on the host or on a stream of its own, and may be broken.
         sound = all(
-            _TICK < (seen := by_events.seconds(job))
+            (seen := by_events.seconds(job)) > _TICK
             and whole < 3 * (seen + min(queueing, _USUAL_LAUNCH)) + _USUAL_LAUNCH
             for job, (queueing, whole) in zip(jobs, costs, strict=True)
         )

@@ -102,7 +102,7 @@ def _streams(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
     verdict = _judge(entry, cases)
     if verdict.failures and (fault := _ruin(cases)):
         return _verdict("no", fault, cases)
-    if verdict.kind == "yes" and entry.device.streams == "emulated":
+    if verdict.kind in ("yes", "partial") and entry.device.streams == "emulated":
         return replace(verdict, kind="partial", word="Emulated")
     return verdict
 

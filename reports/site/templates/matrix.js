@@ -79,7 +79,7 @@ function cellView(device, column, row, roomy) {
   const href = address({ cell: id, on: device.slug, with: column.kernel });
   const ariaLabel = `${id}, ${device.name} ${column.kernel}, ${title}`;
   const which = worst.length === 1 ? dtypeOf(worst[0]) : `${worst.length}/${own.length}`;
-  const content = roomy ? own.map(chip) : [signOf(state), own.length > 1 && which];
+  const content = roomy ? own.map(chip) : [signOf(state), own.length > 1 && state.name !== "unsupported" && which];
   const className = `${state.name}${roomy ? " each" : ""}`;
   return element("td", { className }, element("a", { href, title, ariaLabel }, content));
 }

@@ -23,6 +23,8 @@ from xconform.kernels.dtypes import INPUTS
 from xconform.reports import files
 from xconform.reports.results import CaseRecord, DeviceRecord, KernelRecord, Results
 
+Row = tuple[str, float, float, float | None]
+
 DEVICES = 50
 KERNELS = {"native": KernelRecord()} | {
     name: KernelRecord(origin="reference") for name in ("triton", "tiled", "coopmat", "other")
@@ -65,33 +67,40 @@ def made_up_run(number: int) -> Results:
     )
 
 
-def time_build(folder: Path) -> list[tuple[str, float, float]]:
+def time_build(folder: Path) -> list[Row]:
     paths = [folder / f"{number}.json" for number in range(DEVICES)]
     for number, path in enumerate(paths):
         files.save(made_up_run(number), path)
     command = [sys.executable, "-m", "xconform.conformance.cli", "report", *paths]
-    began, peak = time.perf_counter(), 0
+    began, peak, cpu = time.perf_counter(), 0, 0.0
     child = psutil.Popen([*command, "--out", folder / "site"], stdout=subprocess.DEVNULL)
     while child.poll() is None:
-        peak = max(peak, child.memory_info().rss)
+        peak, cpu = max(peak, child.memory_info().rss), sum(child.cpu_times()[:2])
         time.sleep(0.01)
     if child.returncode:
         sys.exit("xconform report failed")
-    return [("build, s", time.perf_counter() - began, 30), ("peak memory, MB", peak / 1e6, 1000)]
+    return [
+        ("build, s", time.perf_counter() - began, 30, cpu),
+        ("peak, MB", peak / 1e6, 1000, None),
+    ]
 
 
-def time_page(index: Path) -> list[tuple[str, float, float]]:
+def time_page(index: Path) -> list[Row]:
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
 
-        def timed(name: str, action: Callable[[], object], shows: str) -> tuple[str, float, float]:
-            began = time.perf_counter()
+        def main_thread() -> float:
+            metrics = devtools.send("Performance.getMetrics")["metrics"]
+            return float(next(m["value"] for m in metrics if m["name"] == "TaskDuration"))
+
+        def timed(name: str, action: Callable[[], object], shows: str) -> Row:
+            cpu, began = main_thread(), time.perf_counter()
             action()
-            page.wait_for_function(
-                "shows => document.querySelector(shows)?.offsetHeight", arg=shows
-            )
+            page.wait_for_function("css => document.querySelector(css)?.offsetHeight", arg=shows)
             page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-            return f"{name}, s", time.perf_counter() - began, 2
+            return f"{name}, s", time.perf_counter() - began, 2, main_thread() - cpu
 
         click = "document.querySelector('#grid .fail a').click()"
         return [
@@ -104,8 +113,8 @@ def time_page(index: Path) -> list[tuple[str, float, float]]:
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         rows = time_build(Path(folder)) + time_page(Path(folder) / "site" / "index.html")
-    print(tabulate(rows, ["", "measured", "limit"], floatfmt=".2f"))
-    return any(measured > limit for _, measured, limit in rows)
+    print(tabulate(rows, ["", "measured", "limit", "CPU time"], floatfmt=".2f"))
+    return any(measured > limit for _, measured, limit, _ in rows)
 
 
 if __name__ == "__main__":

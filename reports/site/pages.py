@@ -8,6 +8,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from xconform.reports import markdown
 from xconform.reports.results import FAILURES, CaseRecord, Results
 from xconform.reports.site import matrix, measurements, plots, text, wording
 from xconform.reports.site.badges import badges
@@ -99,7 +100,7 @@ def _environment() -> Environment:
         "cells": matrix.cells,
         "clip": text.clip,
         "figure": text.figure,
-        "md": text.markdown,
+        "md": markdown.escape,
         "md_target": text.markdown_target,
         "script_data": text.script_data,
         "set": set,

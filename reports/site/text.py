@@ -31,11 +31,6 @@ def web_link(link: str | None) -> str:
     return link if link and re.fullmatch(r"(?i)https?://[^\s\0-\x1f]+", link) else ""
 
 
-def markdown(text: str) -> str:
-    """One line with no markup, HTML or template tag in it."""
-    return re.sub(r"[][\\`*_{}<>|&#~$@]", r"\\\g<0>", " ".join(text.split()))
-
-
 def markdown_target(link: str) -> str:
     return quote(link, safe="/:?#=&%+,;@")
 

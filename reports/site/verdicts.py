@@ -77,14 +77,17 @@ def _dtype(entry: Entry, answers: Sequence[CaseRecord], dtype: str) -> Verdict:
 def _ruin(cases: Sequence[CaseRecord]) -> str:
     """Why no kernel that was tried is fit for use, or "" if one is."""
     by_kernel = defaultdict(list)
-    for case in cases:
-        if case.status == "pass" or case.status in FAILURES:
-            by_kernel[case.kernel].append(case)
-    faults = [_ruin_of_kernel(own) for own in by_kernel.values()]
+    for case in _tried(cases):
+        by_kernel[case.kernel].append(case)
+    faults = [_broad_fault(own) for own in by_kernel.values()]
     return faults[0] if faults and all(faults) else ""
 
 
-def _ruin_of_kernel(tried: Sequence[CaseRecord]) -> str:
+def _tried(cases: Sequence[CaseRecord]) -> list[CaseRecord]:
+    return [case for case in cases if case.status == "pass" or case.status in FAILURES]
+
+
+def _broad_fault(tried: Sequence[CaseRecord]) -> str:
     failed = [case for case in tried if case.status != "pass"]
     if any(case.requirement == "gemm.plain" for case in failed):
         return "plain products fail"
@@ -100,7 +103,7 @@ def _ruin_of_kernel(tried: Sequence[CaseRecord]) -> str:
 
 def _streams(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
     verdict = _judge(entry, cases)
-    if verdict.failures and (fault := _ruin(cases)):
+    if verdict.failures and (fault := _broad_fault(_tried(cases))):
         return _verdict("no", fault, cases)
     if verdict.kind in ("yes", "partial") and entry.device.streams == "emulated":
         return replace(verdict, kind="partial", word="Emulated")

@@ -107,6 +107,8 @@ def test_streams_and_speed_have_their_own_answers():
     results = run([*waits, case("stream.pool", "fail"), case("performance.odd-sizes", "fail")])
     assert answer(results, "streams") == "Yes, except: pool"
     assert answer(results, "speed") == "Slow for: odd sizes"
+    lost = [case(f"stream.{name}", "fail", kernel=None, dtype=None) for name in "abcd"]
+    assert answer(run([*lost, case("stream.kernel")]), "streams") == "No: most checks fail"
     assert answer(run(waits, device(streams="emulated")), "streams") == "Emulated: 2 pass"
 
 

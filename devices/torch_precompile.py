@@ -46,7 +46,9 @@ def _compile(named: str, name: str, problem: Problem) -> None:
         dtype = problem.dtype_of(operand)
         buffer = device.allocate(dtype, layout.span)
         views[operand] = View(layout.shape, layout.strides, buffer=buffer, dtype=dtype)
-    next(kernel for kernel in device.kernels() if kernel.name == name).launch(Call(problem, **views))
+    next(kernel for kernel in device.kernels() if kernel.name == name).launch(
+        Call(problem, **views)
+    )
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def _loading(kernel: UserFunction, problem: Problem) -> Iterator[str]:
         yield f"sys.path.insert(0, {str(root)!r})"
         module = ".".join(file.relative_to(root).with_suffix("").parts)
         yield f"names = vars(pkgutil.resolve_name({module + ':'!r}))"
-    names = vars(inspect.getmodule(kernel.source) or object)
+    names = vars(kernel.module)
     for name, value in names.items():
         if type(value).__name__ == "Autotuner":
             turn = favourite(problem) % len(value.configs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -42,7 +43,11 @@ class UserFunction(TorchKernel):
         super().__init__(device)
         self.source, self.file, self.symbol = source, file, symbol
         self.declaration = declaration_of(source)
-        self.programs = user_triton.programs_of(source)
+        loaded = reversed(list(sys.modules.values()))
+        self.module = next(
+            one for one in loaded if getattr(one, "__dict__", {}).get("__file__") == str(file)
+        )
+        self.programs = user_triton.programs_of(self.module)
         self.interpreted = user_triton.interprets(self.programs)
         self._paces: dict[DType, Pace] = {}
         self._outputs: dict[DType, DType | KernelUnusable] = {}
@@ -85,7 +90,7 @@ class UserFunction(TorchKernel):
         with user_triton.configs_in_turn(self.programs, None if trial else call.problem):
             result = self._checked(call, allocator)
         self._sites |= allocator.sites_of(result)
-        self._holds_all_terms |= trial and 2 * allocator.largest >= call.problem.flops
+        self._holds_all_terms |= trial and 2 * allocator.largest >= call.problem.flops > 2**20
         return result
 
     def _checked(self, call: Call, allocator: AbstractContextManager[object]) -> torch.Tensor:

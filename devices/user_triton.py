@@ -7,7 +7,9 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from math import inf, prod
+from pathlib import Path
 from threading import RLock
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -20,10 +22,18 @@ def is_program(value: object) -> bool:
     return type(value).__module__.startswith("triton.runtime")
 
 
-def programs_of(source: object) -> list[Any]:
-    """The Triton programs in the file of `source`, and the wrappers around them."""
-    module = inspect.getmodule(source)
-    found = [value for value in vars(module).values() if is_program(value)] if module else []
+def programs_of(module: ModuleType) -> list[Any]:
+    """The Triton programs, and their wrappers, in `module` and those beside it that it uses."""
+    folder, modules = Path(module.__file__ or "").parent, [module]
+    for one in modules:
+        for value in list(vars(one).values()):
+            defined = inspect.ismodule(value) or inspect.isfunction(value) or inspect.isclass(value)
+            home = inspect.getmodule(value) if defined else None
+            file = Path(getattr(home, "__file__", None) or "")
+            beside = file.is_relative_to(folder) and "site-packages" not in file.parts
+            if home and beside and home not in modules:
+                modules.append(home)
+    found = [value for one in modules for value in vars(one).values() if is_program(value)]
     for program in found:
         if is_program(inner := getattr(program, "fn", None)):
             found.append(inner)

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 import pytest
 
 from tests.running import ROOT, xconform
+from tests.vulkan.drivers import lavapipe
 from xconform.conformance.harness.options import Options
 from xconform.conformance.harness.planning import open_targets
 from xconform.conformance.harness.settings import Settings
@@ -79,3 +80,9 @@ def test_two_kernels_of_one_name_are_refused(tmp_path):
 
 def test_tiles_that_do_not_fit_are_named():
     assert "tiles do not fit" in advice(type("OutOfResources", (Exception,), {})(), "cuda")
+
+
+def test_spirv_example_runs_on_vulkan(tmp_path):
+    words = [f"--kernel={ROOT / 'examples/spirv/naive.py'}:Naive", "--shape=33x65x17", "-m", "gemm"]
+    ran = xconform("run", "-n0", "--device=vulkan", *words, cwd=tmp_path, env=lavapipe("debian"))
+    assert ran.returncode == 0, ran.stdout

@@ -197,6 +197,11 @@ def test_declare_leaves_the_function_as_it_is():
     assert declare(dtypes="f16")(gemm) is gemm
 
 
+def test_kernel_that_holds_every_term_gets_no_large_problem(load):
+    found = fit(load("def gemm(a, b): return (a[:, :, None] * b).sum(1)"), DType.F32)
+    assert found.kernel.pace(DType.F32).seconds(found.plain(1024, 1024, 1024)) > 10
+
+
 def test_pace_follows_the_loops_of_the_kernel(load):
     found = fit(
         load("""

@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from xconform.devices import Unavailable
@@ -67,6 +68,12 @@ class Crashing(Sound):
 
 
 class Hanging(Sound):
+    """Takes no bf16."""
+
+    def __init__(self, index=0):
+        super().__init__(index)
+        self.kernel.refuses = lambda problem: "no bf16" if problem.dtype is DType.BF16 else None
+
     def before(self, problem):
         if problem.dtype is DType.F16:
             hang()
@@ -125,3 +132,46 @@ class Waiting(Sound):
         if problem.dtype is DType.F16:
             Path(os.environ["PLANTED_MARK"]).touch()
             time.sleep(600)
+
+
+class WrongThenCrashing(Sound):
+    """In f16 its first launch is wrong, its second right, and its third crashes."""
+
+    launches = 0
+
+    def after(self, call):
+        if call.problem.dtype is DType.F16:
+            self.launches += 1
+            if self.launches == 1:
+                spoil(call)
+            elif self.launches == 3:
+                segfault()
+
+
+class MostlyCrashing(Sound):
+    def before(self, problem):
+        if problem.dtype is not DType.F32:
+            segfault()
+
+
+class Picky(Sound):
+    """Has a second kernel that takes nothing, and the first takes no f16."""
+
+    def __init__(self, index=0):
+        super().__init__(index)
+        self.idle = Planted(self)
+        self.idle.name, self.idle.refuses = "idle", lambda problem: "it needs a newer chip"
+        self.kernel.refuses = lambda problem: "no halves" if problem.dtype is DType.F16 else None
+
+    def kernels(self):
+        return [self.kernel, self.idle]
+
+
+class Visible(Sound):
+    """Finds its card as a vendor's runtime does, and leaves a mark of which it got."""
+
+    def __init__(self, index=0):
+        super().__init__(index)
+        card = os.environ["PLANTED_VISIBLE_DEVICES"]
+        Path(f"{os.environ['PLANTED_MARK']}{card}").touch()
+        self.facts = replace(self.facts, name="another chip" if card == "9" else self.facts.name)

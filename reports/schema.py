@@ -1,0 +1,20 @@
+"""The JSON Schema of the results file: python -m xconform.reports.schema."""
+
+from __future__ import annotations
+
+import json
+
+import msgspec
+
+from xconform.reports.results import FORMAT, Results
+
+
+def text() -> str:
+    schema = msgspec.json.schema(Results)
+    schema["$defs"]["Results"]["properties"]["format"] = {"const": FORMAT}
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | schema, indent=1, sort_keys=True) + "\n"
+
+
+if __name__ == "__main__":
+    print(text(), end="")

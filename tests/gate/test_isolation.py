@@ -1,0 +1,147 @@
+"""A crash, a hang or a lost device costs one case."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from tests.gate.samples import DEVICES, case, run, statuses
+from xconform.conformance.harness.blackbox import Remains
+from xconform.conformance.harness.supervising import Patience
+from xconform.reports import files
+
+PLAIN = ("-k", "test_plain")
+
+
+def test_each_way_of_dying_gets_its_status_and_the_rest_runs(tmp_path):
+    done, results = run(tmp_path, "Mixed", *PLAIN, "--junitxml=junit.xml")
+    assert done.returncode == 1
+    assert results.complete
+    assert statuses(results) == {
+        **dict.fromkeys(("f32", "tf32", "e5m2"), "pass"),
+        **{"f64": "crash", "f16": "crash", "bf16": "fail", "i8": "flaky", "e4m3": "fail"},
+    }
+    cases = {case.dtype: case for case in results.cases}
+    for dtype in ("f64", "f16", "bf16"):
+        assert "64x128x96" in cases[dtype].message.splitlines()[0]
+        assert cases[dtype].repeat.endswith(f"--case={cases[dtype].id}")
+    assert "ring buffer overrun" in cases["f16"].message
+    assert [c.dtype for c in results.cases if c.device_lost] == ["bf16"]
+    assert not list(tmp_path.glob("*.partial"))
+    junit = ElementTree.parse(tmp_path / "junit.xml")
+    assert [len(junit.findall(f".//{tag}")) for tag in ("testcase", "failure")] == [8, 5]
+
+
+def test_hang_inside_c_is_a_timeout(tmp_path):
+    # Only unsupported cases follow, which no load can push past the limit.
+    done, results = run(tmp_path, "Hanging", *PLAIN, "--dtype=f16,bf16", "--case-timeout=3")
+    assert done.returncode == 1
+    hung, after = results.cases
+    assert hung.status == "timeout"
+    assert "64x128x96" in hung.message
+    assert after.status == "unsupported"
+
+
+def test_every_other_case_runs_after_thirty_crashes(tmp_path):
+    rows = "test_plain or test_small or test_aligned or test_transposed or test_padded"
+    done, results = run(tmp_path, "MostlyCrashing", "-m", "gemm", "-k", rows)
+    assert done.returncode == 1
+    assert results.complete
+    assert sum(case.status == "crash" for case in results.cases) >= 30
+    for found in results.cases:
+        assert found.status == ("pass" if found.dtype == "f32" else "crash"), found.id
+
+
+def test_device_that_always_dies_ends_the_run_early(tmp_path):
+    done, results = run(tmp_path, "AlwaysCrashing", "-m", "gemm")
+    found = [case.status for case in results.cases]
+    assert done.returncode == 1
+    assert not results.complete
+    assert found.count("crash") == Patience.UNPROVEN
+    assert found.count("not-run") > 100
+    assert "given up" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("history", "gives_up"),
+    [
+        ([("crash", {})] * 9, False),
+        ([("timeout", {"seconds": 120})] * 4, True),
+        ([("fail", {"device_lost": True, "problems": 1})] * 10, True),
+        ([("crash", {"known": "listed"})] * 99, False),
+        ([("pass", {"problems": 1})] + [("crash", {})] * 49, False),
+        ([("pass", {"problems": 1})] + [("crash", {})] * 50, True),
+    ],
+)
+def test_patience(history, gives_up):
+    patience = Patience()
+    for status, fields in history:
+        patience.see(case("gemm.plain/xpu/native/f32", status, **fields))
+    assert bool(patience.objection(case("gemm.errors/xpu/native/f16"))) == gives_up
+    assert not patience.objection(case("gemm.errors/xpu/triton/f16"))
+
+
+def test_crash_while_opening_is_red_and_explained(tmp_path):
+    done, results = run(tmp_path, "CrashingOnOpen")
+    assert done.returncode == 1
+    assert not results.complete
+    assert "died while it opened" in done.stdout
+    assert "ring buffer overrun" in done.stdout
+
+
+def test_device_that_is_gone_after_a_crash_keeps_the_results(tmp_path):
+    env = {**os.environ, "PLANTED_MARK": str(tmp_path / "mark")}
+    done, results = run(tmp_path, "GoneAfterCrash", *PLAIN, "--dtype=f32,f16,bf16", env=env)
+    assert done.returncode == 1
+    assert statuses(results) == {"f32": "pass", "f16": "crash", "bf16": "not-run"}
+    assert "fell off the bus" in done.stdout
+
+
+def test_known_crash_does_not_hide_a_wrong_answer_before_it(tmp_path):
+    (tmp_path / "b.toml").write_text('[[expect]]\nid = "*"\nstatus = "crash"\nreason = "listed"')
+    words = ("-k", "test_transposed", "--dtype=f32,f16", "--baseline", "b.toml")
+    done, results = run(tmp_path, "WrongThenCrashing", *words)
+    assert done.returncode == 1
+    assert (results.cases[1].status, results.cases[1].known) == ("crash", None)
+    assert "problem 0 had failed before that" in done.stdout
+
+
+def test_without_a_worker_a_lost_device_is_not_blamed_on_later_cases(tmp_path):
+    done, results = run(tmp_path, "Mixed", *PLAIN, "--dtype=f32,bf16,e5m2", "-n0")
+    assert done.returncode == 1
+    assert statuses(results) == {"f32": "pass", "bf16": "fail", "e5m2": "not-run"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="signals a process group")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_finished_cases_outlive_the_run(tmp_path, cli, name):
+    path, mark = tmp_path / "results.json", tmp_path / "mark"
+    words = ["run", f"--device={DEVICES}:Waiting", *PLAIN, f"--results={path}"]
+    with psutil.Popen(
+        [sys.executable, "-m", "xconform.conformance.cli", *words],
+        env={**os.environ, "PLANTED_MARK": str(mark), "TMPDIR": str(tmp_path)},
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while not mark.exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        os.killpg(process.pid, getattr(signal, name))
+    assert process.returncode == (2 if name == "SIGINT" else -signal.SIGKILL)
+    assert files.journal_of(path).exists() == (name == "SIGKILL")
+    results = files.load(path)
+    assert not results.complete
+    assert [case.status for case in results.cases] == ["pass"] * 3 + ["not-run"] * 5
+    status, text = cli("check", path)
+    assert status == 1
+    assert "cut short" in text
+
+
+def test_death_on_a_host_that_is_gone_is_still_told():
+    assert "the process ended" in Remains({}).account()[0]

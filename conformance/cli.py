@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] == ["run"]:
         return run(words[1:])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot take every chip's name
     arguments = _parser().parse_args(words)
     try:
         status: int = arguments.command(arguments)
@@ -152,11 +155,15 @@ def _diff(arguments: Namespace) -> int:
 def _check(arguments: Namespace) -> int:
     baseline, runs = Baseline.named(arguments.baseline), _runs(arguments)
     found = gate.judge(runs, baseline, arguments.whole)
-    return _tell(found, [case for run in runs for case in run.cases], arguments)
+    advice = terminal.next_steps(found, arguments.results, arguments.baseline)
+    return _tell(found, [case for run in runs for case in run.cases], arguments, advice)
 
 
-def _tell(found: Judgement, cases: Sequence[CaseRecord], arguments: Namespace) -> int:
-    print((markdown.verdict if arguments.markdown else terminal.verdict)(found, cases))
+def _tell(
+    found: Judgement, cases: Sequence[CaseRecord], arguments: Namespace, advice: Iterable[str] = ()
+) -> int:
+    as_markdown = arguments.markdown
+    print(markdown.verdict(found, cases) if as_markdown else terminal.verdict(found, cases, advice))
     markdown.add_to_step_summary(found, cases)
     return RED if found.reasons() else 0
 

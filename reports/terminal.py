@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+import shlex
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from tabulate import tabulate
 
@@ -44,6 +46,22 @@ def verdict(found: Judgement, cases: Sequence[CaseRecord], advice: Iterable[str]
     lines = [*found.remarks, tally(cases), *(f"RED: {reason}" for reason in found.reasons())]
     lines += [] if found.reasons() else ["GREEN"]
     return "\n\n".join([*parts, "\n".join([*map(wrap, lines), *advice])])
+
+
+def next_steps(
+    found: Judgement, results: Sequence[Path], baselines: Sequence[str]
+) -> Iterator[str]:
+    """`results` are the files that hold the run, and `baselines` the values of --baseline."""
+    named = shlex.join(map(str, results)) or "results.json"
+    first = "" if results else ", run with --results=results.json and then"
+    if not found.reasons():
+        yield f"To publish{first}: xconform report {named} --out site"
+    if any(change.case for change in found.changes):
+        yield "Next: run a repeat command above; add --pdb to stop in the failure."
+    if any(change.kind.red for change in found.changes) and not found.objections:
+        *lower, top = [name.strip() for name in ",".join(baselines).split(",")]
+        words = [f"--out={top or 'baseline.toml'}", *(f"--baseline={name}" for name in lower)]
+        yield f"To accept this as it is{first}:\n  xconform baseline {named} {shlex.join(words)}"
 
 
 def tally(cases: Sequence[CaseRecord]) -> str:

@@ -35,10 +35,19 @@ def folder_name(workerinput: Mapping[str, Any]) -> str:
     return f"xconform-{workerinput['testrunuid']}-{workerinput['workerid']}"
 
 
+class ExpectedCrash(Struct):
+    """Of the known upstream bug that may crash the running problem."""
+
+    reason: str
+    link: str | None
+    symptom: str
+
+
 class Note(Struct):
     doing: str = ""
     failed: list[int] = []
     """The first problem that has failed so far, which an expected crash must not hide."""
+    expected: ExpectedCrash | None = None
 
 
 @dataclass(frozen=True)

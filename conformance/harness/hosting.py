@@ -11,7 +11,13 @@ from typing import Any
 
 import msgspec
 
-from xconform.conformance.harness.blackbox import BlackBox, Deadline, Note, folder_name
+from xconform.conformance.harness.blackbox import (
+    BlackBox,
+    Deadline,
+    ExpectedCrash,
+    Note,
+    folder_name,
+)
 from xconform.conformance.harness.case import Case, Spec
 from xconform.conformance.harness.messages import LINE, Plan
 from xconform.kernels import DType
@@ -47,6 +53,9 @@ class OwnProcess:
         if plan:
             self.begin(plan)
 
+    def expect_answer(self) -> None:
+        pass
+
     def objection(self, spec: Spec) -> str:
         culprit = self.lost.get(spec.device_id)
         return f"the device was lost in {culprit}; without -n0 the run goes on" if culprit else ""
@@ -76,6 +85,7 @@ class Worker:
 
     def __init__(self, workerinput: Mapping[str, Any], level: str, timeout: float | None) -> None:
         self.line, self.level, self.timeout = workerinput[LINE], level, timeout
+        self.asked = False
         self.box = BlackBox(folder_name(workerinput))
         self.lost: dict[str, str] = {}
 
@@ -85,9 +95,14 @@ class Worker:
     def announce(self, plan: Plan | None) -> None:
         self.line.send(plan and msgspec.json.encode(plan))
 
+    def expect_answer(self) -> None:
+        """The controller answers each setup report. Plugins that rerun tests hold those back."""
+        self.asked = True
+
     def objection(self, spec: Spec) -> str:
+        asked, self.asked = self.asked, False
         try:
-            return str(self.line.receive())
+            return str(self.line.receive()) if asked else ""
         except EOFError:
             raise KeyboardInterrupt("the controller is gone") from None
 
@@ -97,7 +112,9 @@ class Worker:
     def watch(self, case: Case) -> None:
         def note(doing: str) -> None:
             failed = (f.number for f in case.findings if not f.known and f.number is not None)
-            self.box.note(Note(doing, list(islice(failed, 1))))
+            bug = case.expected_crash
+            expected = ExpectedCrash(bug.reason, bug.link, bug.symptom) if bug else None
+            self.box.note(Note(doing, list(islice(failed, 1)), expected))
 
         case.note = note
 

@@ -34,7 +34,8 @@ def _paths(config: pytest.Config) -> list[Path]:
 
 def _runs_suite(config: pytest.Config) -> bool:
     """False for the project's own tests, which share the checkout's conftest.py."""
-    return not any(path.is_relative_to(config.rootpath / "tests") for path in _paths(config))
+    own = any(path.is_relative_to(config.rootpath / "tests") for path in _paths(config))
+    return config.option.noconftest or not own
 
 
 @pytest.hookimpl(wrapper=True)
@@ -59,8 +60,7 @@ def _choose_workers(config: pytest.Config) -> None:
         option.numprocesses = 1
     if option.maxworkerrestart is None:
         option.maxworkerrestart = sys.maxsize  # the supervisor decides when to give up
-    # A dead worker's cases go to the back of the queue, so it should hold few.
-    option.maxschedchunk = option.maxschedchunk or 1
+    option.maxschedchunk = option.maxschedchunk or 1  # so that -x leaves few to call off
     given = config.invocation_params
     config.invocation_params = replace(given, args=tuple(_joined(given.args)))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -116,13 +115,13 @@ class Recorder:
     # First, because xdist waits for its workers, and a second Ctrl-C may come meanwhile.
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if session.exitstatus == pytest.ExitCode.USAGE_ERROR or not (self.plan or self.trouble):
+        if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
         results = self.results
         results.cases = list(self.cases.values())
         results.notes += dict.fromkeys(self.trouble)
         answered = all(case.status != "not-run" or case.message for case in results.cases)
-        results.complete = answered and not self.trouble
+        results.complete = bool(self.plan) and answered and not self.trouble
         if self.path:
             with self.writing():
                 files.save(results, self.path)
@@ -133,7 +132,9 @@ class Recorder:
             markdown.add_to_step_summary(found, results.cases)
         except BadInput as error:
             found.remarks.append(str(error))
-        self.summary = terminal.verdict(found, results.cases, self.advice(found))
+        option = self.config.option
+        advice = terminal.next_steps(found, [option.results] if self.path else [], option.baseline)
+        self.summary = terminal.verdict(found, results.cases, advice)
         self.conclude(session, found)
 
     def conclude(self, session: pytest.Session, found: Judgement) -> None:
@@ -149,20 +150,6 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         return ("failed", "", "") if report.nodeid == _GATE else None
-
-    def advice(self, found: Judgement) -> Iterator[str]:
-        file = self.config.option.results
-        results = shlex.quote(str(file or "results.json"))
-        first = "" if file else ", run with --results=results.json and then"
-        if not found.reasons():
-            yield f"To publish{first}: xconform report {results} --out site"
-            return
-        if any(change.case for change in found.changes):
-            yield "Next: run a repeat command above; add --pdb to stop in the failure."
-        if any(change.kind.red for change in found.changes) and not found.objections:
-            out = (self.config.option.baseline or ["baseline.toml"])[-1].rpartition(",")[2].strip()
-            yield f"To accept this as it is{first}:"
-            yield f"  xconform baseline {results} --out {shlex.quote(out)}"
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -188,7 +175,6 @@ def _last_words(report: pytest.TestReport | pytest.CollectReport) -> str:
 
 
 def _selection(config: pytest.Config, options: Options) -> dict[str, list[str]]:
-    given_paths = config.args_source is pytest.Config.ArgsSource.ARGS
     chosen = {
         "kernel": options.kernels,
         "dtype": options.dtypes,
@@ -196,7 +182,7 @@ def _selection(config: pytest.Config, options: Options) -> dict[str, list[str]]:
         "case": options.cases,
         "marker": [config.option.markexpr],
         "keyword": [config.option.keyword],
-        "path": [a for a in config.args if given_paths and Path(a).name not in ("conformance", "")],
+        "path": [a for a in config.args if Path(a).name not in ("conformance", "")],
         "pytest": [f"--{name}" for name in _NARROWING if config.getoption(name, None)],
     }
     return {

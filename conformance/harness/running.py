@@ -66,13 +66,13 @@ class Runner:
             specs = [s for target in self.targets for s in target.specs(requirement, self.options)]
             metafunc.parametrize("case", specs, ids=["-".join(spec.parts) for spec in specs])
 
-    @pytest.hookimpl(tryfirst=True)
+    @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
-    ) -> None:
+    ) -> Generator[None]:
         if session.testsfailed:  # a chapter cannot be imported, so neither can the catalogue
             items.clear()
-            return
+            return (yield)
         specs = {item: spec for item in items if (spec := spec_of(item))}
         ids = [spec.id for spec in specs.values()]
         for wanted in self.options.cases:
@@ -84,7 +84,8 @@ class Runner:
             (item for item, spec in specs.items() if self.selects(spec)),
             key=lambda item: order[specs[item].requirement.id],
         )
-        self.offered = list(specs.values())
+        yield
+        self.offered = list(specs.values())  # not after another plugin's usage error
 
     def selects(self, spec: Spec) -> bool:
         cases = self.options.cases
@@ -129,6 +130,10 @@ class Runner:
         upto = [target.id for target in self.targets].index(spec.device_id) + 1
         named = [t.named for t in self.targets[:upto] if t.device.type == spec.device.type]
         return repeat_command(self.options, planned(spec), ",".join(named))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "setup" and report.passed:
+            self.host.expect_answer()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool:

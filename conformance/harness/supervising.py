@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 import time
@@ -118,20 +119,13 @@ class Supervisor:
             lines = self.remains.account() if self.remains.files else str(error).splitlines()[-3:]
             self.stop("\n  ".join(["a worker died while it opened the devices", *lines]))
 
-    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
-        remains, case = self.remains, self.recorder.cases[crashitem]
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport, sched: Any) -> None:
+        # xdist puts the dead worker's next case last, which can hide a kernel's every pass.
+        sched.pending.sort()
         seconds = time.monotonic() - self.began.get(report.node, time.monotonic())
-        parts = " ".join(filter(None, (case.device, case.kernel, case.dtype)))
-        title = f"{case.requirement} [{parts}] {remains.note.doing}".strip()
-        record = replace(
-            case,
-            status="timeout" if remains.timeout else "crash",
-            known=None,
-            failed=remains.note.failed,
-            message=portable(title + "\n" + indent("\n".join(remains.account()), "  ")),
-            seconds=round(seconds, 3),
-        )
-        setattr(report, VERDICT, remains.verdict or msgspec.json.encode(Verdict(record)).decode())
+        record = _death(self.recorder.cases[crashitem], self.remains, seconds)
+        verdict = self.remains.verdict or msgspec.json.encode(Verdict(record)).decode()
+        setattr(report, VERDICT, verdict)
         report.when, report.duration = "call", seconds  # JUnit counts any other as an error
 
     @pytest.hookimpl(wrapper=True)
@@ -153,6 +147,25 @@ class Supervisor:
     def stop(self, reason: str) -> NoReturn:
         self.recorder.cut_short(portable(reason))
         pytest.exit(reason.partition("\n")[0], pytest.ExitCode.TESTS_FAILED)
+
+
+def _death(case: CaseRecord, remains: Remains, seconds: float) -> CaseRecord:
+    note, parts = remains.note, " ".join(filter(None, (case.device, case.kernel, case.dtype)))
+    title = f"{case.requirement} [{parts}] {note.doing}".strip()
+    message = portable(title + "\n" + indent("\n".join(remains.account()), "  "))
+    bug = note.expected
+    if bug and (note.failed or not re.search(bug.symptom, message)):
+        bug = None
+    return replace(
+        case,
+        status="timeout" if remains.timeout else "crash",
+        known=bug.reason if bug else None,
+        link=bug.link if bug else None,
+        baselined=False,
+        failed=note.failed,
+        message=message,
+        seconds=round(seconds, 3),
+    )
 
 
 def _salvage(node: Worker) -> Remains:

@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from xconform.conformance.known import KnownBug, known_bugs
 from xconform.devices import Unavailable
 from xconform.kernels import DType, Pace
 
@@ -175,3 +176,29 @@ class Visible(Sound):
         card = os.environ["PLANTED_VISIBLE_DEVICES"]
         Path(f"{os.environ['PLANTED_MARK']}{card}").touch()
         self.facts = replace(self.facts, name="another chip" if card == "9" else self.facts.name)
+
+
+class KnownToCrash(Sound):
+    """A listed bug crashes f16. In bf16 the same problems end the process in another way."""
+
+    def __init__(self, index=0):
+        super().__init__(index)
+        self.facts = replace(self.facts, versions={"planted": "1"})
+        bug = KnownBug(
+            id="planted",
+            reason="an upstream segfault",
+            link="https://example.org/1",
+            cases="*",
+            package="planted",
+            versions="==1",
+            when=lambda problem: problem.dtype is not DType.F32,
+            symptom="the process died",
+            crashes=True,
+        )
+        known_bugs().append(bug)
+
+    def before(self, problem):
+        if problem.dtype is DType.F16:
+            segfault()
+        if problem.dtype is DType.BF16:
+            os._exit(1)

@@ -55,7 +55,9 @@ def test_sizes():
     assert sizes == [2**31, 2**31, 1_500_000_000, 500_000_000, 77]
 
 
-@pytest.mark.parametrize("words", [["cut.whl"], ["absent"], [".", "--limit=big"], [".", "--limit=0"]])
+@pytest.mark.parametrize(
+    "words", [["cut.whl"], ["absent"], [".", "--limit=big"], [".", "--limit=0"]]
+)
 def test_bad_input(cli, words):
     Path("cut.whl").write_bytes(Path(wheel({"a.so": 1})).read_bytes()[:-9])
     status, text = cli("footprint", *words)
@@ -65,7 +67,11 @@ def test_bad_input(cli, words):
 
 @pytest.mark.parametrize(
     ("name", "size", "magic", "near"),
-    [("a.dll", 1000, b"MZ", False), ("a.dll", 2**31 - 1, b"MZ", True), ("a.so", 2**32, b"\x7fELF", True)],
+    [
+        ("a.dll", 1000, b"MZ", False),
+        ("a.dll", 2**31 - 1, b"MZ", True),
+        ("a.so", 2**32, b"\x7fELF", True),
+    ],
 )
 def test_chapter_records_sizes_and_passes_what_can_be_loaded(name, size, magic, near):
     with closing(OneLibrary(name, size, magic)) as device:

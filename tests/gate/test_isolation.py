@@ -145,3 +145,12 @@ def test_finished_cases_outlive_the_run(tmp_path, cli, name):
 
 def test_death_on_a_host_that_is_gone_is_still_told():
     assert "the process ended" in Remains({}).account()[0]
+
+
+def test_upstream_crash_is_known_only_with_its_symptom(tmp_path):
+    _, results = run(tmp_path, "KnownToCrash", *PLAIN, "--dtype=f32,f16,bf16")
+    assert [(case.status, case.known, case.link) for case in results.cases] == [
+        ("pass", None, None),
+        ("crash", "an upstream segfault", "https://example.org/1"),
+        ("crash", None, None),
+    ]

@@ -37,13 +37,16 @@ def test_diff_puts_each_change_under_its_heading(cli):
 
 def test_three_hundred_failures_fit_a_screen_and_a_comment(cli):
     message = "title\n  {} of 4096 elements wrong, " + "long " * 60
-    many = [case(f"gemm.r{n}/xpu/native/f16", "fail", message=message.format(n)) for n in range(300)]
+    many = [
+        case(f"gemm.r{n}/xpu/native/f16", "fail", message=message.format(n)) for n in range(300)
+    ]
     saved("r.json", *many, case(TAILS, "crash"))
     lines = cli("check", "r.json")[1].splitlines()
     assert len(lines) < 30
     assert max(map(len, lines)) <= 100
     assert lines[2].startswith("CRASH")
-    assert lines[-1] == "RED: new failures: 301"
+    assert lines[-4] == "RED: new failures: 301"
+    assert lines[-1] == "  xconform baseline r.json --out=baseline.toml"
     assert len(cli("check", "r.json", "--markdown")[1]) < 10_000
 
 

@@ -18,6 +18,8 @@ from xconform.kernels import DType, Pace, Problem
 # On two cores with AVX2, where torch multiplies the narrow types in plain loops.
 _GFLOPS = {DType.F64: 40, DType.F32: 80, DType.TF32: 80, DType.F16: 2, DType.BF16: 2, DType.I8: 2}
 _CAPABILITIES: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # torch 2.11 on
+# Those by which torch chooses a GEMM.
+_EXTENSIONS = ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16", "neon")
 # With AMX, torch hands fp8 to oneDNN, which has only its reference loop for it.
 _FP8_GFLOPS = 0.01 if _CAPABILITIES.get("amx_int8") else 20
 
@@ -47,6 +49,7 @@ class CpuDevice(TorchDevice):
             cores=os.cpu_count() or 1,
             memory=psutil.virtual_memory().total,
             versions={"torch": str(torch.__version__)},
+            details={"extensions": " ".join(filter(_CAPABILITIES.get, _EXTENSIONS)) or "none"},
         )
 
     def native_refuses(self, problem: Problem) -> str | None:

@@ -34,13 +34,16 @@ class KnownBug:
     """A regular expression that its failure messages contain."""
     crashes: bool = False
     """If so, its problems run last in their case, so that the crash costs no others."""
-    on_some_chips: bool = False
-    """If so, its absence does not mean that it is fixed."""
+    sporadic: bool = False
+    """It spares some of those problems, or some chips: its absence does not mean a fix."""
+    extension: str = ""
+    """What the device's `Facts.details["extensions"]` must name."""
 
     def may_show(self, case_id: str, facts: Facts) -> bool:
         version = facts.versions.get(self.package)
         return (
             version is not None
+            and self.extension in facts.details.get("extensions", "")
             and fnmatchcase(case_id, self.cases)
             and SpecifierSet(self.versions).contains(version, prereleases=True)
         )

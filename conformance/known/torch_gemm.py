@@ -1,9 +1,13 @@
 """Wrong results and spurious errors in torch's own GEMM."""
 
+from functools import partial
+
 from xconform.conformance.known import KnownBug
 from xconform.kernels import Layout, Problem
 
-_VERSIONS = ">=2.11,<2.15"
+_bug = partial(KnownBug, package="torch", versions=">=2.11,<2.15")
+_amx_fp8 = partial(_bug, cases="*/cpu*/native/e?m?", extension="amx_int8")
+_onednn_half = partial(_bug, cases="*/cpu*/native/*f16", sporadic=True)
 
 
 def _folds_into_strided_out(problem: Problem) -> bool:
@@ -35,44 +39,28 @@ def _int8_short_leading_dimension(problem: Problem) -> bool:
 
 
 BUGS = [
-    KnownBug(
+    _bug(
         id="torch-matmul-folded-out",
         reason="torch.matmul of a batch and one matrix raises on an out= that is not contiguous",
         cases="*/native/*",
-        package="torch",
-        versions=_VERSIONS,
         when=_folds_into_strided_out,
         symptom=r"The size of tensor a \(\d+\) must match the size of tensor b",
+        sporadic=True,
     ),
-    KnownBug(
+    _bug(
         id="torch-matmul-vector-out",
         reason="torch.matmul of a vector and a matrix ignores the stride of out=",
         cases="*/native/*",
-        package="torch",
-        versions=_VERSIONS,
         when=_vector_into_strided_out,
         symptom="outside the output were overwritten",
     ),
-    KnownBug(
+    _bug(
         id="torch-scaled-mm-result-scale",
         reason="torch._scaled_mm ignores scale_result on CUDA",
         link="https://github.com/pytorch/pytorch/issues/190449",
         cases="gemm.epilogue.result-scale/cuda*/native/*",
-        package="torch",
-        versions=_VERSIONS,
         when=lambda problem: problem.scale_out is not None,
         symptom="the result scale had no effect",
-    ),
-    KnownBug(
-        id="torch-int-mm-cpu-strides",
-        reason="torch._int_mm on CPUs with VNNI writes nothing when a stride is shorter than a row",
-        link="https://github.com/pytorch/pytorch/issues/195066",
-        cases="*/cpu*/native/i8",
-        package="torch",
-        versions=_VERSIONS,
-        when=_int8_short_leading_dimension,
-        symptom="elements wrong",
-        on_some_chips=True,
     ),
     KnownBug(
         id="torch-int-mm-cuda-layouts",
@@ -83,67 +71,63 @@ BUGS = [
         versions=">=12,<14",
         when=_int8_not_tn,
         symptom="CUBLAS_STATUS_NOT_SUPPORTED",
-        on_some_chips=True,
+        sporadic=True,
     ),
-    KnownBug(
+    _bug(
         id="torch-cuda-unit-stride-out",
         reason="torch on CUDA passes the stride of a size-1 dimension of out to cuBLAS as ldc",
         cases="*/cuda*/native/*",
-        package="torch",
-        versions=_VERSIONS,
         when=lambda problem: _has_short_unit_stride(problem.out),
         symptom="CUBLAS_STATUS_INVALID_VALUE|argument ldc must be positive",
-        on_some_chips=True,
+        sporadic=True,
     ),
-    KnownBug(
-        id="torch-scaled-mm-amx-row-scales",
-        reason="torch._scaled_mm on CPUs with AMX fails an internal assertion on row-wise scales",
-        cases="*/cpu*/native/e?m?",
-        package="torch",
-        versions=_VERSIONS,
-        when=lambda problem: problem.scale_a is not None and problem.scale_a.shape != (),
-        symptom="only supports per-tensor scaling",
-        on_some_chips=True,
-    ),
-    KnownBug(
-        id="torch-scaled-mm-amx-empty",
-        reason="torch._scaled_mm on CPUs with AMX leaves the output unwritten when K is 0",
-        cases="*/cpu*/native/e?m?",
-        package="torch",
-        versions=_VERSIONS,
-        when=lambda problem: problem.k == 0,
+    _bug(
+        id="torch-int-mm-cpu-strides",
+        reason="torch._int_mm on CPUs with VNNI writes nothing when a stride is shorter than a row",
+        link="https://github.com/pytorch/pytorch/issues/195066",
+        cases="*/cpu*/native/i8",
+        when=_int8_short_leading_dimension,
         symptom="elements wrong",
-        on_some_chips=True,
+        sporadic=True,
     ),
-    KnownBug(
-        id="torch-scaled-mm-amx-strided-out",
-        reason="torch._scaled_mm on CPUs with AMX ignores the strides of out=",
-        cases="*/cpu*/native/e?m?",
-        package="torch",
-        versions=_VERSIONS,
-        when=lambda problem: not problem.out.is_dense,
-        symptom="outside the output were overwritten|elements wrong",
-        on_some_chips=True,
-    ),
-    KnownBug(
+    _onednn_half(
         id="torch-baddbmm-onednn-alpha-zero",
         reason="torch.baddbmm through oneDNN ignores beta when alpha is 0",
-        cases="*/cpu*/native/*f16",
-        package="torch",
-        versions=_VERSIONS,
         when=lambda problem: problem.form == "baddbmm" and problem.alpha == 0 and problem.beta != 1,
         symptom="elements wrong",
-        on_some_chips=True,
     ),
-    KnownBug(
+    _onednn_half(
         id="torch-bmm-onednn-zero-stride-out",
         reason="torch.bmm through oneDNN dies when a size-1 dimension of out has stride 0",
-        cases="*/cpu*/native/*f16",
-        package="torch",
-        versions=_VERSIONS,
         when=lambda problem: bool(problem.batch) and 0 in problem.out.strides,
         symptom="Floating point exception",
         crashes=True,
-        on_some_chips=True,
+    ),
+    _bug(
+        id="torch-mm-amx-nan-leak",
+        reason="torch's bf16 product on CPUs with AMX spreads NaN and Inf to the row above",
+        cases="gemm.values.nonfinite/cpu*/bf16",  # also in a user's kernel that calls torch
+        extension="amx_bf16",
+        when=lambda problem: problem.k > 32 and problem.k % 32 != 0,
+        symptom="they are NaN",
+        sporadic=True,
+    ),
+    _amx_fp8(
+        id="torch-scaled-mm-amx-row-scales",
+        reason="torch._scaled_mm on CPUs with AMX fails an internal assertion on row-wise scales",
+        when=lambda problem: problem.scale_a is not None and problem.scale_a.shape != (),
+        symptom="only supports per-tensor scaling",
+    ),
+    _amx_fp8(
+        id="torch-scaled-mm-amx-empty",
+        reason="torch._scaled_mm on CPUs with AMX leaves the output unwritten when K is 0",
+        when=lambda problem: problem.k == 0,
+        symptom="elements wrong",
+    ),
+    _amx_fp8(
+        id="torch-scaled-mm-amx-strides",
+        reason="torch._scaled_mm on CPUs with AMX ignores the strides of out= and of the bias",
+        when=lambda problem: not all(x.is_dense for x in (problem.out, problem.c) if x),
+        symptom="outside the output were overwritten|elements wrong",
     ),
 ]

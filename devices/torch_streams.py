@@ -189,7 +189,8 @@ class TorchStreams(Streams):
 
     def capture(self, stream: Any, work: Callable[[], None]) -> Callable[[Any], None]:
         graph = self._ask(f"{self.device.type.upper()}Graph")()
-        with self._ask("graph")(graph, stream=stream):
+        # After a capture that fails, torch leaves `stream` current, which would spoil later cases.
+        with self.use(self.current()), self._ask("graph")(graph, stream=stream):
             work()
 
         def replay(on: Any) -> None:

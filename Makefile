@@ -4,13 +4,16 @@ TORCH ?= torch==2.13.0
 EXTRAS ?= triton,vulkan
 BIN := .venv/bin
 
-.PHONY: run test lint setup
+.PHONY: run test test-vendors lint setup
 
 run: setup
 	$(BIN)/pytest --device=$(DEVICE) $(ARGS)
 
 test: setup
 	$(BIN)/pytest tests -n 2 $(ARGS)
+
+test-vendors:
+	PYTHON=$(PYTHON) tests/vendors/run.sh
 
 # mypy follows the installed names only through a link called xconform.
 lint: setup

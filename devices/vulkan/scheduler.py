@@ -138,7 +138,9 @@ class Scheduler:
 
     def drain(self, lanes: Sequence[Lane]) -> None:
         """Wait for what is now on `lanes`, and let go of what it used."""
-        for lane, end in [(lane, lane.end) for lane in lanes if lane.running or lane.deferred]:
+        with self.lock:
+            ends = [(lane, lane.end) for lane in lanes if lane.running or lane.deferred]
+        for lane, end in ends:
             self.wait(end)
             with self.lock:
                 self._retire(lane)

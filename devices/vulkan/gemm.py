@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from xconform.devices.vulkan import splitting, tiling
 from xconform.devices.vulkan.capabilities import Capabilities
@@ -21,7 +22,7 @@ from xconform.devices.vulkan.operands import (
     words,
 )
 from xconform.devices.vulkan.pipelines import SPIRV, Binding, Dispatch, Pipelines, Variant
-from xconform.devices.vulkan.scheduler import Scheduler
+from xconform.devices.vulkan.scheduler import Lane, Scheduler
 from xconform.devices.vulkan.splitting import BATCH, K, M, N, Piece
 from xconform.devices.vulkan.tiling import Tiling
 from xconform.kernels import Arithmetic, Call, DType, Kernel, Pace, Problem
@@ -41,6 +42,7 @@ class ShaderKernel(Kernel):
         self, can: Capabilities, scheduler: Scheduler, pipelines: Pipelines, heap: Heap
     ) -> None:
         self.can, self._scheduler, self._pipelines, self._heap = can, scheduler, pipelines, heap
+        self._scratch = WeakValueDictionary[tuple[Lane, str], Buffer]()
 
     @abstractmethod
     def tiling(self, dtype: DType) -> Tiling:
@@ -76,18 +78,18 @@ class ShaderKernel(Kernel):
         problem = call.problem
         if not problem.out.size:
             return
+        lane = stream.lane if stream else self._scheduler.lanes[0]
         views = {name: view for name in _OPERANDS if (view := getattr(call, name))}
         tile, dispatches, uses = self.tiling(problem.dtype), [], []
         for piece in splitting.split(self.can, tile, splitting.whole(problem, views)):
             buffers = {name: view.buffer for name, view in views.items()}
             for packing in self._packings(problem.dtype, piece):
-                name, copy = packing.name, self._heap.allocate(packing.size)
+                name, copy = packing.name, self._scratch_for(lane, packing)
                 dispatches.append(self._pack(problem.dtype, packing, buffers[name], copy))
                 piece = replace(piece, operands={**piece.operands, name: packing.target})
                 buffers[name] = copy
             dispatches.append(self._multiply(problem, buffers, piece))
             uses.append(buffers)
-        lane = stream.lane if stream else self._scheduler.lanes[0]
         record = partial(self._pipelines.record, dispatches)
         self._scheduler.enqueue(lane, record, uses=(views, uses))
 
@@ -104,6 +106,13 @@ class ShaderKernel(Kernel):
             return []
         needed = [Packing(piece, x, width) for x in LINES if vector_axis(piece, x, width) is None]
         return needed if all(packing.fits(self.can) for packing in needed) else []
+
+    def _scratch_for(self, lane: Lane, packing: Packing) -> Buffer:
+        """A stream runs in order, so all the launches that wait on it can share their copies."""
+        scratch = self._scratch.get((lane, packing.name))
+        if scratch is None or scratch.size < packing.size:
+            scratch = self._scratch[lane, packing.name] = self._heap.allocate(packing.size)
+        return scratch
 
     def _pack(self, dtype: DType, packing: Packing, source: Buffer, copy: Buffer) -> Dispatch:
         binding, offset = bind(self.can, source, packing.piece, packing.name)

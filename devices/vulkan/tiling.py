@@ -72,7 +72,7 @@ class Tiling:
 @cache
 def plain_tiling(can: Capabilities, dtype: DType) -> Tiling:
     """The fastest tile that fits. Software gains nothing from large ones, and compiles slowly."""
-    large = [Tiling(128, 128, 8, 8, 8, 2), Tiling(64, 64, 8, 4, 4, 2), Tiling(32, 32, 8, 4, 4)]
+    large = [Tiling(128, 128, 8, 8, 8), Tiling(64, 64, 8, 4, 4), Tiling(32, 32, 8, 4, 4)]
     fitting = (tiling for tiling in large if can.kind != "software" and tiling.fits(can, dtype))
     return next(fitting, Tiling(16, 16, packed(dtype), 8, 4))
 

@@ -14,6 +14,7 @@ _KINDS = (
     "No longer checked",
     "Fixed",
     "Newly passing",
+    "First checked",
     "Software",
 )
 
@@ -49,7 +50,9 @@ def _verdicts(old: dict[str, CaseRecord], new: dict[str, CaseRecord]) -> Iterato
     for name, case in new.items():
         was, now = old[name].status if name in old else "absent", case.status
         line = f"{name}: {was} → {now}"
-        if now in FAILURES and was not in FAILURES:
+        if name not in old and now in ("pass", *FAILURES):
+            yield "First checked", f"{name}: {now}"
+        elif now in FAILURES and was not in FAILURES:
             yield "Newly failing", line
         elif now == "pass" and was != "pass":
             yield "Fixed" if was in FAILURES else "Newly passing", line

@@ -92,6 +92,7 @@ def test_history_tells_what_changed():
 
     old = run([case("gemm.a", "fail"), case("gemm.b"), case("gemm.c"), case("gemm.d")], on(24, "1"))
     cases = [case("gemm.a"), case("gemm.b", "crash"), case("gemm.c", "unsupported")]
+    cases.append(case("gemm.e", "fail"))
     (entry,) = sort_out([run(cases, on(22, "2"), date=LATER), old])
     newest, first = history(entry)
     assert first.changes is None
@@ -100,5 +101,6 @@ def test_history_tells_what_changed():
         "Declarations": ["native f16 accumulator_bits: 24 → 22 (weaker)"],
         "No longer checked": ["gemm.c/native/f16: pass → unsupported", "gemm.d/native/f16"],
         "Fixed": ["gemm.a/native/f16: fail → pass"],
+        "First checked": ["gemm.e/native/f16: fail"],
         "Software": ["torch: 1 → 2"],
     }

@@ -55,7 +55,7 @@ def test_graphs_are_called_as_torch_declares():
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Every stream requirement, and enough of the other chapters to reach each line of the plugin."""
+    """Every stream requirement, and a part of each other chapter."""
     wanted = {
         "gemm.combined": "f32 bf16 i8 e4m3",
         "gemm.plain": "f64 tf32 f16 e5m2",

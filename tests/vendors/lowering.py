@@ -15,7 +15,6 @@ from xconform.devices import registry
 from xconform.kernels import Layout, Problem
 from xconform.kernels.dtypes import INPUTS
 
-
 LOWERED = []
 """Kernels as linalg, which is what CANN's bishengir-compile takes."""
 

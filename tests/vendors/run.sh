@@ -23,7 +23,7 @@ print(*(line for line in wanted if not line.startswith("torch")), sep="\n")')
 
 make_npu() {
   install torch==2.13.0
-  "$tools/npu/bin/python" -c 'import sys, torch; sys.exit(torch.version.cuda and
+  "$tools/npu/bin/python" -W ignore -c 'import sys, torch; sys.exit(torch.version.cuda and
     "torch-npu needs a CPU build of torch: set PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu")'
   install -r $here/npu.txt
   # Apart, since the kernel `triton` can only be lowered here, and must not run with the suite.

@@ -35,6 +35,19 @@ def missing_operator(device_type: str, problem: Problem) -> str | None:
     return _missing(device_type, name, ".out" if given else "")
 
 
+def usual_fp8_limit(problem: Problem) -> str | None:
+    """What torch's own backends for GPUs all ask of the operands of `_scaled_mm`."""
+    if not problem.dtype.is_fp8:
+        return None
+    if problem.k % 16 or problem.n % 16:
+        return "_scaled_mm needs K and N multiples of 16"
+    if not (problem.a.is_dense and problem.b.transposed().is_dense):
+        return "_scaled_mm needs A row-major and B column-major"
+    if not all(scale.is_dense for scale in (problem.scale_a, problem.scale_b) if scale):
+        return "_scaled_mm needs contiguous scales"
+    return None
+
+
 @cache
 def _missing(device_type: str, name: str, overload: str) -> str | None:
     operator = "matmul" if name in ("matvec", "vecmat") else name

@@ -17,7 +17,7 @@ import torch
 from xconform.devices.device import Facts
 from xconform.devices.files import describe
 from xconform.devices.torch_device import TorchDevice, ask
-from xconform.devices.torch_dispatch import missing_operator
+from xconform.devices.torch_dispatch import missing_operator, usual_fp8_limit
 from xconform.devices.torch_kernel import TORCH_DTYPES
 from xconform.kernels import Call, DType, Layout, Problem, View
 
@@ -94,8 +94,10 @@ class GenericDevice(TorchDevice):
         return super().lacks(dtype) or self._lacks(dtype)
 
     def native_refuses(self, problem: Problem) -> str | None:
-        return missing_operator(self.type, problem) or self._declines(
-            problem.dtype, problem.out_dtype
+        return (
+            missing_operator(self.type, problem)
+            or self._declines(problem.dtype, problem.out_dtype)
+            or usual_fp8_limit(problem)
         )
 
     def _try_allocation(self, dtype: DType) -> str | None:

@@ -10,7 +10,7 @@ import torch
 
 from xconform.devices.device import Facts, Unavailable
 from xconform.devices.torch_device import TorchDevice, setting
-from xconform.devices.torch_dispatch import missing_operator
+from xconform.devices.torch_dispatch import missing_operator, usual_fp8_limit
 from xconform.devices.torch_streams import TorchStreams
 from xconform.kernels import DType, Problem
 
@@ -69,23 +69,11 @@ class XpuDevice(TorchDevice):
         return None
 
     def native_refuses(self, problem: Problem) -> str | None:
-        limit = _scaled_mm_limit(problem) if problem.dtype.is_fp8 else None
-        return missing_operator(self.type, problem) or limit
+        if problem.scale_out:  # as stated in torch's native/mkldnn/xpu/ScaledBlas.cpp
+            return "_scaled_mm does not apply a result scale on xpu"
+        return missing_operator(self.type, problem) or usual_fp8_limit(problem)
 
     def precision(self, problem: Problem) -> AbstractContextManager[object]:
         if problem.dtype is DType.TF32:
             return setting(torch.backends.mkldnn, "allow_tf32", True)
         return nullcontext()
-
-
-def _scaled_mm_limit(problem: Problem) -> str | None:
-    """As stated in torch's aten/src/ATen/native/mkldnn/xpu/ScaledBlas.cpp."""
-    if problem.k % 16 or problem.n % 16:
-        return "_scaled_mm needs K and N multiples of 16"
-    if not (problem.a.is_dense and problem.b.transposed().is_dense):
-        return "_scaled_mm needs A row-major and B column-major"
-    if not all(scale.is_dense for scale in (problem.scale_a, problem.scale_b) if scale):
-        return "_scaled_mm needs contiguous scales"
-    if problem.scale_out:
-        return "_scaled_mm does not apply a result scale on xpu"
-    return None

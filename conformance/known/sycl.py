@@ -33,4 +33,13 @@ BUGS = [
         when=lambda problem: problem.k == 1 or problem.out.size == 1,
         symptom="elements wrong",
     ),
+    KnownBug(
+        id="dpnp-matmul-f16-vector",
+        reason="dpnp.matmul raises in f16 when an operand is a single row or column",
+        cases="*/sycl/native/f16",
+        package="dpnp",
+        versions=_VERSIONS,
+        when=lambda problem: 1 in (problem.m, problem.n),
+        symptom="No gemv implementation is available",
+    ),
 ]

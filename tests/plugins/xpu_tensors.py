@@ -16,7 +16,7 @@ class XpuTensor(Tensor):
     """Gives the current stream of a device."""
 
     def record_stream(self, stream):
-        """Queued work holds on to its tensors anyway."""
+        raise NotImplementedError("the double has no allocator")
 
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):

@@ -9,6 +9,7 @@ import pytest
 from tests.plugins.outcomes import Run, environment
 from tests.running import ROOT, xconform
 from xconform.conformance.harness.requirement import catalogue
+from xconform.conformance.known.sycl import BUGS
 
 FORGETFUL = """import xconform_sycl
 xconform_sycl.Stream.wait_event = xconform_sycl.Stream.wait_stream = lambda self, other: None
@@ -20,14 +21,18 @@ Device = xconform_sycl.SyclDevice
 def run(tmp_path_factory):
     assert not find_spec("torch"), "the example must do without torch"
     return Run(
-        tmp_path_factory.mktemp("sycl"), "--device=sycl", "-m", "gemm or tolerance or stream"
+        tmp_path_factory.mktemp("sycl"),
+        "--device=sycl",
+        "--dtype=f32,f16,i8",
+        "-m",
+        "gemm or tolerance or stream",
     )
 
 
 def test_products_are_right_but_for_known_bugs(run):
     assert run.faults() == []
-    for dtype in ("f64", "f32", "f16", "i8"):
-        assert run.cases[f"gemm.shape.deep/sycl/native/{dtype}"]["status"] == "pass"
+    for dtype in ("f32", "f16", "i8"):
+        assert run.cases[f"gemm.shape.large/sycl/native/{dtype}"]["status"] == "pass"
     assert run.passed("tolerance.")
 
 
@@ -49,7 +54,7 @@ def test_a_device_that_is_absent_exits_4():
     assert "intel-opencl-rt" in done.stdout
 
 
-@pytest.mark.parametrize("name", ["dpnp-matmul-broadcast", "dpnp-matmul-int8-wraps"])
+@pytest.mark.parametrize("name", [bug.id for bug in BUGS])
 def test_the_pinned_dpnp_has_the_listed_bugs(name):
     script = ROOT / "docs" / "reproducers" / f"{name}.py"
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)

@@ -26,11 +26,11 @@ from xconform.devices import Device
 from xconform.devices.registry import open_device
 
 PATCHES = {
-    "wait_stream": ("torch.{}.Stream.wait_stream", None),
-    "wait_event": ("torch.{}.Stream.wait_event", None),
-    "stream_query": ("torch.{}.Stream.query", True),
-    "event_query": ("torch.{}.Event.query", True),
-    "record_stream": ("torch.Tensor.record_stream", None),
+    "wait_stream": ("torch.{}.Stream.wait_stream", lambda *_: None),
+    "wait_event": ("torch.{}.Stream.wait_event", lambda *_: None),
+    "stream_query": ("torch.{}.Stream.query", lambda *_: True),
+    "event_query": ("torch.{}.Event.query", lambda *_: True),
+    "record_stream": ("torch.Tensor.record_stream", lambda *_: None),
 }
 
 
@@ -85,8 +85,8 @@ def main() -> int:
             spinner = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: pass"]))
             stack.callback(spinner.kill)
         if options.patch:
-            target, answer = PATCHES[options.patch]
-            stack.enter_context(mock.patch(target.format(device.type), lambda *_: answer))
+            target, replacement = PATCHES[options.patch]
+            stack.enter_context(mock.patch(target.format(device.type), replacement))
         verdicts = repeat(list(specs(device, options.only)), options)
     if options.patch:
         return not any(counts["fail"] for counts in verdicts.values())

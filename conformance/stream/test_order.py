@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from itertools import pairwise
 
+from xconform.conformance.harness.case import Case
 from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure
+from xconform.conformance.harness.verdicts import Failure, Unsupported
 from xconform.conformance.stream.cells import JUNK, NEW, OLD
-from xconform.conformance.stream.rig import Missed, Rig, Suspect
-from xconform.conformance.stream.trials import provoked
+from xconform.conformance.stream.rig import Missed, Rig, Suspect, streams_of
+from xconform.conformance.stream.trials import provoke, provoked
 from xconform.devices import Stream
 
 
@@ -104,17 +106,29 @@ def test_synchronize_event(rig: Rig) -> None:
 
 
 @requirement("stream.synchronize.device", per="device")
-@provoked(first_stream_slowest=0, second_stream_slowest=1, last_stream_slowest=2)
-def test_synchronize_device(rig: Rig, slowest: int) -> None:
-    """The device's `synchronize` waits for every stream."""
-    streams, cell = [rig.stream() for _ in range(3)], rig.cell()
-    hold = rig.hold(streams.pop(slowest))
-    for stream in streams:
-        rig.produce(cell, stream)
-        stream.synchronize()
-    hold.require("synchronize was called")
+def test_synchronize_device(case: Case) -> None:
+    """The device's `synchronize` waits for every stream of the pool, and for the default one."""
+    streams = streams_of(case.device)
+    every = [streams.stream() for _ in range(streams.pool_size or 3)]
+    with suppress(Unsupported):
+        every.append(streams.default())
+    for stream in every:
+        provoke(case, partial(_device_waits_for, stream))
+
+
+def _device_waits_for(held: Stream, rig: Rig) -> None:
+    """Another stream does the reading, since a download would wait for the default one."""
+    witness = next(stream for stream in rig.several(2) if stream != held)
+    before, after = rig.cell(), rig.cell()
+    hold = rig.busy(rig.stream(held))
+    rig.produce(hold.canary, held)
+    rig.copy(before, hold.canary, witness)
+    witness.synchronize()
     rig.device.synchronize()
-    hold.expect_over("the device's synchronize returned before a stream's work was done")
+    rig.copy(after, hold.canary, witness)
+    rig.settle()
+    rig.expect(after, NEW, "the device's synchronize returned before a stream's work was done")
+    rig.control(before)
 
 
 @requirement("stream.synchronize.scope", per="device")

@@ -93,6 +93,13 @@ class DeviceWaitsForDefaultStreamOnly(StreamDevice):
         self.streams.default().synchronize()
 
 
+@plant("synchronize.device", says="device's synchronize returned before")
+class DeviceForgetsOneStream(StreamDevice):
+    def synchronize(self):
+        for stream in self.streams.all[:-1]:
+            stream.synchronize()
+
+
 @plant("synchronize.scope", says="blocked the host")
 class EventWaitsForDevice(FullStreams):
     def event(self, timing=False):

@@ -118,7 +118,7 @@ def test_synchronize_device(case: Case) -> None:
 
 def _device_waits_for(held: Stream, rig: Rig) -> None:
     """Another stream does the reading, since a download would wait for the default one."""
-    witness = next(stream for stream in rig.several(2) if stream != held)
+    witness = next((stream for stream in rig.several(2) if stream != held), held)
     before, after = rig.cell(), rig.cell()
     hold = rig.busy(rig.stream(held))
     rig.produce(hold.canary, held)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import sys
 from argparse import Namespace
@@ -32,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return run(words[1:])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot take every chip's name
+    gc.set_threshold(200_000)  # by default, collecting takes a third of the time on large results
     arguments = _parser().parse_args(words)
     try:
         status: int = arguments.command(arguments)

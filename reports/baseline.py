@@ -127,7 +127,7 @@ class Baseline:
     def entries(self, device: DeviceRecord, ids: Iterable[str]) -> dict[str, list[Entry]]:
         """The entries that decide each of a device's cases, for those that have any."""
         decided: dict[str, list[Entry]] = {}
-        index = Index(ids if self.layers else ())
+        index = Index(ids if any(layer.expect for layer in self.layers) else ())
         for layer in self.layers:
             found: dict[str, list[Entry]] = defaultdict(list)
             for entry in layer.expect:

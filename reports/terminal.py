@@ -80,7 +80,7 @@ def wrap(text: str, margin: str = "") -> str:
 
 
 def _printable(line: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in line.expandtabs(4))
+    return "".join(c if c.isprintable() else " " for c in line)
 
 
 def _matrices(results: Results, device: DeviceRecord) -> Iterator[str]:

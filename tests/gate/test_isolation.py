@@ -18,13 +18,15 @@ from xconform.reports import files
 PLAIN = ("-k", "test_plain")
 
 
-def test_each_way_of_dying_gets_its_status_and_the_rest_runs(tmp_path):
+def test_each_way_of_dying_gets_its_status_and_can_be_accepted(tmp_path, cli):
     done, results = run(tmp_path, "Mixed", *PLAIN, "--junitxml=junit.xml")
     assert done.returncode == 1
     assert results.complete
     assert statuses(results) == {
         **dict.fromkeys(("f32", "tf32", "e5m2"), "pass"),
-        **{"f64": "crash", "f16": "crash", "bf16": "fail", "i8": "flaky", "e4m3": "fail"},
+        **dict.fromkeys(("f64", "f16"), "crash"),
+        **dict.fromkeys(("bf16", "e4m3"), "fail"),
+        "i8": "flaky",
     }
     cases = {case.dtype: case for case in results.cases}
     for dtype in ("f64", "f16", "bf16"):
@@ -35,6 +37,11 @@ def test_each_way_of_dying_gets_its_status_and_the_rest_runs(tmp_path):
     assert not list(tmp_path.glob("*.partial"))
     junit = ElementTree.parse(tmp_path / "junit.xml")
     assert [len(junit.findall(f".//{tag}")) for tag in ("testcase", "failure")] == [8, 5]
+
+    cli("baseline", "results.json", "--out=b.toml")
+    done, again = run(tmp_path, "Mixed", *PLAIN, "--baseline=b.toml", "-x")
+    assert done.returncode == 0, done.stdout
+    assert statuses(again) == statuses(results)
 
 
 def test_hang_inside_c_is_a_timeout(tmp_path):

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.gemm.mismatch import widen
-from xconform.conformance.gemm.staging import download, poison
+from xconform.conformance.gemm.staging import bits, download, poison
 from xconform.conformance.harness.verdicts import Failure
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.tolerance.bounds import elementwise, typical
@@ -22,7 +22,7 @@ from xconform.kernels import Call, DType, Kernel, Layout, Problem, View
 from xconform.kernels.dtypes import Array
 from xconform.kernels.reference import reference
 
-_PERIOD = 1_000_003  # a prime, so that no two rows are alike
+_PERIOD = 262_147  # a prime, so that no two rows are alike
 _GRID = 48
 _MANY = 64  # elements that make a mean
 
@@ -38,13 +38,10 @@ class Bench:
         for name, layout in problem.layouts.items():
             views[name], values[name] = self.operand(name, layout, problem.dtype_of(name))
         out = views["out"]
-        if problem.output == "inplace":
+        if inplace := problem.output == "inplace":
             views["c"] = out
-            before = self._buffers["c", out.dtype][1][: out.offset + out.span]
-        else:
-            before = np.repeat(poison(out.dtype), out.offset + out.span)
-        if before.size:
-            self.device.upload(out.buffer, before)
+        _, before = self._buffers["c" if inplace else "out", out.dtype]
+        self.device.upload(out.buffer, before[: out.offset + out.span])
         call = Call(problem, **views)
         kernel.launch(call)
         self.device.synchronize()
@@ -69,7 +66,7 @@ class Bench:
         """Real values: on zeros or whole numbers a GPU draws less power, and so runs faster."""
         size = min(count, _PERIOD)
         if name == "out":
-            return np.empty(count, dtype.numpy)
+            return np.full(count, bits(poison(dtype))[0]).view(dtype.numpy)
         if name.startswith("scale"):
             drawn = self.rng.uniform(0.1, 0.2, size)
         elif dtype.is_integer:
@@ -77,7 +74,7 @@ class Bench:
         else:
             drawn = self.rng.standard_normal(size)
             drawn = np.copysign(np.maximum(abs(drawn), max(dtype.smallest_normal, 2.0**-14)), drawn)
-        return np.resize(drawn.astype(dtype.numpy), count)
+        return np.resize(bits(drawn.astype(dtype.numpy)), count).view(dtype.numpy)
 
     def _fault(self, kernel: Kernel, call: Call, values: dict[str, Array]) -> str | None:
         problem, result = call.problem, call.result or call.out

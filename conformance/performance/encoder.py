@@ -42,9 +42,7 @@ class Encoder:
         }
         self._outputs = {name: self._view(p.out) for name, p in self.problems.items()}
         # Each layer has its own copy, so that weights come from memory and not from a cache.
-        self._layers = [
-            {name: self._uploaded(name) for name in self.weights} for _ in range(LAYERS)
-        ]
+        self._copies = {name: self._uploaded(name) for name in self.weights}
         self.calls: list[tuple[str, Call]] = []
 
     def _problems(self) -> dict[str, Problem]:
@@ -83,22 +81,26 @@ class Encoder:
         buffer = self.case.device.allocate(self.case.dtype, layout.span)
         return View(layout.shape, layout.strides, buffer=buffer, dtype=self.case.dtype)
 
-    def _holding(self, layout: Layout, values: Array) -> View:
-        view, flat = self._view(layout), np.empty(layout.span, self.case.dtype.numpy)
+    def _holding(self, layout: Layout, values: Array, copies: int = 1) -> list[View]:
+        flat = np.empty(layout.span, self.case.dtype.numpy)
         layout.over(flat)[...] = values
-        self.case.device.upload(view.buffer, flat)
-        return view
+        views = [self._view(layout) for _ in range(copies)]
+        for view in views:
+            self.case.device.upload(view.buffer, flat)
+        return views
 
-    def _uploaded(self, name: str) -> View:
+    def _uploaded(self, name: str) -> list[View]:
         problem = self.problems[name]
-        return self._holding(problem.a if name == "attend" else problem.b, self.weights[name])
+        layout = problem.a if name == "attend" else problem.b
+        return self._holding(layout, self.weights[name], 1 if name == "embed" else LAYERS)
 
     def run(self, patches: Array) -> Array:
         """Queue the whole chain on new inputs, and return its result."""
         self.calls = []
-        x = self._holding(self.problems["embed"].a, patches)
-        x = self._launch("embed", x, self._layers[0]["embed"])
-        for weights in self._layers:
+        [x] = self._holding(self.problems["embed"].a, patches)
+        x = self._launch("embed", x, self._copies["embed"][0])
+        for layer in range(LAYERS):
+            weights = {name: views[layer % len(views)] for name, views in self._copies.items()}
             q, k, v = (self._launch(name, x, weights[name]) for name in ("query", "key", "value"))
             self._launch("scores", q, k)
             x = self._launch("attend", weights["attend"], v)
@@ -135,10 +137,7 @@ class Encoder:
     def bound(self) -> float:
         """The relative L2 error allowed: roundings add as independent errors, the rest in full."""
         arithmetic, ones = self.case.kernel.arithmetic(self.case.dtype), np.ones((1, 1))
-        bounds = [
-            typical(call.problem, arithmetic, {"a": ones, "b": ones})
-            for name, call in self.calls
-            if name not in _OFF_THE_CHAIN
-        ]
+        each = {n: typical(p, arithmetic, {"a": ones, "b": ones}) for n, p in self.problems.items()}
+        bounds = [each[name] for name, _ in self.calls if name not in _OFF_THE_CHAIN]
         roundings = sqrt(sum(bound.rounding.item() ** 2 for bound in bounds))
         return roundings + float(sum(bound.error.item() for bound in bounds))

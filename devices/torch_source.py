@@ -90,7 +90,9 @@ def _user_call(kernel: UserFunction, problem: Problem) -> str:
     words += [f"{name}={name}" for name in ("scale_a", "scale_b") if name in problem.layouts]
     if problem.c and "addmm" in kernel.declaration.epilogue:
         words += [f"alpha={problem.alpha}", f"beta={problem.beta}"]
-    return f"kernel({', '.join(words)})"
+    return f"kernel({', '.join(words)})" + ".float()" * (
+        kernel.widens and problem.dtype is not DType.F64
+    )
 
 
 def _native_call(problem: Problem) -> str:

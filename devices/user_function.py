@@ -21,6 +21,7 @@ from xconform.devices.user_memory import SLACK, Allocator, Site
 from xconform.devices.user_pace import Size, paced, slowed
 from xconform.kernels import Arithmetic, Call, DType, Layout, Pace, Problem, View
 from xconform.kernels.declaration import declaration_of
+from xconform.kernels.dtypes import FLOATS
 from xconform.kernels.kernel import KernelUnusable
 
 # The second suits a kernel that takes only whole tiles. Neither is square: a transpose shows.
@@ -29,6 +30,7 @@ _PLAINEST = ((64, 128, 96), (256, 512, 256))
 _SECONDS_PER_LINE, _INTERPRETED_SECONDS_PER_LINE = 4e-7, 1.5e-7
 _SLOW_GFLOPS = 0.2  # keeps M x N x K within memory
 _INTERPRETED = Pace(gflops=1, launch=0.005, tile=128)
+_NARROW_FLOATS = set(FLOATS) - {DType.F64}
 _DECLARE = "If it takes less than this, say so with --dtype or @xconform.kernels.declare."
 
 
@@ -53,6 +55,9 @@ class UserFunction(TorchKernel):
         self._outputs: dict[DType, DType | KernelUnusable] = {}
         self._causes: dict[object, KernelUnusable] = {}
         self._sites: set[Site] = set()
+        self._bad_start: str | None = None
+        self.widens = False
+        """Whether it returns f64 for narrower inputs. That is checked as f32."""
         self._holds_all_terms = False
         """Whether it makes a tensor of M x N x K elements, as a broadcast product does."""
 
@@ -83,6 +88,9 @@ class UserFunction(TorchKernel):
     def compute(self, call: Call) -> torch.Tensor:
         if call.result is not None:  # launched again as it stands, which is how calls are timed
             return self._checked(call, nullcontext())
+        if told := self._bad_start:
+            self._bad_start = None
+            raise BadResult(told)
         return self._guarded(call, trial=False)
 
     def _guarded(self, call: Call, trial: bool) -> torch.Tensor:
@@ -107,6 +115,8 @@ class UserFunction(TorchKernel):
             raise BadResult(f"it returned a tensor on {result.device}, not on {self.device.type}")
         if result.layout is not torch.strided or result.dtype not in DTYPES_OF_TORCH:
             raise BadResult(f"it returned a {result.layout} tensor of {result.dtype}")
+        if result.dtype is torch.float64 and call.problem.dtype in _NARROW_FLOATS:
+            result, self.widens = result.float(), True
         # An empty slice may start past the end of its storage.
         return result.resolve_neg() if result.numel() else result.new_empty(result.shape)
 
@@ -124,10 +134,12 @@ class UserFunction(TorchKernel):
         for size in _PLAINEST:
             call = self._trial(like, size)
             try:
-                returned = self._output_of(call)
+                result = self._tried(call)
             except Exception as error:
                 errors.append((call.problem, error))
                 continue
+            returned = DTYPES_OF_TORCH[result.dtype]
+            self._compare_with_second(self._trial(like, size), result.cpu().double())
             self._find_pace(replace(like, out_dtype=returned))
             return returned
         problem, first = errors[0]
@@ -140,6 +152,13 @@ class UserFunction(TorchKernel):
         )
         return self._causes.setdefault(cause, unusable)
 
+    def _compare_with_second(self, call: Call, first: torch.Tensor) -> None:
+        """No case sees the very first call, so the next one is told if that went wrong."""
+        before = first.clone()
+        with suppress(Exception):
+            if not before.allclose(self._tried(call).cpu().double(), equal_nan=True):
+                self._bad_start = "its first call, on matrices of ones, differs from its second"
+
     def _find_pace(self, like: Problem) -> None:
         base = _INTERPRETED if self.interpreted else self.device.pace(like.dtype)
         line = _INTERPRETED_SECONDS_PER_LINE if self.interpreted else _SECONDS_PER_LINE
@@ -148,13 +167,13 @@ class UserFunction(TorchKernel):
         self._paces[like.dtype] = replace(base, gflops=0.02) if self.interpreted else base
         with suppress(Exception):  # the cases will tell of a size that it fails on
             self._paces[like.dtype] = pace = paced(
-                base, line, lambda size: partial(self._output_of, self._trial(like, size))
+                base, line, lambda size: partial(self._tried, self._trial(like, size))
             )
             if not self.interpreted:
                 call = self._trial(like, (256, 256, 256))
-                self._paces[like.dtype] = slowed(pace, call.problem, lambda: self._output_of(call))
+                self._paces[like.dtype] = slowed(pace, call.problem, lambda: self._tried(call))
 
-    def _output_of(self, call: Call) -> DType:
+    def _tried(self, call: Call) -> torch.Tensor:
         problem = call.problem
         with self.device.precision(problem):
             result = self._guarded(call, trial=True)
@@ -165,8 +184,9 @@ class UserFunction(TorchKernel):
                 f"{problem.b.shape}, expected {problem.out.shape}"
             )
         if (returned := DTYPES_OF_TORCH[result.dtype]) not in problem.dtype.outputs:
-            raise BadResult(f"it returned {returned}, not {' or '.join(problem.dtype.outputs)}")
-        return returned
+            usual = " or ".join(problem.dtype.outputs)
+            raise BadResult(f"it returned {returned}, not {usual}\n{_DECLARE}")
+        return result
 
     def _trial(self, like: Problem, size: Size) -> Call:
         """A product of ones, in the order of rows and columns that `like` has."""

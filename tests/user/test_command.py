@@ -84,5 +84,6 @@ def test_tiles_that_do_not_fit_are_named():
 
 def test_spirv_example_runs_on_vulkan(tmp_path):
     words = [f"--kernel={ROOT / 'examples/spirv/naive.py'}:Naive", "--shape=33x65x17", "-m", "gemm"]
-    ran = xconform("run", "-n0", "--device=vulkan", *words, cwd=tmp_path, env=lavapipe("debian"))
+    driver = os.environ | lavapipe("debian")
+    ran = xconform("run", "-n0", "--device=vulkan", *words, cwd=tmp_path, env=driver)
     assert ran.returncode == 0, ran.stdout

@@ -18,6 +18,7 @@ GIVEN = Settings(shapes=((5, 7, 3), (8, 8, 8), (1, 9, 33), (4, 4, 0), (0, 3, 2),
 SOUND = {
     "operator": "gemm = torch.matmul",
     "f32 result": "def gemm(a, b): return a.float() @ b.float()",
+    "f64 result": "def gemm(a, b): return a.double() @ b.double()",
     "transposed result": "def gemm(a, b): return (b.T @ a.T).T",
     "negated view": "def gemm(a, b): return torch._neg_view(-a @ b)",
     "numpy": "def gemm(a, b): return torch.from_numpy(a.numpy() @ b.numpy())",
@@ -94,7 +95,7 @@ def test_fault_is_an_ordinary_failure(cpu, load, body, says):
         ("None", "returned None, not a torch.Tensor"),
         ("(a @ b,)", "returned a tuple"),
         ("(a @ b).T", r"shape \(128, 64\) for \(64, 96\) @ \(96, 128\)"),
-        ("(a @ b).double()", "returned f64, not f32"),
+        ("(a @ b).int()", "returned i32, not f32"),
         ("(a @ b).to('meta')", "on meta, not on cpu"),
         ("(a @ b).long()", "torch.int64"),
         ("undefined", "NameError at mine0.py:3"),
@@ -108,6 +109,13 @@ def test_unusable_kernel_gives_one_message_for_all_dtypes(load, result, says):
             fit(kernel, dtype)
         messages.add(str(raised.value))
     assert len(messages) == 1
+
+
+def test_fault_of_the_very_first_call_is_not_lost(cpu, load):
+    kernel = load("calls = []\ndef gemm(a, b): calls.append(1); return a @ b * (len(calls) > 1)")
+    record = run_case("gemm.plain", cpu, "f32", kernel)
+    assert record.status == "flaky"
+    assert "its first call" in record.message
 
 
 def test_one_unusable_dtype_leaves_the_others(cpu, load):

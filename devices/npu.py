@@ -80,6 +80,8 @@ class NpuDevice(TorchDevice):
         super().__init__(index)
         # A result in the private NZ format could not be read as a strided buffer.
         self.module.config.allow_internal_format = False
+        # Before the 910B, CANN would otherwise compile an operator for each new shape.
+        self.module.set_compile_mode(jit_compile=False)
 
     def make_streams(self) -> NpuStreams:
         return NpuStreams(self)

@@ -1,7 +1,7 @@
 """Bugs in dpnp, which the example plugin for SYCL multiplies with."""
 
 from xconform.conformance.known import KnownBug
-from xconform.kernels import Problem
+from xconform.kernels import DType, Problem
 
 _VERSIONS = ">=0.20,<0.21"
 
@@ -12,6 +12,11 @@ def _has_broadcast_matrix(problem: Problem) -> bool:
         for x in (problem.a, problem.b)
         for side, step in zip(x.shape[-2:], x.strides[-2:], strict=True)
     )
+
+
+def _has_narrow_batch_with_gaps(problem: Problem) -> bool:
+    has_gaps = problem.out.span > problem.out.size
+    return problem.dtype in (DType.F16, DType.I8) and problem.batches > 1 and has_gaps
 
 
 BUGS = [
@@ -34,12 +39,21 @@ BUGS = [
         symptom="elements wrong",
     ),
     KnownBug(
-        id="dpnp-matmul-f16-vector",
-        reason="dpnp.matmul raises in f16 when an operand is a single row or column",
+        id="dpnp-matmul-f16-paths",
+        reason="dpnp.matmul raises in f16 on a single row or column, and on A times its transpose",
         cases="*/sycl/native/f16",
         package="dpnp",
         versions=_VERSIONS,
-        when=lambda problem: 1 in (problem.m, problem.n),
-        symptom="No gemv implementation is available",
+        when=lambda problem: 1 in (problem.m, problem.n) or problem.m == problem.n,
+        symptom="No (gemv|dot|syrk) implementation is available",
+    ),
+    KnownBug(
+        id="dpnp-matmul-batch-gaps",
+        reason="dpnp.matmul in f16 and int8 overwrites the gaps in a batched out=",
+        cases="*/sycl/native/*",
+        package="dpnp",
+        versions=_VERSIONS,
+        when=_has_narrow_batch_with_gaps,
+        symptom="outside the output were overwritten.*in a gap",
     ),
 ]

@@ -1,5 +1,6 @@
 """The example plugin on Intel's SYCL runtime and oneMKL."""
 
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -11,6 +12,8 @@ from tests.running import ROOT, xconform
 from xconform.conformance.harness.requirement import catalogue
 from xconform.conformance.known.sycl import BUGS
 
+# dpnp-matmul-broadcast reads past the operand, which ends the process if that memory is not mapped.
+READS_PAST_BROADCAST = re.compile(r": crash: .*[AB] strides \((\d+, )*(0, \d+|\d+, 0)\)")
 FORGETFUL = """import xconform_sycl
 xconform_sycl.Stream.wait_event = xconform_sycl.Stream.wait_stream = lambda self, other: None
 Device = xconform_sycl.SyclDevice
@@ -30,7 +33,7 @@ def run(tmp_path_factory):
 
 
 def test_products_are_right_but_for_known_bugs(run):
-    assert run.faults() == []
+    assert [fault for fault in run.faults() if not READS_PAST_BROADCAST.search(fault)] == []
     for dtype in ("f32", "f16", "i8"):
         assert run.cases[f"gemm.shape.large/sycl/native/{dtype}"]["status"] == "pass"
     assert run.passed("tolerance.")

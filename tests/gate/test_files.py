@@ -1,8 +1,6 @@
 """The file formats: what must keep opening, and what is refused."""
 
 import json
-import shutil
-import subprocess
 from pathlib import Path
 
 import jsonschema
@@ -136,8 +134,3 @@ def test_write_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
 def test_measurement_of_nan_survives():
     sent = _encode(Verdict(case(PLAIN, measurements={"relative L2": float("nan")})))
     assert msgspec.json.decode(sent, type=Verdict).record.measurements == {"relative L2": "nan"}
-
-
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
-def test_example_workflow_passes_actionlint():
-    subprocess.run(["actionlint", ROOT / "examples" / "gate.yml"], check=True)

@@ -44,7 +44,7 @@ def tally(spec: Spec, problem: Problem, jobs: tuple[Job, Job], least: float, cou
     verdicts: Counter[str] = Counter()
     ratios = []
     for seed in range(count):
-        case, verdict = Case(spec, Settings(seed=seed)), "pass"
+        case, verdict = Case(spec, Settings(seed=seed, min_ratio=least)), "pass"
         try:
             with timing(case, polish=0.5) as trial:
                 trial.against(problem, jobs[1], least, job=jobs[0])

@@ -18,7 +18,7 @@ from xconform.conformance.performance.thresholds import threshold
 from xconform.conformance.performance.timers import Job, Timer, timer_for
 from xconform.kernels import Problem
 
-_PATIENCE = 3.0  # seconds
+_PATIENCE, _PATIENCE_WHEN_ASKED = 3.0, 12.0  # seconds
 
 
 @contextmanager
@@ -109,6 +109,7 @@ class Trial:
                 case.note(f"timing {timed.name}")
             return timer.seconds(timed)
 
+        asked = least and least == case.settings.min_ratio
         effort = 4 if case.settings.level == "full" else 1
         work = 1 if other.per_call or not other.flops else job.flops / other.flops
         ratio = measure(
@@ -118,7 +119,7 @@ class Trial:
             work=work,
             least=least,
             polish=effort * self.polish,
-            patience=effort * _PATIENCE,
+            patience=effort * (_PATIENCE_WHEN_ASKED if asked else _PATIENCE),
         )
         return ratio, timer
 

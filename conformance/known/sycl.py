@@ -44,7 +44,7 @@ BUGS = [
         cases="*/sycl/native/f16",
         package="dpnp",
         versions=_VERSIONS,
-        when=lambda problem: 1 in (problem.m, problem.n) or problem.m == problem.n,
+        when=lambda problem: problem.out_dtype is DType.F16,
         symptom="No (gemv|dot|syrk) implementation is available",
     ),
     KnownBug(
@@ -55,5 +55,19 @@ BUGS = [
         versions=_VERSIONS,
         when=_has_narrow_batch_with_gaps,
         symptom="outside the output were overwritten.*in a gap",
+    ),
+    KnownBug(
+        id="dpnp-matmul-f16-truncates",
+        reason="on a CPU, dpnp.matmul truncates f16 results, and garbles subnormal ones",
+        cases="tolerance.*/sycl/native/f16",
+        package="dpnp",
+        versions=_VERSIONS,
+        when=lambda problem: problem.out_dtype is DType.F16,
+        # Truncating at most doubles the error of rounding.
+        symptom=(
+            r"not rounded to nearest|with subnormal results|: (1(\.\d+)?|2) times the bound"
+            r"|relative L2 error of 0\.000\d+"
+        ),
+        on_some_chips=True,
     ),
 ]

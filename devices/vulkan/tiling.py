@@ -37,7 +37,6 @@ class Tiling:
     depth: int
     part_rows: int
     part_columns: int
-    stages: int = 1
     shape: MatrixShape | None = None
 
     def threads(self, can: Capabilities) -> int:
@@ -48,10 +47,10 @@ class Tiling:
         """The size of `tiles` in the shaders, for the layouts that need most."""
         sides = (self.rows, self.columns)
         if not self.shape:
-            return self.stages * self.depth * (sum(sides) + 8) * max(dtype.itemsize, 4)
-        stage = sum(n * self.depth * dtype.itemsize + 16 * max(n, self.depth) for n in sides)
+            return self.depth * (sum(sides) + 8) * max(dtype.itemsize, 4)
+        stashed = sum(n * self.depth * dtype.itemsize + 16 * max(n, self.depth) for n in sides)
         spill = self.threads(can) // can.subgroup_size * self.shape.m * self.shape.n * 4
-        return max(self.stages * stage, spill)
+        return max(stashed, spill)
 
     def fits(self, can: Capabilities, dtype: DType) -> bool:
         shape = self.shape
@@ -63,10 +62,10 @@ class Tiling:
         return enough_threads and self.shared_bytes(can, dtype) <= can.shared_bytes
 
     def constants(self, can: Capabilities) -> tuple[int, ...]:
-        """The shaders' specialisation constants 0 to 9."""
+        """The shaders' specialisation constants 0 to 8."""
         shape = (self.shape.m, self.shape.n, self.shape.k) if self.shape else (0, 0, 0)
         tile = (self.rows, self.columns, self.depth)
-        return (self.threads(can), *tile, self.part_rows, self.part_columns, self.stages, *shape)
+        return (self.threads(can), *tile, self.part_rows, self.part_columns, *shape)
 
 
 @cache
@@ -85,9 +84,9 @@ def matrix_tiling(can: Capabilities, dtype: DType) -> Tiling | None:
         key=lambda shape: -shape.m * shape.n * shape.k,
     )
     depth = 64 // dtype.itemsize
-    large = [(128, 128, depth, 64, 64, 1), (64, 64, depth, 32, 32, 1)]
+    large = [(128, 128, depth, 64, 64), (64, 64, depth, 32, 32)]
     candidates = [Tiling(*tile, s) for tile in large if can.kind != "software" for s in shapes]
-    candidates += [Tiling(2 * s.m, 2 * s.n, s.k, 2 * s.m, s.n, 1, s) for s in shapes]
+    candidates += [Tiling(2 * s.m, 2 * s.n, s.k, 2 * s.m, s.n, s) for s in shapes]
     return next((tiling for tiling in candidates if tiling.fits(can, dtype)), None)
 
 

@@ -19,9 +19,9 @@
 #include "gemm.glsl"
 
 // A shape that the device reports.
-layout(constant_id = 7) const uint M = 16;
-layout(constant_id = 8) const uint N = 16;
-layout(constant_id = 9) const uint K = 16;
+layout(constant_id = 6) const uint M = 16;
+layout(constant_id = 7) const uint N = 16;
+layout(constant_id = 8) const uint K = 16;
 #define LEFT coopmat<FACTOR, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
 #define RIGHT coopmat<FACTOR, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
 #define SUMS coopmat<SUM, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
@@ -33,11 +33,11 @@ const uint WORDS = PACKED / PER_WORD, PAD = 4 / WORDS;
 const uint A_PITCH = (A_ALONG_K ? DEPTH : ROWS) / PACKED + PAD;
 const uint B_PITCH = (B_ALONG_K ? DEPTH : COLUMNS) / PACKED + PAD;
 const uint B_START = (A_ALONG_K ? ROWS : DEPTH) * A_PITCH;
-const uint STAGE = B_START + (B_ALONG_K ? COLUMNS : DEPTH) * B_PITCH;
+const uint STASHED = B_START + (B_ALONG_K ? COLUMNS : DEPTH) * B_PITCH;
 // At the end it holds one matrix of sums for each subgroup.
 const uint ACROSS = COLUMNS / PART_COLUMNS, SUBGROUPS = ROWS / PART_ROWS * ACROSS;
-const uint SPILL = M * N / WORDS;
-shared PACK tiles[STAGES * STAGE > SUBGROUPS * SPILL ? STAGES * STAGE : SUBGROUPS * SPILL];
+const uint SPILL = M * N / WORDS, LANES = THREADS / SUBGROUPS;
+shared PACK tiles[STASHED > SUBGROUPS * SPILL ? STASHED : SUBGROUPS * SPILL];
 
 const uint HIGH = PART_ROWS / M, WIDE = PART_COLUMNS / N;
 #define ROW(i) (gl_SubgroupID / ACROSS * PART_ROWS + (i) * M)
@@ -45,24 +45,24 @@ const uint HIGH = PART_ROWS / M, WIDE = PART_COLUMNS / N;
 
 SUMS sums[HIGH * WIDE];
 
-uint slot(bool is_a, uint stage, uvec2 at) {
+uint slot(bool is_a, uvec2 at) {
   if (!along_k(is_a)) at = at.yx;
-  return stage * STAGE + (is_a ? at.x * A_PITCH : B_START + at.x * B_PITCH) + at.y / PACKED;
+  return (is_a ? at.x * A_PITCH : B_START + at.x * B_PITCH) + at.y / PACKED;
 }
 
-void stash(bool is_a, uint stage, uvec2 at, PACK pack) { tiles[slot(is_a, stage, at)] = pack; }
+void stash(bool is_a, uvec2 at, PACK pack) { tiles[slot(is_a, at)] = pack; }
 
-void multiply(uint stage) {
+void multiply() {
   [[unroll]] for (uint step = 0; step < DEPTH; step += K) {
     RIGHT right[WIDE];
     [[unroll]] for (uint j = 0; j < WIDE; j++) {
-      uint first = slot(false, stage, uvec2(COLUMN(j), step));
+      uint first = slot(false, uvec2(COLUMN(j), step));
       if (B_ALONG_K) coopMatLoad(right[j], tiles, first, B_PITCH, BY_COLUMNS);
       else coopMatLoad(right[j], tiles, first, B_PITCH, BY_ROWS);
     }
     [[unroll]] for (uint i = 0; i < HIGH; i++) {
       LEFT left;
-      uint first = slot(true, stage, uvec2(ROW(i), step));
+      uint first = slot(true, uvec2(ROW(i), step));
       if (A_ALONG_K) coopMatLoad(left, tiles, first, A_PITCH, BY_ROWS);
       else coopMatLoad(left, tiles, first, A_PITCH, BY_COLUMNS);
       [[unroll]] for (uint j = 0; j < WIDE; j++)
@@ -72,27 +72,50 @@ void multiply(uint stage) {
 }
 
 // Which thread holds which element of a matrix is hidden, so the epilogue reads it from memory.
-void finish_spilled(uint row, uint column) {
-  [[dont_unroll]] for (uint i = gl_SubgroupInvocationID; i < M * N; i += THREADS / SUBGROUPS) {
-    uint word = tiles[gl_SubgroupID * SPILL + i / WORDS][i % WORDS];
+SUM spilled(uint first, uint i) {
+  uint word = tiles[gl_SubgroupID * SPILL + first / WORDS + i / WORDS][i % WORDS];
 #ifdef I8
-    finish(row + i / N, column + i % N, int(word));
+  return int(word);
 #else
-    finish(row + i / N, column + i % N, uintBitsToFloat(word));
+  return uintBitsToFloat(word);
 #endif
+}
+
+#ifndef I8
+// The epilogue of a plain product into a narrow, aligned result, which is written pack by pack.
+void finish_packs(uint row, uint column) {
+  row += gl_WorkGroupID.y * ROWS;
+  column += gl_WorkGroupID.x * COLUMNS;
+  for (uint i = gl_SubgroupInvocationID * PACKED; i < M * N; i += LANES * PACKED) {
+    PACK pack = PACK(0);
+    [[unroll]] for (uint j = 0; j < PACKED; j++) PUT(pack, j, narrow(alpha * spilled(i, j)));
+    if (row + i / N < m && column + i % N < n)
+      result_packs[index(result, row + i / N, column + i % N) / PACKED] = pack;
   }
+}
+#endif
+
+void finish_matrix(uint row, uint column) {
+#ifndef I8
+  if (narrow_result && beta == 0 && result.column == 1
+      && (result.offset | result.batch | result.row | n) % PACKED == 0) {
+    finish_packs(row, column);
+    return;
+  }
+#endif
+  [[dont_unroll]] for (uint i = gl_SubgroupInvocationID; i < M * N; i += LANES)
+    finish(row + i / N, column + i % N, spilled(0, i));
 }
 
 void main() {
   [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) sums[i] = SUMS(0);
   accumulate();
-  barrier();
   [[dont_unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
     // Only constant indices let the sums stay in registers.
     [[unroll]] for (uint j = 0; j < HIGH * WIDE; j++)
       if (j == i) coopMatStore(sums[j], tiles, gl_SubgroupID * SPILL, N / WORDS, BY_ROWS);
     subgroupBarrier();
-    finish_spilled(ROW(i / WIDE), COLUMN(i % WIDE));
+    finish_matrix(ROW(i / WIDE), COLUMN(i % WIDE));
     subgroupBarrier();
   }
 }

@@ -12,11 +12,10 @@ layout(constant_id = 2) const uint COLUMNS = 32;
 layout(constant_id = 3) const uint DEPTH = 16;
 layout(constant_id = 4) const uint PART_ROWS = 16;  // of one thread, or of one subgroup
 layout(constant_id = 5) const uint PART_COLUMNS = 16;
-layout(constant_id = 6) const uint STAGES = 1;  // copies of the tiles in shared memory
 // The direction in which packs run, and whether each is contiguous, aligned, and whole or filled up.
-layout(constant_id = 10) const bool A_ALONG_K = true;
-layout(constant_id = 11) const bool B_ALONG_K = false;
-layout(constant_id = 12) const bool ALIGNED = false;
+layout(constant_id = 9) const bool A_ALONG_K = true;
+layout(constant_id = 10) const bool B_ALONG_K = false;
+layout(constant_id = 11) const bool ALIGNED = false;
 
 struct Strides { uint offset, batch, row, column; };
 layout(push_constant) uniform Problem {
@@ -35,6 +34,7 @@ layout(binding = 3) writeonly buffer Result { SUM result_sums[]; };
 #if defined(F16) || defined(BF16)
 layout(binding = 2) readonly buffer NarrowC { ELEMENT c_elements[]; };
 layout(binding = 3) writeonly buffer NarrowResult { ELEMENT result_elements[]; };
+layout(binding = 3) writeonly buffer ResultPacks { PACK result_packs[]; };
 #endif
 
 const uint A_PACKS = ROWS * DEPTH / PACKED, A_LOADS = (A_PACKS + THREADS - 1) / THREADS;
@@ -42,9 +42,9 @@ const uint B_PACKS = COLUMNS * DEPTH / PACKED, B_LOADS = (B_PACKS + THREADS - 1)
 
 // Puts a pack in shared memory. `at` is its (line, k) in the tile: a line is a row of A or a
 // column of B.
-void stash(bool is_a, uint stage, uvec2 at, PACK pack);
+void stash(bool is_a, uvec2 at, PACK pack);
 // Adds the product of the stashed tiles to the sums.
-void multiply(uint stage);
+void multiply();
 
 bool along_k(bool is_a) { return is_a ? A_ALONG_K : B_ALONG_K; }
 
@@ -57,6 +57,9 @@ uvec2 place(bool is_a, uint turn) {
   uint number = turn * THREADS + gl_LocalInvocationID.x;
   uint across = (along_k(is_a) ? DEPTH : is_a ? ROWS : COLUMNS) / PACKED;
   uvec2 at = uvec2(number / across, number % across * PACKED);
+  // Eight threads write shared memory at once: runs of four packs miss each other's banks if they
+  // are four apart.
+  if (across == 4) at.x = (at.x & ~7u) | (at.x & 1) << 2 | (at.x >> 1 & 3);
   return along_k(is_a) ? at : at.yx;
 }
 
@@ -95,18 +98,16 @@ void accumulate() {
   PACK next_a[A_LOADS], next_b[B_LOADS];
   [[unroll]] for (uint i = 0; i < A_LOADS; i++) next_a[i] = fetch(true, i, 0);
   [[unroll]] for (uint i = 0; i < B_LOADS; i++) next_b[i] = fetch(false, i, 0);
-  uint stage = 0;
   [[dont_unroll]] for (uint done = 0; done < k; done += DEPTH) {
     [[unroll]] for (uint i = 0; i < A_LOADS; i++)
-      if (has_turn(true, i)) stash(true, stage, place(true, i), next_a[i]);
+      if (has_turn(true, i)) stash(true, place(true, i), next_a[i]);
     [[unroll]] for (uint i = 0; i < B_LOADS; i++)
-      if (has_turn(false, i)) stash(false, stage, place(false, i), next_b[i]);
+      if (has_turn(false, i)) stash(false, place(false, i), next_b[i]);
     barrier();
     [[unroll]] for (uint i = 0; i < A_LOADS; i++) next_a[i] = fetch(true, i, done + DEPTH);
     [[unroll]] for (uint i = 0; i < B_LOADS; i++) next_b[i] = fetch(false, i, done + DEPTH);
-    multiply(stage);
-    if (STAGES == 1) barrier();
-    else stage ^= 1;
+    multiply();
+    barrier();
   }
 }
 

@@ -59,7 +59,8 @@ uvec2 place(bool is_a, uint turn) {
   uvec2 at = uvec2(number / across, number % across * PACKED);
   // Eight threads write shared memory at once: runs of four packs miss each other's banks if they
   // are four apart.
-  if (across == 4) at.x = (at.x & ~7u) | (at.x & 1) << 2 | (at.x >> 1 & 3);
+  if (across == 4 && (is_a ? A_PACKS : B_PACKS) % 32 == 0)
+    at.x = (at.x & ~7u) | (at.x & 1) << 2 | (at.x >> 1 & 3);
   return along_k(is_a) ? at : at.yx;
 }
 

@@ -35,7 +35,8 @@ def precompile(device: str, kernel: str, problems: Sequence[Problem]) -> None:
 def _stop(helper: subprocess.Popen[bytes]) -> None:
     if helper.poll() is None:
         with suppress(psutil.Error):
-            for process in [*psutil.Process(helper.pid).children(recursive=True), helper]:
+            parent = psutil.Process(helper.pid)
+            for process in [*parent.children(recursive=True), parent]:
                 process.kill()
 
 

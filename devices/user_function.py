@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import sys
 import traceback
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -62,8 +61,8 @@ class UserFunction(TorchKernel):
         """Whether it makes a tensor of M x N x K elements, as a broadcast product does."""
 
     @cached_property
-    def function(self) -> Callable[..., object]:
-        made: Callable[..., object] = self.source() if inspect.isclass(self.source) else self.source
+    def function(self) -> Any:
+        made: Any = self.source() if inspect.isclass(self.source) else self.source
         return made.to(self.device.place).eval() if isinstance(made, torch.nn.Module) else made
 
     def arithmetic(self, dtype: DType) -> Arithmetic:

@@ -59,7 +59,7 @@ class Allocator(TorchFunctionMode):
                 return made.zero_() if func in _ZEROS else made
             self._candidates.append((site, made))
         if func in _EMPTY:
-            made.untyped_storage().fill_(0xFF)  # NaN in every float type
+            made.untyped_storage().fill_(0xFF)  # type: ignore[attr-defined]  # NaN in all floats
         if made.numel() == self._elements > 0:  # perhaps the result, in another type or shape
             storage = made.untyped_storage()
             storage.resize_(storage.nbytes() + SLACK * made.element_size())

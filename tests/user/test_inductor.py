@@ -5,8 +5,13 @@ import re
 import pytest
 
 from tests.running import make_case, run_case
+from xconform.conformance.harness.options import Options
+from xconform.conformance.harness.planning import Target
+from xconform.conformance.harness.requirement import catalogue
+from xconform.conformance.harness.settings import Settings
 from xconform.devices import torch_cutlass
 from xconform.devices.torch_inductor import TEMPLATES, FellBack, InductorKernel, launched_template
+from xconform.kernels import DType
 
 TRITON, CUTLASS, CPP = TEMPLATES
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -64,3 +69,12 @@ def test_cutlass_package_is_laid_out_as_a_checkout(tmp_path, monkeypatch):
     assert torch_cutlass.cutlass_checkout(tmp_path / "cache") == checkout
     assert (checkout / "include/cutlass").is_dir()
     assert (checkout / "python/cutlass_library/source").is_dir()
+
+
+def test_cutlass_is_told_of_the_problems_to_compile_ahead(cpu, monkeypatch):
+    kernel = InductorKernel(cpu, CUTLASS)
+    monkeypatch.setattr(kernel, "_missing", lambda: None)
+    options = Options((), (), (DType.F16, DType.F32), (), (), None, Settings())
+    for requirement in catalogue().values():
+        list(Target("cpu", "cpu", cpu, [kernel]).specs(requirement, options))
+    assert [problem.form for problem in kernel.expected] == ["mm", "bmm", "addmm", "addmm"]

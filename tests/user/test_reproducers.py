@@ -41,7 +41,8 @@ FAULTS = {
     ),
     "store past the end": (
         ("gemm.shape.given", "bf16", (5, 7, 3)),
-        "c = a.new_empty(m, n); ctypes.memset(c.data_ptr() + c.nbytes, 0, 2); return c.copy_(a @ b)",
+        "c = a.new_empty(m, n); ctypes.memset(c.data_ptr() + c.nbytes, 0, 2)\n"
+        "    return c.copy_(a @ b)",
         "outside the output",
     ),
     "changed input": (

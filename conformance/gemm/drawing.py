@@ -86,12 +86,15 @@ def check_drawn(
 
 def effort(case: Case) -> float:
     """How many times the usual work a case gets."""
-    # A user's kernel is alone in its run. An interpreted reference says little about the device.
-    interpreted_reference = case.kernel.interpreted and case.kernel.origin == "reference"
-    share = 3 if case.kernel.origin == "user" else 0.25 if interpreted_reference else 1
+    kernel = case.kernel
+    share = 1.0
+    if kernel.origin == "user":  # it is alone in its run
+        share = 3
+    elif kernel.origin == "reference" and case.device.kernels()[0].origin == "vendor":
+        share = 0.2 if kernel.interpreted else 0.35  # it says less of the device than its library
     if case.dtype not in _MOST_USED:
-        share *= 0.5
-    return share * (4 if case.settings.level == "full" else 1)
+        share *= 0.35
+    return share * (2.5 if case.settings.level == "full" else 1)
 
 
 def cost(case: Case, problem: Problem) -> float:

@@ -44,7 +44,7 @@ BUGS = [
         cases="*/sycl/native/f16",
         package="dpnp",
         versions=_VERSIONS,
-        when=lambda problem: problem.out_dtype is DType.F16,
+        when=lambda problem: problem.dtype is DType.F16,
         symptom="No (gemv|dot|syrk) implementation is available",
     ),
     KnownBug(
@@ -67,6 +67,7 @@ BUGS = [
         symptom=(
             r"not rounded to nearest|with subnormal results|: (1(\.\d+)?|2) times the bound"
             r"|relative L2 error of 0\.000\d+"
+            r"|expected -?([1-5]\S*e-05|\S+e-0[6-8]) within"  # subnormal in f16
         ),
         on_some_chips=True,
     ),

@@ -19,6 +19,10 @@ def _has_narrow_batch_with_gaps(problem: Problem) -> bool:
     return problem.dtype in (DType.F16, DType.I8) and problem.batches > 1 and has_gaps
 
 
+def _widens_outside_gemm(problem: Problem) -> bool:
+    return problem.out_dtype is not problem.dtype and 1 in (problem.k, problem.out.size)
+
+
 BUGS = [
     KnownBug(
         id="dpnp-matmul-broadcast",
@@ -32,10 +36,10 @@ BUGS = [
     KnownBug(
         id="dpnp-matmul-int8-wraps",
         reason="dpnp.matmul ignores dtype= when K is 1 or the result is one element, so int8 wraps",
-        cases="*/sycl/native/i8",
+        cases="*/sycl/native/*",
         package="dpnp",
         versions=_VERSIONS,
-        when=lambda problem: problem.k == 1 or problem.out.size == 1,
+        when=_widens_outside_gemm,
         symptom="elements wrong",
     ),
     KnownBug(

@@ -1,7 +1,7 @@
 """How often `--against` catches a planted slowdown, and how often it blames a kernel unjustly.
 
 python benchmarks/sensitivity.py --device=cuda --dtype=bf16 --slowdown=1.05 --min-ratio=0.98
-python benchmarks/sensitivity.py --device=cpu --slowdown=2 --min-ratio=0.9 --sound=50 --busy=2
+python benchmarks/sensitivity.py --device=cpu --slowdown=2 --min-ratio=0.7 --sound=50 --busy=2
 """
 
 import argparse

@@ -12,8 +12,8 @@ from xconform.conformance.gemm.fitting import Fit
 from xconform.conformance.gemm.recipe import Axes, Recipe, Size, axes
 from xconform.conformance.gemm.sizes import PLAIN_SIZE, any_size
 from xconform.conformance.harness.case import Case, Check
-from xconform.devices import Unsupported
-from xconform.kernels import DType, Problem
+from xconform.devices import Device, Unsupported
+from xconform.kernels import DType, Kernel, Problem
 
 Sizes = Callable[[Random], Size] | Sequence[Size]
 
@@ -21,7 +21,7 @@ Sizes = Callable[[Random], Size] | Sequence[Size]
 _HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 8e-4, 1.2e-8, 30
 _USUAL_SECONDS, _SLOWEST_LISTED_SECONDS = 0.12, 0.45
 _MOST_REFUSALS = 200
-_MOST_USED = (DType.F32, DType.F16, DType.BF16)
+MOST_USED = (DType.F32, DType.F16, DType.BF16)
 _ALLOCATION = axes("allocate")
 # These open up whole code paths, so they are drawn more often than the rest.
 _COMMON = ("allocate", "a", "b", "batch", "bias", "alpha", "beta", "call")
@@ -90,11 +90,16 @@ def effort(case: Case) -> float:
     share = 1.0
     if kernel.origin == "user":  # it is alone in its run
         share = 3
-    elif kernel.origin == "reference" and case.device.kernels()[0].origin == "vendor":
+    elif is_second(kernel, case.device):
         share = 0.2 if kernel.interpreted else 0.35  # it says less of the device than its library
-    if case.dtype not in _MOST_USED:
+    if case.dtype not in MOST_USED:
         share *= 0.35
     return share * (2.5 if case.settings.level == "full" else 1)
+
+
+def is_second(kernel: Kernel, device: Device) -> bool:
+    """Whether it is a reference kernel on a device that has a library of its own."""
+    return kernel.origin == "reference" and device.kernels()[0].origin == "vendor"
 
 
 def cost(case: Case, problem: Problem) -> float:

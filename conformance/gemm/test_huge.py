@@ -4,6 +4,7 @@ Their inputs repeat with a prime period, so the result does too: every element i
 one small product, in ranges, and an index that wraps at a power of two lands out of phase.
 """
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
@@ -31,7 +32,10 @@ _SLOWEST_SECONDS = 60  # nominal
 def test_huge(case: Case) -> None:
     """Ragged products whose A, B, output or batch is past 2^31 elements, or bytes, are right."""
     pace = case.kernel.pace(case.dtype)
-    reason = f"it needs more than half of the device's memory, or over {_SLOWEST_SECONDS} s"
+    room = case.device.facts.memory / 2 / int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    reason = (
+        f"it needs over half of this worker's share of the memory, or over {_SLOWEST_SECONDS} s"
+    )
     for past_elements, past_bytes in zip(
         _recipes(case, 2**31), _recipes(case, 2**31 // case.dtype.itemsize), strict=True
     ):
@@ -43,7 +47,7 @@ def test_huge(case: Case) -> None:
                 continue
             layouts = problem.layouts.items()
             memory = sum(layout.span * problem.dtype_of(name).itemsize for name, layout in layouts)
-            if memory < case.device.facts.memory / 2 and pace.seconds(problem) < _SLOWEST_SECONDS:
+            if memory < room and pace.seconds(problem) < _SLOWEST_SECONDS:
                 case.attempt(problem, _periodic)
                 break
     if not case.problems:

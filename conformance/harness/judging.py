@@ -78,7 +78,7 @@ class Outcome:
         record.fixed = [
             bug.reason
             for bug in case.bugs
-            if not (bug in shown or bug.on_some_chips)
+            if not (bug in shown or bug.sporadic)
             and (any(map(bug.covers, case.problems)) or (not bug.when and record.status == "pass"))
         ]
         if not case.findings:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from xconform.conformance.gemm import compiled
+from xconform.conformance.gemm.drawing import MOST_USED, is_second
 from xconform.conformance.gemm.fitting import fit
 from xconform.conformance.harness.case import Spec
 from xconform.conformance.harness.options import Options, portable
@@ -56,9 +57,8 @@ class Target:
                 yield Spec(chosen, self.device, self.id, kernel)
                 continue
             for dtype in dtypes:
-                if not _spared(kernel, dtype, options):
-                    _announce(requirement, kernel, dtype, options)
-                    yield Spec(requirement, self.device, self.id, kernel, dtype)
+                _announce(requirement, kernel, dtype, options)
+                yield Spec(requirement, self.device, self.id, kernel, dtype)
 
     def record(self) -> DeviceRecord:
         device, facts = self.device, self.device.facts
@@ -107,11 +107,15 @@ def _dtypes(requirement: Requirement, options: Options) -> list[DType]:
     return dtypes
 
 
-def _spared(kernel: Kernel, dtype: DType, options: Options) -> bool:
-    """An interpreted reference is slow and says little, so a quick run takes its usual dtypes."""
-    unasked = options.settings.level == "quick" and not (options.dtypes or options.kernels)
-    usual = dtype in (DType.F32, DType.F16, DType.BF16)
-    return unasked and kernel.interpreted and kernel.origin == "reference" and not usual
+def spared(spec: Spec, options: Options) -> bool:
+    """A reference kernel says little of a device that has a library of its own.
+
+    So unless it is asked for, a quick run takes only its usual dtypes, and none of its cliffs.
+    """
+    if options.settings.level == "full" or options.dtypes or options.kernels or options.cases:
+        return False
+    usual = spec.dtype in (None, *MOST_USED) and ".cliff." not in spec.requirement.id
+    return not usual and spec.kernel is not None and is_second(spec.kernel, spec.device)
 
 
 def _announce(requirement: Requirement, kernel: Kernel, dtype: DType, options: Options) -> None:

@@ -17,7 +17,7 @@ from xconform.conformance.harness.hosting import Host
 from xconform.conformance.harness.judging import Outcome, planned
 from xconform.conformance.harness.messages import VERDICT, Plan, notes
 from xconform.conformance.harness.options import Options, portable, repeat_command
-from xconform.conformance.harness.planning import Target, open_targets
+from xconform.conformance.harness.planning import Target, open_targets, spared
 from xconform.conformance.harness.reproducer import write_reproducer
 from xconform.conformance.harness.requirement import catalogue, requirement_of
 from xconform.conformance.harness.verdicts import DeviceLost, Failure
@@ -80,8 +80,9 @@ class Runner:
                 near = ", ".join(difflib.get_close_matches(wanted, ids, cutoff=0))
                 raise pytest.UsageError(f"this selection has no case {wanted!r}; nearest: {near}")
         order = {id: place for place, id in enumerate(catalogue())}
+        chosen = (item for item, spec in specs.items() if self.selects(spec))
         items[:] = sorted(
-            (item for item, spec in specs.items() if self.selects(spec)),
+            (item for item in chosen if not spared(specs[item], self.options)),
             key=lambda item: order[specs[item].requirement.id],
         )
         yield

@@ -34,7 +34,7 @@ class KnownBug:
     """A regular expression that its failure messages contain."""
     crashes: bool = False
     """If so, its problems run last in their case, so that the crash costs no others."""
-    on_some_chips: bool = False
+    sporadic: bool = False
     """It spares some of those problems, or some chips: its absence does not mean a fix."""
     extension: str = ""
     """What the device's `Facts.details["extensions"]` must name."""

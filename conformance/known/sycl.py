@@ -73,6 +73,6 @@ BUGS = [
             r"|relative L2 error of 0\.000\d+"
             r"|expected -?([1-5]\S*e-05|\S+e-0[6-8]) within"  # subnormal in f16
         ),
-        on_some_chips=True,
+        sporadic=True,
     ),
 ]

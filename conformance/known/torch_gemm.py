@@ -7,7 +7,7 @@ from xconform.kernels import Layout, Problem
 
 _bug = partial(KnownBug, package="torch", versions=">=2.11,<2.15")
 _amx_fp8 = partial(_bug, cases="*/cpu*/native/e?m?", extension="amx_int8")
-_onednn_half = partial(_bug, cases="*/cpu*/native/*f16", on_some_chips=True)
+_onednn_half = partial(_bug, cases="*/cpu*/native/*f16", sporadic=True)
 
 
 def _folds_into_strided_out(problem: Problem) -> bool:
@@ -44,8 +44,8 @@ BUGS = [
         reason="torch.matmul of a batch and one matrix raises on an out= that is not contiguous",
         cases="*/native/*",
         when=_folds_into_strided_out,
-        symptom=r"The size of tensor a \(\d+\) must match the size of tensor b",
-        on_some_chips=True,
+        symptom=r"The size of tensor a \(\d+\) must match|doesn't match the broadcast shape",
+        sporadic=True,
     ),
     _bug(
         id="torch-matmul-vector-out",
@@ -71,7 +71,7 @@ BUGS = [
         versions=">=12,<14",
         when=_int8_not_tn,
         symptom="CUBLAS_STATUS_NOT_SUPPORTED",
-        on_some_chips=True,
+        sporadic=True,
     ),
     _bug(
         id="torch-cuda-unit-stride-out",
@@ -79,7 +79,7 @@ BUGS = [
         cases="*/cuda*/native/*",
         when=lambda problem: _has_short_unit_stride(problem.out),
         symptom="CUBLAS_STATUS_INVALID_VALUE|argument ldc must be positive",
-        on_some_chips=True,
+        sporadic=True,
     ),
     _bug(
         id="torch-int-mm-cpu-strides",
@@ -88,7 +88,7 @@ BUGS = [
         cases="*/cpu*/native/i8",
         when=_int8_short_leading_dimension,
         symptom="elements wrong",
-        on_some_chips=True,
+        sporadic=True,
     ),
     _onednn_half(
         id="torch-baddbmm-onednn-alpha-zero",
@@ -110,7 +110,7 @@ BUGS = [
         extension="amx_bf16",
         when=lambda problem: problem.k > 32 and problem.k % 32 != 0,
         symptom="they are NaN",
-        on_some_chips=True,
+        sporadic=True,
     ),
     _amx_fp8(
         id="torch-scaled-mm-amx-row-scales",

@@ -11,7 +11,7 @@ BUGS = [
         package="torch",
         versions=">=2.11,<2.14",
         symptom=r"^a (generic )?stream and None: == and != are both False$",
-        on_some_chips=True,  # the streams of cpu are not torch's
+        sporadic=True,  # the streams of cpu are not torch's
     ),
     KnownBug(
         id="torch-stream-generic-equality",

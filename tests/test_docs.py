@@ -1,0 +1,31 @@
+"""The manual says what the code does."""
+
+import importlib
+import re
+import runpy
+
+import pytest
+
+from tests.running import ROOT
+
+DOCS = ROOT / "docs"
+GENERATED = runpy.run_path(DOCS / "generate.py")["PAGES"]
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_generated_page_is_current(name):
+    assert (DOCS / name).read_text("utf-8") == GENERATED[name](), "run python docs/generate.py"
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("package", ["xconform.devices", "xconform.kernels"])
+def test_every_public_name_is_listed(package):
+    listed = (DOCS / "api.md").read_text("utf-8")
+    assert [n for n in importlib.import_module(package).__all__ if f"`{n}" not in listed] == []

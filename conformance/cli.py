@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import io
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Sequence
@@ -92,7 +93,7 @@ def _parser() -> Parser:
 def _path(text: str) -> Path:
     if not text.strip():  # an unset variable in a CI script must not mean this folder
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))
 
 
 def run(words: Sequence[str]) -> int:
@@ -201,6 +202,8 @@ def _footprint(arguments: Namespace) -> int:
     given = arguments.limit
     limit = libraries.IMAGE_LIMIT if given is None else libraries.parse_size(given)
     listed = {path: libraries.libraries_in(path) for path in arguments.paths}
+    if not any(listed.values()):
+        raise BadInput("found no native library; for a wheel, name the .whl file itself")
     print("\n\n".join(libraries.listing(path, found, limit) for path, found in listed.items()))
     return RED if any(lib.bytes > limit for found in listed.values() for lib in found) else 0
 

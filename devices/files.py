@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import traceback
@@ -62,7 +63,7 @@ def _own_names(module: ModuleType) -> list[str]:
 
 
 def _module(file: str) -> ModuleType:
-    path = Path(file).expanduser().resolve()
+    path = Path(os.path.expanduser(file)).resolve()
     if path not in _loaded:
         if not path.is_file():
             raise LoadError(f"there is no file {file}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pkgutil
 from functools import cache
 from importlib import import_module, metadata
@@ -42,7 +43,7 @@ def open_device(text: str) -> Device:
     except Unfit as error:
         raise Unavailable(f"{name} is no valid plugin: {error}") from error
     except (Exception, SystemExit) as error:
-        folder = Path(name).expanduser().resolve().parent if names_file(name) else None
+        folder = Path(os.path.expanduser(name)).resolve().parent if names_file(name) else None
         raise Unavailable(f"{name} cannot be opened: {describe(error, folder)}") from error
 
 

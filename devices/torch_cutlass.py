@@ -31,7 +31,9 @@ def cutlass_missing(device_type: str) -> str | None:
             return f"it needs a checkout of sycl-tla in {_VARIABLE}"
         return None if shutil.which("icpx") or "ONEAPI_ROOT" in os.environ else "it needs icpx"
     if not (given or _package()):
-        return f"it needs the CUTLASS sources: pip install 'xconform[cutlass]', or set {_VARIABLE}"
+        return (
+            f"it needs the CUTLASS sources: pip install nvidia-cutlass==4.2.0.0, or set {_VARIABLE}"
+        )
     compilers = ("nvcc", os.environ.get("CUDACXX"), f"{os.environ.get('CUDA_HOME')}/bin/nvcc")
     return None if any(map(shutil.which, filter(None, compilers))) else "it needs nvcc"
 

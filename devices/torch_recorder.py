@@ -28,7 +28,7 @@ def record_gemms(path: str | os.PathLike[str]) -> Iterator[None]:
 
     Only sizes, strides, dtypes and scalars are kept, so the model may be on the meta device.
     """
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))
     file.parent.mkdir(parents=True, exist_ok=True)
     # nn.Transformer's fast path would issue its products inside one operator.
     fused = torch.backends.mha.get_fastpath_enabled()

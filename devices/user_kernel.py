@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ def load_kernel(device: Device, text: str) -> Kernel:
     """Raises `LoadError`. Nothing is launched yet."""
     source = load_object(text)
     file, _, name = (part.strip() for part in text.rpartition(":"))
-    path = Path(file).expanduser().resolve()
+    path = Path(os.path.expanduser(file)).resolve()
     if isinstance(source, Kernel):
         kernel = source
     elif inspect.isclass(source) and issubclass(source, Kernel):

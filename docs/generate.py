@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from xconform.conformance.harness.requirement import CHAPTERS, Requirement, catalogue
+from xconform.conformance.harness.requirement import Requirement, catalogue
 from xconform.conformance.known import known_bugs
+from xconform.reports.results import CHAPTERS
 
 REQUIREMENTS = """\
 # Requirements

@@ -74,6 +74,8 @@ class Entry(Struct, kw_only=True, forbid_unknown_fields=True, eq=False):
             return None
         if case.device_lost and not self.device_lost:
             return "its entry does not expect the device to be lost"
+        if -1 in case.failed and -1 not in self.problems:  # it ends the case, and so its draw
+            return "its entry expects no failure outside a problem"
         if self.draw == case.draw and (more := set(case.failed).difference(self.problems)):
             return f"its entry does not list problem {min(more)}"
         return None
@@ -122,7 +124,7 @@ class Baseline:
         ]
         if options and not any(names):  # an unset variable in a CI script must not open the gate
             raise files.BadInput("--baseline is empty")
-        return cls.load(Path(name).expanduser() for name in names if name)
+        return cls.load(Path(os.path.expanduser(name)) for name in names if name)
 
     def entries(self, device: DeviceRecord, ids: Iterable[str]) -> dict[str, list[Entry]]:
         """The entries that decide each of a device's cases, for those that have any."""

@@ -112,6 +112,8 @@ def _worse(base: CaseRecord, case: CaseRecord) -> str | None:
     if case.device_lost and not base.device_lost:
         return "the device is now lost"
     steady = "flaky" not in (base.status, case.status)
+    if steady and base.failed and -1 in set(case.failed) - set(base.failed):
+        return "it now also fails outside any problem"
     if steady and base.draw == case.draw and (more := set(case.failed) - set(base.failed)):
         return f"failed before too, but in {counted(len(more), 'problem')} fewer"
     return None

@@ -55,6 +55,9 @@ def objections(results: Results) -> list[str]:
     found += [f"{device} got no pass at all" for device in sorted(due - passed)]
     if "kernel" in results.selection and not results.shard:
         found += _idle_kernels(results.cases)
+    by_dtype = {case.status for case in results.cases if case.dtype}
+    if "dtype" in results.selection and not results.shard and by_dtype == {"unsupported"}:
+        found.append(f"every case of --dtype={','.join(results.selection['dtype'])} is unsupported")
     return found
 
 

@@ -8,6 +8,9 @@ from msgspec import Struct
 
 FORMAT = 1
 
+CHAPTERS = ("gemm", "tolerance", "stream", "performance", "footprint")
+DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")
+
 Status = Literal[
     "pass", "fail", "crash", "timeout", "flaky", "unsupported", "inconclusive", "not-run"
 ]

@@ -12,7 +12,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from xconform.reports.changes import Change, Judgement, Kind, cause, counted
-from xconform.reports.results import CaseRecord, DeviceRecord, Results
+from xconform.reports.results import DTYPES, CaseRecord, DeviceRecord, Results
 
 WIDTH = 100
 _TOLD_IN_FULL = 6
@@ -26,7 +26,6 @@ _CELLS = {
     "not-run": "UNRUN",
 }
 _LEGEND = "ok pass   - unsupported   ? inconclusive   known: a failure that is expected"
-_DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")
 
 
 def matrices(results: Results) -> str:
@@ -103,8 +102,8 @@ def _matrices(results: Results, device: DeviceRecord) -> Iterator[str]:
 def _matrix(title: str, cases: Sequence[CaseRecord]) -> str:
     cells = {(case.requirement, case.dtype or "any"): _cell(case) for case in cases}
     taken = {column for (_, column), cell in cells.items() if cell != "-" or column == "any"}
-    columns = [d for d in _DTYPES if d in taken] + sorted(taken.difference(_DTYPES))
-    if idle := [d for d in _DTYPES if d not in taken and any(d == c for _, c in cells)]:
+    columns = [d for d in DTYPES if d in taken] + sorted(taken.difference(DTYPES))
+    if idle := [d for d in DTYPES if d not in taken and any(d == c for _, c in cells)]:
         title += f" (unsupported: {', '.join(idle)})"
     rows = [
         [requirement, *(cells.get((requirement, column), "") for column in columns)]

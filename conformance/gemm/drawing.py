@@ -10,7 +10,7 @@ from random import Random
 
 from xconform.conformance.gemm.fitting import Fit
 from xconform.conformance.gemm.recipe import Axes, Recipe, Size, axes
-from xconform.conformance.gemm.sizes import PLAIN_SIZE, any_size
+from xconform.conformance.gemm.sizes import PLAIN_SIZE, any_size, filled
 from xconform.conformance.harness.case import Case, Check
 from xconform.devices import Device, Unsupported
 from xconform.kernels import DType, Kernel, Problem
@@ -43,6 +43,10 @@ def check_drawn(
     first failure is simplified, and with `shrink` also made smaller.
     """
     given = case.settings.shapes if case.requirement.sizes != "own" else ()
+    if given and (sizes is filled or case.requirement.chapter == "tolerance"):
+        given = tuple(size for size in given if 0 not in size)
+        if not given:
+            raise Unsupported("an empty product has no values to check")
     if case.kernel.pace(case.dtype).compile:
         # The same few problems in every case, so that one compilation serves them all.
         for size in () if case.problems else given or [case.fit.snap(PLAIN_SIZE)]:
@@ -91,9 +95,9 @@ def effort(case: Case) -> float:
     if kernel.origin == "user":  # it is alone in its run
         share = 3
     elif is_second(kernel, case.device):
-        share = 0.2 if kernel.interpreted else 0.35  # it says less of the device than its library
+        share = 0.1 if kernel.interpreted else 0.35  # it says less of the device than its library
     if case.dtype not in MOST_USED:
-        share *= 0.35
+        share *= 0.3
     return share * (2.5 if case.settings.level == "full" else 1)
 
 

@@ -88,6 +88,8 @@ def _periodic(case: Case, problem: Problem, rng: Generator) -> None:
     case.kernel.launch(call)
     case.device.synchronize()
     result = call.result or call.out
+    if not (result.is_dense or result.transposed().is_dense):
+        raise Unsupported("its result has gaps, and is too large to be read whole")
     for start, wanted in _ranges(expected.astype(problem.out_dtype.numpy), result):
         got = np.empty_like(wanted)
         case.device.download(result.buffer, got, result.offset + start)

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 from xconform.conformance.gemm import recipe, sizes
-from xconform.conformance.gemm.drawing import check_drawn
+from xconform.conformance.gemm.drawing import check_drawn, cost
 from xconform.conformance.gemm.exact import exact
 from xconform.conformance.gemm.recipe import COLUMN, ROW, Recipe, axes, axes_before
 from xconform.conformance.harness.case import Case
 from xconform.conformance.harness.requirement import requirement
 from xconform.conformance.harness.verdicts import Unsupported
+
+_SLOWEST_SECONDS = 2  # nominal
 
 
 def _either_input(axis: str, choices: Sequence[Any]) -> list[Recipe]:
@@ -94,3 +96,8 @@ def test_many(case: Case) -> None:
     for count, size in ((257, (17, 9, 8)), (2**16 + 3, (2, 3, 2)), (2**16 + 1, (4, 4, 4))):
         batch = {"batch": ((count,), (count,))}
         check_drawn(case, exact, batch, sizes=[size], vary=axes("a", "b", "bias", "beta", "alpha"))
+    if not case.findings and all(problem.batches < 2**16 for problem in case.problems):
+        many = case.fit.problem({"size": case.fit.snap((2, 3, 2)), "batch": ((65539,), (65539,))})
+        if cost(case, many) > _SLOWEST_SECONDS:
+            raise Unsupported("a batch past 65,535 is too large for this kernel's pace")
+        case.attempt(many, exact)

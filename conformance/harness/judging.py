@@ -22,10 +22,9 @@ class Outcome:
         self,
         spec: Spec,
         settings: Settings,
-        note: Callable[[str], None] = lambda doing: None,
         watch: Callable[[Case], None] = lambda case: None,
     ) -> None:
-        self.case = Case(spec, settings, note)
+        self.case = Case(spec, settings)
         watch(self.case)
         self.record = planned(spec)
         self.fatal: KernelUnusable | DeviceLost | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -98,7 +99,7 @@ def read_options(config: pytest.Config) -> Options:
             shapes=shapes,
             cases=listed(config, "case"),
             shard=None if option.shard is None else _shard(option.shard),
-            reproducers=option.reproducers.expanduser(),
+            reproducers=Path(os.path.expanduser(option.reproducers)),
             settings=Settings(
                 seed=option.seed,
                 level=option.level,
@@ -125,7 +126,7 @@ def _shape(text: str) -> tuple[int, int, int]:
 
 
 def _recorded(files: Sequence[str], dtypes: Sequence[DType]) -> tuple[Problem, ...]:
-    found = [problem for file in files for problem in recorded.load(Path(file).expanduser())]
+    found = [problem for file in files for problem in recorded.load(Path(os.path.expanduser(file)))]
     held = dict.fromkeys(problem.dtype for problem in found)
     if found and dtypes and not held.keys() & dtypes:
         raise ValueError(
@@ -137,8 +138,8 @@ def _recorded(files: Sequence[str], dtypes: Sequence[DType]) -> tuple[Problem, .
 
 def _shard(text: str) -> tuple[int, int]:
     found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise ValueError(f"--shard={text} is not I/N with I from 1 to N, such as 1/4")
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= 10_000:
+        raise ValueError(f"--shard={text} is not I/N with 1 <= I <= N <= 10000, such as 1/4")
     return int(found[1]), int(found[2])
 
 
@@ -147,6 +148,8 @@ def repeat_command(options: Options, record: CaseRecord, device: str) -> str:
     settings, usual = options.settings, Settings()
     words = [f"--device={device}", f"--seed={settings.seed}"]
     words += [f"--kernel={kernel}" for kernel in options.kernels]
+    if record.kernel and not record.dtype:  # then it decides which dtype a user's kernel runs in
+        words += [f"--dtype={dtype}" for dtype in options.dtypes]
     words += [f"--shape={shape}" for shape in options.shapes]
     for name in ("level", "against", "min_ratio", "thresholds", "hold"):
         if (value := getattr(settings, name)) != getattr(usual, name):

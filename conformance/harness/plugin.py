@@ -12,15 +12,23 @@ import pytest
 from xconform.conformance.harness.hosting import OwnProcess, Worker
 from xconform.conformance.harness.options import Options, add_options, read_options
 from xconform.conformance.harness.recording import Recorder
-from xconform.conformance.harness.requirement import CHAPTERS
 from xconform.conformance.harness.running import Runner
 from xconform.conformance.harness.supervising import Supervisor
 from xconform.reports.files import BadInput
+from xconform.reports.results import CHAPTERS
 
 pytest_plugins = ["xconform.conformance.performance.plugin"]
 
 _SUITE = Path(__file__).parent.parent
-_PATH_OPTIONS = ("--results", "--baseline", "--thresholds", "--shape", "--junitxml", "--junit-xml")
+_PATH_OPTIONS = (
+    "--results",
+    "--baseline",
+    "--thresholds",
+    "--shape",
+    "--reproducers",
+    "--junitxml",
+    "--junit-xml",
+)
 _LONGEST_TIMEOUT = 10**6
 
 

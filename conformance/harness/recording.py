@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -30,7 +31,7 @@ class Recorder:
         self.baseline = Baseline.named(config.option.baseline)
         self.entries: dict[str, list[Entry]] = {}
         given: Path | None = config.option.results
-        self.path = given and given.expanduser().absolute()
+        self.path = given and Path(os.path.expanduser(given)).absolute()
         if self.path:
             files.check_writable(self.path)
         self.plan: Plan | None = None

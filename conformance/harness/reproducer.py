@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -98,8 +99,8 @@ def _named(outcome: Outcome, options: Options) -> tuple[str, str]:
     plugins = [t for t in options.devices if f":{type(device).__name__}".lower() in t.lower()]
     files = [t for t in options.kernels if names_file(t) and t.endswith(kernel.name)]
     return (
-        str(Path(plugins[0]).expanduser().absolute()) if plugins else str(device.place),  # type: ignore[attr-defined]
-        str(Path(files[0]).expanduser().absolute()) if files else kernel.name,
+        str(Path(os.path.expanduser(plugins[0])).absolute()) if plugins else str(device.place),  # type: ignore[attr-defined]
+        str(Path(os.path.expanduser(files[0])).absolute()) if files else kernel.name,
     )
 
 

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Literal
 import pytest
 
 from xconform.kernels.dtypes import INPUTS, DType
+from xconform.reports.results import CHAPTERS
 
 if TYPE_CHECKING:
     from xconform.conformance.harness.case import Case
-
-CHAPTERS = ("gemm", "tolerance", "stream", "performance", "footprint")
 
 Test = Callable[["Case"], None]
 Scope = Literal["dtype", "kernel", "device"]

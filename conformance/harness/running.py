@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import gc
 import math
 import os
 from collections.abc import Generator
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -94,6 +96,7 @@ class Runner:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        gc.freeze()  # or each full collection walks all that importing torch has made
         self.host.announce(None if self.offered is None else self.plan(session))
 
     def plan(self, session: pytest.Session) -> Plan:
@@ -130,7 +133,11 @@ class Runner:
         # The id of a second device of one type depends on the first being named too.
         upto = [target.id for target in self.targets].index(spec.device_id) + 1
         named = [t.named for t in self.targets[:upto] if t.device.type == spec.device.type]
-        return repeat_command(self.options, planned(spec), ",".join(named))
+        # Another device's kernel would be unknown to this one.
+        own = {kernel.name for kernel in self.targets[upto - 1].kernels}
+        kernels = tuple(k for k in self.options.kernels if k.lower() in own or Path(k).name in own)
+        options = replace(self.options, kernels=kernels)
+        return repeat_command(options, planned(spec), ",".join(named))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "setup" and report.passed:

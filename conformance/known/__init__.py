@@ -36,6 +36,8 @@ class KnownBug:
     """If so, its problems run last in their case, so that the crash costs no others."""
     sporadic: bool = False
     """It spares some of those problems, or some chips: its absence does not mean a fix."""
+    kind: str | None = None
+    """The only `Facts.kind` of device that has it."""
     extension: str = ""
     """What the device's `Facts.details["extensions"]` must name."""
 
@@ -43,6 +45,7 @@ class KnownBug:
         version = facts.versions.get(self.package)
         return (
             version is not None
+            and self.kind in (None, facts.kind)
             and self.extension in facts.details.get("extensions", "")
             and fnmatchcase(case_id, self.cases)
             and SpecifierSet(self.versions).contains(version, prereleases=True)

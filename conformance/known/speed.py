@@ -15,7 +15,7 @@ def _is_unfolded(problem: Problem) -> bool:
 
 def _is_unaligned(problem: Problem) -> bool:
     """An operand starts, or has rows or columns that start, off a multiple of 16 bytes."""
-    return any(
+    return 1 not in (problem.m, problem.n, problem.k) and any(
         (layout.offset * 2) % 16 or (max(layout.strides[-2:]) * 2) % 16
         for layout in (problem.a, problem.b, problem.out)
     )

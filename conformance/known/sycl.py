@@ -62,6 +62,7 @@ BUGS = [
     ),
     KnownBug(
         id="dpnp-matmul-f16-truncates",
+        kind="cpu",
         reason="on a CPU, dpnp.matmul truncates f16 results, and garbles subnormal ones",
         cases="tolerance.*/sycl/native/f16",
         package="dpnp",

@@ -8,6 +8,15 @@ from xconform.kernels import DType
 _bug = partial(KnownBug, package="triton", versions=">=3.6,<3.11")
 
 BUGS = [
+    KnownBug(
+        id="triton-interpreter-loop-bound",
+        reason="Triton 3.6's interpreter cannot run a loop to an argument, from NumPy 2.4 on",
+        cases="*/cpu*/triton*",
+        package="triton",
+        versions="==3.6.*",
+        symptom="only 0-dimensional arrays can be converted",
+        sporadic=True,
+    ),
     _bug(
         id="triton-interpreter-bf16-dot",
         reason="Triton's interpreter multiplies the bit patterns of bf16 operands as integers",
@@ -20,7 +29,7 @@ BUGS = [
         reason="Triton's interpreter does not round to nearest even from f32 to bf16 or fp8",
         cases="tolerance.*/cpu*/triton/e?m?",
         when=lambda problem: problem.out_dtype in (DType.BF16, DType.E4M3),
-        symptom=r"times the bound|not rounded to nearest|relative L2 error",
+        symptom=r": (1(\.\d+)?|2) times the bound|not rounded to nearest|L2 error of 0\.00",
     ),
     _bug(
         id="triton-interpreter-e4m3-nan",

@@ -20,6 +20,6 @@ BUGS = [
         package="llvmpipe",
         versions="==22.3.*",
         when=_loops_too_long,
-        symptom="elements? wrong|of (the|its) bound",
+        symptom="elements wrong",
     ),
 ]

@@ -17,6 +17,7 @@ from xconform.conformance.gemm.mismatch import widen
 from xconform.conformance.gemm.staging import download
 from xconform.conformance.harness.case import Case
 from xconform.conformance.tolerance.bounds import typical
+from xconform.devices import Unsupported
 from xconform.kernels import Call, Layout, Problem, View
 from xconform.kernels.dtypes import Array
 
@@ -117,6 +118,8 @@ class Encoder:
         )
         call = Call(problem, a, b, self._outputs[name])
         self.case.kernel.launch(call)
+        if call.result and not call.result.is_dense:
+            raise Unsupported("each product feeds the next, so the result must be row-major")
         self.calls.append((name, call))
         return call.result or call.out
 

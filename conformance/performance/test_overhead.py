@@ -44,8 +44,11 @@ def test_workload(case: Case) -> None:
     """The GEMMs of a ViT-L encoder stay accurate, and fast enough when cut into 73 parts."""
     if sizing.is_emulated(case.device, case.dtype):
         raise Unsupported(f"with no matrix units for {case.dtype}, it would take too long")
-    if case.fit.plain(512, 512, 512).out_dtype is not case.dtype:
-        raise Unsupported("each product feeds the next, so the output must have the inputs' type")
+    if case.fit.plain(512, 512, 512).out_dtype is not case.dtype or case.fit.home.keys() & {
+        "a",
+        "b",
+    }:
+        raise Unsupported("each product feeds the next, so inputs and output must be alike")
     with timing(case) as trial:
         side = sizing.side(case.device, case.kernel, case.dtype)
         shrink = 1 if side >= _FULL_SIZE_FROM else _SHRINKS.get(side, _SMALLEST_SHRINK)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tomllib
 from collections.abc import Mapping
 from math import inf
@@ -32,7 +33,7 @@ def threshold(name: str, device_type: str, path: Path | None) -> float:
 
 def read_thresholds(path: Path) -> dict[str, dict[str, float]]:
     """By device type, with the keys outside any table under "". Raises `BadInput`."""
-    text = files.read(path.expanduser(), _LARGEST_FILE)
+    text = files.read(Path(os.path.expanduser(path)), _LARGEST_FILE)
     with files.blaming(path, "is not a thresholds file"):
         found = tomllib.loads(text)
         tables = {name.lower(): table for name, table in found.items() if isinstance(table, dict)}

@@ -65,6 +65,8 @@ def _lengths(numbers: Array) -> Array:
 def test_accumulator(case: Case) -> None:
     """big + small - big keeps as many bits as are declared for the accumulator, on every path."""
     on_every_path(case, _accumulator, probe=True)
+    if "accumulator bits" not in case.measurements and not case.findings:
+        raise Unsupported("the probe needs a K of 3 or more")
 
 
 def _accumulator(case: Case, problem: Problem, rng: Generator) -> None:

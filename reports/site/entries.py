@@ -13,10 +13,15 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from xconform.reports import shards
-from xconform.reports.results import FAILURES, CaseRecord, DeviceRecord, KernelRecord, Results
+from xconform.reports.results import (
+    CHAPTERS,
+    FAILURES,
+    CaseRecord,
+    DeviceRecord,
+    KernelRecord,
+    Results,
+)
 
-CHAPTERS = ("gemm", "tolerance", "stream", "performance", "footprint")
-DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 _SHARD_GAP = timedelta(hours=12)  # longer than a queue for runners, shorter than a night
 
@@ -75,7 +80,9 @@ class Entry:
     def shown(self) -> list[Run]:
         """The newest whole run, and the narrowed ones that add to it, on the newest software."""
         same = [run for run in self.runs if _agree(run.device.versions, self.device.versions)]
-        start = max((i for i, run in enumerate(same) if not run.narrowed), default=0)
+        # A quick run lacks some of a full one's cases, so it only updates that.
+        whole = [(run.results.level == "full", i) for i, run in enumerate(same) if not run.narrowed]
+        _, start = max(whole, default=(False, 0))
         covered = {chapter(c) for c in same[start].cases if c.status != "not-run"}
         earlier = [run for run in same[:start] if _adds_chapters(run, covered)]
         return earlier + same[start:]
@@ -155,7 +162,8 @@ def _agree(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
 
 
 def _adds_chapters(run: Run, covered: set[str]) -> bool:
-    return run.narrowed and covered.isdisjoint(map(chapter, run.cases))
+    chapters = {chapter(case) for case in run.cases}
+    return covered.isdisjoint(chapters) if run.narrowed else not chapters <= covered
 
 
 def _replaces(run: Run, new: CaseRecord, old: CaseRecord) -> bool:

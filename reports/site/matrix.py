@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from xconform.reports.results import CaseRecord
-from xconform.reports.site.entries import CHAPTERS, DTYPES, Entry, in_order
+from xconform.reports.results import CHAPTERS, DTYPES, CaseRecord
+from xconform.reports.site.entries import Entry, in_order
 from xconform.reports.site.text import clip, web_link
 from xconform.reports.site.verdicts import state
 from xconform.reports.site.wording import STATES

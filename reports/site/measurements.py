@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from xconform.reports.results import CaseRecord, Point, Value
-from xconform.reports.site.entries import DTYPES, Entry, chapter, in_order
+from xconform.reports.results import DTYPES, CaseRecord, Point, Value
+from xconform.reports.site.entries import Entry, chapter, in_order
 from xconform.reports.site.plots import Line, Plot, Points, plot
 
 _MOST_PLOTS, _MOST_LINES = 16, 6

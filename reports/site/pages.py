@@ -9,10 +9,11 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from xconform.reports import markdown
-from xconform.reports.results import FAILURES, CaseRecord, Results
+from xconform.reports.libraries import size_text
+from xconform.reports.results import DTYPES, FAILURES, CaseRecord, Results
 from xconform.reports.site import matrix, measurements, plots, text, wording
 from xconform.reports.site.badges import badges
-from xconform.reports.site.entries import DTYPES, Entry, in_order, sort_out
+from xconform.reports.site.entries import Entry, in_order, sort_out
 from xconform.reports.site.history import history
 from xconform.reports.site.verdicts import Verdict, state, verdicts
 
@@ -104,7 +105,7 @@ def _environment() -> Environment:
         "md_target": text.markdown_target,
         "script_data": text.script_data,
         "set": set,
-        "size": text.size,
+        "size": size_text,
         "subject": wording.subject,
         "summary": matrix.summary,
         "state": state,

@@ -46,8 +46,3 @@ def figure(value: Value | None) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
     return "" if value is None else str(value)
-
-
-def size(count: float) -> str:
-    power = max(0, min((int(count).bit_length() - 1) // 10, 4))
-    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from xconform.reports.results import FAILURES, CaseRecord
-from xconform.reports.site.entries import DTYPES, Entry, chapter
+from xconform.reports.results import DTYPES, FAILURES, CaseRecord
+from xconform.reports.site.entries import Entry, chapter
 from xconform.reports.site.wording import STATES, subjects
 
 Kind = Literal["yes", "except", "no", "unsupported", "partial", "untested"]

@@ -126,7 +126,7 @@ class QuietsNan(NumpyDevice):
 
 
 class Roomy(NumpyDevice):
-    facts = replace(NumpyDevice.facts, memory=2**33)
+    facts = replace(NumpyDevice.facts, memory=2**40)
 
 
 class CountsInInt32(NumpyKernel):

@@ -134,3 +134,8 @@ def test_write_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
 def test_measurement_of_nan_survives():
     sent = _encode(Verdict(case(PLAIN, measurements={"relative L2": float("nan")})))
     assert msgspec.json.decode(sent, type=Verdict).record.measurements == {"relative L2": "nan"}
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(cli):
+    status, text = cli("check", "~no-such-user.json")
+    assert (status, "~no-such-user.json" in text) == (4, True)

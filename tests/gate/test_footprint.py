@@ -79,3 +79,8 @@ def test_chapter_records_sizes_and_passes_what_can_be_loaded(name, size, magic, 
     assert record.status == "pass"
     assert record.series["libraries"] == [{"name": name, "bytes": size}]
     assert ("near the limit" in record.measurements) == near
+
+
+def test_nothing_measured_is_not_green(cli, tmp_path):
+    status, text = cli("footprint", tmp_path)
+    assert (status, "no native library" in text) == (4, True)

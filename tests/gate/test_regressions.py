@@ -38,6 +38,16 @@ RED = {
     "cut short": ([], [], {"complete": False}, "cut short"),
     "missing shard": ([], [], {"shard": (1, 2)}, "missing shards: 2"),
     "another problem fails": ([failing(1)], [failing(1, 2)], {}, "New failures"),
+    "the case itself now breaks": ([failing(3)], [failing(-1, draw="")], {}, "outside"),
+    "named dtype unsupported": (
+        [],
+        [],
+        {
+            "cases": [case(PLAIN, "unsupported"), case("stream.query/xpu")],
+            "selection": {"dtype": ["f32"]},
+        },
+        "every case of --dtype=f32 is unsupported",
+    ),
     "fail to crash": ([failing(1)], [case(TAILS, "crash")], {}, "CRASH"),
     "fail to lost device": ([failing(1)], [failing(-1, draw="x", device_lost=True)], {}, "lost"),
     "wrong before a crash": ([case(TAILS, "crash")], [failing(0, status="crash")], {}, "wrong"),

@@ -134,3 +134,9 @@ def test_the_standard_is_above_the_floor_and_a_half_accumulator_under_it(dtype):
     standard = Arithmetic.standard(dtype)
     assert not standard.below_floor(dtype)
     assert replace(standard, accumulator_bits=11).below_floor(dtype)
+
+
+@pytest.mark.parametrize("row", ["gemm.values.nonfinite", "tolerance.probe.accumulator"])
+@pytest.mark.parametrize("shape", [(8, 8, 0), (0, 8, 8)])
+def test_an_empty_given_shape_has_no_values_to_check(row, shape):
+    assert run_case(row, NumpyDevice(), settings=Settings(shapes=(shape,))).status == "unsupported"

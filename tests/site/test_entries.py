@@ -3,8 +3,8 @@ import re
 import pytest
 
 from tests.site.samples import HOSTILE, case, device, only, passes, run
-from xconform.reports.results import KernelRecord
-from xconform.reports.site.entries import CHAPTERS, sort_out
+from xconform.reports.results import CHAPTERS, KernelRecord
+from xconform.reports.site.entries import sort_out
 from xconform.reports.site.history import history
 
 LATER = "2026-03-02T10:00:00+00:00"
@@ -104,3 +104,8 @@ def test_history_tells_what_changed():
         "First checked": ["gemm.e/native/f16: fail"],
         "Software": ["torch: 1 → 2"],
     }
+
+
+def test_a_later_quick_run_keeps_a_failure_that_only_full_can_see():
+    full = run([case("gemm.huge", "fail")], level="full")
+    assert statuses(full, run(date=LATER))["gemm.huge"] == "fail"

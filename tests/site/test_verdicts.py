@@ -1,11 +1,10 @@
 import pytest
 
 from tests.site.samples import case, device, only, passes, run
-from xconform.conformance.harness.requirement import CHAPTERS
 from xconform.devices import registry
 from xconform.kernels.dtypes import INPUTS
-from xconform.reports.results import KernelRecord
-from xconform.reports.site import entries, wording
+from xconform.reports.results import DTYPES, KernelRecord
+from xconform.reports.site import wording
 from xconform.reports.site.verdicts import verdicts
 
 OURS = {name: KernelRecord(origin="reference") for name in ("tiled", "coopmat")}
@@ -120,6 +119,5 @@ def test_a_missed_fast_path_is_slow_and_not_wrong():
 
 
 def test_the_site_knows_the_suites_names():
-    assert entries.DTYPES == INPUTS
-    assert entries.CHAPTERS == CHAPTERS
+    assert DTYPES == INPUTS
     assert wording.BACKENDS.keys() == registry.BUILT_IN.keys()

@@ -225,3 +225,8 @@ def test_pace_follows_the_loops_of_the_kernel(load):
     pace = found.kernel.pace(DType.F32)
     assert pace.tiles == (64, 0, 32)
     assert pace.seconds(found.plain(2, 2, 2**20)) > 100 * pace.seconds(found.plain(2, 2**20, 2))
+
+
+def test_a_transposed_result_is_no_failure_of_the_workload(cpu, load):
+    record = run_case("performance.workload", cpu, kernel=load(SOUND["transposed result"]))
+    assert (record.status, "row-major" in record.message) == ("unsupported", True)

@@ -16,7 +16,7 @@ def need(found, what):
     """CI must test the real thing; elsewhere it is optional."""
     if not found:
         end = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        end(f"{what} is missing: install xconform[vulkan] and run tests/vulkan/install.sh")
+        end(f"{what} is missing: pip install '.[vulkan]' and run tests/vulkan/install.sh")
     return found
 
 

@@ -132,10 +132,16 @@ def _judge(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
     return _verdict("yes", f"{counts['pass']} pass{lacking}", cases)
 
 
+def _blamed(case: CaseRecord) -> str:
+    """A known error that a tolerance case met on its way is no loss of precision."""
+    stray = case.known and chapter(case) == "tolerance" and "expected" not in case.message
+    return "gemm.combined" if stray else case.requirement
+
+
 def _exceptions(cases: Sequence[CaseRecord]) -> str:
     """What fails, and in which kernel if the others are clear."""
     failed = [case for case in cases if case.status in FAILURES]
-    names = subjects(case.requirement for case in failed)
+    names = subjects(map(_blamed, failed))
     told = ", ".join(names[:2]) + (f" and {len(names) - 2} more" if names[2:] else "")
     culprit, *more = {case.kernel for case in failed}
     sound = {case.kernel for case in cases if case.status == "pass"} - {culprit, None}

@@ -109,3 +109,8 @@ def test_history_tells_what_changed():
 def test_a_later_quick_run_keeps_a_failure_that_only_full_can_see():
     full = run([case("gemm.huge", "fail")], level="full")
     assert statuses(full, run(date=LATER))["gemm.huge"] == "fail"
+
+
+def test_an_earlier_quick_run_adds_the_timings_that_a_full_run_on_several_workers_lacks():
+    quick = run([case("performance.launch")])
+    assert "performance.launch" in statuses(quick, run(level="full", date=LATER))

@@ -4,7 +4,7 @@ from tests.site.samples import case, device, only, passes, run
 from xconform.devices import registry
 from xconform.kernels.dtypes import INPUTS
 from xconform.reports.results import DTYPES, KernelRecord
-from xconform.reports.site import wording
+from xconform.reports.site import entries, wording
 from xconform.reports.site.verdicts import verdicts
 
 OURS = {name: KernelRecord(origin="reference") for name in ("tiled", "coopmat")}
@@ -121,3 +121,8 @@ def test_a_missed_fast_path_is_slow_and_not_wrong():
 def test_the_site_knows_the_suites_names():
     assert DTYPES == INPUTS
     assert wording.BACKENDS.keys() == registry.BUILT_IN.keys()
+
+
+def test_a_known_error_in_a_probe_is_not_told_as_lost_precision():
+    met = case("tolerance.probe.input-bits", "fail", known="ldc", message="RuntimeError: ldc is 0")
+    assert "mixed options" in answer(run([met]))

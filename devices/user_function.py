@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from xconform.devices import user_triton
 from xconform.devices.torch_device import TorchDevice
@@ -170,7 +171,8 @@ class UserFunction(TorchKernel):
             )
             if not self.interpreted:
                 call = self._trial(like, (256, 256, 256))
-                self._paces[like.dtype] = slowed(pace, call.problem, lambda: self._tried(call))
+                with threadpool_limits(1):  # on a busy machine, threads stall at their barriers
+                    self._paces[like.dtype] = slowed(pace, call.problem, lambda: self._tried(call))
 
     def _tried(self, call: Call) -> torch.Tensor:
         problem = call.problem

@@ -122,7 +122,7 @@ def test_a_devices_page_has_its_figures(page, site):
     page.goto(site)
     page.locator("#answers").get_by_role("link", name="Chip A").click()
     expect(page.locator("#arithmetic .fail")).to_have_text("✕11 / 24")
-    expect(page.locator("#libraries tr")).to_contain_text("libblas.so1.5 GiB")
+    expect(page.locator("#libraries tr")).to_contain_text("libblas.so1.50 GiB")
     expect(page.locator("#history")).to_contain_text("gemm.shape.tails/native/f16: pass → fail")
     expect(page.locator("#other")).to_contain_text("gemm.plain triton f16")
     expect(page.locator("#throughput figure")).to_have_count(1)

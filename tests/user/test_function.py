@@ -1,6 +1,7 @@
 """An unedited function or module as a kernel."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -222,7 +223,7 @@ def test_pace_follows_the_loops_of_the_kernel(load):
         """),
         DType.F32,
     )
-    pace = found.kernel.pace(DType.F32)
+    pace = replace(found.kernel.pace(DType.F32), gflops=80)  # the one figure that may be timed
     assert pace.tiles == (64, 0, 32)
     assert pace.seconds(found.plain(2, 2, 2**20)) > 100 * pace.seconds(found.plain(2, 2**20, 2))
 

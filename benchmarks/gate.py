@@ -13,8 +13,8 @@ import time
 from itertools import product
 from pathlib import Path
 
-from xconform.reports import files
-from xconform.reports.results import CaseRecord, DeviceRecord, Results
+from xconform.reports.model import files
+from xconform.reports.model.results import CaseRecord, DeviceRecord, Results
 
 TARGET_SECONDS = 5
 ROWS, KERNELS = range(2500), ("native", "triton", "tiled", "coopmat", "inductor")

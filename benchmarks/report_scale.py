@@ -20,8 +20,8 @@ from playwright.sync_api import sync_playwright
 from tabulate import tabulate
 
 from xconform.kernels.dtypes import INPUTS
-from xconform.reports import files
-from xconform.reports.results import CaseRecord, DeviceRecord, KernelRecord, Results
+from xconform.reports.model import files
+from xconform.reports.model.results import CaseRecord, DeviceRecord, KernelRecord, Results
 
 Row = tuple[str, float, float, float | None]
 

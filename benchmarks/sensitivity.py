@@ -14,10 +14,10 @@ from statistics import median
 
 from threadpoolctl import threadpool_limits
 
-from xconform.conformance.harness.case import Case, Spec
-from xconform.conformance.harness.requirement import catalogue
-from xconform.conformance.harness.settings import Settings
-from xconform.conformance.harness.verdicts import Inconclusive
+from xconform.conformance.engine.case import Case, Spec
+from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.verdicts import Inconclusive
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.performance.trial import Trial, timing

@@ -17,11 +17,11 @@ from unittest import mock
 
 import torch
 
-from xconform.conformance.harness.case import Spec
-from xconform.conformance.harness.judging import Outcome
-from xconform.conformance.harness.requirement import catalogue
-from xconform.conformance.harness.running import share_cores
-from xconform.conformance.harness.settings import Settings
+from xconform.conformance.engine.case import Spec
+from xconform.conformance.engine.judging import Outcome
+from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.engine.settings import Settings
+from xconform.conformance.harness.worker.running import share_cores
 from xconform.devices import Device
 from xconform.devices.registry import open_device
 

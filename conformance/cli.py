@@ -13,12 +13,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from xconform.reports import diff, files, gate, libraries, markdown, shards, terminal
-from xconform.reports.baseline import Baseline
-from xconform.reports.changes import Judgement, counted
-from xconform.reports.files import BadInput
-from xconform.reports.records import SPEED_SLACK
-from xconform.reports.results import CaseRecord, Results
+from xconform.reports.gate import diff, judging, markdown, terminal
+from xconform.reports.gate.baseline import Baseline
+from xconform.reports.gate.changes import Judgement, counted
+from xconform.reports.gate.records import SPEED_SLACK
+from xconform.reports.model import files, libraries, shards
+from xconform.reports.model.files import BadInput
+from xconform.reports.model.results import CaseRecord, Results
 
 RED, INTERRUPTED, USAGE_ERROR = 1, 2, 4  # pytest's
 
@@ -157,7 +158,7 @@ def _diff(arguments: Namespace) -> int:
 
 def _check(arguments: Namespace) -> int:
     baseline, runs = Baseline.named(arguments.baseline), _runs(arguments)
-    found = gate.judge(runs, baseline, arguments.whole)
+    found = judging.judge(runs, baseline, arguments.whole)
     advice = terminal.next_steps(found, arguments.results, arguments.baseline)
     return _tell(found, [case for run in runs for case in run.cases], arguments, advice)
 
@@ -172,14 +173,14 @@ def _tell(
 
 
 def _baseline(arguments: Namespace) -> int:
-    from xconform.reports.accepting import accept
+    from xconform.reports.gate.accepting import accept
 
     runs, under = _runs(arguments), Baseline.named(arguments.baseline)
     changed = accept(runs, arguments.out, under)
     told = ", ".join(f"{what}: {count}" for what, count in changed.items())
     print(terminal.wrap(f"wrote {arguments.out} ({told or 'the same entries and passes'})"))
     written = Baseline([*under.layers, *Baseline.load([arguments.out]).layers])
-    for reason in gate.judge(runs, written).reasons():
+    for reason in judging.judge(runs, written).reasons():
         print(terminal.wrap(f"still red with it: {reason}"))
     return 0
 
@@ -194,7 +195,7 @@ def _merge(arguments: Namespace) -> int:
     files.save(merged, arguments.out)
     print(f"wrote {arguments.out} ({counted(len(merged.cases), 'case')})")
     if not merged.complete:
-        print(f"RED: {gate.objections(merged)[0]}")
+        print(f"RED: {judging.objections(merged)[0]}")
     return 0 if merged.complete else RED
 
 

@@ -12,7 +12,7 @@ import torch
 
 from xconform.devices.device import Facts
 from xconform.devices.host_streams import HostStream, HostStreams
-from xconform.devices.torch_device import TorchDevice
+from xconform.devices.pytorch.device import TorchDevice
 from xconform.kernels import DType, Pace, Problem
 
 # On two cores with AVX2, where torch multiplies the narrow types in plain loops.

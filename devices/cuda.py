@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 
 from xconform.devices.device import Facts
-from xconform.devices.torch_device import TorchDevice, setting
+from xconform.devices.pytorch.device import TorchDevice, setting
 from xconform.kernels import Arithmetic, DType, Layout, Problem
 
 _MATMUL = torch.backends.cuda.matmul

@@ -15,11 +15,11 @@ from typing import Any
 import torch
 
 from xconform.devices.device import Facts, Unavailable
+from xconform.devices.pytorch.device import TorchDevice, setting
+from xconform.devices.pytorch.dispatch import missing_operator
+from xconform.devices.pytorch.native import NativeKernel
+from xconform.devices.pytorch.streams import TorchStreams
 from xconform.devices.streams import Unsupported
-from xconform.devices.torch_device import TorchDevice, setting
-from xconform.devices.torch_dispatch import missing_operator
-from xconform.devices.torch_native import NativeKernel
-from xconform.devices.torch_streams import TorchStreams
 from xconform.kernels import Arithmetic, DType, Problem
 
 _DRIVER = Path("/dev/davinci_manager")

@@ -69,7 +69,7 @@ def _plugin(name: str) -> object:
             raise Unfit(f"several packages claim the name: {', '.join(sorted(entries))}")
         return next(iter(entries.values())).load()
     if not _torch_fault():
-        from xconform.devices.torch_generic import plugin_for
+        from xconform.devices.pytorch.generic import plugin_for
 
         if plugin := plugin_for(key):
             return plugin
@@ -91,7 +91,7 @@ def _installed() -> dict[str, dict[str, metadata.EntryPoint]]:
 def _other_torch_types() -> list[str]:
     if _torch_fault():
         return []
-    from xconform.devices.torch_generic import built_types
+    from xconform.devices.pytorch.generic import built_types
 
     return built_types()
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from xconform.devices.device import Device
 from xconform.devices.files import LoadError, describe, load_object
-from xconform.devices.user_triton import is_program
+from xconform.devices.pytorch.user.programs import is_program
 from xconform.kernels import Kernel
 
 
@@ -27,7 +27,9 @@ def load_kernel(device: Device, text: str) -> Kernel:
     elif inspect.isclass(source) and issubclass(source, Kernel):
         kernel = _made(source, device, text)
     elif hasattr(device, "place"):
-        from xconform.devices.user_function import UserFunction  # Vulkan never imports torch
+        from xconform.devices.pytorch.user.function import (
+            UserFunction,  # Vulkan never imports torch
+        )
 
         _check_callable(source, text)
         kernel = UserFunction(device, source, path, name)  # type: ignore[arg-type]

@@ -9,9 +9,9 @@ from dataclasses import replace
 import torch
 
 from xconform.devices.device import Facts, Unavailable
-from xconform.devices.torch_device import TorchDevice, setting
-from xconform.devices.torch_dispatch import missing_operator, usual_fp8_limit
-from xconform.devices.torch_streams import TorchStreams
+from xconform.devices.pytorch.device import TorchDevice, setting
+from xconform.devices.pytorch.dispatch import missing_operator, usual_fp8_limit
+from xconform.devices.pytorch.streams import TorchStreams
 from xconform.kernels import DType, Problem
 
 _FALLBACK = "PYTORCH_ENABLE_XPU_FALLBACK"

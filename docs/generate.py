@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from xconform.conformance.harness.requirement import Requirement, catalogue
+from xconform.conformance.engine.requirement import Requirement, catalogue
 from xconform.conformance.known import known_bugs
-from xconform.reports.results import CHAPTERS
+from xconform.reports.model.results import CHAPTERS
 
 REQUIREMENTS = """\
 # Requirements

@@ -6,7 +6,7 @@ import json
 
 import msgspec
 
-from xconform.reports.results import FORMAT, Results
+from xconform.reports.model.results import FORMAT, Results
 
 
 def text() -> str:

@@ -1,6 +1,6 @@
 import hypothesis
 
-from xconform.conformance.harness.running import share_cores
+from xconform.conformance.harness.worker.running import share_cores
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

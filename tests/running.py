@@ -4,10 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from xconform.conformance.harness.case import Case, Spec
-from xconform.conformance.harness.judging import Outcome
-from xconform.conformance.harness.requirement import catalogue
-from xconform.conformance.harness.settings import Settings
+from xconform.conformance.engine.case import Case, Spec
+from xconform.conformance.engine.judging import Outcome
+from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.engine.settings import Settings
 from xconform.kernels import DType
 
 ROOT = Path(__file__).parent.parent

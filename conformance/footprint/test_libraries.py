@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported
-from xconform.reports.libraries import IMAGE_LIMIT, Library, libraries_in, size_text, standing
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure, Unsupported
+from xconform.reports.model.libraries import IMAGE_LIMIT, Library, libraries_in, size_text, standing
 
 # ELF, and Mach-O for one architecture or several. Their loaders have no such limit, and sound
 # builds with debug information or code for many GPUs do pass it.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xconform.conformance.gemm.fitting import Fit
+from xconform.conformance.engine.fitting import Fit
 from xconform.conformance.gemm.recipe import COLUMN
 from xconform.kernels import Problem
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from xconform.conformance.engine.case import Case
 from xconform.conformance.gemm.recipe import build
-from xconform.conformance.harness.case import Case
 from xconform.devices import Unsupported
 from xconform.kernels import Problem
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from numpy.random import Generator
 
-from xconform.conformance.gemm.exact import exact, whole_numbers
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.exact import exact, whole_numbers
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.sizes import PLAIN_SIZE
+from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.transfer import assert_round_trip
+from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.gemm.recipe import Recipe
-from xconform.conformance.gemm.sizes import PLAIN_SIZE
-from xconform.conformance.gemm.staging import Staged
-from xconform.conformance.gemm.transfer import assert_round_trip
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported
 from xconform.kernels import DType, Problem
 
 

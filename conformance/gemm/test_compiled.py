@@ -2,12 +2,12 @@
 
 from numpy.random import Generator
 
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import check_plain
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.gemm import compiled
-from xconform.conformance.gemm.drawing import check_plain
-from xconform.conformance.gemm.exact import exact
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure
 from xconform.kernels import Problem
 
 

@@ -2,12 +2,12 @@
 
 from math import isqrt
 
-from xconform.conformance.gemm import sizes
-from xconform.conformance.gemm.drawing import check_drawn
-from xconform.conformance.gemm.exact import exact
+from xconform.conformance.engine import sizes
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import check_drawn
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.gemm.recipe import AXES, BIASES, Recipe, axes
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
 
 
 @requirement("gemm.shape.given", sizes="given", kernels="all")

@@ -12,17 +12,17 @@ from math import prod
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.gemm.exact import whole_numbers
-from xconform.conformance.gemm.mismatch import widen
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.exact import whole_numbers
+from xconform.conformance.engine.mismatch import widen
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.staging import bits, poison
+from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.gemm.recipe import Recipe
-from xconform.conformance.gemm.staging import bits, poison
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported
 from xconform.kernels import Layout, Problem
+from xconform.kernels.answer import reference
 from xconform.kernels.dtypes import Array
 from xconform.kernels.kernel import unguarded_call
-from xconform.kernels.reference import reference
 
 _PERIOD = 251
 _RANGE = 2**22  # elements moved at a time

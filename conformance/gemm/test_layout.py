@@ -5,13 +5,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from xconform.conformance.gemm import recipe, sizes
-from xconform.conformance.gemm.drawing import check_drawn, cost
-from xconform.conformance.gemm.exact import exact
+from xconform.conformance.engine import sizes
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import check_drawn, cost
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Unsupported
+from xconform.conformance.gemm import recipe
 from xconform.conformance.gemm.recipe import COLUMN, Arrangement, Recipe, axes, axes_before
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Unsupported
 
 _SLOWEST_SECONDS = 2  # nominal
 

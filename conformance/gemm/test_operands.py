@@ -2,18 +2,19 @@
 
 from numpy.random import Generator
 
-from xconform.conformance.gemm import recipe, sizes
-from xconform.conformance.gemm.drawing import check_drawn
-from xconform.conformance.gemm.exact import exact, whole_numbers
-from xconform.conformance.gemm.mismatch import assert_equal, widen
+from xconform.conformance.engine import sizes
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import check_drawn
+from xconform.conformance.engine.exact import exact, whole_numbers
+from xconform.conformance.engine.mismatch import assert_equal, widen
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.verdicts import Unsupported, during
+from xconform.conformance.gemm import recipe
 from xconform.conformance.gemm.recipe import AXES, BIASES, COLUMN, Recipe, axes_before
-from xconform.conformance.gemm.staging import Staged
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Unsupported, during
 from xconform.kernels import DType, Problem
+from xconform.kernels.answer import reference
 from xconform.kernels.dtypes import FP8
-from xconform.kernels.reference import reference
 
 _ANY_C = ["full", "full", "row", *BIASES]
 

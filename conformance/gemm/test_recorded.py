@@ -3,10 +3,10 @@
 from dataclasses import replace
 from math import copysign
 
-from xconform.conformance.gemm.exact import exact
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.gemm.recorded import recorded_problems
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
 
 
 @requirement("gemm.recorded", sizes="recorded", kernels="all")

@@ -2,10 +2,10 @@
 
 from numpy.random import Generator
 
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.gemm.recipe import Recipe, build
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported
 from xconform.kernels import DType, Kernel, Problem
 from xconform.kernels.kernel import Route
 

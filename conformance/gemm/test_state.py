@@ -5,17 +5,17 @@ from itertools import product
 
 from numpy.random import Generator
 
-from xconform.conformance.gemm import sizes
-from xconform.conformance.gemm.drawing import check_drawn, cost, effort
-from xconform.conformance.gemm.exact import assert_right, nonzero, whole_numbers
-from xconform.conformance.gemm.mismatch import assert_equal
+from xconform.conformance.engine import sizes
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import check_drawn, cost, effort
+from xconform.conformance.engine.exact import assert_right, nonzero, whole_numbers
+from xconform.conformance.engine.mismatch import assert_equal
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.verdicts import Unsupported, during
 from xconform.conformance.gemm.recipe import AXES, COLUMN, ROW, Recipe
-from xconform.conformance.gemm.staging import Staged
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Unsupported, during
 from xconform.kernels import Problem
-from xconform.kernels.reference import reference
+from xconform.kernels.answer import reference
 
 
 @requirement("gemm.state.buffers", sizes="filled")

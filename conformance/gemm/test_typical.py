@@ -2,11 +2,11 @@
 
 from random import Random
 
-from xconform.conformance.gemm.drawing import check_drawn
-from xconform.conformance.gemm.exact import exact
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import check_drawn
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.gemm.recipe import COLUMN, Size, axes
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
 
 _VARY = axes("allocate", "relaxed")
 

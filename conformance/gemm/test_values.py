@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.gemm import sizes
-from xconform.conformance.gemm.drawing import check_drawn
-from xconform.conformance.gemm.exact import assert_right, whole_numbers
+from xconform.conformance.engine import sizes
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import check_drawn
+from xconform.conformance.engine.exact import assert_right, whole_numbers
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.gemm.recipe import AXES
-from xconform.conformance.gemm.staging import Staged
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Unsupported
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import FLOATS
 

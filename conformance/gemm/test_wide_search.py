@@ -8,12 +8,12 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.random import Generator
 
-from xconform.conformance.gemm.drawing import cost, effort
-from xconform.conformance.gemm.exact import exact
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import cost, effort
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.gemm.recipe import AXES, PLAIN, Recipe
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported
 from xconform.kernels import Problem
 
 _SIDE = st.integers(0, 40) | st.integers(1, 300)

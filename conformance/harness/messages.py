@@ -5,7 +5,7 @@ from __future__ import annotations
 import pytest
 from msgspec import Struct
 
-from xconform.reports.results import CaseRecord, DeviceRecord
+from xconform.reports.model.results import CaseRecord, DeviceRecord
 
 LINE = "xconform_line"
 """The key in `workerinput` of an execnet channel. The plan goes up it. Before each case an answer

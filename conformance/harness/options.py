@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from xconform.conformance.harness.settings import Settings
+from xconform.conformance.engine.settings import Settings
 from xconform.kernels import Problem, recorded
 from xconform.kernels.dtypes import DType
-from xconform.reports.results import CaseRecord
+from xconform.reports.model.results import CaseRecord
 
 _REPRODUCERS = "xconform-reproducers"
 

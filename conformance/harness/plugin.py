@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from xconform.conformance.harness.hosting import OwnProcess, Worker
+from xconform.conformance.harness.controller.recording import Recorder
+from xconform.conformance.harness.controller.supervising import Supervisor
 from xconform.conformance.harness.options import Options, add_options, read_options
-from xconform.conformance.harness.recording import Recorder
-from xconform.conformance.harness.running import Runner
-from xconform.conformance.harness.supervising import Supervisor
-from xconform.reports.files import BadInput
-from xconform.reports.results import CHAPTERS
+from xconform.conformance.harness.worker.hosting import OwnProcess, Worker
+from xconform.conformance.harness.worker.running import Runner
+from xconform.reports.model.files import BadInput
+from xconform.reports.model.results import CHAPTERS
 
-pytest_plugins = ["xconform.conformance.performance.plugin"]
+pytest_plugins = ["xconform.conformance.harness.timing"]
 
 _SUITE = Path(__file__).parent.parent
 _PATH_OPTIONS = (

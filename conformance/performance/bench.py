@@ -12,15 +12,15 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.gemm.mismatch import widen
-from xconform.conformance.gemm.staging import bits, download, poison
-from xconform.conformance.harness.verdicts import Failure
+from xconform.conformance.engine.mismatch import widen
+from xconform.conformance.engine.staging import bits, download, poison
+from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.tolerance.bounds import elementwise, typical
 from xconform.devices import Device
 from xconform.kernels import Call, DType, Kernel, Layout, Problem, View
+from xconform.kernels.answer import reference
 from xconform.kernels.dtypes import Array
-from xconform.kernels.reference import reference
 
 _PERIOD = 262_147  # a prime, so that no two rows are alike
 _GRID = 48

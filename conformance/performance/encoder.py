@@ -13,9 +13,9 @@ from math import sqrt
 
 import numpy as np
 
-from xconform.conformance.gemm.mismatch import widen
-from xconform.conformance.gemm.staging import download
-from xconform.conformance.harness.case import Case
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.mismatch import widen
+from xconform.conformance.engine.staging import download
 from xconform.conformance.tolerance.bounds import typical
 from xconform.devices import Unsupported
 from xconform.kernels import Call, Layout, Problem, View

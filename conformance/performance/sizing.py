@@ -6,10 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from xconform.conformance.gemm.fitting import fit
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.fitting import fit
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.gemm.recipe import COLUMN, Size
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.verdicts import Unsupported
 from xconform.conformance.performance.bench import Bench
 from xconform.conformance.performance.timers import seconds_of
 from xconform.devices import Device

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Unsupported
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.trial import timing
 from xconform.conformance.performance.yardsticks import AGAINST, named_kernel

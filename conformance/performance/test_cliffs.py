@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.gemm.recipe import COLUMN, ROW, Arrangement, Recipe
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Unsupported
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.timers import Job, seconds_of
 from xconform.conformance.performance.trial import Trial, timing

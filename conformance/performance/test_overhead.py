@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from xconform.conformance.gemm.drawing import is_second
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import is_second
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.encoder import Encoder
 from xconform.conformance.performance.timers import Job

@@ -3,18 +3,18 @@
 from dataclasses import replace
 from functools import cache, partial
 
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.gemm.recipe import build
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Unsupported
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.performance.trial import Trial, timing
 from xconform.conformance.performance.yardsticks import ceiling, host_job, peer_job, peers
 from xconform.conformance.tolerance import accuracy
 from xconform.kernels import DType, Kernel, Problem
+from xconform.kernels.answer import reference
 from xconform.kernels.dtypes import INPUTS
-from xconform.kernels.reference import reference
 
 _REDUCED = [dtype for dtype in INPUTS if dtype not in (DType.F64, DType.F32)]
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from math import inf
 from pathlib import Path
 
-from xconform.reports import files
+from xconform.reports.model import files
 
 # docs/performance.md gives the reason for each.
 DEFAULTS = {

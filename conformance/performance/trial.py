@@ -10,8 +10,8 @@ from statistics import geometric_mean
 from numpy.random import Generator
 from threadpoolctl import threadpool_limits
 
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.verdicts import Failure, Inconclusive, Unsupported
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.verdicts import Failure, Inconclusive, Unsupported
 from xconform.conformance.performance.bench import Bench
 from xconform.conformance.performance.ratio import FEWEST_ROUNDS, Ratio, measure
 from xconform.conformance.performance.thresholds import threshold

@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from xconform.conformance.harness.verdicts import Unsupported
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.performance.sizing import cube
 from xconform.conformance.performance.timers import Job, seconds_of
 from xconform.conformance.performance.trial import Trial

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from xconform.conformance.gemm import sizes
-from xconform.conformance.gemm.exact import assert_right, whole_numbers
+from xconform.conformance.engine import sizes
+from xconform.conformance.engine.case import Case, Finding
+from xconform.conformance.engine.exact import assert_right, whole_numbers
+from xconform.conformance.engine.sizes import PLAIN_SIZE
+from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.gemm.recipe import AXES, COLUMN, PADDED, STEPPED, Recipe
-from xconform.conformance.gemm.sizes import PLAIN_SIZE
-from xconform.conformance.gemm.staging import Staged
-from xconform.conformance.harness.case import Case, Finding
-from xconform.conformance.harness.verdicts import Unsupported
 from xconform.kernels import Problem
 
 _TINY, _WIDE = (32, 32, 32), (192, 192, 128)

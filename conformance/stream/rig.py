@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.verdicts import Failure, Unsupported
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.stream.cells import NEW, OLD, Cells
 from xconform.conformance.stream.chain import Chain
 from xconform.devices import Device, Stream, Streams

@@ -3,9 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, during
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure, during
 from xconform.conformance.stream.cells import NEW
 from xconform.conformance.stream.rig import Rig, streams_of
 from xconform.conformance.stream.trials import provoked

@@ -3,8 +3,8 @@
 import time
 from itertools import permutations
 
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.stream.rig import Missed, Rig
 from xconform.conformance.stream.trials import provoked
 from xconform.devices import Event

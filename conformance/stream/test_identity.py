@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import combinations, permutations, product
 
-from xconform.conformance.harness.case import Case, Finding
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported
+from xconform.conformance.engine.case import Case, Finding
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.stream.cells import NEW
 from xconform.conformance.stream.rig import Rig, streams_of
 from xconform.conformance.stream.trials import provoke

@@ -5,17 +5,17 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
-from xconform.conformance.gemm.exact import whole_numbers
-from xconform.conformance.gemm.mismatch import assert_equal
-from xconform.conformance.gemm.staging import Staged
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Unsupported, during
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.exact import whole_numbers
+from xconform.conformance.engine.mismatch import assert_equal
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.verdicts import Unsupported, during
 from xconform.conformance.stream import paths
 from xconform.conformance.stream.rig import Rig, streams_of
 from xconform.conformance.stream.trials import HOLDS, provoke, provoked
 from xconform.devices import Stream
-from xconform.kernels.reference import reference
+from xconform.kernels.answer import reference
 
 
 def _assert_right(staged: Staged, step: str) -> None:

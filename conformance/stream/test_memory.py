@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.stream.cells import JUNK, NEW, OLD
 from xconform.conformance.stream.rig import Missed, Rig
 from xconform.conformance.stream.trials import provoked

@@ -7,9 +7,9 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import pairwise
 
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported, during
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.conformance.stream.cells import JUNK, NEW, OLD
 from xconform.conformance.stream.rig import Hold, Missed, Rig, Suspect, streams_of
 from xconform.conformance.stream.trials import provoke, provoked

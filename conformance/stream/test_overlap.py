@@ -7,17 +7,17 @@ from threading import Barrier
 
 import numpy as np
 
-from xconform.conformance.gemm.mismatch import assert_equal
-from xconform.conformance.gemm.staging import download, poison
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Unsupported, during
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.mismatch import assert_equal
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.staging import download, poison
+from xconform.conformance.engine.verdicts import Unsupported, during
 from xconform.conformance.stream import paths
 from xconform.conformance.stream.rig import Missed, Rig, streams_of
 from xconform.conformance.stream.trials import provoke
 from xconform.kernels import Call, Problem
+from xconform.kernels.answer import reference
 from xconform.kernels.dtypes import MOST_USED
-from xconform.kernels.reference import reference
 
 _SIZES = ((32, 32, 4096), (192, 192, 256))  # libraries split a deep K, which takes a workspace
 _LANES = 4

@@ -6,8 +6,8 @@ from random import Random
 
 import hypothesis
 
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.stream.cells import NEW, OLD
 from xconform.conformance.stream.programs import (
     EVENTS,

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import Test
-from xconform.conformance.harness.verdicts import Failure, Inconclusive, during
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.requirement import Test
+from xconform.conformance.engine.verdicts import Failure, Inconclusive, during
 from xconform.conformance.stream.rig import Missed, Rig, Station, Suspect
 
 HOLDS = (0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 1.0, 1.0)  # seconds

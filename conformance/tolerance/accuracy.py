@@ -8,10 +8,10 @@ from math import sqrt
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.gemm.mismatch import first_of, where_wrong, widen
-from xconform.conformance.gemm.staging import Staged
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.verdicts import Failure
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.mismatch import first_of, where_wrong, widen
+from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.tolerance.bounds import Bound, elementwise
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import Array

@@ -7,10 +7,10 @@ from math import sqrt
 
 import numpy as np
 
-from xconform.conformance.gemm.staging import Values
+from xconform.conformance.engine.staging import Values
 from xconform.kernels import Arithmetic, DType, Problem
+from xconform.kernels.answer import terms
 from xconform.kernels.dtypes import Array
-from xconform.kernels.reference import terms
 
 _INDEPENDENT_UP_TO = 10**6  # past this K, terms fall below the sum's last bit and errors line up
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from xconform.conformance.gemm import sizes
-from xconform.conformance.gemm.drawing import check_drawn
+from xconform.conformance.engine import sizes
+from xconform.conformance.engine.case import Case, Check
+from xconform.conformance.engine.drawing import check_drawn
 from xconform.conformance.gemm.recipe import ALIASED, AXES, TRANSPOSES, Axes
-from xconform.conformance.harness.case import Case, Check
 
 _LISTED = [(64, 64, 64), (256, 256, 256), (128, 128, 2048), (65, 72, 8200), (17, 16, 33000)]
 _LISTED += [(1, 256, 2048), (256, 1, 2048), (1032, 1024, 24), (520, 512, 528)]

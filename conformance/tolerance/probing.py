@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.gemm.staging import Staged, Values
-from xconform.conformance.harness.case import Case
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.staging import Staged, Values
 from xconform.kernels import DType, Problem
+from xconform.kernels.answer import reference
 from xconform.kernels.dtypes import Array
-from xconform.kernels.reference import reference
 
 
 def run(case: Case, problem: Problem, values: Values) -> tuple[Array, Array]:

@@ -9,10 +9,10 @@ from math import ceil, log2
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.gemm.mismatch import assert_equal, first_of, widen
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported, during
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.mismatch import assert_equal, first_of, widen
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.conformance.tolerance.paths import on_every_path
 from xconform.conformance.tolerance.probing import run, selector, short_of, signs
 from xconform.kernels import Problem

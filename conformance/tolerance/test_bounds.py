@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.gemm import sizes
-from xconform.conformance.gemm.drawing import check_drawn
-from xconform.conformance.gemm.mismatch import first_of, widen
+from xconform.conformance.engine import sizes
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import check_drawn
+from xconform.conformance.engine.mismatch import first_of, widen
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.staging import Staged, bits
+from xconform.conformance.engine.verdicts import Failure, during
 from xconform.conformance.gemm.recipe import BIASES, Size
-from xconform.conformance.gemm.staging import Staged, bits
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, during
 from xconform.conformance.tolerance import accuracy
 from xconform.conformance.tolerance.accuracy import assert_within, figure, stage
 from xconform.conformance.tolerance.bounds import typical

@@ -5,12 +5,12 @@ from math import log2
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.gemm.drawing import check_drawn
-from xconform.conformance.gemm.exact import nonzero
-from xconform.conformance.gemm.mismatch import assert_equal, widen
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
-from xconform.conformance.harness.verdicts import Failure, Unsupported, during
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.drawing import check_drawn
+from xconform.conformance.engine.exact import nonzero
+from xconform.conformance.engine.mismatch import assert_equal, widen
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.conformance.tolerance.probing import run, selector, signs
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import FLOATS

@@ -2,9 +2,9 @@
 
 from numpy.random import Generator
 
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.gemm.recorded import recorded_problems
-from xconform.conformance.harness.case import Case
-from xconform.conformance.harness.requirement import requirement
 from xconform.conformance.tolerance.accuracy import assert_within, relative_l2, stage
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import FLOATS

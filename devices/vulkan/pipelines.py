@@ -9,14 +9,14 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple
 
-from xconform import kernels
 from xconform.devices.vulkan.binding import extension_function, pointer, vk
 from xconform.devices.vulkan.capabilities import Capabilities
 from xconform.devices.vulkan.context import Context
 from xconform.devices.vulkan.memory import Buffer
 from xconform.devices.vulkan.scheduler import order
+from xconform.kernels.reference import glsl
 
-SPIRV = Path(kernels.__file__).parent / "spirv"
+SPIRV = Path(glsl.__file__).with_name("spirv")
 _PUSH_BYTES = 128  # the least that Vulkan allows
 _BINDINGS = 4
 _MAGIC = array("I", [0x07230203]).tobytes()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from xconform.reports.results import Results
+from xconform.reports.model.results import Results
 from xconform.reports.site import folder, pages
 
 __all__ = ["build"]

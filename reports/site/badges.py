@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xconform.reports.results import DTYPES
+from xconform.reports.model.results import DTYPES
 from xconform.reports.site.entries import Entry
 from xconform.reports.site.text import clip
 from xconform.reports.site.verdicts import Kind, Verdict

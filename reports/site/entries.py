@@ -12,8 +12,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from xconform.reports import shards
-from xconform.reports.results import (
+from xconform.reports.model import shards
+from xconform.reports.model.results import (
     CHAPTERS,
     FAILURES,
     CaseRecord,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from xconform.reports import files
+from xconform.reports.model import files
 
 _OURS = ("badges/*.svg", "devices/*.html", "devices/*.js")
 

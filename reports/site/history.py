@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xconform.reports.results import FAILURES, CaseRecord
+from xconform.reports.model.results import FAILURES, CaseRecord
 from xconform.reports.site.entries import Entry, Run, key
 
 _KINDS = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from xconform.reports.results import CHAPTERS, DTYPES, CaseRecord
+from xconform.reports.model.results import CHAPTERS, DTYPES, CaseRecord
 from xconform.reports.site.entries import Entry, in_order
 from xconform.reports.site.text import clip, web_link
 from xconform.reports.site.verdicts import state

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from xconform.reports.results import DTYPES, CaseRecord, Point, Value
+from xconform.reports.model.results import DTYPES, CaseRecord, Point, Value
 from xconform.reports.site.entries import Entry, chapter, in_order
 from xconform.reports.site.plots import Line, Plot, Points, plot
 

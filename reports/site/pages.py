@@ -8,9 +8,9 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from xconform.reports import markdown
-from xconform.reports.libraries import size_text
-from xconform.reports.results import DTYPES, FAILURES, CaseRecord, Results
+from xconform.reports.gate import markdown
+from xconform.reports.model.libraries import size_text
+from xconform.reports.model.results import DTYPES, FAILURES, CaseRecord, Results
 from xconform.reports.site import matrix, measurements, plots, text, wording
 from xconform.reports.site.badges import badges
 from xconform.reports.site.entries import Entry, in_order, sort_out

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import msgspec
 from markupsafe import Markup
 
-from xconform.reports.results import Value
+from xconform.reports.model.results import Value
 
 # Control characters, which XML forbids, and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile(

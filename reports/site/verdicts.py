@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from xconform.reports.results import DTYPES, FAILURES, CaseRecord
+from xconform.reports.model.results import DTYPES, FAILURES, CaseRecord
 from xconform.reports.site.entries import Entry, chapter
 from xconform.reports.site.wording import STATES, subjects
 

@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from xconform.conformance.harness.settings import Settings
+from xconform.conformance.engine.settings import Settings
 
 
 @dataclass(frozen=True)

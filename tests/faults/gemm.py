@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.doubles import NumpyDevice, NumpyKernel, device_with
 from tests.faults import Fault
-from xconform.conformance.harness.settings import Settings
+from xconform.conformance.engine.settings import Settings
 from xconform.kernels import DType, Layout, Pace
 
 

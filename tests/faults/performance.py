@@ -2,7 +2,7 @@
 
 from tests.faults import Fault
 from tests.performance.simulated import Simulated, SimulatedKernel, slow_when
-from xconform.conformance.harness.settings import Settings
+from xconform.conformance.engine.settings import Settings
 from xconform.kernels import DType, Route
 
 

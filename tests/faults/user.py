@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.doubles import NumpyDevice, NumpyKernel
 from tests.faults import Fault
-from xconform.conformance.harness.settings import Settings
+from xconform.conformance.engine.settings import Settings
 from xconform.kernels.recorded import Gemm, Operand
 
 # A linear layer: its weight is column-major.

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from tests.running import xconform
-from xconform.reports import files
-from xconform.reports.results import CaseRecord, DeviceRecord, KernelRecord, Results
+from xconform.reports.model import files
+from xconform.reports.model.results import CaseRecord, DeviceRecord, KernelRecord, Results
 
 DEVICES = Path(__file__).parent / "devices.py"
 PLAIN = "gemm.plain/xpu/native/f32"

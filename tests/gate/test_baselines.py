@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.gate.samples import PLAIN, TAILS, TIMED, case, device, saved
-from xconform.reports.baseline import Baseline
-from xconform.reports.patterns import Index
+from xconform.reports.gate.baseline import Baseline
+from xconform.reports.gate.patterns import Index
 
 
 def entry(id=TAILS, more="", reason="listed"):

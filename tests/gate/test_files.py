@@ -9,10 +9,11 @@ import pytest
 
 from tests.gate.samples import PLAIN, TAILS, case, results, saved
 from tests.running import ROOT
-from xconform.conformance.harness.running import _encode
-from xconform.reports import files, schema
-from xconform.reports.baseline import LARGEST_BASELINE, Baseline
-from xconform.reports.files import Journal, Verdict
+from xconform.conformance.harness.worker.running import _encode
+from xconform.reports import schema
+from xconform.reports.gate.baseline import LARGEST_BASELINE, Baseline
+from xconform.reports.model import files
+from xconform.reports.model.files import Journal, Verdict
 
 FIXTURES = Path(__file__).parent / "format-1"
 GOOD = msgspec.json.encode(results())

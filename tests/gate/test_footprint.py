@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults.footprint import OneLibrary
 from tests.running import run_case
-from xconform.reports.libraries import libraries_in, parse_size
+from xconform.reports.model.libraries import libraries_in, parse_size
 
 
 def wheel(sizes):

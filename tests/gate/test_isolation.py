@@ -12,8 +12,8 @@ import pytest
 
 from tests.gate.samples import DEVICES, case, run, statuses
 from xconform.conformance.harness.blackbox import Remains
-from xconform.conformance.harness.supervising import Patience
-from xconform.reports import files
+from xconform.conformance.harness.controller.supervising import Patience
+from xconform.reports.model import files
 
 PLAIN = ("-k", "test_plain")
 

@@ -1,7 +1,7 @@
 """What `diff`, `check` and a run print."""
 
 from tests.gate.samples import PLAIN, TAILS, case, device, results, saved
-from xconform.reports import terminal
+from xconform.reports.gate import terminal
 
 DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")
 

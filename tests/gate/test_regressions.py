@@ -3,7 +3,7 @@
 import pytest
 
 from tests.gate.samples import PLAIN, TAILS, TIMED, case, device, saved
-from xconform.reports.shards import in_shard
+from xconform.reports.model.shards import in_shard
 
 
 def speed(low, high):

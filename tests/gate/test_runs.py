@@ -11,7 +11,7 @@ import pytest
 
 from tests.gate.samples import DEVICES, run, statuses
 from tests.running import ROOT, xconform
-from xconform.reports import files, shards
+from xconform.reports.model import files, shards
 
 SOME = ("-k", "test_plain or test_transfer or test_errors")
 PLAIN = ("-k", "test_plain")

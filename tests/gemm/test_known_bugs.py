@@ -7,7 +7,7 @@ import pytest
 from tests.doubles import device_with
 from tests.faults.gemm import drops_last_term
 from tests.running import ROOT, run_case
-from xconform.conformance.harness import case
+from xconform.conformance.engine import case
 from xconform.conformance.known import KnownBug, known_bugs
 
 ODD_K = KnownBug(

@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 
 from tests.doubles import NumpyDevice, device_with
 from tests.running import make_case, run_case
+from xconform.conformance.engine.exact import whole_numbers
+from xconform.conformance.engine.fitting import fit
+from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.gemm import test_huge
-from xconform.conformance.gemm.exact import whole_numbers
-from xconform.conformance.gemm.fitting import fit
 from xconform.conformance.gemm.recipe import AXES, COLUMN, build
-from xconform.conformance.gemm.staging import Staged
-from xconform.conformance.harness.settings import Settings
-from xconform.conformance.harness.verdicts import Failure
 from xconform.kernels import Arithmetic, DType, Layout
+from xconform.kernels.answer import reference
 from xconform.kernels.dtypes import INPUTS
-from xconform.kernels.reference import reference
 
 SIDES = st.integers(0, 9)
 PROBLEMS = st.builds(

@@ -9,12 +9,12 @@ import pytest
 
 from tests.performance.simulated import Simulated, SimulatedKernel, Stamp, slow_when
 from tests.running import run_case
+from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.engine.settings import Settings
 from xconform.conformance.gemm.recipe import COLUMN, build
-from xconform.conformance.harness.requirement import catalogue
-from xconform.conformance.harness.settings import Settings
 from xconform.conformance.performance.encoder import Encoder
-from xconform.conformance.performance.table import against_table
 from xconform.kernels import DType
+from xconform.reports.gate.against import against_table
 
 CHAPTER = [id for id in catalogue() if id.startswith("performance.")]
 NEED_MORE = ("performance.launch", "performance.fast-path")

@@ -6,7 +6,7 @@ import pytest
 
 from tests.running import xconform
 from xconform.conformance.performance.thresholds import read_thresholds
-from xconform.reports.files import BadInput
+from xconform.reports.model.files import BadInput
 
 DOUBLE = "--device=tests/doubles.py:NumpyDevice"
 ONE_SHAPE = ("-m", "performance", "-k", "against", "--dtype=f32", "--shape=64x48x32")

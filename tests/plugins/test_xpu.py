@@ -7,8 +7,8 @@ import torch
 
 from tests.plugins.outcomes import Run, environment, python
 from tests.running import ROOT
-from xconform.conformance.harness.requirement import catalogue
-from xconform.devices.torch_dispatch import missing_operator
+from xconform.conformance.engine.requirement import catalogue
+from xconform.devices.pytorch.dispatch import missing_operator
 from xconform.kernels import DType, Layout, Problem
 
 DEVICE = f"--device={ROOT / 'tests' / 'plugins' / 'xpu_double.py'}:XpuDevice"

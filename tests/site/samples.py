@@ -1,6 +1,6 @@
 """Small results, made to order."""
 
-from xconform.reports.results import CaseRecord, DeviceRecord, KernelRecord, Results
+from xconform.reports.model.results import CaseRecord, DeviceRecord, KernelRecord, Results
 
 SENTENCES = {
     "gemm.plain": "A small product is right.",

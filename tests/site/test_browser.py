@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.site.samples import case, device, hostile, passes, run
-from xconform.reports.results import KernelRecord
+from xconform.reports.model.results import KernelRecord
 from xconform.reports.site import build
 
 expect.set_options(timeout=30_000)

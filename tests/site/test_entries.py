@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tests.site.samples import HOSTILE, case, device, only, passes, run
-from xconform.reports.results import CHAPTERS, KernelRecord
+from xconform.reports.model.results import CHAPTERS, KernelRecord
 from xconform.reports.site.entries import sort_out
 from xconform.reports.site.history import history
 

@@ -7,8 +7,8 @@ from markdown_it import MarkdownIt
 
 from tests.site.samples import case, device, hostile, only, passes, run
 from xconform.conformance.cli import main
-from xconform.reports.files import BadInput
-from xconform.reports.results import KernelRecord
+from xconform.reports.model.files import BadInput
+from xconform.reports.model.results import KernelRecord
 from xconform.reports.site import build
 
 

@@ -3,7 +3,7 @@ import pytest
 from tests.site.samples import case, device, only, passes, run
 from xconform.devices import registry
 from xconform.kernels.dtypes import INPUTS
-from xconform.reports.results import DTYPES, KernelRecord
+from xconform.reports.model.results import DTYPES, KernelRecord
 from xconform.reports.site import entries, wording
 from xconform.reports.site.verdicts import verdicts
 

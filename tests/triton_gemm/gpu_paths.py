@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from xconform.conformance.engine.staging import Staged
 from xconform.conformance.gemm.recipe import COLUMN, Arrangement, build
-from xconform.conformance.gemm.staging import Staged
-from xconform.devices import triton_launch
 from xconform.devices.cpu import CpuDevice
-from xconform.devices.torch_kernel import TorchKernel
-from xconform.devices.triton_operands import operands_of
+from xconform.devices.pytorch.kernel import TorchKernel
+from xconform.devices.pytorch.triton import launch as triton_launch
+from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import DType
-from xconform.kernels.reference import reference
+from xconform.kernels.answer import reference
 
 RAGGED, WHOLE = {"size": (131, 261, 71)}, {"size": (136, 264, 80)}
 PROBLEMS = [

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from xconform.conformance.engine.sizes import filled, large
 from xconform.conformance.gemm.recipe import AXES, build
-from xconform.conformance.gemm.sizes import filled, large
-from xconform.devices.torch_kernel import TORCH_DTYPES
-from xconform.devices.triton_operands import operands_of
+from xconform.devices.pytorch.kernel import TORCH_DTYPES
+from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import Call, DType, View
 from xconform.kernels.dtypes import INPUTS
 
@@ -41,7 +41,7 @@ def hopper(monkeypatch):
 
 
 def launch(problem, shared_bytes=SHARED_BYTES):
-    from xconform.devices import triton_launch as paths
+    from xconform.devices.pytorch.triton import launch as paths
 
     views = {}
     for name, x in problem.layouts.items():

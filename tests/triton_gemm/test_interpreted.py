@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from tests.running import run_case
+from xconform.conformance.engine.staging import Staged
 from xconform.conformance.gemm.recipe import COLUMN, Arrangement, build
-from xconform.conformance.gemm.staging import Staged
-from xconform.devices import torch_triton
 from xconform.devices.cpu import CpuDevice
+from xconform.devices.pytorch.triton import kernel as torch_triton
 from xconform.kernels import DType, Layout
-from xconform.kernels.reference import reference
+from xconform.kernels.answer import reference
 
 triton = pytest.importorskip("triton")
 SIZE = {"size": (130, 9, 140)}

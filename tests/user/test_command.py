@@ -10,10 +10,10 @@ import pytest
 
 from tests.running import ROOT, xconform
 from tests.vulkan.drivers import lavapipe
+from xconform.conformance.engine.settings import Settings
 from xconform.conformance.harness.options import Options
-from xconform.conformance.harness.planning import open_targets
-from xconform.conformance.harness.settings import Settings
-from xconform.devices.user_triton import advice
+from xconform.conformance.harness.worker.planning import open_targets
+from xconform.devices.pytorch.user.programs import advice
 
 DOUBLE = f"{ROOT / 'tests/doubles.py'}:NumpyDevice"
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from tests.running import make_case, run_case
-from xconform.conformance.gemm.exact import exact
-from xconform.conformance.gemm.fitting import fit
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.fitting import fit
+from xconform.conformance.engine.settings import Settings
 from xconform.conformance.gemm.recipe import COLUMN, Arrangement
-from xconform.conformance.harness.settings import Settings
 from xconform.devices.files import LoadError
 from xconform.kernels import Arithmetic, DType, declare
 from xconform.kernels.kernel import KernelUnusable

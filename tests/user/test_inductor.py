@@ -5,12 +5,17 @@ import re
 import pytest
 
 from tests.running import make_case, run_case
+from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.engine.settings import Settings
 from xconform.conformance.harness.options import Options
-from xconform.conformance.harness.planning import Target
-from xconform.conformance.harness.requirement import catalogue
-from xconform.conformance.harness.settings import Settings
-from xconform.devices import torch_cutlass
-from xconform.devices.torch_inductor import TEMPLATES, FellBack, InductorKernel, launched_template
+from xconform.conformance.harness.worker.planning import Target
+from xconform.devices.pytorch.inductor import cutlass as torch_cutlass
+from xconform.devices.pytorch.inductor.kernel import (
+    TEMPLATES,
+    FellBack,
+    InductorKernel,
+    launched_template,
+)
 from xconform.kernels import DType
 
 TRITON, CUTLASS, CPP = TEMPLATES

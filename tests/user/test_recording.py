@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.running import run_case, xconform
-from xconform.conformance.harness.settings import Settings
+from xconform.conformance.engine.settings import Settings
 from xconform.devices.torch_recorder import record_gemms
 from xconform.kernels import DType, recorded
 

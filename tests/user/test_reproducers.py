@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from tests.running import make_case
-from xconform.conformance.gemm.exact import exact
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.judging import Outcome
+from xconform.conformance.engine.reproducer import write_reproducer
+from xconform.conformance.engine.settings import Settings
 from xconform.conformance.gemm.recipe import COLUMN, Arrangement
-from xconform.conformance.harness.judging import Outcome
 from xconform.conformance.harness.options import Options
-from xconform.conformance.harness.reproducer import write_reproducer
-from xconform.conformance.harness.settings import Settings
-from xconform.devices.torch_native import NativeKernel
+from xconform.devices.pytorch.native import NativeKernel
 
 HEADER = "import ctypes, torch\nkept = {}\ndef gemm(a, b):\n    m, n = len(a), b.shape[1]\n    "
 
@@ -166,7 +166,7 @@ def test_script_calls_torch_as_native_did(cpu, tmp_path, monkeypatch, operator, 
 
 def test_kernel_object_is_called_through_the_suite(cpu, load, tmp_path):
     kernel = load("""
-        from xconform.devices.torch_native import NativeKernel
+        from xconform.devices.pytorch.native import NativeKernel
         class gemm(NativeKernel): pass
     """)
     case = only({"bias": "row", "allocate": True}, make_case("gemm.plain", cpu, "f32", kernel))

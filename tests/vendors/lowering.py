@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from xconform.conformance.gemm.staging import Staged
+from xconform.conformance.engine.staging import Staged
 from xconform.devices import registry
 from xconform.kernels import Layout, Problem
 from xconform.kernels.dtypes import INPUTS

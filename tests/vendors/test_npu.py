@@ -7,7 +7,7 @@ import pytest
 
 from tests.plugins.outcomes import Run, environment, python
 from tests.running import xconform
-from xconform.conformance.harness.requirement import catalogue
+from xconform.conformance.engine.requirement import catalogue
 
 HOME = Path(sys.prefix)
 

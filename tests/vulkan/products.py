@@ -1,7 +1,7 @@
 import numpy as np
 
-from xconform.conformance.gemm.staging import Staged
-from xconform.kernels.reference import reference
+from xconform.conformance.engine.staging import Staged
+from xconform.kernels.answer import reference
 
 
 def staged(device, problem):

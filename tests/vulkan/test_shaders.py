@@ -6,19 +6,24 @@ import pytest
 
 from tests.running import ROOT
 from tests.vulkan.drivers import tool
+from xconform.conformance.engine.staging import Staged
 from xconform.conformance.gemm.recipe import build
-from xconform.conformance.gemm.staging import Staged
 from xconform.devices.vulkan.pipelines import SPIRV, with_float_controls
 from xconform.kernels import DType
 
 
 def test_the_shipped_spirv_is_what_the_sources_compile_to(tmp_path):
-    command = [sys.executable, ROOT / "kernels/glsl/build.py", tool("bin/glslang"), tmp_path]
+    command = [
+        sys.executable,
+        ROOT / "kernels/reference/glsl/build.py",
+        tool("bin/glslang"),
+        tmp_path,
+    ]
     subprocess.run(command, check=True)
     built, shipped = ({f.name: f.read_bytes() for f in d.iterdir()} for d in (tmp_path, SPIRV))
     stale = [name for name in built | shipped if built.get(name) != shipped.get(name)]
     assert built
-    assert not stale, "run kernels/glsl/build.py"
+    assert not stale, "run kernels/reference/glsl/build.py"
 
 
 def test_float_controls_make_a_valid_module(tmp_path):

@@ -1,0 +1,163 @@
+"""Draws the problems of a case from its seed, as many as its share of the time allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import count, cycle
+from math import inf
+from random import Random
+
+from xconform.conformance.engine.case import Case, Check
+from xconform.conformance.engine.fitting import Fit
+from xconform.conformance.engine.sizes import PLAIN_SIZE, any_size
+from xconform.conformance.gemm.recipe import Axes, Recipe, Size, axes
+from xconform.devices import Device, Unsupported
+from xconform.kernels import Kernel, Problem
+from xconform.kernels.dtypes import MOST_USED
+
+Sizes = Callable[[Random], Size] | Sequence[Size]
+
+# Nominal host costs of making and checking a problem.
+_HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 1.2e-3, 1.2e-8, 30
+_USUAL_SECONDS, _SLOWEST_LISTED_SECONDS = 0.12, 0.45
+_MOST_REFUSALS = 200
+_ALLOCATION = axes("allocate")
+# These open up whole code paths, so they are drawn more often than the rest.
+_COMMON = ("allocate", "a", "b", "batch", "bias", "alpha", "beta", "call")
+
+
+def check_drawn(
+    case: Case,
+    check: Check,
+    *variants: Recipe,
+    sizes: Sizes = any_size,
+    vary: Axes = _ALLOCATION,
+    seconds: float | None = None,
+    shrink: bool = True,
+) -> None:
+    """Run `check` on problems that take the `variants` in turn and draw the axes in `vary`.
+
+    A list in a variant is a choice to draw from. `sizes` is a function to draw from, or a list to
+    go through once, less what is too slow. Either ends when the nominal `seconds` are spent. The
+    first failure is simplified, and with `shrink` also made smaller.
+    """
+    given, pace = _given_sizes(case), case.kernel.pace(case.dtype)
+    if pace.compile:
+        if not case.problems:
+            check_plain(case, check)
+        return
+    budget = (seconds or (_USUAL_SECONDS if callable(sizes) else inf)) * effort(case)
+    slowest = budget / 2 if callable(sizes) else _SLOWEST_LISTED_SECONDS * effort(case)
+    slowest += 2 * (_HOST_SECONDS + pace.launch)
+    if given:
+        slowest = inf
+        stream: Iterator[Size] = cycle(given) if callable(sizes) else iter(given)
+    else:
+        drawn = (sizes(case.random) for _ in count()) if callable(sizes) else sizes
+        stream = map(case.fit.snap, drawn)
+
+    refusal = Unsupported("its problems are too large for this kernel's pace")
+    spent, refused, taken = 0.0, 0, 0
+    for size, variant in zip(stream, _in_turn(case.random, variants or ({},)), strict=False):
+        # Each variant gets its turn, unless the kernel is very slow.
+        out_of_time = spent >= budget * (1 if taken >= len(variants) else 3)
+        if refused > _MOST_REFUSALS or (out_of_time and taken >= len(given)):
+            break
+        refused += 1
+        needed = {**variant, "size": size}
+        if case.fit.comes_to_nothing(needed):
+            continue
+        try:
+            recipe = case.fit.mix(needed, _drawn_axes(case.random, vary))
+        except Unsupported as reason:
+            refusal = reason
+            continue
+        problem = case.fit.problem(recipe)
+        if not callable(sizes) and cost(case, problem) > slowest and case.fit.takes(needed):
+            recipe, problem = needed, case.fit.problem(needed)
+        if (price := cost(case, problem)) <= slowest:
+            case.attempt(problem, check, partial(simplest, case.fit, recipe, shrink))
+            spent, refused, taken = spent + price, 0, taken + 1
+    if not case.problems:
+        raise refusal
+
+
+def check_plain(case: Case, check: Check) -> None:
+    """Run `check` on the same few problems in every case, so that one compilation serves all."""
+    for size in _given_sizes(case) or [case.fit.snap(PLAIN_SIZE)]:
+        case.attempt(case.fit.problem({"size": size}), check)
+
+
+def _given_sizes(case: Case) -> Sequence[Size]:
+    """Those of `--shape` that the requirement follows."""
+    given = case.settings.shapes if case.requirement.sizes != "own" else ()
+    if not given or case.requirement.sizes != "filled":
+        return given
+    if filled := [size for size in given if 0 not in size]:
+        return filled
+    raise Unsupported("an empty product has no values to check")
+
+
+def effort(case: Case) -> float:
+    """How many times the usual work a case gets."""
+    kernel = case.kernel
+    share = 1.0
+    if kernel.origin == "user":  # it is alone in its run
+        share = 3
+    elif is_second(kernel, case.device):
+        share = 0.06 if kernel.interpreted else 0.3  # it says less of the device than its library
+    if case.dtype not in MOST_USED:
+        share *= 0.3
+    return share * (2.5 if case.settings.level == "full" else 1)
+
+
+def is_second(kernel: Kernel, device: Device) -> bool:
+    """Whether it is a reference kernel on a device that has a library of its own."""
+    return kernel.origin == "reference" and device.kernels()[0].origin == "vendor"
+
+
+def cost(case: Case, problem: Problem) -> float:
+    """The nominal seconds that checking `problem` takes."""
+    elements = sum(max(layout.span, layout.size) for layout in problem.layouts.values())
+    return (
+        _HOST_SECONDS
+        + case.kernel.pace(case.dtype).seconds(problem)
+        + 1e-9 * problem.flops / _HOST_GFLOPS
+        + elements * _HOST_SECONDS_PER_ELEMENT
+    )
+
+
+def _in_turn(random: Random, variants: Sequence[Recipe]) -> Iterator[dict[str, object]]:
+    for _ in count():
+        for variant in random.sample(variants, len(variants)):
+            yield {k: random.choice(v) if isinstance(v, list) else v for k, v in variant.items()}
+
+
+def _drawn_axes(random: Random, vary: Axes) -> Recipe:
+    """Mostly few axes leave the plain choice, since that is where the fast paths are."""
+    chance = random.choice((0.03, 0.1, 0.2, 0.45))
+    return {
+        axis: random.choice(vary[axis][1:] or vary[axis])
+        for axis in random.sample(list(vary), len(vary))
+        if random.random() < chance + 0.3 * (axis in _COMMON)
+    }
+
+
+def simplest(fit: Fit, recipe: Recipe, shrink: bool, fails: Callable[[Problem], bool]) -> Problem:
+    """Undo each choice of a failing recipe that the failure does not need, and halve its sides."""
+
+    def keeps_failing(simpler: Recipe) -> bool:
+        return fit.takes(simpler) and fails(fit.problem(simpler))
+
+    for axis in [axis for axis in recipe if axis != "size"]:
+        if keeps_failing(simpler := {k: v for k, v in recipe.items() if k != axis}):
+            recipe = simpler
+    for side in range(3 if shrink else 0):
+        while True:
+            m, n, k = (x // 2 if i == side and x > 3 else x for i, x in enumerate(recipe["size"]))
+            simpler = {**recipe, "size": fit.snap((m, n, k))}
+            if simpler["size"] == recipe["size"] or not keeps_failing(simpler):
+                break
+            recipe = simpler
+    return fit.problem(recipe)

@@ -1,0 +1,58 @@
+"""Says which elements of a result are wrong, and how."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xconform.conformance.engine.staging import bits, poison
+from xconform.conformance.engine.verdicts import Failure
+from xconform.kernels import DType
+from xconform.kernels.dtypes import Array
+
+
+def assert_equal(got: Array, expected: Array) -> None:
+    """Every element is the expected one. NaN equals NaN, and -0 equals 0."""
+    wide = widen(got)
+    wrong = wide != expected
+    if wrong.any() and (wrong := wrong & ~(np.isnan(wide) & np.isnan(expected))).any():
+        first = first_of(wrong)
+        raise Failure(
+            f"{where_wrong(got, wrong)}\n"
+            f"out{list(first)} = {wide[first]:.17g}, expected {expected[first]:.17g} exactly",
+            expected,
+        )
+
+
+def widen(got: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return got.astype(np.float64)
+
+
+def first_of(mask: Array) -> tuple[int, ...]:
+    """The index of the first largest element."""
+    return tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))
+
+
+def where_wrong(got: Array, wrong: Array) -> str:
+    """Such as "64 of 16448 elements wrong, all in row 256 (the last)"."""
+    names = ["batch"] * (wrong.ndim - 2) + ["row", "column"]
+    places = []
+    for axis, (name, size) in enumerate(zip(names, wrong.shape, strict=True)):
+        hit = np.flatnonzero(wrong.any(axis=tuple(i for i in range(wrong.ndim) if i != axis)))
+        last = " (the last)" if hit[-1] == size - 1 else ""
+        if hit.size == 1 and size > 1:
+            places.append(f"{name} {hit[0]}{last}")
+        elif hit[-1] - hit[0] + 1 < size and hit[-1] - hit[0] < 2 * hit.size:
+            plural = "batches" if name == "batch" else f"{name}s"
+            places.append(f"{plural} {hit[0]} to {hit[-1]}{last}")
+    text = f"{np.count_nonzero(wrong)} of {wrong.size} elements wrong"
+    return text + (f", all in {' and '.join(places)}" if places else "") + _what(got[wrong])
+
+
+def _what(values: Array) -> str:
+    dtype = next(dtype for dtype in DType if dtype.numpy == values.dtype)
+    if (bits(values) == bits(poison(dtype))).all():
+        return "; they still hold the poison value"
+    if np.isnan(widen(values)).all():
+        return "; they are NaN, as is the memory around each input"
+    return "" if widen(values).any() else "; they are zero"

@@ -1,0 +1,196 @@
+"""The hooks of the controller: gathers the verdicts, writes the results, and ends the run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from xconform.conformance.harness.messages import VERDICT, Plan, notes
+from xconform.conformance.harness.options import Options, portable
+from xconform.reports.gate import judging, markdown, terminal
+from xconform.reports.gate.baseline import Baseline, Entry, mark
+from xconform.reports.gate.changes import Judgement
+from xconform.reports.model import files
+from xconform.reports.model.files import BadInput, Journal, Verdict
+from xconform.reports.model.results import FAILURES, FORMAT, CaseRecord, Results
+
+_GATE = "conformance::gate"
+_NARROWING = ("lf", "stepwise", "deselect", "ignore", "ignore_glob")
+
+
+class Recorder:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self.config = config
+        self.baseline = Baseline.named(config.option.baseline)
+        self.entries: dict[str, list[Entry]] = {}
+        given: Path | None = config.option.results
+        self.path = given and Path(os.path.expanduser(given)).absolute()
+        if self.path:
+            files.check_writable(self.path)
+        self.plan: Plan | None = None
+        self.cases: dict[str, CaseRecord] = {}
+        """By pytest's node id."""
+        self.journal: Journal | None = None
+        self.trouble: list[str] = []
+        """Why the run is not whole."""
+        self.unwritten: dict[str, None] = {}
+        self.summary = ""
+        self.results = Results(
+            format=FORMAT,
+            complete=False,
+            version=version("xconform"),
+            date=datetime.now(UTC).isoformat(timespec="seconds"),
+            label=config.option.label,
+            seed=options.settings.seed,
+            level=options.settings.level,
+            against=options.settings.against,
+            selection=_selection(config, options),
+            shard=options.shard,
+            all_devices="all" in map(str.lower, options.devices),
+            devices=[],
+            cases=[],
+        )
+
+    def begin(self, plan: Plan) -> None:
+        self.plan, self.cases = plan, dict(plan.cases)
+        self.results = replace(
+            self.results,
+            devices=plan.devices,
+            requirements=plan.requirements,
+            unselected=plan.unselected,
+            notes=list(dict.fromkeys([*notes(self.config), *plan.notes])),
+            cases=list(plan.cases.values()),
+        )
+        for device in plan.devices:
+            ids = (case.id for case in plan.cases.values() if case.device == device.id)
+            self.entries |= self.baseline.entries(device, ids)
+        if self.path:
+            with self.writing():
+                self.journal = Journal(self.results, self.path)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A disk that fills makes the run red, but does not cost its summary."""
+        try:
+            yield
+        except BadInput as error:
+            self.unwritten[str(error)] = None
+
+    def cut_short(self, reason: str) -> None:
+        self.trouble.append(reason)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.cut_short(portable(f"{report.nodeid} cannot be collected: {_last_words(report)}"))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
+        if self.plan and report.nodeid in self.cases and (verdict := self.verdict_in(report)):
+            case = self.cases[report.nodeid] = verdict.record
+            verdict.declare(self.results.devices)
+            if case.status in FAILURES:
+                case.repeat = self.plan.repeats[report.nodeid]
+            mark(case, self.entries.get(case.id, ()))
+            _tell_pytest(report, case)
+            if self.journal:
+                with self.writing():
+                    self.journal.add(verdict)
+        return (yield)
+
+    def verdict_in(self, report: pytest.TestReport) -> Verdict | None:
+        if sent := getattr(report, VERDICT, None):
+            return msgspec.json.decode(sent, type=Verdict)
+        if not report.failed:
+            return None
+        case = self.cases[report.nodeid]
+        message = portable(f"{case.id}\n  error in {report.when}: {_last_words(report)}")
+        return Verdict(replace(case, status="fail", known=None, message=message))
+
+    # First, because xdist waits for its workers, and a second Ctrl-C may come meanwhile.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.exitstatus == pytest.ExitCode.USAGE_ERROR:
+            return
+        results = self.results
+        results.cases = list(self.cases.values())
+        results.notes += dict.fromkeys(self.trouble)
+        answered = all(case.status != "not-run" or case.message for case in results.cases)
+        results.complete = bool(self.plan) and answered and not self.trouble
+        if self.path:
+            with self.writing():
+                files.save(results, self.path)
+                files.journal_of(self.path).unlink(missing_ok=True)
+        found = judging.judge([results], self.baseline)
+        found.objections += self.unwritten
+        try:
+            markdown.add_to_step_summary(found, results.cases)
+        except BadInput as error:
+            found.remarks.append(str(error))
+        option = self.config.option
+        advice = terminal.next_steps(found, [option.results] if self.path else [], option.baseline)
+        self.summary = terminal.verdict(found, results.cases, advice)
+        self.conclude(session, found)
+
+    def conclude(self, session: pytest.Session, found: Judgement) -> None:
+        """Make the exit code, JUnit and pytest's last line agree with the gate."""
+        stopped = 0 < (self.config.option.maxfail or 0) <= session.testsfailed  # xdist says 2
+        if stopped or (found.reasons() and session.exitstatus == pytest.ExitCode.OK):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if found.objections or any(c.kind.red and not c.case for c in found.changes):
+            place = ("conformance", None, "gate")
+            report = pytest.TestReport(_GATE, place, {}, "failed", self.summary, "call")
+            self.config.hook.pytest_runtest_logreport(report=report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        if report.nodeid != _GATE:
+            return None
+        # The last line counts it only if it would otherwise show no failure.
+        counted = any(case.status in FAILURES and not case.known for case in self.cases.values())
+        return "" if counted else "failed", "", ""
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.summary:
+            if self.config.option.verbose >= 0:
+                terminalreporter.write_line("\n" + terminal.matrices(self.results))
+            terminalreporter.write_line("\n" + self.summary)
+
+
+def _tell_pytest(report: pytest.TestReport, case: CaseRecord) -> None:
+    """Make the report say what the record says, for the progress line, JUnit, -x and --lf."""
+    if case.status not in FAILURES:
+        return
+    report.longrepr = f"{case.message}\n  repeat: {case.repeat}"
+    report.outcome = "skipped" if case.known else "failed"
+    if case.known:
+        report.wasxfail = f"{case.status}: {case.known}"
+
+
+def _last_words(report: pytest.TestReport | pytest.CollectReport) -> str:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return str(crash.message) if crash else report.longreprtext.strip().rpartition("\n")[2]
+
+
+def _selection(config: pytest.Config, options: Options) -> dict[str, list[str]]:
+    chosen = {
+        "kernel": options.kernels,
+        "dtype": options.dtypes,
+        "shape": options.shapes,
+        "case": options.cases,
+        "marker": [config.option.markexpr],
+        "keyword": [config.option.keyword],
+        "path": [a for a in config.args if Path(a).name not in ("conformance", "")],
+        "pytest": [f"--{name}" for name in _NARROWING if config.getoption(name, None)],
+    }
+    return {
+        name: [portable(str(v)) for v in values] for name, values in chosen.items() if any(values)
+    }

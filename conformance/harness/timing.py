@@ -1,0 +1,92 @@
+"""The chapter's options: checks them, leaves out what cannot be timed, and prints `--against`."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from math import inf
+
+import pytest
+
+from xconform.conformance.engine.case import Spec
+from xconform.conformance.harness.controller.recording import Recorder
+from xconform.conformance.harness.messages import notes
+from xconform.conformance.harness.worker.running import spec_of
+from xconform.conformance.performance.thresholds import read_thresholds
+from xconform.conformance.performance.yardsticks import AGAINST, named_kernel
+from xconform.devices.files import LoadError
+from xconform.reports.gate.against import against_table
+from xconform.reports.model.files import BadInput
+
+_ALONE = "timing needs the device to itself"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    option = config.option
+    if option.against is not None and not option.against.strip():
+        raise pytest.UsageError("--against is empty")
+    if option.min_ratio is not None and option.against is None:
+        raise pytest.UsageError("--min-ratio needs --against=KERNEL, such as --against=native")
+    if option.min_ratio is not None and not 0 < option.min_ratio < inf:
+        raise pytest.UsageError("--min-ratio must be a number over 0, such as 0.95")
+    if option.thresholds:
+        try:
+            read_thresholds(option.thresholds)
+        except BadInput as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    specs = {item: spec_of(item) for item in items}
+    timed = {item: s for item, s in specs.items() if s and s.requirement.chapter == "performance"}
+    compared = {item: spec for item, spec in timed.items() if spec.requirement.id == AGAINST}
+    shared = getattr(config, "workerinput", {}).get("workercount", 1) > 1
+    if config.option.against is not None:
+        if shared:
+            raise pytest.UsageError(f"--against cannot run in several workers: {_ALONE}")
+        _check_against(config, list(compared.values()))
+        return
+    if shared and timed:
+        notes(config).append(f"The performance chapter is left out: {_ALONE}. Run it without -n.")
+    left_out = timed if shared else compared
+    items[:] = [item for item in items if item not in left_out]
+
+
+def _check_against(config: pytest.Config, specs: list[Spec]) -> None:
+    if not specs and (config.option.case or config.option.shard):
+        return  # a repeat command or a shard keeps the option, whichever cases it has
+    if all(spec.kernel and spec.kernel.interpreted for spec in specs):
+        why = "interpreted kernels are not timed" if specs else f"{AGAINST} is not selected"
+        raise pytest.UsageError(f"--against has nothing to time: {why}")
+    errors = []
+    for device in dict.fromkeys(spec.device for spec in specs):
+        try:
+            named_kernel(device, config.option.against)
+        except LoadError as error:
+            errors.append(error)
+        else:
+            return
+    raise pytest.UsageError(f"--against: {errors[0]}")
+
+
+def _recorder(config: pytest.Config) -> Recorder | None:
+    return next((p for p in config.pluginmanager.get_plugins() if isinstance(p, Recorder)), None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_sessionfinish(session: pytest.Session) -> Generator[None]:
+    """A speed that was asked for and never measured is not green."""
+    if recorder := _recorder(session.config):
+        cases = [case for case in recorder.cases.values() if case.requirement == AGAINST]
+        if {case.status for case in cases} == {"unsupported"} and not session.config.option.shard:
+            recorder.cut_short(f"--against timed nothing: {cases[0].message}")
+    return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    config = terminalreporter.config
+    if recorder := _recorder(config):
+        cases = [case for case in recorder.cases.values() if case.requirement == AGAINST]
+        if table := against_table(cases, config.option.min_ratio):
+            terminalreporter.write_line("\n" + table)

@@ -1,0 +1,232 @@
+"""The hooks of the process that has the devices open: an xdist worker, or pytest under -n0."""
+
+from __future__ import annotations
+
+import difflib
+import gc
+import math
+import os
+import re
+from collections.abc import Generator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import msgspec
+import pytest
+from threadpoolctl import ThreadpoolController
+
+from xconform.conformance.engine.case import Spec
+from xconform.conformance.engine.judging import Outcome, planned
+from xconform.conformance.engine.reproducer import write_reproducer
+from xconform.conformance.engine.requirement import catalogue, requirement_of
+from xconform.conformance.engine.verdicts import DeviceLost, Failure
+from xconform.conformance.harness.messages import VERDICT, Plan, notes
+from xconform.conformance.harness.options import Options, portable, repeat_command
+from xconform.conformance.harness.worker.hosting import Host
+from xconform.conformance.harness.worker.planning import Target, open_targets, spared
+from xconform.kernels.kernel import KernelUnusable
+from xconform.reports.model.files import Verdict
+from xconform.reports.model.results import FAILURES
+from xconform.reports.model.shards import in_shard
+
+_SENT = pytest.StashKey[str]()
+
+
+def spec_of(item: pytest.Item) -> Spec | None:
+    found = getattr(item, "callspec", None)
+    spec = found.params.get("case") if found else None
+    return spec if isinstance(spec, Spec) else None
+
+
+def share_cores() -> None:
+    """Keep NumPy's BLAS to half the cores: its idle threads spin, and starve a CPU backend."""
+    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        if "numpy" in library.filepath:
+            library.set_num_threads(max(min(library.num_threads, (os.cpu_count() or 1) // 2), 1))
+
+
+class Runner:
+    def __init__(self, options: Options, host: Host) -> None:
+        self.options, self.host = options, host
+        self.targets: list[Target] = []
+        self.offered: list[Spec] | None = None
+        """The cases before -m, -k and the like chose among them."""
+        self.unusable: dict[tuple[str, ...], str] = {}
+        """For a kernel and dtype that cannot run at all, and for each cause, the case to see."""
+        self.error: BaseException | None = None
+        """What the last case's failure raised, so that --pdb stops there."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        # A usage error raised any later in collection would give exit 1 and not 4.
+        with self.host.opening():
+            share_cores()
+            self.targets = open_targets(self.options, notes(session.config))
+            return (yield)
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if requirement := requirement_of(metafunc.function):
+            specs = [s for target in self.targets for s in target.specs(requirement, self.options)]
+            metafunc.parametrize("case", specs, ids=["-".join(spec.parts) for spec in specs])
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None]:
+        if session.testsfailed:  # a chapter cannot be imported, so neither can the catalogue
+            items.clear()
+            return (yield)
+        specs = {item: spec for item in items if (spec := spec_of(item))}
+        # -k also takes ids as the matrix prints them, and their beginnings: gemm.batch.
+        dotted = re.findall(r"\w+\.[^\s()]*", session.config.option.keyword.lower())
+        for item, spec in specs.items():
+            item.extra_keyword_matches.update(filter(spec.id.lower().startswith, dotted))
+        ids = [spec.id for spec in specs.values()]
+        for wanted in self.options.cases:
+            if wanted not in ids:
+                near = ", ".join(difflib.get_close_matches(wanted, ids, cutoff=0))
+                raise pytest.UsageError(f"this selection has no case {wanted!r}; nearest: {near}")
+        order = {id: place for place, id in enumerate(catalogue())}
+        chosen = (item for item, spec in specs.items() if self.selects(spec))
+        items[:] = sorted(
+            (item for item in chosen if not spared(specs[item], self.options)),
+            key=lambda item: order[specs[item].requirement.id],
+        )
+        yield
+        self.offered = list(specs.values())  # not after another plugin's usage error
+
+    def selects(self, spec: Spec) -> bool:
+        cases = self.options.cases
+        return in_shard(spec.id, self.options.shard) and (not cases or spec.id in cases)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        gc.freeze()  # or each full collection walks all that importing torch has made
+        self.host.announce(None if self.offered is None else self.plan(session))
+
+    def plan(self, session: pytest.Session) -> Plan:
+        specs = {item.nodeid: spec for item in session.items if (spec := spec_of(item))}
+        return Plan(
+            devices=[target.record() for target in self.targets],
+            requirements={s.requirement.id: s.requirement.sentence for s in specs.values()},
+            cases={node: planned(spec) for node, spec in specs.items()},
+            repeats={node: self.repeat(spec) for node, spec in specs.items()},
+            unselected=self.unselected({spec.id for spec in specs.values()}),
+            notes=notes(session.config),
+        )
+
+    def unselected(self, chosen: set[str]) -> list[str]:
+        """What tells a case that was left out from one that is no more.
+
+        What --dtype, --kernel, --case and --shard leave out can be told from a case's id.
+        """
+        in_reach = [spec for spec in self.offered or () if self.selects(spec)]
+        passed_over = [spec for spec in in_reach if spec.id not in chosen]
+        in_use = {spec.requirement.id for spec in in_reach if spec.id in chosen}
+        if self.options.shard:  # other shards have cases that this one's options would keep
+            kept = {spec.requirement.id for spec in self.offered or ()}
+            in_use |= kept - {spec.requirement.id for spec in passed_over}
+        patterns = [id for id in catalogue() if id not in in_use]
+        patterns += [spec.id for spec in passed_over if spec.requirement.id in in_use]
+        for target in self.targets:
+            for kernel in target.device.kernels():
+                if kernel.name not in (other.name for other in target.kernels):
+                    patterns.append(f"*/{target.id}/{kernel.name}")
+        return patterns
+
+    def repeat(self, spec: Spec) -> str:
+        # The id of a second device of one type depends on the first being named too.
+        upto = [target.id for target in self.targets].index(spec.device_id) + 1
+        named = [t.named for t in self.targets[:upto] if t.device.type == spec.device.type]
+        # Another device's kernel would be unknown to this one.
+        own = {kernel.name for kernel in self.targets[upto - 1].kernels}
+        kernels = tuple(k for k in self.options.kernels if k.lower() in own or Path(k).name in own)
+        options = replace(self.options, kernels=kernels)
+        return repeat_command(options, planned(spec), ",".join(named))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "setup" and report.passed:
+            self.host.expect_answer()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool:
+        spec = spec_of(pyfuncitem)
+        assert spec is not None
+        why_not = self.host.objection(spec) or self.unusable.get(tuple(spec.parts))
+        verdict = _not_run(spec, why_not) if why_not else self.run(spec)
+        record = verdict.record
+        pyfuncitem.stash[_SENT] = sent = _encode(verdict)
+        if record.device_lost:
+            self.host.lose(spec, sent)
+        if record.status in FAILURES:
+            raise (pyfuncitem.config.option.usepdb and self.error) or Failure(record.message)
+        if record.status != "pass":
+            pytest.skip(f"{record.status}: {record.message}")
+        return True
+
+    def run(self, spec: Spec) -> Verdict:
+        self.error = None  # its frames hold device memory
+        with self.host.running(spec):
+            outcome = Outcome(spec, self.options.settings, watch=self.host.watch)
+            record = outcome.record
+            self.error = outcome.fatal or (outcome.finding.error if outcome.finding else None)
+            if _device_is_lost(outcome):
+                record.device_lost, record.message = True, _lost_message(outcome)
+            elif isinstance(outcome.fatal, KernelUnusable):
+                see = f"the kernel cannot run: see {spec.id}"
+                cause = (*spec.parts[:2], str(outcome.fatal))
+                first = self.unusable[tuple(spec.parts)] = self.unusable.setdefault(cause, see)
+                if first != see:
+                    return _not_run(spec, first)
+            write_reproducer(outcome, self.options)
+        record.message = portable(record.message).encode(errors="replace").decode()
+        if spec.kernel and spec.dtype and record.status != "unsupported":
+            return Verdict(record, asdict(spec.kernel.arithmetic(spec.dtype)))
+        return Verdict(record)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and _SENT in item.stash:
+            setattr(report, VERDICT, item.stash[_SENT])
+        return report
+
+    def pytest_unconfigure(self) -> None:
+        self.host.close()
+        for target in self.targets:
+            if target.id not in self.host.lost:
+                target.device.close()
+
+
+def _not_run(spec: Spec, reason: str) -> Verdict:
+    record = planned(spec)
+    record.message = reason
+    return Verdict(record)
+
+
+def _device_is_lost(outcome: Outcome) -> bool:
+    fatal = outcome.fatal
+    return isinstance(fatal, DeviceLost) or bool(fatal and not outcome.case.device_answers())
+
+
+def _lost_message(outcome: Outcome) -> str:
+    """With the problem that was running in the title, as in any other failure."""
+    title, *lines = outcome.record.message.split("\n")
+    if isinstance(outcome.fatal, DeviceLost) and outcome.fatal.__cause__:
+        title += f" {lines.pop(0).strip()}"
+    elif outcome.case.problems:
+        title += f" {outcome.case.problems[-1]}"
+    return "\n".join([title, *lines, "  after this the device answered no more"])
+
+
+def _encode(verdict: Verdict) -> str:
+    """JSON has no NaN or Inf, which a broken backend's measurements do have."""
+    plain = msgspec.to_builtins(verdict, enc_hook=lambda scalar: scalar.item())
+    record = plain["record"]
+    for values in (record["measurements"], *(p for s in record["series"].values() for p in s)):
+        for name, value in values.items():
+            if isinstance(value, float) and not math.isfinite(value):
+                values[name] = str(value)
+    return msgspec.json.encode(plain).decode()

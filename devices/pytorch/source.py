@@ -1,0 +1,136 @@
+"""A kernel's call as Python source, over tensors named as the problem's operands are."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.inductor.kernel import InductorKernel
+from xconform.devices.pytorch.kernel import TORCH_DTYPES
+from xconform.devices.pytorch.native import NativeKernel
+from xconform.devices.pytorch.user.function import UserFunction
+from xconform.devices.pytorch.user.programs import favourite
+from xconform.kernels import DType, Kernel, Problem
+
+# The flags under `torch` that change a device's arithmetic.
+_FLAGS = {
+    "cuda": (
+        "backends.cuda.matmul.allow_tf32",
+        "backends.cuda.matmul.allow_fp16_reduced_precision_reduction",
+        "backends.cuda.matmul.allow_bf16_reduced_precision_reduction",
+    ),
+    "xpu": ("backends.mkldnn.allow_tf32",),
+    "npu": ("npu.matmul.allow_hf32",),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    setup: list[str]
+    call: str
+    """An expression that gives the result."""
+    takes_out: bool = False
+
+
+def source_of(
+    device: TorchDevice, kernel: Kernel, problem: Problem, named: tuple[str, str]
+) -> Source:
+    """`named` is what `--device` and `--kernel` call them, for a kernel that needs the suite."""
+    with device.precision(problem):
+        paths = _FLAGS.get(device.type, ())
+        flags = [f"torch.{path} = {operator.attrgetter(path)(torch)}" for path in paths]
+    if isinstance(kernel, UserFunction):
+        return Source([*flags, *_loading(kernel, problem)], _user_call(kernel, problem))
+    if isinstance(kernel, InductorKernel):
+        operands = "a, b, c" if problem.c else "a, b"
+        setup = [
+            f"options = {kernel.options(problem)!r}",
+            f"product = lambda {operands}: {kernel.expression(problem)}",
+            "kernel = torch.compile(product, options=options, dynamic=False)",
+        ]
+        return Source([*flags, *setup], f"kernel({operands})")
+    if type(kernel) is NativeKernel:
+        return Source(flags, _native_call(problem), problem.output != "fresh")
+    return _through_the_suite(problem, *named)
+
+
+def _loading(kernel: UserFunction, problem: Problem) -> Iterator[str]:
+    file = kernel.file
+    root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+    yield "import os, pkgutil, runpy, sys" if root != file.parent else "import os, runpy, sys"
+    if kernel.interpreted:
+        yield 'os.environ["TRITON_INTERPRET"] = "1"'
+    yield f"FILE = {str(file)!r}"
+    yield "sys.path.insert(0, os.path.dirname(FILE))"
+    if root == file.parent:
+        yield "names = runpy.run_path(FILE)"
+    else:
+        yield f"sys.path.insert(0, {str(root)!r})"
+        module = ".".join(file.relative_to(root).with_suffix("").parts)
+        yield f"names = vars(pkgutil.resolve_name({module + ':'!r}))"
+    names = vars(kernel.module)
+    for name, value in names.items():
+        if type(value).__name__ == "Autotuner":
+            turn = favourite(problem) % len(value.configs)
+            yield f"# The config that it had, if that fits: {value.configs[turn].kwargs}"
+            yield f"names[{name!r}].configs = names[{name!r}].configs[{turn}:{turn + 1}]"
+    symbol = next((n for n, v in names.items() if v is kernel.source), kernel.symbol)
+    made = f"names[{symbol!r}]" + "()" * inspect.isclass(kernel.source)
+    yield f"kernel = {made}" + ".to(DEVICE).eval()" * isinstance(kernel.function, torch.nn.Module)
+
+
+def _user_call(kernel: UserFunction, problem: Problem) -> str:
+    words = ["a", "b", "c"] if problem.c else ["a", "b"]
+    words += [f"{name}={name}" for name in ("scale_a", "scale_b") if name in problem.layouts]
+    if problem.c and "addmm" in kernel.declaration.epilogue:
+        words += [f"alpha={problem.alpha}", f"beta={problem.beta}"]
+    return f"kernel({', '.join(words)})" + ".float()" * (
+        kernel.widens and problem.dtype is not DType.F64
+    )
+
+
+def _native_call(problem: Problem) -> str:
+    out = "" if problem.output == "fresh" else ", out=out"
+    out_dtype = f", out_dtype={TORCH_DTYPES[problem.out_dtype]}"
+    if problem.dtype.is_fp8:
+        more = ", bias=c" * bool(problem.c) + ", scale_result=scale_out" * bool(problem.scale_out)
+        more += ", use_fast_accum=True" * problem.relaxed
+        return f"torch._scaled_mm(a, b, scale_a, scale_b{more}{out_dtype}{out})"
+    if problem.dtype is DType.I8:
+        return f"torch._int_mm(a, b{out})"
+    if problem.form == "linear":
+        return f"torch.nn.functional.linear(a, b.mT{', c' * bool(problem.c)})"
+    if problem.form in ("matvec", "vecmat"):
+        axis = -1 if problem.form == "matvec" else -2
+        operands = "a, b.squeeze(-1)" if axis == -1 else "a.squeeze(-2), b"
+        return f"torch.matmul({operands}{out and f'{out}.squeeze({axis})'}).unsqueeze({axis})"
+    options = f", alpha={problem.alpha}, beta={problem.beta}" * bool(problem.c)
+    if problem.output == "inplace":
+        return f"out.{problem.form}_(a, b{options})"
+    options += out_dtype * (problem.out_dtype is not problem.dtype.outputs[0])
+    return f"torch.{problem.form}({'c, ' * bool(problem.c)}a, b{options}{out})"
+
+
+def _through_the_suite(problem: Problem, device: str, kernel: str) -> Source:
+    """A kernel written against the suite's interface cannot be called without it."""
+    views = ", ".join(f"{name}=view_of({name})" for name in problem.layouts)
+    found = f"next(kernel for kernel in device.kernels() if kernel.name == {kernel!r})"
+    setup = [
+        "from xconform.devices import registry, user_kernel",
+        "from xconform.devices.pytorch.kernel import tensor, view_of",
+        "from xconform.kernels import Call, DType, Layout, Problem",
+        f"device = registry.open_device({device!r})",
+        f"kernel = {f'user_kernel.load_kernel(device, {kernel!r})' if ':' in kernel else found}",
+        "problem = " + re.sub(r"<(DType\.\w+): '\w+'>", r"\1", repr(problem)),
+        "def launched(call):",
+        "    kernel.launch(call)",
+        "    device.synchronize()",
+        "    return tensor(call.result or call.out)",
+    ]
+    return Source(setup, f"launched(Call(problem, {views}))", takes_out=True)

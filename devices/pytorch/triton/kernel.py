@@ -1,0 +1,96 @@
+"""The kernel `triton`: the persistent reference GEMM, compiled for a GPU or interpreted."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+import torch
+
+from xconform.devices.pytorch.kernel import TorchKernel
+from xconform.devices.pytorch.triton.operands import operands_of
+from xconform.kernels import Call, DType, Kernel, Pace, Problem
+from xconform.kernels.dtypes import FP8
+
+if TYPE_CHECKING:
+    from xconform.devices.pytorch.device import TorchDevice
+
+_HOW_TO_GET = {
+    "cpu": "pip install triton",
+    "cuda": "pip install triton",
+    "xpu": "pip install triton-xpu, from the index that your torch came from",
+    "npu": "pip install triton-ascend",
+}
+_LEAST_SHARED_BYTES = 48 * 1024
+
+_compiled: WeakSet[Kernel] = WeakSet()
+
+
+def triton_kernels(device: TorchDevice) -> list[Kernel]:
+    if device.type not in _HOW_TO_GET:
+        return []
+    return [InterpretedTriton(device) if device.type == "cpu" else CompiledTriton(device)]
+
+
+class TritonKernel(TorchKernel):
+    name = "triton"
+    origin = "reference"
+
+    def refuses(self, problem: Problem) -> str | None:
+        if not self._installed:
+            return f"Triton is not installed: {_HOW_TO_GET[self.device.type]}"
+        return super().refuses(problem)
+
+    @cached_property
+    def _installed(self) -> bool:
+        return find_spec("triton") is not None
+
+
+class InterpretedTriton(TritonKernel):
+    interpreted = True
+
+    def refuses(self, problem: Problem) -> str | None:
+        if _compiled:
+            return "Triton's interpreter patches the whole process, so it stays off beside a GPU"
+        return super().refuses(problem)
+
+    def pace(self, dtype: DType) -> Pace:
+        return Pace(gflops=1, launch=0.005, tile=128)
+
+    def compute(self, call: Call) -> None:
+        from xconform.devices.pytorch.triton import launch
+
+        for operands in operands_of(call) if call.problem.out.size else ():
+            launch.interpret(operands, self.device.facts.cores)
+
+
+class CompiledTriton(TritonKernel):
+    def __init__(self, device: TorchDevice) -> None:
+        super().__init__(device)
+        _compiled.add(self)
+        properties = device.module.get_device_properties(device.index)
+        self._shared_bytes = getattr(
+            properties, "shared_memory_per_block_optin", _LEAST_SHARED_BYTES
+        )
+        nvidia = device.type == "cuda" and not torch.version.hip
+        self._has_descriptors = nvidia and properties.major >= 9
+        self._lacks: dict[DType, str] = {}
+        if device.type == "npu":
+            self._lacks = dict.fromkeys((DType.F64, *FP8), "Triton for Ascend has no f64 or fp8")
+        elif torch.version.hip and "gfx942" not in getattr(properties, "gcnArchName", ""):
+            self._lacks = {DType.TF32: "of AMD's GPUs, Triton has tf32 only on gfx942"}
+
+    def refuses(self, problem: Problem) -> str | None:
+        return super().refuses(problem) or self._lacks.get(problem.dtype)
+
+    def compute(self, call: Call) -> None:
+        from xconform.devices.pytorch.triton import launch
+
+        # Triton launches on the current device, which in a new thread is the first.
+        with self.device.module.device(self.device.index):
+            for operands in operands_of(call) if call.problem.out.size else ():
+                tuned = self._has_descriptors and launch.suits_descriptors(operands)
+                run = launch.with_descriptors if tuned else launch.portable
+                run(operands, self.device.facts.cores, self._shared_bytes)

@@ -1,0 +1,223 @@
+"""A user's function or `nn.Module` over torch tensors, as a kernel."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import traceback
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.kernel import DTYPES_OF_TORCH, TorchKernel, tensor
+from xconform.devices.pytorch.user import programs
+from xconform.devices.pytorch.user.memory import SLACK, Allocator, Site
+from xconform.devices.pytorch.user.pace import Size, paced, slowed
+from xconform.kernels import Arithmetic, Call, DType, Layout, Pace, Problem
+from xconform.kernels.declaration import declaration_of
+from xconform.kernels.dtypes import FLOATS
+from xconform.kernels.kernel import KernelUnusable, unguarded_call
+from xconform.kernels.layout import round_up
+
+# The second suits a kernel that takes only whole tiles. Neither is square: a transpose shows.
+_PLAINEST = ((64, 128, 96), (256, 512, 256))
+# Nominal. A line of a torch program does more work than one of Triton's interpreter.
+_SECONDS_PER_LINE, _INTERPRETED_SECONDS_PER_LINE = 4e-7, 1.5e-7
+_SLOW_GFLOPS = 0.2  # keeps M x N x K within memory
+_INTERPRETED = Pace(gflops=1, launch=0.005, tile=128)
+_NARROW_FLOATS = set(FLOATS) - {DType.F64}
+_DECLARE = "If it takes less than this, say so with --dtype or @xconform.kernels.declare."
+
+
+class BadResult(Exception):
+    """The kernel returned something that is not the product's tensor."""
+
+
+class UserFunction(TorchKernel):
+    """It is first called when a case asks what it takes, so a crash costs only that case."""
+
+    def __init__(self, device: TorchDevice, source: Any, file: Path, symbol: str) -> None:
+        super().__init__(device)
+        self.source, self.file, self.symbol = source, file, symbol
+        self.declaration = declaration_of(source)
+        loaded = reversed(list(sys.modules.values()))
+        self.module = next(
+            one for one in loaded if getattr(one, "__dict__", {}).get("__file__") == str(file)
+        )
+        found = programs.programs_of(self.module)
+        self.interpreted = programs.interprets(found)
+        self.tuners = programs.tuners_of(found)
+        self._paces: dict[DType, Pace] = {}
+        self._outputs: dict[DType, DType | KernelUnusable] = {}
+        self._causes: dict[object, KernelUnusable] = {}
+        self._sites: set[Site] = set()
+        self._bad_start: str | None = None
+        self.widens = False
+        """Whether it returns f64 for narrower inputs. That is checked as f32."""
+        self._holds_all_terms = False
+        """Whether it makes a tensor of M x N x K elements, as a broadcast product does."""
+
+    @cached_property
+    def function(self) -> Any:
+        made: Any = self.source() if inspect.isclass(self.source) else self.source
+        return made.to(self.device.place).eval() if isinstance(made, torch.nn.Module) else made
+
+    def arithmetic(self, dtype: DType) -> Arithmetic:
+        return self.declaration.arithmetic.get(dtype) or Arithmetic.standard(dtype)
+
+    def pace(self, dtype: DType) -> Pace:
+        return self._paces.get(dtype) or super().pace(dtype)
+
+    def refuses(self, problem: Problem) -> str | None:
+        if reason := super().refuses(problem) or self.declaration.refuses(problem):
+            return reason
+        if self.interpreted and self.device.type != "cpu":
+            return "Triton's interpreter runs on the CPU: unset TRITON_INTERPRET"
+        if self.interpreted and problem.dtype is DType.BF16:
+            return "Triton's interpreter multiplies and rounds bf16 wrongly"
+        if problem.dtype not in self._outputs:
+            self._outputs[problem.dtype] = self._first_calls(problem)
+        if isinstance(returned := self._outputs[problem.dtype], KernelUnusable):
+            raise returned.with_traceback(None)
+        return None if problem.out_dtype is returned else f"it returns {returned}"
+
+    def compute(self, call: Call) -> torch.Tensor:
+        if call.result is not None:  # launched again as it stands, which is how calls are timed
+            return self._checked(call, programs.TUNING if self.tuners else nullcontext())
+        if told := self._bad_start:
+            self._bad_start = None
+            raise BadResult(told)
+        return self._guarded(call, trial=False)
+
+    def _guarded(self, call: Call, trial: bool) -> torch.Tensor:
+        allocator = Allocator(tensor(call.out), None if trial else self._sites)
+        with programs.configs_in_turn(self.tuners, None if trial else call.problem):
+            result = self._checked(call, allocator)
+        self._sites |= allocator.sites_of(result)
+        self._holds_all_terms |= trial and 2 * allocator.largest >= call.problem.flops > 2**20
+        return result
+
+    def _checked(self, call: Call, guard: AbstractContextManager[object]) -> torch.Tensor:
+        function, (operands, options) = self.function, self.arguments(call)
+        try:
+            with torch.no_grad(), guard:
+                result = function(*operands, **options)
+        except SystemExit as error:
+            raise BadResult(f"it called sys.exit({error.code!r})") from None
+        if not isinstance(result, torch.Tensor):
+            kind = "None" if result is None else f"a {type(result).__name__}"
+            raise BadResult(f"it returned {kind}, not a torch.Tensor")
+        if result.device.type != self.device.type:
+            raise BadResult(f"it returned a tensor on {result.device}, not on {self.device.type}")
+        if result.layout is not torch.strided or result.dtype not in DTYPES_OF_TORCH:
+            raise BadResult(f"it returned a {result.layout} tensor of {result.dtype}")
+        if result.dtype is torch.float64 and call.problem.dtype in _NARROW_FLOATS:
+            result, self.widens = result.float(), True
+        # An empty slice may start past the end of its storage.
+        return result.resolve_neg() if result.numel() else result.new_empty(result.shape)
+
+    def arguments(self, call: Call) -> tuple[list[torch.Tensor], dict[str, Any]]:
+        operands = [tensor(view) for view in (call.a, call.b, call.c) if view]
+        scales = {"scale_a": call.scale_a, "scale_b": call.scale_b}
+        options: dict[str, Any] = {name: tensor(view) for name, view in scales.items() if view}
+        if call.c and "addmm" in self.declaration.epilogue:
+            options |= {"alpha": call.problem.alpha, "beta": call.problem.beta}
+        return operands, options
+
+    def _first_calls(self, like: Problem) -> DType | KernelUnusable:
+        """The type that it returns for a plain product, or why it gives none."""
+        errors = []
+        for size in _PLAINEST:
+            call = self._trial(like, size)
+            try:
+                result = self._tried(call)
+            except Exception as error:
+                errors.append((call.problem, error))
+                continue
+            returned = DTYPES_OF_TORCH[result.dtype]
+            self._compare_with_second(self._trial(like, size), result.cpu().double())
+            self._find_pace(replace(like, out_dtype=returned))
+            return returned
+        problem, first = errors[0]
+        frames = traceback.extract_tb(first.__traceback__)
+        # A cause that another dtype has met is told in the same words, and so only once.
+        cause = (type(first), *((frame.filename, frame.lineno) for frame in frames))
+        unusable = KernelUnusable(
+            f"the kernel cannot run a plain {problem.m}x{problem.n}x{problem.k} product in "
+            f"{problem.dtype}: {self._explained(first)}"
+        )
+        return self._causes.setdefault(cause, unusable)
+
+    def _compare_with_second(self, call: Call, first: torch.Tensor) -> None:
+        """No case sees the very first call, so the next one is told if that went wrong."""
+        before = first.clone()
+        with suppress(Exception):
+            if not before.allclose(self._tried(call).cpu().double(), equal_nan=True):
+                self._bad_start = "its first call, on matrices of ones, differs from its second"
+
+    def _find_pace(self, like: Problem) -> None:
+        base = _INTERPRETED if self.interpreted else self.device.pace(like.dtype)
+        line = _INTERPRETED_SECONDS_PER_LINE if self.interpreted else _SECONDS_PER_LINE
+        if self._holds_all_terms:
+            base = replace(base, gflops=_SLOW_GFLOPS)
+        self._paces[like.dtype] = replace(base, gflops=0.02) if self.interpreted else base
+        with suppress(Exception):  # the cases will tell of a size that it fails on
+            self._paces[like.dtype] = pace = paced(
+                base,
+                line,
+                lambda size: partial(self._tried, self._trial(like, size)),
+                batched=bool(self.declaration.batch),
+            )
+            if not self.interpreted:
+                call = self._trial(like, (256, 256, 256))
+                with threadpool_limits(1):  # on a busy machine, threads stall at their barriers
+                    self._paces[like.dtype] = slowed(pace, call.problem, lambda: self._tried(call))
+
+    def _tried(self, call: Call) -> torch.Tensor:
+        problem = call.problem
+        with self.device.precision(problem):
+            result = self._guarded(call, trial=True)
+        self.device.synchronize()
+        if result.shape != problem.out.shape:
+            raise BadResult(
+                f"it returned shape {tuple(result.shape)} for {problem.a.shape} @ "
+                f"{problem.b.shape}, expected {problem.out.shape}"
+            )
+        if (returned := DTYPES_OF_TORCH[result.dtype]) not in problem.dtype.outputs:
+            usual = " or ".join(problem.dtype.outputs)
+            raise BadResult(f"it returned {returned}, not {usual}\n{_DECLARE}")
+        return result
+
+    def _trial(self, like: Problem, size: Size) -> Call:
+        """A product of ones, in the order of rows and columns that `like` has."""
+        batch, (m, n, k) = size[:-3], map(round_up, size[-3:], self.declaration.multiples)
+        a, b = (
+            Layout.dense(*batch, *shape)
+            if taken.is_dense
+            else Layout.dense(*batch, *shape[::-1]).transposed()
+            for taken, shape in ((like.a, (m, k)), (like.b, (k, n)))
+        )
+        scale = Layout.dense() if like.dtype.is_fp8 else None
+        out = Layout.dense(*batch, m, n)
+        problem = Problem(like.dtype, like.out_dtype, a, b, out, scale_a=scale, scale_b=scale)
+        return unguarded_call(
+            problem, lambda dtype, count: self.device.allocate(dtype, count + SLACK).fill_(1)
+        )
+
+    def _explained(self, error: Exception) -> str:
+        if isinstance(error, BadResult):
+            return str(error)
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if Path(frame.filename).resolve() == self.file]
+        where = f" at {self.file.name}:{own[-1].lineno}" if own else ""
+        lines = [line for line in str(error).splitlines() if line.strip()]
+        told = "\n".join(lines if len(lines) <= 8 else [*lines[:2], "...", *lines[-5:]])[:1000]
+        text = f"{type(error).__name__}{where}: {told or (own[-1].line if own else '')}"
+        advice = programs.advice(error, self.device.type)
+        return f"{text}\n{advice or _DECLARE}"

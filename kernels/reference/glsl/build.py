@@ -1,0 +1,21 @@
+"""Compiles the shaders to the SPIR-V that ships: python build.py [GLSLANG [FOLDER]]"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCES = Path(__file__).parent
+NARROW = ("f16", "bf16", "i8")
+VARIANTS = {"tiled": ("f64", "f32", *NARROW), "coopmat": NARROW, "pack": NARROW}
+
+
+def build(glslang: str = "glslang", folder: str | Path = SOURCES / "spirv") -> None:
+    for kernel, dtypes in VARIANTS.items():
+        for dtype in dtypes:
+            target, source = Path(folder, f"{kernel}_{dtype}.spv"), SOURCES / f"{kernel}.comp"
+            options = ["--quiet", "-V", "-g0", "--target-env", "vulkan1.2", f"-D{dtype.upper()}"]
+            subprocess.run([glslang, *options, "-o", str(target), str(source)], check=True)
+
+
+if __name__ == "__main__":
+    build(*sys.argv[1:])

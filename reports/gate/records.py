@@ -1,0 +1,145 @@
+"""What a device has achieved, and the ways in which a later run falls short of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from xconform.reports.gate.changes import Change, Kind
+from xconform.reports.gate.patterns import Index
+from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Results
+from xconform.reports.model.shards import in_shard
+
+SPEED_SLACK = 0.1
+
+
+class Speed(Struct, forbid_unknown_fields=True):
+    """The confidence interval of a speed, as a ratio to a yardstick timed in the same run."""
+
+    low: Annotated[float, Meta(ge=0)]
+    high: Annotated[float, Meta(ge=0)]
+    under: str
+    """The options that decide what is timed. Speeds are compared only where these are equal."""
+
+
+class Record(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A `[[record]]` of a baseline, or the base of a `diff`."""
+
+    device: str
+    chip: str = ""
+    os: str = ""
+    user_kernels: list[str] = []
+    """Kernels that run only when --kernel names their file."""
+    passed: str = ""
+    """Case ids, one a line."""
+    arithmetic: dict[str, dict[str, bool | int]] = {}
+    """By kernel/dtype."""
+    speed: dict[str, Speed] = {}
+    """By case id."""
+
+    def passes(self) -> set[str]:
+        return set(filter(None, map(str.strip, self.passed.splitlines())))
+
+
+def record_of(results: Results, device: DeviceRecord) -> Record:
+    passing = [c for c in results.cases if c.device == device.id and c.status == "pass"]
+    under = setup_of(results)
+    return Record(
+        device=device.id,
+        chip=device.name,
+        os=device.os,
+        user_kernels=[name for name, kernel in device.kernels.items() if kernel.origin == "user"],
+        passed="\n".join(case.id for case in passing),
+        arithmetic=_declared(device),
+        speed={case.id: speed for case in passing if (speed := _speed(case, under))},
+    )
+
+
+def layered(records: Iterable[Record]) -> Record:
+    """One record for several of a device: passes add up, and later figures stand."""
+    first, *rest = records
+    for record in rest:
+        first = Record(
+            device=record.device,
+            chip=record.chip,
+            os=record.os,
+            user_kernels=sorted({*first.user_kernels, *record.user_kernels}),
+            passed=f"{first.passed}\n{record.passed}",
+            arithmetic=first.arithmetic | record.arithmetic,
+            speed=first.speed | record.speed,
+        )
+    return first
+
+
+def setup_of(results: Results) -> str:
+    """The options that decide which sizes are measured, and against what."""
+    words = [results.level, *(f"--shape={shape}" for shape in results.selection.get("shape", ()))]
+    return " ".join([*words, f"--against={results.against}"] if results.against else words)
+
+
+def left_out(ids: Collection[str], results: Results, record: Record) -> set[str]:
+    """Those of a device's case ids, absent from a run, that the run's own options left out."""
+    index, selection = Index(ids), results.selection
+    found = {id for pattern in results.unselected for id in index.matching(pattern)}
+    named = [name.lower() for name in selection.get("kernel", ())]
+    present = {name for d in results.devices if d.id == record.device for name in d.kernels}
+    for id in ids:
+        _, _, kernel, dtype, *_ = *id.split("/"), "", "", ""
+        optional = kernel in record.user_kernels or (named and kernel.lower() not in named)
+        if (
+            (kernel and kernel not in present and optional)
+            or (dtype and dtype not in selection.get("dtype", [dtype]))
+            or id not in selection.get("case", [id])
+            or not in_shard(id, results.shard)
+        ):
+            found.add(id)
+    return found
+
+
+def is_lost(case: CaseRecord) -> bool:
+    """Whether a case that passed has now no verdict. Noise may leave any timing without one."""
+    if case.status == "inconclusive":
+        return not case.requirement.startswith("performance.")
+    return case.status != "pass" and case.status not in FAILURES
+
+
+def lost(passes: Iterable[str], cases: Mapping[str, CaseRecord]) -> Iterator[Change]:
+    for id in sorted(passes):
+        if (case := cases.get(id)) is None:
+            yield Change(Kind.LOST, id, "passed, and is now missing")
+        elif is_lost(case) and case.status != "not-run":  # those are an objection of their own
+            yield Change(Kind.LOST, id, f"passed, and is now {case.status}: {case.message}")
+
+
+def weakened(record: Record, device: DeviceRecord) -> Iterator[Change]:
+    for name, now in _declared(device).items():
+        for field, before in record.arithmetic.get(name, {}).items():
+            if now.get(field, 0) < before:
+                detail = f"{field} was {before}, and is now {now.get(field, 'undeclared')}"
+                yield Change(Kind.WEAKENED, f"{device.id}/{name}", detail.lower())
+
+
+def slower(
+    record: Record, cases: Mapping[str, CaseRecord], under: str, slack: float
+) -> Iterator[Change]:
+    """Only where the new interval lies wholly under the old one, by more than the slack."""
+    for id, old in record.speed.items():
+        new = _speed(cases[id], under) if id in cases and cases[id].status not in FAILURES else None
+        if new and old.under == under and new.high < old.low * (1 - slack):
+            was, now = (f"{speed.low:.3g} to {speed.high:.3g}" for speed in (old, new))
+            yield Change(Kind.SLOWER, id, f"speed was {was} of its yardstick, and is now {now}")
+
+
+def _declared(device: DeviceRecord) -> dict[str, dict[str, bool | int]]:
+    kernels = device.kernels.items()
+    return {f"{name}/{d}": fields for name, k in kernels for d, fields in k.arithmetic.items()}
+
+
+def _speed(case: CaseRecord, under: str) -> Speed | None:
+    low, high = case.measurements.get("speed low"), case.measurements.get("speed high")
+    if isinstance(low, int | float) and isinstance(high, int | float) and 0 <= low < math.inf:
+        return Speed(float(f"{low:.4g}"), float(f"{high:.4g}"), under)
+    return None

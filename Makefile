@@ -15,13 +15,14 @@ test: setup
 test-vendors:
 	PYTHON=$(PYTHON) tests/vendors/run.sh
 
-# mypy follows the installed names only through a link called xconform.
+# mypy and import-linter follow the installed names only through a link called xconform.
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/typed && ln -sfn ../.. .venv/typed/xconform
 	cd .venv/typed && ../bin/mypy --config-file ../../pyproject.toml \
 		$(foreach package,conformance devices kernels reports,-p xconform.$(package))
+	cd .venv/typed && ../bin/lint-imports --no-logo --no-cache ../../pyproject.toml
 
 setup: .venv/installed
 

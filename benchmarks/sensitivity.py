@@ -14,8 +14,8 @@ from statistics import median
 
 from threadpoolctl import threadpool_limits
 
+from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.case import Case, Spec
-from xconform.conformance.engine.requirement import catalogue
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.verdicts import Inconclusive
 from xconform.conformance.performance import sizing

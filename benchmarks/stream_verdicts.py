@@ -17,9 +17,9 @@ from unittest import mock
 
 import torch
 
+from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.case import Spec
-from xconform.conformance.engine.judging import Outcome
-from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.harness.worker.running import share_cores
 from xconform.devices import Device

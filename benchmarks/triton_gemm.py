@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from tabulate import tabulate
 
-from xconform.conformance.gemm.recipe import Size, build
 from xconform.conformance.performance.bench import Bench
 from xconform.conformance.performance.ratio import measure
 from xconform.conformance.performance.timers import Job, Timer, timer_for
 from xconform.devices import Device
 from xconform.devices.cuda import CudaDevice
-from xconform.kernels import DType
+from xconform.kernels import DType, Problem
+from xconform.kernels.operation import Size
 
 ALIGNED = [(2048,) * 3, (4096,) * 3, (8192,) * 3, (512, 4096, 1024), (4096, 14336, 4096)]
 RAGGED = [(4095,) * 3, (4096, 4097, 4096), (4096, 4096, 4097), (2048, 50257, 768)]
@@ -27,7 +27,7 @@ ALONE_SECONDS = 0.1
 
 
 def compare(bench: Bench, dtype: DType, size: Size, profile: bool) -> tuple[float, list[str]]:
-    device, problem = bench.device, build(dtype, {"size": size})
+    device, problem = bench.device, Problem.build(dtype, {"size": size})
     kernels = {kernel.name: kernel for kernel in device.kernels()}
     ours, theirs = (bench.job(kernels[name], problem) for name in ("triton", "native"))
     timer = timer_for(device, ours, theirs)

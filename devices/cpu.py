@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 
 from xconform.devices.device import Facts
 from xconform.devices.host_streams import HostStream, HostStreams
 from xconform.devices.pytorch.device import TorchDevice
-from xconform.kernels import DType, Pace, Problem
+from xconform.kernels import Capability, DType, Pace
+from xconform.kernels.dtypes import Array, bits
 
 # On two cores with AVX2, where torch multiplies the narrow types in plain loops.
 _GFLOPS = {DType.F64: 40, DType.F32: 80, DType.TF32: 80, DType.F16: 2, DType.BF16: 2, DType.I8: 2}
@@ -22,6 +25,7 @@ _CAPABILITIES: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  
 _EXTENSIONS = ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16", "neon")
 # With AMX, torch hands fp8 to oneDNN, which has only its reference loop for it.
 _FP8_GFLOPS = 0.01 if _CAPABILITIES.get("amx_int8") else 20
+_Bytes = ctypes.c_char * 2**46
 
 
 class CpuDevice(TorchDevice):
@@ -34,6 +38,14 @@ class CpuDevice(TorchDevice):
 
     def run_on(self, stream: HostStream, work: Callable[[], None]) -> None:
         stream.submit(work)
+
+    # Not `copy_`, which wakes a thread on every core for a few microseconds of work.
+    def upload(self, buffer: torch.Tensor, data: Array, start: int = 0) -> None:
+        _memory(buffer, data, start)[...] = bits(data)
+        torch.autograd.graph.increment_version(buffer)  # a sound cache may be keyed on that
+
+    def download(self, buffer: torch.Tensor, data: Array, start: int = 0) -> None:
+        bits(data)[...] = _memory(buffer, data, start)
 
     def synchronize(self) -> None:
         self.streams.synchronize()
@@ -52,10 +64,15 @@ class CpuDevice(TorchDevice):
             details={"extensions": " ".join(filter(_CAPABILITIES.get, _EXTENSIONS)) or "none"},
         )
 
-    def native_refuses(self, problem: Problem) -> str | None:
-        if problem.dtype in (DType.F16, DType.BF16) and problem.out_dtype is DType.F32:
-            return "torch has no out_dtype on the CPU"
-        return None
+    def native_capability(self, dtype: DType, usual: Capability) -> Capability:
+        halves = dtype in (DType.F16, DType.BF16)
+        return Capability(name="torch on the CPU", outputs=(dtype,)) if halves else usual
 
     def pace(self, dtype: DType) -> Pace:
         return Pace(gflops=_GFLOPS.get(dtype, _FP8_GFLOPS), launch=0.0001)
+
+
+def _memory(buffer: torch.Tensor, like: Array, start: int) -> Array:
+    """Not through `numpy()`, after which torch can no longer resize the storage."""
+    whole = _Bytes.from_address(buffer.data_ptr())
+    return np.ndarray(buffer.numel(), bits(like).dtype, whole)[start : start + like.size]

@@ -9,8 +9,10 @@ from dataclasses import replace
 import torch
 
 from xconform.devices.device import Facts
-from xconform.devices.pytorch.device import TorchDevice, setting
-from xconform.kernels import Arithmetic, DType, Layout, Problem
+from xconform.devices.pytorch.backend import setting
+from xconform.devices.pytorch.device import TorchDevice
+from xconform.kernels import Arithmetic, Capability, DType, Problem
+from xconform.kernels.capability import COLUMNS, ROWS
 
 _MATMUL = torch.backends.cuda.matmul
 _REDUCED_SUMS = {
@@ -76,9 +78,23 @@ class CudaDevice(TorchDevice):
             return f"this GPU has no {dtype} units"
         return None
 
+    def native_capability(self, dtype: DType, usual: Capability) -> Capability:
+        """As torch checks it, and with cuBLASLt's alignments: 4 bytes for int8, else 16."""
+        if dtype is DType.I8:
+            layouts = {**usual.layouts, "a": (*ROWS, "column-major"), "b": (*ROWS, "column-major")}
+            usual = replace(usual, layouts=layouts, aligned=dict.fromkeys(layouts, 4))
+            return replace(usual, multiples=(1, 8, 8), least=(17, 8, 8))
+        if dtype.is_fp8:
+            layouts = {
+                "a": ROWS,
+                "b": COLUMNS,
+                **dict.fromkeys(("c", "out"), ("row-major", "offset")),
+            }
+            aligned = dict.fromkeys(layouts, 16)
+            return replace(usual, multiples=(1, 16, 16), layouts=layouts, aligned=aligned)
+        return usual
+
     def native_refuses(self, problem: Problem) -> str | None:
-        if problem.dtype is DType.I8:
-            return _int_mm_limit(problem)
         return _scaled_mm_limit(problem) if problem.dtype.is_fp8 else None
 
     def native_arithmetic(self, dtype: DType) -> Arithmetic:
@@ -102,26 +118,6 @@ def _driver() -> str:
         return ""
 
 
-def _rows_aligned(layout: Layout, elements: int) -> bool:
-    """Row-major, with every row starting on a multiple of `elements`."""
-    pitch, step = layout.strides
-    return (
-        step == 1 and pitch >= layout.shape[1] and pitch % elements == layout.offset % elements == 0
-    )
-
-
-def _int_mm_limit(problem: Problem) -> str | None:
-    if problem.m <= 16 or not (problem.k and problem.n) or problem.k % 8 or problem.n % 8:
-        return "_int_mm needs M over 16, and K and N positive multiples of 8"
-    if not all(
-        _rows_aligned(x, 4) or _rows_aligned(x.transposed(), 4) for x in (problem.a, problem.b)
-    ):
-        return "cuBLASLt takes int8 inputs whose rows or columns are aligned to 4 bytes"
-    if problem.out.offset % 4:
-        return "cuBLASLt takes an int32 output that is aligned to 16 bytes"
-    return None
-
-
 def _scaled_mm_limit(problem: Problem) -> str | None:
     row_wise = problem.scale_a and problem.scale_a.shape
     if (
@@ -132,12 +128,6 @@ def _scaled_mm_limit(problem: Problem) -> str | None:
         return "hipBLASLt takes row-wise scales only from e4m3 to bf16"
     if problem.dtype is DType.E5M2 and not torch.version.hip:
         return "cuBLASLt does not multiply two e5m2 matrices"
-    if problem.k % 16 or problem.n % 16:
-        return "_scaled_mm needs K and N multiples of 16"
-    if not (_rows_aligned(problem.a, 16) and _rows_aligned(problem.b.transposed(), 16)):
-        return "_scaled_mm needs A row-major and B column-major, aligned to 16 bytes"
-    if not all(o.is_dense and o.offset % 16 == 0 for o in (problem.out, problem.c) if o):
-        return "_scaled_mm needs its output and bias contiguous and aligned"
     if problem.c and problem.out_dtype not in (DType.F16, DType.BF16):
         return "_scaled_mm adds a bias of the output's type only in f16 and bf16"
     if row_wise and problem.out_dtype.is_fp8:

@@ -29,7 +29,7 @@ class HostStream:
     def __init__(self, identity: Identity) -> None:
         self.identity = identity
         self._worker = ThreadPoolExecutor(1, f"stream-{identity.id}")
-        self._last = _reached()
+        self._last = self._awaited = _reached()
         self._submitting = threading.Lock()
         self._errors: deque[BaseException] = deque(maxlen=1)
 
@@ -64,7 +64,9 @@ class HostStream:
         return self._last.done()
 
     def synchronize(self) -> None:
-        self._last.result()
+        if (last := self._last) is not self._awaited:
+            last.result()
+            self._awaited = last
         if self._errors:
             raise self._errors.pop()
 

@@ -15,16 +15,23 @@ from typing import Any
 import torch
 
 from xconform.devices.device import Facts, Unavailable
-from xconform.devices.pytorch.device import TorchDevice, setting
+from xconform.devices.pytorch.backend import setting
+from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.dispatch import missing_operator
 from xconform.devices.pytorch.native import NativeKernel
 from xconform.devices.pytorch.streams import TorchStreams
+from xconform.devices.pytorch.tensors import tensor
 from xconform.devices.streams import Unsupported
-from xconform.kernels import Arithmetic, DType, Problem
+from xconform.kernels import Arithmetic, Call, Capability, DType, Problem
+from xconform.kernels.capability import UNLIMITED
 
 _DRIVER = Path("/dev/davinci_manager")
 # Values of c10_npu::SocVersion. Those of the 310B, an edge chip, lie between the 910B's and A3's.
 _910B, _310B, _A3, _950 = 220, 240, 250, 260
+# As stated in its docstring.
+_QUANT_MATMUL = Capability(
+    name="npu_quant_matmul", calls=(), least=(1, 1, 1), most=(UNLIMITED, 65535, 65535)
+)
 
 
 class NpuStreams(TorchStreams):
@@ -51,9 +58,11 @@ class NpuStreams(TorchStreams):
 
 
 class NpuNative(NativeKernel):
-    def int_mm(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None) -> torch.Tensor:
-        """torch._int_mm would run on the CPU."""
-        multiply = import_module("torch_npu").npu_quant_matmul
+    def compute(self, call: Call) -> torch.Tensor | None:
+        if call.problem.dtype is not DType.I8:
+            return super().compute(call)
+        multiply = import_module("torch_npu").npu_quant_matmul  # _int_mm would run on the CPU
+        a, b = tensor(call.a), tensor(call.b)
         result: torch.Tensor = multiply(a, b, self._one, output_dtype=torch.int32)
         return result
 
@@ -117,9 +126,12 @@ class NpuDevice(TorchDevice):
             return None
         return f"torch-npu multiplies no {dtype} on this chip"
 
+    def native_capability(self, dtype: DType, usual: Capability) -> Capability:
+        return _QUANT_MATMUL if dtype is DType.I8 else usual
+
     def native_refuses(self, problem: Problem) -> str | None:
         if problem.dtype is DType.I8:
-            return _quant_matmul_limit(problem)
+            return None
         limit = _scaled_mm_limit(problem) if problem.dtype.is_fp8 else None
         return limit or missing_operator(self.type, problem)
 
@@ -134,15 +146,6 @@ class NpuDevice(TorchDevice):
         if problem.dtype is DType.TF32:
             return setting(self.module.matmul, "allow_hf32", True)
         return nullcontext()
-
-
-def _quant_matmul_limit(problem: Problem) -> str | None:
-    """As stated in the docstring of torch_npu.npu_quant_matmul."""
-    if problem.output != "fresh":
-        return "npu_quant_matmul has no out="
-    if not problem.flops or max(problem.k, problem.n) > 65535:
-        return "npu_quant_matmul needs operands that are not empty, and K and N up to 65535"
-    return None
 
 
 def _scaled_mm_limit(problem: Problem) -> str | None:

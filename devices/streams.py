@@ -9,13 +9,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from xconform.kernels.dtypes import Array
 from xconform.kernels.layout import View
-
-if TYPE_CHECKING:
-    from xconform.devices.device import Device
 
 
 class Unsupported(Exception):
@@ -135,8 +132,8 @@ class Streams(ABC):
         """The backend's guard, which makes `stream` and its device current."""
         raise Unsupported("the backend has no current stream")
 
-    def peer(self) -> Device:
-        """Another device of this type, the same object at each call."""
+    def peer(self) -> Any:
+        """Another `Device` of this type, the same object at each call."""
         raise Unsupported("it needs two devices")
 
     def current_device(self) -> int:

@@ -9,10 +9,11 @@ from dataclasses import replace
 import torch
 
 from xconform.devices.device import Facts, Unavailable
-from xconform.devices.pytorch.device import TorchDevice, setting
-from xconform.devices.pytorch.dispatch import missing_operator, usual_fp8_limit
+from xconform.devices.pytorch.backend import setting
+from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.dispatch import missing_operator, usual_fp8
 from xconform.devices.pytorch.streams import TorchStreams
-from xconform.kernels import DType, Problem
+from xconform.kernels import Capability, DType, Problem
 
 _FALLBACK = "PYTORCH_ENABLE_XPU_FALLBACK"
 
@@ -68,10 +69,13 @@ class XpuDevice(TorchDevice):
             return "this torch has no switch for tf32 on xpu"
         return None
 
+    def native_capability(self, dtype: DType, usual: Capability) -> Capability:
+        return usual_fp8(dtype, usual)
+
     def native_refuses(self, problem: Problem) -> str | None:
         if problem.scale_out:  # as stated in torch's native/mkldnn/xpu/ScaledBlas.cpp
             return "_scaled_mm does not apply a result scale on xpu"
-        return missing_operator(self.type, problem) or usual_fp8_limit(problem)
+        return missing_operator(self.type, problem)
 
     def precision(self, problem: Problem) -> AbstractContextManager[object]:
         if problem.dtype is DType.TF32:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from xconform.conformance.engine.requirement import Requirement, catalogue
+from xconform.conformance.catalogue import catalogue
+from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.known import known_bugs
 from xconform.reports.model.results import CHAPTERS
 

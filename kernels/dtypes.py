@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from functools import cache, cached_property
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -34,47 +35,56 @@ class DType(StrEnum):
                 return dtype
         raise ValueError(f"unknown dtype {text!r}; choose from {', '.join(INPUTS)}")
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy type of its storage."""
-        return _NUMPY[self]
+        import_module("ml_dtypes")  # adds its names to NumPy; slow, and not needed to read options
+        return np.dtype(_NUMPY[self])
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         return self.numpy.itemsize
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self in (DType.I8, DType.I32)
 
-    @property
+    @cached_property
     def is_fp8(self) -> bool:
         return self in (DType.E4M3, DType.E5M2)
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """Significant bits in storage: every whole number below 2**bits is exact."""
         if self.is_integer:
             return 8 * self.itemsize - 1
-        return int(ml_dtypes.finfo(self.numpy).nmant) + 1
+        return int(import_module("ml_dtypes").finfo(self.numpy).nmant) + 1
 
-    @property
+    @cached_property
     def exponent_bits(self) -> int:
         return 0 if self.is_integer else 8 * self.itemsize - self.bits
 
-    @property
+    @cached_property
     def largest(self) -> float:
-        return 2.0**self.bits - 1 if self.is_integer else float(ml_dtypes.finfo(self.numpy).max)
+        return (
+            2.0**self.bits - 1
+            if self.is_integer
+            else float(import_module("ml_dtypes").finfo(self.numpy).max)
+        )
 
-    @property
+    @cached_property
     def smallest_normal(self) -> float:
-        return 1.0 if self.is_integer else float(ml_dtypes.finfo(self.numpy).smallest_normal)
+        return (
+            1.0
+            if self.is_integer
+            else float(import_module("ml_dtypes").finfo(self.numpy).smallest_normal)
+        )
 
-    @property
+    @cached_property
     def has_infinity(self) -> bool:
         return not self.is_integer and self is not DType.E4M3
 
-    @property
+    @cached_property
     def outputs(self) -> tuple[DType, ...]:
         """The types that a product of this input type may have, the usual one first."""
         if self.is_fp8:
@@ -85,20 +95,22 @@ class DType(StrEnum):
 
 
 INPUTS = tuple(dtype for dtype in DType if dtype is not DType.I32)
+BASIC = INPUTS
+"""What a kernel that lists no capabilities is sent."""
 FLOATS = tuple(dtype for dtype in INPUTS if not dtype.is_integer)
 FP8 = (DType.E4M3, DType.E5M2)
 MOST_USED = (DType.F32, DType.F16, DType.BF16)
 
-_NUMPY: dict[DType, np.dtype[Any]] = {
-    DType.F64: np.dtype(np.float64),
-    DType.F32: np.dtype(np.float32),
-    DType.TF32: np.dtype(np.float32),
-    DType.F16: np.dtype(np.float16),
-    DType.BF16: np.dtype(ml_dtypes.bfloat16),
-    DType.I8: np.dtype(np.int8),
-    DType.E4M3: np.dtype(ml_dtypes.float8_e4m3fn),
-    DType.E5M2: np.dtype(ml_dtypes.float8_e5m2),
-    DType.I32: np.dtype(np.int32),
+_NUMPY = {
+    DType.F64: "float64",
+    DType.F32: "float32",
+    DType.TF32: "float32",
+    DType.F16: "float16",
+    DType.BF16: "bfloat16",
+    DType.I8: "int8",
+    DType.E4M3: "float8_e4m3fn",
+    DType.E5M2: "float8_e5m2",
+    DType.I32: "int32",
 }
 
 _SPELLINGS = {
@@ -111,3 +123,33 @@ _SPELLINGS = {
     DType.E4M3: "fp8 f8 e4m3fn f8e4m3 fp8e4m3 fp8_e4m3 float8_e4m3 float8_e4m3fn",
     DType.E5M2: "bf8 f8e5m2 fp8e5m2 fp8_e5m2 float8_e5m2",
 }
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+def bits(array: Array) -> Array:
+    """`array` as unsigned integers, in which NaN equals itself."""
+    return array.view(_UNSIGNED[array.itemsize])
+
+
+def widen(array: Array, wide: type[np.floating] = np.float64) -> Array:
+    """`array` in a float type that holds it exactly. It may be the same memory."""
+    if array.dtype == np.float16 or (
+        array.itemsize == 1 and array.dtype.kind != "i"
+    ):  # which NumPy converts slowly
+        # In the order of its memory, which `take` would not keep.
+        if array.ndim > 1 and array.strides[-2] < array.strides[-1]:
+            return widen(array.swapaxes(-1, -2), wide).swapaxes(-1, -2)
+        return np.asarray(_table(array.dtype, np.dtype(wide)).take(bits(array), mode="wrap"))
+    with np.errstate(invalid="ignore"):
+        return array.astype(wide, copy=False)
+
+
+@cache
+def _table(dtype: np.dtype[Any], wide: np.dtype[Any]) -> Array:
+    with np.errstate(invalid="ignore"):
+        return (
+            np.arange(256**dtype.itemsize)
+            .astype(_UNSIGNED[dtype.itemsize])
+            .view(dtype)
+            .astype(wide)
+        )

@@ -3,41 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil, prod
 from typing import Any, Literal
 
 from xconform.kernels.arithmetic import Arithmetic
-from xconform.kernels.dtypes import DType
-from xconform.kernels.layout import View
-from xconform.kernels.problem import Problem
-
-
-@dataclass
-class Call:
-    """A problem with its operands on the device. It may be launched many times."""
-
-    problem: Problem
-    a: View
-    b: View
-    out: View
-    c: View | None = None
-    scale_a: View | None = None
-    scale_b: View | None = None
-    scale_out: View | None = None
-    result: View | None = None
-    """Set by a kernel that allocates its result instead of writing to `out`."""
-
-
-def unguarded_call(problem: Problem, allocate: Callable[[DType, int], Any]) -> Call:
-    """A call with each operand at the start of a buffer from `allocate(dtype, count)`."""
-    views = {}
-    for name, layout in problem.layouts.items():
-        dtype = problem.dtype_of(name)
-        buffer = allocate(dtype, layout.span)
-        views[name] = View(layout.shape, layout.strides, buffer=buffer, dtype=dtype)
-    return Call(problem, **views)
+from xconform.kernels.capability import EVERYTHING, Capability
+from xconform.kernels.dtypes import BASIC, DType
+from xconform.kernels.operation import Product
+from xconform.kernels.operations.dense import Call, Problem
 
 
 @dataclass(frozen=True)
@@ -55,7 +29,7 @@ class Route:
 class Pace:
     """A kernel's nominal speed, from which the number and size of its problems follow.
 
-    It is stated and not measured, so that one seed gives the same problems on every machine.
+    Where it is stated, one seed gives the same problems on every machine.
     """
 
     gflops: float = 1000.0
@@ -65,8 +39,10 @@ class Pace:
     """M, N and K cost as if rounded up to a multiple of this."""
     compile: float = 0.0
     """Seconds to compile each new problem. Such a kernel gets only a few requirements."""
+    assumed: bool = field(default=False, compare=False)
+    """It is a guess. The kernel is timed, and if it is slower it gets only the first problems."""
 
-    def seconds(self, problem: Problem) -> float:
+    def seconds(self, problem: Product) -> float:
         """The nominal time of `problem`."""
         tiles = prod(ceil(side / self.tile) for side in (problem.m, problem.n, problem.k or 1))
         flops = 2 * problem.batches * tiles * self.tile**3
@@ -90,13 +66,17 @@ class Kernel(ABC):
     validates: bool = False
     """Whether `launch` promises to raise on operands that do not match each other."""
 
-    @abstractmethod
+    def capability_for(self, operation: str, dtype: DType) -> Capability | None:
+        """What it takes of an operation in an input type. Problems are drawn inside that."""
+        return EVERYTHING if operation == Problem.operation and dtype in BASIC else None
+
     def refuses(self, problem: Problem) -> str | None:
         """Why it cannot take `problem`, or None. An exception on a problem it took is a failure.
 
-        This is asked many times for each problem that runs, so keep it cheap. A reason names the
-        rule and not the problem: "K must be a multiple of 16".
+        Override it for limits that a `Capability` cannot express, and keep it cheap. A reason
+        names the rule and not the problem: "a bias needs a 16-bit output".
         """
+        return outside(self, problem)
 
     @abstractmethod
     def launch(self, call: Call, stream: Any = None) -> None:
@@ -110,4 +90,11 @@ class Kernel(ABC):
         return None
 
     def pace(self, dtype: DType) -> Pace:
-        return Pace()
+        return Pace(assumed=True)
+
+
+def outside(kernel: Kernel, problem: Product) -> str | None:
+    """Why `problem` is outside the kernel's capabilities, or None."""
+    if capability := kernel.capability_for(problem.operation, problem.dtype):
+        return capability.refuses(problem)
+    return f"the kernel lists no {problem.operation} product in {problem.dtype}"

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from math import prod
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -24,11 +26,11 @@ class Layout:
     offset: int = 0
 
     @staticmethod
-    @lru_cache
+    @lru_cache(4096)
     def dense(*shape: int) -> Layout:
         """Row-major with no gaps."""
-        sizes = [max(size, 1) for size in shape]
-        return Layout(shape, tuple(prod(sizes[axis + 1 :]) for axis in range(len(shape))))
+        steps = accumulate([size or 1 for size in shape[:0:-1]], mul, initial=1)
+        return Layout(shape, tuple(steps)[::-1][: len(shape)])
 
     @property
     def size(self) -> int:
@@ -37,9 +39,8 @@ class Layout:
     @property
     def span(self) -> int:
         """Elements from the first to the last, gaps included."""
-        if 0 in self.shape:
-            return 0
-        return 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+        shape, strides = self.shape, self.strides
+        return 0 if 0 in shape else 1 + sum(map(mul, shape, strides)) - sum(strides)
 
     @property
     def is_dense(self) -> bool:
@@ -68,16 +69,21 @@ class Layout:
     def over(self, flat: Array) -> Array:
         """This layout as a NumPy view of a flat host array."""
         strides = [step * flat.itemsize for step in self.strides]
-        start = self.offset * flat.itemsize if self.size else 0
+        start = 0 if 0 in self.shape else self.offset * flat.itemsize
         return np.ndarray(self.shape, flat.dtype, flat.view(np.uint8), start, strides)
+
+    def shaped(self, flat: Array) -> Array:
+        """`size` elements in this shape, by column if it is, which makes copying them in quick."""
+        if len(self.shape) > 1 and self.strides[-2] < self.strides[-1]:
+            return flat.reshape(self.transposed().shape).swapaxes(-1, -2)
+        return flat.reshape(self.shape)
 
     def traits(self) -> list[str]:
         """In words, how this differs from an aligned row-major array."""
         found = []
-        if len(self.shape) > 1 and self.transposed().is_dense and not self.is_dense:
-            found.append("column-major")
-        elif not self.is_dense:
-            found.append(f"strides {self.strides}")
+        if not self.is_dense:
+            by_column = len(self.shape) > 1 and self.transposed().is_dense
+            found.append("column-major" if by_column else f"strides {self.strides}")
         if self.offset:
             found.append(f"offset by {self.offset}")
         return found

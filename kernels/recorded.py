@@ -12,7 +12,7 @@ import numpy as np
 
 from xconform.kernels.dtypes import DType
 from xconform.kernels.layout import Layout
-from xconform.kernels.problem import Form, Problem
+from xconform.kernels.operations.dense import Form, Problem
 
 LARGEST_OPERAND = 2**28  # elements; the host holds each several times over in float64
 _LARGEST_FILE = 2**24  # bytes

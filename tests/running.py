@@ -4,10 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.case import Case, Spec
-from xconform.conformance.engine.judging import Outcome
-from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.harness.worker.records import verdict_of
 from xconform.kernels import DType
 
 ROOT = Path(__file__).parent.parent
@@ -29,7 +30,7 @@ def make_case(requirement, device, dtype="f32", kernel=None, settings=None):
 def run_case(*args, **options):
     """The record of the case that `make_case` makes."""
     case = make_case(*args, **options)
-    return Outcome(case.spec, case.settings).record
+    return verdict_of(Outcome(case.spec, case.settings)).record
 
 
 def xconform(*words, cwd=ROOT, env=None):

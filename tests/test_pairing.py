@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults import planted
 from tests.running import run_case
-from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.catalogue import catalogue
 
 
 def test_every_requirement_has_a_planted_fault():

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import count, cycle
 from math import inf
 from random import Random
 
-from xconform.conformance.engine.case import Case, Check
-from xconform.conformance.engine.fitting import Fit
+from xconform.conformance.engine.case import TOO_SLOW, Case, Check
+from xconform.conformance.engine.pacing import HOST_SECONDS, cost
 from xconform.conformance.engine.sizes import PLAIN_SIZE, any_size
-from xconform.conformance.gemm.recipe import Axes, Recipe, Size, axes
 from xconform.devices import Device, Unsupported
-from xconform.kernels import Kernel, Problem
+from xconform.kernels import Kernel
 from xconform.kernels.dtypes import MOST_USED
+from xconform.kernels.operation import Axes, Recipe, Size
 
 Sizes = Callable[[Random], Size] | Sequence[Size]
 
-# Nominal host costs of making and checking a problem.
-_HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 1.2e-3, 1.2e-8, 30
-_USUAL_SECONDS, _SLOWEST_LISTED_SECONDS = 0.12, 0.45
+_USUAL_SECONDS, SLOWEST_LISTED_SECONDS = 0.12, 0.45
 _MOST_REFUSALS = 200
-_ALLOCATION = axes("allocate")
-# These open up whole code paths, so they are drawn more often than the rest.
-_COMMON = ("allocate", "a", "b", "batch", "bias", "alpha", "beta", "call")
 
 
 def check_drawn(
@@ -32,11 +26,11 @@ def check_drawn(
     check: Check,
     *variants: Recipe,
     sizes: Sizes = any_size,
-    vary: Axes = _ALLOCATION,
+    vary: Axes | None = None,
     seconds: float | None = None,
     shrink: bool = True,
 ) -> None:
-    """Run `check` on problems that take the `variants` in turn and draw the axes in `vary`.
+    """Have `check` run on problems that take the `variants` in turn and draw the axes in `vary`.
 
     A list in a variant is a choice to draw from. `sizes` is a function to draw from, or a list to
     go through once, less what is too slow. Either ends when the nominal `seconds` are spent. The
@@ -48,8 +42,8 @@ def check_drawn(
             check_plain(case, check)
         return
     budget = (seconds or (_USUAL_SECONDS if callable(sizes) else inf)) * effort(case)
-    slowest = budget / 2 if callable(sizes) else _SLOWEST_LISTED_SECONDS * effort(case)
-    slowest += 2 * (_HOST_SECONDS + pace.launch)
+    slowest = budget / 2 if callable(sizes) else SLOWEST_LISTED_SECONDS * effort(case)
+    slowest += 2 * (HOST_SECONDS + pace.launch)
     if given:
         slowest = inf
         stream: Iterator[Size] = cycle(given) if callable(sizes) else iter(given)
@@ -57,7 +51,9 @@ def check_drawn(
         drawn = (sizes(case.random) for _ in count()) if callable(sizes) else sizes
         stream = map(case.fit.snap, drawn)
 
-    refusal = Unsupported("its problems are too large for this kernel's pace")
+    refusal = Unsupported(TOO_SLOW)
+    operation = case.fit.operation
+    vary = operation.usual_axes if vary is None else vary
     spent, refused, taken = 0.0, 0, 0
     for size, variant in zip(stream, _in_turn(case.random, variants or ({},)), strict=False):
         # Each variant gets its turn, unless the kernel is very slow.
@@ -69,17 +65,16 @@ def check_drawn(
         if case.fit.comes_to_nothing(needed):
             continue
         try:
-            recipe = case.fit.mix(needed, _drawn_axes(case.random, vary))
+            problem = case.fit.mix(needed, _drawn_axes(case.random, vary, operation.common_axes))
         except Unsupported as reason:
             refusal = reason
             continue
-        problem = case.fit.problem(recipe)
-        if not callable(sizes) and cost(case, problem) > slowest and case.fit.takes(needed):
-            recipe, problem = needed, case.fit.problem(needed)
-        if (price := cost(case, problem)) <= slowest:
-            case.attempt(problem, check, partial(simplest, case.fit, recipe, shrink))
+        if not callable(sizes) and cost(pace, problem) > slowest:
+            problem = case.fit.takes(needed) or problem
+        if (price := cost(pace, problem)) <= slowest:
+            case.drawn.append((problem, check, shrink))
             spent, refused, taken = spent + price, 0, taken + 1
-    if not case.problems:
+    if not (case.drawn or case.problems):
         raise refusal
 
 
@@ -117,47 +112,17 @@ def is_second(kernel: Kernel, device: Device) -> bool:
     return kernel.origin == "reference" and device.kernels()[0].origin == "vendor"
 
 
-def cost(case: Case, problem: Problem) -> float:
-    """The nominal seconds that checking `problem` takes."""
-    elements = sum(max(layout.span, layout.size) for layout in problem.layouts.values())
-    return (
-        _HOST_SECONDS
-        + case.kernel.pace(case.dtype).seconds(problem)
-        + 1e-9 * problem.flops / _HOST_GFLOPS
-        + elements * _HOST_SECONDS_PER_ELEMENT
-    )
-
-
 def _in_turn(random: Random, variants: Sequence[Recipe]) -> Iterator[dict[str, object]]:
     for _ in count():
         for variant in random.sample(variants, len(variants)):
             yield {k: random.choice(v) if isinstance(v, list) else v for k, v in variant.items()}
 
 
-def _drawn_axes(random: Random, vary: Axes) -> Recipe:
+def _drawn_axes(random: Random, vary: Axes, common: Collection[str]) -> Recipe:
     """Mostly few axes leave the plain choice, since that is where the fast paths are."""
     chance = random.choice((0.03, 0.1, 0.2, 0.45))
     return {
         axis: random.choice(vary[axis][1:] or vary[axis])
         for axis in random.sample(list(vary), len(vary))
-        if random.random() < chance + 0.3 * (axis in _COMMON)
+        if random.random() < chance + 0.3 * (axis in common)
     }
-
-
-def simplest(fit: Fit, recipe: Recipe, shrink: bool, fails: Callable[[Problem], bool]) -> Problem:
-    """Undo each choice of a failing recipe that the failure does not need, and halve its sides."""
-
-    def keeps_failing(simpler: Recipe) -> bool:
-        return fit.takes(simpler) and fails(fit.problem(simpler))
-
-    for axis in [axis for axis in recipe if axis != "size"]:
-        if keeps_failing(simpler := {k: v for k, v in recipe.items() if k != axis}):
-            recipe = simpler
-    for side in range(3 if shrink else 0):
-        while True:
-            m, n, k = (x // 2 if i == side and x > 3 else x for i, x in enumerate(recipe["size"]))
-            simpler = {**recipe, "size": fit.snap((m, n, k))}
-            if simpler["size"] == recipe["size"] or not keeps_failing(simpler):
-                break
-            recipe = simpler
-    return fit.problem(recipe)

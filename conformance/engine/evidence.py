@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xconform.conformance.engine.mismatch import first_of, widen
-from xconform.conformance.engine.staging import Staged, Values
+from xconform.conformance.engine.mismatch import first_of
+from xconform.conformance.engine.staging import Staged
 from xconform.kernels import Kernel
-from xconform.kernels.answer import reference, terms
-from xconform.kernels.dtypes import Array
+from xconform.kernels.dtypes import Array, widen
+from xconform.kernels.operation import Values
 
 _LISTED_ELEMENTS = 64
 _MOST_CHARACTERS = 6000
@@ -96,15 +96,17 @@ class Witness:
             yield evidence
 
     def _one_element(self) -> Iterator[Evidence]:
-        """Only the row of A and the column of B that make one wrong element."""
+        """Only the row and the column that make one wrong element."""
         if self.allowed is None:
             return
         whole = Staged(self.staged.device, self.problem, self.values)
         place = first_of(self._wrong_in(whole, self.allowed))
         rows, columns = np.ogrid[: self.problem.m, : self.problem.n]
         values = dict(self.values)
-        values["a"] = np.where(rows == place[-2], values["a"], 0)
-        values["b"] = np.where(columns == place[-1], values["b"], 0)
+        lines = {"m": rows == place[-2], "n": columns == place[-1]}
+        for name, operand in self.problem.operands.items():
+            for side in lines.keys() & set(operand.along):
+                values[name] = np.where(lines[side], values[name], 0)
         allowed = np.full(self.allowed.shape, np.inf)
         allowed[place] = self.allowed[place]
         fewer = Staged(self.staged.device, self.problem, values)
@@ -123,12 +125,12 @@ class Witness:
         return _wrong(widen(staged.run(self.kernel)), self._right(staged.values), allowed)
 
     def _right(self, values: Values) -> Array:
-        exact = reference(self.problem, values)
+        exact = self.problem.reference(values)
         with np.errstate(over="ignore"):
             return widen(exact.astype(self.problem.out_dtype.numpy)) if self.rounded else exact
 
     def _magnitude(self, values: Values) -> Array:
-        product, addend = terms(self.problem, {name: abs(x) for name, x in values.items()})
+        product, addend = self.problem.terms({name: abs(x) for name, x in values.items()})
         return np.asarray(abs(product) + abs(addend))
 
 

@@ -1,89 +1,106 @@
-"""Fits recipes to what a kernel takes, which is found by asking it."""
+"""Fits recipes to what a kernel takes: its capabilities, narrowed by what it refuses."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import product
+from typing import Any
 
-from xconform.conformance.gemm.recipe import COLUMN, PLAIN, ROW, Recipe, Size, build
 from xconform.devices import Unsupported
-from xconform.kernels import DType, Kernel, Problem
+from xconform.kernels import Arithmetic, Capability, DType, Kernel, Problem
+from xconform.kernels.kernel import outside
 from xconform.kernels.layout import round_up
+from xconform.kernels.operation import Product, Recipe, Size
 
 # The second suits kernels whose tiles are 48, 96 or 192 wide.
-_ROOMY = (512, 1536)
+_SIDES = (512, 1536, 64)
 
 
 @dataclass(frozen=True)
 class Fit:
     kernel: Kernel
     dtype: DType
+    operation: type[Product]
+    capability: Capability
     home: Recipe
     """The plainest choices that the kernel takes."""
-    multiples: Size
-    """What its M, N and K must be multiples of."""
+
+    @property
+    def multiples(self) -> Size:
+        return self.capability.multiples
+
+    @cached_property
+    def arithmetic(self) -> Arithmetic:
+        return self.kernel.arithmetic(self.dtype)
 
     def snap(self, size: Size) -> Size:
-        """`size` rounded up to the kernel's multiples. 0 and 1 are cases of their own, and stay."""
+        """The next size that the kernel takes. 0 and 1 are cases of their own, and stay."""
+        limits = zip(size, self.multiples, self.capability.least, self.capability.most, strict=True)
         m, n, k = (
-            x if x < 2 else round_up(x, q) for x, q in zip(size, self.multiples, strict=True)
+            x if x < 2 else min(round_up(max(x, least), step), most // step * step)
+            for x, step, least, most in limits
         )
         return m, n, k
 
-    def problem(self, recipe: Recipe) -> Problem:
+    def build(self, recipe: Recipe) -> Any:
+        """The problem of `recipe`, taken or not. It keeps the recipe, by which it is reduced."""
+        problem = self.operation.build(self.dtype, {**self.home, **recipe})
+        vars(problem)["recipe"] = recipe
+        return problem
+
+    def refuses(self, problem: Any) -> str | None:
+        return outside(self.kernel, problem) or self.kernel.refuses(problem)
+
+    def problem(self, recipe: Recipe) -> Any:
         """The problem of `recipe`, or `Unsupported` with the kernel's reason."""
-        problem = build(self.dtype, {**self.home, **recipe})
-        if reason := self.kernel.refuses(problem):
+        if reason := self.refuses(problem := self.build(recipe)):
             raise Unsupported(reason)
         return problem
 
-    def plain(self, m: int, n: int, k: int) -> Problem:
+    def plain(self, m: int, n: int, k: int) -> Any:
         """The plainest problem of about this size."""
         return self.problem({"size": self.snap((m, n, k))})
 
-    def takes(self, recipe: Recipe) -> bool:
-        return not self.kernel.refuses(build(self.dtype, {**self.home, **recipe}))
+    def takes(self, recipe: Recipe) -> Any:
+        """The problem of `recipe`, or None."""
+        return None if self.refuses(problem := self.build(recipe)) else problem
 
     def comes_to_nothing(self, recipe: Recipe) -> bool:
         """Whether its choices leave the plain problem, as padding to 64 does with a side of 64."""
-        plain = PLAIN | {**self.home, "size": recipe["size"]}
-        chooses = any(choice != plain[axis] for axis, choice in recipe.items())
-        return chooses and build(self.dtype, plain | dict(recipe)) == build(self.dtype, plain)
+        axes = self.operation.axes
+        chooses = any(x != self.home.get(a, axes[a][0]) for a, x in recipe.items() if a in axes)
+        return chooses and self.build(recipe) == self.build({"size": recipe["size"]})
 
-    def mix(self, needed: Recipe, wanted: Recipe) -> Recipe:
-        """`needed`, with as many of the `wanted` choices as the kernel takes beside it."""
-        if self.takes(everything := {**wanted, **needed}):
+    def mix(self, needed: Recipe, wanted: Recipe) -> Any:
+        """The problem of `needed`, with as many `wanted` choices as the kernel takes beside it."""
+        if everything := self.takes({**wanted, **needed}):
             return everything
-        self.problem(needed)
+        problem = self.problem(needed)
         for axis, choice in wanted.items():
-            if self.takes(more := {axis: choice, **needed}):
-                needed = more
-        return needed
+            problem = self.takes({axis: choice, **problem.recipe}) or problem
+        return problem
 
 
 @cache
-def fit(kernel: Kernel, dtype: DType) -> Fit:
+def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit:
     """Raises `Unsupported` if the kernel takes no plain product of `dtype`."""
+    capability = kernel.capability_for(operation.operation, dtype) or Capability()
     reasons = []
-    for side, out_dtype, a, b, allocate in product(
-        (*_ROOMY, 64), range(len(dtype.outputs)), (ROW, COLUMN), (ROW, COLUMN), (False, True)
-    ):
-        choices = {"out_dtype": out_dtype, "a": a, "b": b, "allocate": allocate}
-        home = {axis: choice for axis, choice in choices.items() if choice != PLAIN[axis]}
-        found = Fit(kernel, dtype, home, (1, 1, 1))
+    for side, home in product(_SIDES, operation.homes(dtype)):
+        found = Fit(kernel, dtype, operation, capability, home)
         try:
-            found.plain(side, side, side)
+            size = found.plain(side, side, side).size
         except Unsupported as reason:
             reasons.append(reason)
             continue
-        m, n, k = (_multiple(found, side, axis) for axis in range(3))
-        return Fit(kernel, dtype, home, (m, n, k))
+        m, n, k = (_multiple(found, size, axis) for axis in range(3))
+        return replace(found, capability=replace(capability, multiples=(m, n, k)))
     raise reasons[0]
 
 
-def _multiple(found: Fit, side: int, axis: int) -> int:
-    for step in (q for q in range(1, side) if side % q == 0):
-        if found.takes({"size": tuple(side - step * (i == axis) for i in range(3))}):
+def _multiple(found: Fit, size: Size, axis: int) -> int:
+    for step in (q for q in range(1, size[axis]) if size[axis] % q == 0):
+        if found.takes({"size": tuple(x - step * (i == axis) for i, x in enumerate(size))}):
             return step
-    return side
+    return size[axis]

@@ -4,28 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from xconform.conformance.engine.staging import bits, poison
+from xconform.conformance.engine.staging import poison
 from xconform.conformance.engine.verdicts import Failure
 from xconform.kernels import DType
-from xconform.kernels.dtypes import Array
+from xconform.kernels.dtypes import Array, bits, widen
 
 
 def assert_equal(got: Array, expected: Array) -> None:
     """Every element is the expected one. NaN equals NaN, and -0 equals 0."""
-    wide = widen(got)
+    wide = got if got.itemsize > 2 else widen(got, expected.dtype.type)
     wrong = wide != expected
     if wrong.any() and (wrong := wrong & ~(np.isnan(wide) & np.isnan(expected))).any():
         first = first_of(wrong)
         raise Failure(
             f"{where_wrong(got, wrong)}\n"
             f"out{list(first)} = {wide[first]:.17g}, expected {expected[first]:.17g} exactly",
-            expected,
+            widen(expected),
         )
-
-
-def widen(got: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        return got.astype(np.float64)
 
 
 def first_of(mask: Array) -> tuple[int, ...]:

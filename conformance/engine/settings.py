@@ -17,6 +17,8 @@ class Settings:
     """The M, N and K of `--shape`."""
     recorded: tuple[Problem, ...] = ()
     """The problems in the files of `--shape`."""
+    problems: int | None = None
+    """How many drawn problems a kernel that states no pace gets, whatever its speed."""
     against: str | None = None
     min_ratio: float | None = None
     thresholds: Path | None = None

@@ -5,12 +5,15 @@ from __future__ import annotations
 from itertools import product
 from random import Random
 
-from xconform.conformance.gemm.recipe import Size
 from xconform.kernels.layout import round_up
+from xconform.kernels.operation import Size
 
 PLAIN_SIZE = (64, 128, 96)
-SKINNY = ((1, 264, 520), (264, 1, 520), (8, 512, 512))
-"""Each has kernels of its own in most libraries, with their own arithmetic and state."""
+
+
+def skinny(k: int) -> list[Size]:
+    """Each has kernels of its own in most libraries, with their own arithmetic and state."""
+    return [(1, 264, k), (264, 1, k), (8, min(k, 1024), min(k, 1024))]
 
 
 def _side(random: Random, low: int, high: int) -> int:
@@ -32,6 +35,12 @@ def tiny(random: Random) -> Size:
 
 def small(random: Random) -> Size:
     return _side(random, 2, 7), _side(random, 2, 7), _side(random, 2, 7)
+
+
+def even(random: Random) -> Size:
+    """Any side up to 300, with no regard for tiles."""
+    m, n, k = (random.randint(*random.choice(((0, 40), (1, 300)))) for _ in range(3))
+    return m, n, k
 
 
 def tails(random: Random) -> Size:

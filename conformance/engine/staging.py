@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -11,44 +10,30 @@ import numpy as np
 
 from xconform.conformance.engine.verdicts import Failure
 from xconform.devices import Device
-from xconform.kernels import Call, DType, Kernel, Layout, Problem, View
-from xconform.kernels.dtypes import Array
+from xconform.kernels import DType, Kernel, View
+from xconform.kernels.dtypes import Array, bits, widen
 from xconform.kernels.layout import round_up
-
-Values = Mapping[str, Array]
-"""The elements of a problem's inputs, by operand name."""
+from xconform.kernels.operation import OUTPUT, Operand, Values
 
 _GUARD = 512  # elements; a multiple of every alignment that a backend asks for
 _WIDEST_GUARD = 1 << 14
 _TALLEST_TILE, _MOST_SLACK = 256, 1 << 20
-
-
-def bits(array: Array) -> Array:
-    """`array` as unsigned integers, in which NaN equals itself."""
-    return array.view(f"u{array.itemsize}")
-
-
-@cache
-def _repeated(byte: int, dtype: DType) -> Array:
-    return np.full(dtype.itemsize, byte, np.uint8).view(dtype.numpy)
-
-
-def sentinel(dtype: DType) -> Array:
-    """Surrounds inputs, and spoils any sum that reads it: NaN in every float type."""
-    return _repeated(0x7F if dtype.is_integer else 0xFF, dtype)
-
-
-def marker(dtype: DType) -> Array:
-    """Surrounds the output. It is small and finite, so that adding to it shows as well."""
-    return _repeated(0x35, dtype)
+# A byte that fills the memory around an input, and spoils any sum: NaN in every float type.
+_SENTINEL, _INTEGER_SENTINEL = 0xFF, 0x7F
+_MARKER = 0x35  # around the output; small and finite, so that adding to it shows as well
+_PIECE = bytearray(1 << 21)
 
 
 @cache
 def poison(dtype: DType) -> Array:
     """Fills the output beforehand: a NaN that no arithmetic makes."""
     if dtype.is_integer:
-        return _repeated(0x6B, dtype)
+        return np.full(dtype.itemsize, 0x6B, np.uint8).view(dtype.numpy)
     return (bits(np.full(1, np.nan, dtype.numpy)) | 1).view(dtype.numpy)
+
+
+def poisoned(dtype: DType, count: int) -> Array:
+    return np.full(count, bits(poison(dtype))[0]).view(dtype.numpy)
 
 
 def download(device: Device, view: View, count: int | None = None) -> Array:
@@ -63,69 +48,80 @@ LATEST: ContextVar[Staged | None] = ContextVar("LATEST", default=None)
 """What was last launched or read back, which is what a failure is about."""
 
 
+def _is_solid(operand: Operand) -> bool:
+    layout = operand.layout
+    large = layout.size > _WIDEST_GUARD and len(layout.shape) > 1
+    return large and (layout.is_dense or layout.transposed().is_dense)
+
+
 class Staged:
     """A problem with its operands on the device."""
 
-    def __init__(self, device: Device, problem: Problem, values: Values) -> None:
+    def __init__(self, device: Device, problem: Any, values: Values) -> None:
         self.device, self.problem = device, problem
-        self.values: dict[str, Array] = {}
-        """The inputs in float64, as they are after rounding and aliasing."""
+        self.held: dict[str, Array] = {}
+        """The inputs in their own types, as they are after rounding and aliasing."""
         self._sent: dict[str, Array] = {}
-        self._views: dict[str, View] = {}
-        for name, layout in problem.layouts.items():
-            if name != "c" or problem.output != "inplace":
-                self._allocate(name, layout)
-        views = {name: self._views.get(name, self._views["out"]) for name in problem.layouts}
-        self.call = Call(problem, **views)
+        operands = problem.operands.items()
+        self.views = {name: self._allocate(name, x) for name, x in operands if not x.in_output}
+        views = {name: self.views[OUTPUT if x.in_output else name] for name, x in operands}
+        self.call = problem.call(views)
         self.fill(values)
 
-    def _allocate(self, name: str, layout: Layout) -> None:
-        dtype = self.problem.dtype_of(name)
+    def _allocate(self, name: str, operand: Operand) -> View:
+        layout, dtype = operand.layout, operand.dtype
         # Wide enough for a row or column too many to land in it.
         pitch = max(layout.strides[-2:], default=0)
         guard = round_up(min(pitch, _WIDEST_GUARD) + 1, _GUARD)
         # Never read back: whole tiles stored without a mask land here, and not in the heap.
         slack = min(_TALLEST_TILE * (pitch + 1), _MOST_SLACK)
-        count = guard + layout.offset + layout.span + 2 * guard
-        filler = marker(dtype) if name == "out" else sentinel(dtype)
-        self._sent[name] = np.full(count, bits(filler)[0]).view(dtype.numpy)
-        self._views[name] = View(
-            layout.shape,
-            layout.strides,
-            guard + layout.offset,
-            buffer=self.device.allocate(dtype, count + slack),
-            dtype=dtype,
-        )
+        start, span = guard + layout.offset, layout.span
+        sent = self._sent[name] = np.empty(start + span + 2 * guard, dtype.numpy)
+        byte = _MARKER if name == OUTPUT else _INTEGER_SENTINEL if dtype.is_integer else _SENTINEL
+        # Where the operand is large and has no gaps, `fill` is about to write all between.
+        for part in (sent[:start], sent[start + span :]) if _is_solid(operand) else (sent,):
+            part.view(np.uint8).fill(byte)
+        buffer = self.device.allocate(dtype, sent.size + slack)
+        return View(layout.shape, layout.strides, start, buffer=buffer, dtype=dtype)
 
     def fill(self, values: Values) -> None:
         """Write those inputs that are in `values` to the same buffers, and poison the output."""
-        for name, view in self._views.items():
-            source = "c" if name == "out" and self.problem.output == "inplace" else name
-            if source != "out" and source not in values:
+        operands = self.problem.operands
+        in_output = next((name for name, x in operands.items() if x.in_output), OUTPUT)
+        for name, view in self.views.items():
+            source, sent = in_output if name == OUTPUT else name, self._sent[name]
+            if source != OUTPUT and source not in values:
                 continue
-            elements = view.over(self._sent[name])
-            if source == "out" or (source == "c" and not self.problem.beta):
-                bits(elements)[...] = bits(poison(view.dtype))[0]
+            elements = view.over(sent)
+            if operands[source].unread:
+                bits(elements)[...] = bits(poison(view.dtype))
             else:
                 given = np.asarray(values[source])
-                # From f32, bf16 and fp8 are made ten times faster than from f64.
-                narrows = given.itemsize == 8 and view.dtype.itemsize < 4
-                elements[...] = given.astype(np.float32) if narrows else given
-                self.values[source] = elements.astype(np.float64)
-            self.device.upload(view.buffer, self._sent[name])
+                if given.dtype == sent.dtype:
+                    bits(elements)[...] = bits(given)
+                else:  # from f32, bf16 and fp8 are made ten times faster than from f64
+                    elements[...] = given.astype(np.float32) if sent.itemsize < 4 else given
+                self.held[source] = elements.copy() if name == OUTPUT else elements
+            self.device.upload(view.buffer, sent)
         self.call.result = None
+
+    @property
+    def values(self) -> dict[str, Array]:
+        """The inputs in float64."""
+        return {name: widen(elements) for name, elements in self.held.items()}
+
+    def expected(self, wide: type[np.floating] = np.float64) -> Array:
+        """The right result. float64 is exact for int8 too: its sums stay far below 2**53."""
+        values = {name: widen(elements, wide) for name, elements in self.held.items()}
+        return np.asarray(self.problem.reference(values))
 
     def launch(self, kernel: Kernel, stream: Any = None) -> None:
         LATEST.set(self)
-        if self.problem.output == "fresh" or kernel.origin == "user":
-            self._dirty_memory()
+        dtype, size = self.problem.out_dtype, self.problem.out.size
+        if size and (self.problem.allocates or kernel.origin == "user"):
+            # Free a poisoned block of the result's size, for the allocator to hand out next.
+            self.device.upload(self.device.allocate(dtype, size), poisoned(dtype, size))
         kernel.launch(self.call, stream)
-
-    def _dirty_memory(self) -> None:
-        """Free a poisoned block of the result's size, for the allocator to hand out next."""
-        if size := self.problem.out.size:
-            dtype = self.problem.out_dtype
-            self.device.upload(self.device.allocate(dtype, size), np.repeat(poison(dtype), size))
 
     def run(self, kernel: Kernel) -> Array:
         """Launch on the default stream, wait, and return the result."""
@@ -136,17 +132,27 @@ class Staged:
     def result(self) -> Array:
         """The output as it is now, in its own type. Fails if anything else has changed."""
         LATEST.set(self)
-        now = {
-            name: download(self.device, view, self._sent[name].size)
-            for name, view in self._views.items()
-        }
-        out = self._views["out"]
-        written = out.over(now["out"]).copy()
-        out.over(now["out"])[...] = out.over(self._sent["out"])
-        for name, flat in now.items():
-            if not np.array_equal(bits(flat), bits(self._sent[name])):
-                raise Failure(self._damage(name, flat))
+        for name, view in self.views.items():
+            sent, now = self._sent[name], None
+            if name == OUTPUT:
+                now = download(self.device, view, sent.size)
+                written = view.over(now)
+                view.over(sent)[...] = written
+            if not (
+                self._is_intact(view, sent) if now is None else (bits(now) == bits(sent)).all()
+            ):
+                raise Failure(self._damage(name, download(self.device, view, sent.size)))
         return written if self.call.result is None else self._returned(self.call.result)
+
+    def _is_intact(self, view: View, sent: Array) -> bool:
+        """Read back in pieces, into memory that is in the cache and compares without a copy."""
+        step = len(_PIECE) // sent.itemsize
+        for start in range(0, sent.size, step):
+            part = sent[start : start + step]
+            self.device.download(view.buffer, np.ndarray(part.size, sent.dtype, _PIECE), start)
+            if not _PIECE.startswith(bits(part).data):
+                return False
+        return True
 
     def _returned(self, result: View) -> Array:
         expected = (self.problem.out.shape, self.problem.out_dtype)
@@ -158,7 +164,7 @@ class Staged:
         return result.over(download(self.device, result))
 
     def _damage(self, name: str, flat: Array) -> str:
-        view = self._views[name]
+        view = self.views[name]
         changed = np.flatnonzero(bits(flat) != bits(self._sent[name]))
         first = int(changed[0]) - view.offset
         if first < 0:
@@ -166,6 +172,6 @@ class Staged:
         elif first >= view.span:
             where = f"{first - view.span + 1} past its end"
         else:
-            where = f"{first} from its start" + (", in a gap" if name == "out" else "")
-        what = "outside the output" if name == "out" else f"in the buffer of the input {name}"
+            where = f"{first} from its start" + (", in a gap" if name == OUTPUT else "")
+        what = "outside the output" if name == OUTPUT else f"in the buffer of the input {name}"
         return f"{changed.size} elements {what} were overwritten, the first {where}"

@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.engine.staging import bits
 from xconform.conformance.engine.verdicts import Failure
 from xconform.devices import Device
 from xconform.kernels import DType
-from xconform.kernels.dtypes import Array
+from xconform.kernels.dtypes import Array, bits
 
 
 def assert_round_trip(device: Device, dtype: DType, rng: Generator) -> None:

@@ -1,12 +1,17 @@
 """The ways in which a test ends without a pass."""
 
+import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from xconform.devices import Unsupported
 from xconform.kernels.dtypes import Array
+from xconform.kernels.kernel import KernelUnusable
+from xconform.kernels.operation import Product
 
-__all__ = ["DeviceLost", "Failure", "Inconclusive", "Unsupported", "during"]
+__all__ = ["DeviceLost", "Failure", "Inconclusive", "Unsupported"]
 
 
 class Failure(AssertionError):
@@ -27,6 +32,10 @@ class Inconclusive(Exception):
 class DeviceLost(Exception):
     """After this failure the device answers no more, so the process must go."""
 
+    def __init__(self, message: str, problem: Product | None = None) -> None:
+        super().__init__(message)
+        self.problem = problem
+
 
 @contextmanager
 def during(step: str) -> Iterator[None]:
@@ -35,3 +44,20 @@ def during(step: str) -> Iterator[None]:
         yield
     except Failure as failure:
         raise Failure(f"{step}: {failure}", failure.expected, failure.allowed) from None
+
+
+def describe(error: Exception) -> str:
+    """A failure's own words, or an exception with the place that raised it."""
+    if isinstance(error, Failure | KernelUnusable | DeviceLost):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    text = "\n".join(str(error).strip().splitlines()[:6])[:600]
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {text}"
+
+
+def portable(text: str) -> str:
+    """`text` without the folders that would name the user: results get published."""
+    for folder, short in ((Path.cwd(), "."), (Path.home(), "~")):
+        if len(folder.parts) > 1:
+            text = re.sub(re.escape(str(folder)) + r"(?=[/\\])", short, text)
+    return text

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.gemm.recipe import build
 from xconform.devices import Unsupported
 from xconform.kernels import Problem
 
@@ -16,11 +15,9 @@ def recorded_problems(case: Case) -> list[Problem]:
     own = [problem for problem in case.settings.recorded if problem.dtype is case.dtype]
     if not own:
         raise Unsupported(f"no GEMM was recorded in {case.dtype}")
-    taken = [
-        next((p for p in _nearest(case, one) if not case.kernel.refuses(p)), None) for one in own
-    ]
+    taken = [next((p for p in _nearest(case, one) if not case.fit.refuses(p)), None) for one in own]
     if not any(taken):
-        raise Unsupported(case.kernel.refuses(list(_nearest(case, own[0]))[-1]))
+        raise Unsupported(case.fit.refuses(list(_nearest(case, own[0]))[-1]))
     same = sum(
         found is not None and replace(found, output=one.output) == one
         for one, found in zip(own, taken, strict=True)
@@ -35,7 +32,7 @@ def recorded_problems(case: Case) -> list[Problem]:
 
 def _nearest(case: Case, problem: Problem) -> Iterator[Problem]:
     """The problem, then without its epilogue, then one plain product of its size."""
-    plain = build(case.dtype, {**case.fit.home, "size": (problem.m, problem.n, problem.k)})
+    plain = case.fit.build({"size": problem.size})
     bare = replace(problem, c=None, alpha=1.0, beta=0.0, form="bmm" if problem.batch else "mm")
     for one in (problem, bare):
         yield one

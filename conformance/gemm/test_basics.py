@@ -11,8 +11,8 @@ from xconform.conformance.engine.sizes import PLAIN_SIZE
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.transfer import assert_round_trip
 from xconform.conformance.engine.verdicts import Failure, Unsupported
-from xconform.conformance.gemm.recipe import Recipe
 from xconform.kernels import DType, Problem
+from xconform.kernels.operation import Recipe
 
 
 @requirement("gemm.transfer", per="kernel", sizes="any")
@@ -36,8 +36,8 @@ def test_errors(case: Case) -> None:
     size = case.fit.snap((32, 48, 64))
     calls: list[Recipe] = [{}, {"bias": "row"}, {"batch": ((3,), (3,))}, {"call": "matmul"}]
     for call in calls:
-        if case.fit.takes(recipe := {**call, "size": size, "allocate": True}):
-            case.attempt(case.fit.problem(recipe), _mismatches_raise)
+        if problem := case.fit.takes({**call, "size": size, "allocate": True}):
+            case.attempt(problem, _mismatches_raise)
     if not case.problems:
         case.attempt(case.fit.plain(*size), _mismatches_raise)
 

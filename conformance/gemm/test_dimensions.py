@@ -7,7 +7,8 @@ from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.requirement import requirement
-from xconform.conformance.gemm.recipe import AXES, BIASES, Recipe, axes
+from xconform.kernels.operation import Recipe
+from xconform.kernels.operations.dense import AXES, BIASES, axes
 
 
 @requirement("gemm.shape.given", sizes="given", kernels="all")
@@ -78,7 +79,7 @@ def test_deep(case: Case) -> None:
 def test_long(case: Case) -> None:
     """One dimension past 2^16, or past 2^16 tiles, with the others tiny, is right."""
     listed = [(2**15 + 1, 3, 5), (18, 2**15 + 3, 2), (2**16 + 1, 5, 3), (17, 2**16 + 9, 3)]
-    for side in (2**17 + 9, 2**18 + 5, 2**20 + 17, 2**21 + 33, 2**22 + 65, 2**23 + 129):
+    for side in (2**18 + 5, 2**19 + 9, 2**20 + 17, 2**21 + 33, 2**22 + 65, 2**23 + 129):
         listed += [(side, 2, 2), (2, side, 2), (2, 2, side)]
     check_drawn(case, exact, sizes=listed[: 13 if case.settings.level == "quick" else None])
     check_drawn(case, exact, sizes=[(2**22 + 65, 1, 1), (1, 2**22 + 65, 1)])

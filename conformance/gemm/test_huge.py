@@ -14,15 +14,12 @@ from numpy.random import Generator
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.exact import whole_numbers
-from xconform.conformance.engine.mismatch import widen
 from xconform.conformance.engine.requirement import requirement
-from xconform.conformance.engine.staging import bits, poison
+from xconform.conformance.engine.staging import poison
 from xconform.conformance.engine.verdicts import Failure, Unsupported
-from xconform.conformance.gemm.recipe import Recipe
 from xconform.kernels import Layout, Problem
-from xconform.kernels.answer import reference
-from xconform.kernels.dtypes import Array
-from xconform.kernels.kernel import unguarded_call
+from xconform.kernels.dtypes import Array, bits, widen
+from xconform.kernels.operation import Recipe
 
 _PERIOD = 251
 _RANGE = 2**22  # elements moved at a time
@@ -32,7 +29,7 @@ _SLOWEST_SECONDS = 60  # nominal
 @requirement("gemm.huge", level="full")
 def test_huge(case: Case) -> None:
     """Ragged products whose A, B, output or batch is past 2^31 elements, or bytes, are right."""
-    pace = case.kernel.pace(case.dtype)
+    pace = case.pace
     room = case.device.facts.memory / 2 / int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
     reason = (
         f"it needs over half of this worker's share of the memory, or over {_SLOWEST_SECONDS} s"
@@ -76,9 +73,9 @@ def _periodic(case: Case, problem: Problem, rng: Generator) -> None:
         problem, a=shrunk(problem.a, -1), b=shrunk(problem.b, -2), out=shrunk(problem.out)
     )
     values = whole_numbers(case, small, rng)
-    expected = reference(small, {name: widen(np.asarray(v)) for name, v in values.items()})
+    expected = small.reference({name: widen(np.asarray(v)) for name, v in values.items()})
     values["out"] = poison(problem.out_dtype).reshape((1,) * expected.ndim)
-    call = unguarded_call(problem, case.device.allocate)
+    call = problem.unguarded_call(case.device.allocate)
     for name in problem.layouts:
         view = getattr(call, name)
         for start, data in _ranges(np.asarray(values[name], view.dtype.numpy), view):

@@ -6,15 +6,15 @@ from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn
 from xconform.conformance.engine.exact import exact, whole_numbers
-from xconform.conformance.engine.mismatch import assert_equal, widen
+from xconform.conformance.engine.mismatch import assert_equal
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Unsupported, during
-from xconform.conformance.gemm import recipe
-from xconform.conformance.gemm.recipe import AXES, BIASES, COLUMN, Recipe, axes_before
 from xconform.kernels import DType, Problem
-from xconform.kernels.answer import reference
-from xconform.kernels.dtypes import FP8
+from xconform.kernels.arrangement import COLUMN, OFFSETS, PADDED, STACKS, STEPPED
+from xconform.kernels.dtypes import FP8, widen
+from xconform.kernels.operation import Recipe
+from xconform.kernels.operations.dense import ALPHAS, AXES, BATCHES, BETAS, BIASES, axes_before
 
 _ANY_C = ["full", "full", "row", *BIASES]
 
@@ -29,7 +29,7 @@ def test_bias(case: Case) -> None:
 @requirement("gemm.epilogue.scalars", sizes="any")
 def test_scalars(case: Case) -> None:
     """alpha and beta each scale their own term, on every path."""
-    alpha, beta = {"alpha": list(recipe.ALPHAS)}, {"beta": list(recipe.BETAS[1:])}
+    alpha, beta = {"alpha": list(ALPHAS)}, {"beta": list(BETAS[1:])}
     variants = ({"bias": _ANY_C, **scalars} for scalars in (alpha, beta, alpha | beta))
     vary = axes_before("bias", "c", "c.offset", "c.stack")
     check_drawn(case, exact, *variants, vary=vary, seconds=0.4)
@@ -63,7 +63,7 @@ def _scaled_either_way(case: Case, problem: Problem, rng: Generator) -> None:
     staged = Staged(case.device, problem, values)
     got = staged.run(case.kernel)
     multiplied, unscaled, divided = (
-        reference(problem, {**staged.values, "scale_out": values["scale_out"] ** power})
+        problem.reference({**staged.values, "scale_out": values["scale_out"] ** power})
         for power in (1, 0, -1)
     )
     if (widen(got) != divided).any():
@@ -84,10 +84,10 @@ def test_output_strides(case: Case) -> None:
     """A transposed, padded, stepped or misaligned output is filled, and its gaps are left alone."""
     choices: list[Recipe] = [
         {"out": COLUMN},
-        {"out": list(recipe.PADDED)},
-        {"out": list(recipe.STEPPED)},
-        {"out.offset": list(recipe.OFFSETS)},
-        {"out.stack": list(recipe.STACKS), "batch": list(recipe.BATCHES)},
+        {"out": list(PADDED)},
+        {"out": list(STEPPED)},
+        {"out.offset": list(OFFSETS)},
+        {"out.stack": list(STACKS), "batch": list(BATCHES)},
     ]
     variants = ({"allocate": False, **choice} for choice in choices)
     check_drawn(case, exact, *variants, vary=axes_before("inplace"), seconds=0.4)
@@ -129,3 +129,9 @@ def test_combined(case: Case) -> None:
     for kind in (sizes.deep, sizes.long):
         check_drawn(case, exact, sizes=kind, vary=AXES, seconds=0.15)
     check_drawn(case, exact, sizes=case.random.sample(sizes.large(case.random)[:10], 3), vary=AXES)
+
+
+@requirement("gemm.search")
+def test_search(case: Case) -> None:
+    """Problems of any size up to 300, with any mix of options, are right."""
+    check_drawn(case, exact, sizes=sizes.even, vary=AXES, seconds=0.25)

@@ -5,7 +5,6 @@ from numpy.random import Generator
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.verdicts import Failure, Unsupported
-from xconform.conformance.gemm.recipe import Recipe, build
 from xconform.kernels import DType, Kernel, Problem
 from xconform.kernels.kernel import Route
 
@@ -25,7 +24,7 @@ def test_units(case: Case) -> None:
     kernels = [kernel for kernel in case.device.kernels() if not kernel.pace(DType.F32).compile]
     audited, unused = 0, []
     for dtype in case.device.facts.matrix_units:
-        problem = build(dtype, {"size": _SIZES[0]})
+        problem = Problem.build(dtype, {"size": _SIZES[0]})
         routes = {kernel.name: route for kernel in kernels if (route := kernel.route(problem))}
         if not routes or any(k.name not in routes and not k.refuses(problem) for k in kernels):
             continue  # a silent kernel may be the one that uses them
@@ -49,8 +48,7 @@ def _runs_fast(kernel: Kernel, problem: Problem) -> bool:
 @requirement("gemm.route.fast")
 def test_fast(case: Case) -> None:
     """Large, dense, aligned products take the fast path on hardware that has one."""
-    recipes = [{"size": case.fit.snap(size)} for size in _SIZES]
-    problems = [case.fit.problem(recipe) for recipe in recipes if case.fit.takes(recipe)]
+    problems = [p for size in _SIZES if (p := case.fit.takes({"size": case.fit.snap(size)}))]
     routes = [route for route in map(case.kernel.route, problems) if route]
     if not routes:
         raise Unsupported(_SILENT)
@@ -79,8 +77,7 @@ def test_unit_batch(case: Case) -> None:
         if not (case.fit.takes({"size": size}) and case.kernel.route(case.fit.plain(*size))):
             continue
         for batch in _UNIT_BATCHES:
-            recipe: Recipe = {**case.fit.home, "size": size, "batch": batch, "call": "matmul"}
-            problem = build(case.dtype, recipe)
+            problem = case.fit.build({"size": size, "batch": batch, "call": "matmul"})
             # A kernel may take no batches at all, but then it has no path to report for them.
             if case.kernel.route(problem):
                 case.attempt(problem, _same_path)

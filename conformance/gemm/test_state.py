@@ -7,22 +7,27 @@ from numpy.random import Generator
 
 from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.drawing import check_drawn, cost, effort
-from xconform.conformance.engine.exact import assert_right, nonzero, whole_numbers
+from xconform.conformance.engine.drawing import SLOWEST_LISTED_SECONDS, check_drawn, effort
+from xconform.conformance.engine.exact import assert_right, whole_numbers
 from xconform.conformance.engine.mismatch import assert_equal
+from xconform.conformance.engine.pacing import cost
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Unsupported, during
-from xconform.conformance.gemm.recipe import AXES, COLUMN, ROW, Recipe
 from xconform.kernels import Problem
-from xconform.kernels.answer import reference
+from xconform.kernels.arrangement import COLUMN, ROW
+from xconform.kernels.numbers import nonzero
+from xconform.kernels.operation import Recipe
+from xconform.kernels.operations.dense import AXES
+
+_CALLS = 12  # in a sequence
 
 
 @requirement("gemm.state.buffers", sizes="filled")
 def test_reused_buffers(case: Case) -> None:
     """The same buffers with new contents give the new result."""
     check_drawn(case, _refilled, sizes=sizes.filled, vary=AXES, seconds=0.06)
-    check_drawn(case, _refilled, sizes=sizes.SKINNY)  # where a packed weight is worth keeping
+    check_drawn(case, _refilled, sizes=sizes.skinny(576))  # where a packed weight is worth keeping
 
 
 def _refilled(case: Case, problem: Problem, rng: Generator) -> None:
@@ -31,8 +36,7 @@ def _refilled(case: Case, problem: Problem, rng: Generator) -> None:
     assert_right(case, staged)
     for name in ("a", "b"):
         # One element only: a cache may be keyed on a sample of the contents.
-        flat = values[name].reshape(-1)
-        place = rng.integers(flat.size)
+        flat, place = values[name].flat, rng.integers(values[name].size)
         flat[place] = -flat[place]
         staged.fill(values)
         with during(f"after an element of {name.upper()} was given new contents"):
@@ -51,8 +55,9 @@ def test_sequence(case: Case) -> None:
     for _ in range(max(round(3 * effort(case)), 1)):
         case.attempt(case.fit.plain(*(side + 16 for side in sizes.small(case.random))), _neighbours)
     for size in ((1, 48, 64), (48, 1, 64), (8, 16, 2048)):
-        if not case.kernel.interpreted and case.fit.takes(recipe := {"size": case.fit.snap(size)}):
-            case.attempt(case.fit.problem(recipe), _neighbours)
+        problem = case.fit.takes({"size": case.fit.snap(size)})
+        if problem and _CALLS * case.pace.launch < SLOWEST_LISTED_SECONDS * effort(case):
+            case.attempt(problem, _neighbours)
 
 
 def _neighbours(case: Case, problem: Problem, rng: Generator) -> None:
@@ -67,14 +72,16 @@ def _neighbours(case: Case, problem: Problem, rng: Generator) -> None:
         {"size": size, "allocate": True},
         {"size": size, "allocate": True},
     ]
-    problems = [case.fit.problem(recipe) for recipe in recipes if case.fit.takes(recipe)]
+    problems = filter(None, map(case.fit.takes, recipes))
     queue = [Staged(case.device, one, whole_numbers(case, one, rng)) for one in problems]
     for staged in queue:
         staged.launch(case.kernel)
     case.device.synchronize()
     for number, staged in enumerate(queue, 1):
-        with during(f"in call {number} of {len(queue)} ({staged.problem})"):
-            assert_equal(staged.result(), reference(staged.problem, staged.values))
+        with case.judge.about(
+            staged.problem, f"in call {number} of {len(queue)} ({staged.problem})"
+        ):
+            assert_equal(staged.result(), staged.expected())
 
 
 @requirement("gemm.state.repeats")
@@ -86,8 +93,10 @@ def test_repeats(case: Case) -> None:
 def _repeated(case: Case, problem: Problem, rng: Generator) -> None:
     values = whole_numbers(case, problem, rng)
     staged = Staged(case.device, problem, values)
-    expected, churn = reference(problem, staged.values), [None] * 4
-    for turn in range(max(round(0.1 * effort(case) / cost(case, problem)), 2)):
+    expected, churn = staged.expected(), [None] * 4
+    for turn in range(
+        max(round(0.1 * effort(case) / cost(case.kernel.pace(case.dtype), problem)), 2)
+    ):
         churn[turn % 4] = case.device.allocate(problem.dtype, int(rng.integers(1, 100_000)))
         staged.fill({})
         with during(f"in run {turn + 1}"):
@@ -101,8 +110,8 @@ def test_shared_input(case: Case) -> None:
     for side in (24, 65, 128):
         side = max(case.fit.snap((side, side, side)))
         for order, extra in product((ROW, COLUMN), extras[: 3 if side < 100 else 1]):
-            if case.fit.takes(recipe := {"size": (side, side, side), "b": order, **extra}):
-                case.attempt(case.fit.problem(recipe), _squared)
+            if problem := case.fit.takes({"size": (side, side, side), "b": order, **extra}):
+                case.attempt(problem, _squared)
     if not case.problems:
         raise Unsupported("the kernel takes no small square product")
 
@@ -110,15 +119,13 @@ def test_shared_input(case: Case) -> None:
 def _squared(case: Case, problem: Problem, rng: Generator) -> None:
     values = whole_numbers(case, problem, rng)
     # The diagonal of A @ A.T is a sum of squares: with C, keep it within bf16's 256.
-    values["a"] = nonzero(rng, problem.a.shape, 1, problem.dtype)
+    values["a"] = nonzero(rng, problem.a, 1, problem.dtype)
     values["a"][..., 255:] = 0
     if problem.c:
         values["c"] = values["a"].astype(problem.out_dtype.numpy)
     staged = Staged(case.device, problem, values)
     staged.call.b = replace(staged.call.a, strides=problem.b.strides)
-    staged.values["b"] = (
-        staged.values["a"] if problem.a == problem.b else staged.values["a"].swapaxes(-1, -2)
-    )
+    staged.held["b"] = values["a"] if problem.a == problem.b else values["a"].swapaxes(-1, -2)
     if problem.c == problem.a and problem.out_dtype is problem.dtype:
         staged.call.c = staged.call.a
     with during("with the inputs in the memory of A"):

@@ -6,7 +6,9 @@ from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.requirement import requirement
-from xconform.conformance.gemm.recipe import COLUMN, Size, axes
+from xconform.kernels.arrangement import COLUMN
+from xconform.kernels.operation import Size
+from xconform.kernels.operations.dense import axes
 
 _VARY = axes("allocate", "relaxed")
 
@@ -52,6 +54,6 @@ def _tokens(random: Random) -> int:
 def _check_linear(case: Case, listed: list[Size]) -> None:
     """With the weight stored by output, and as much else of `linear` as the kernel takes."""
     wanted = {"b": COLUMN, "bias": "row"} | ({"call": "linear"} if case.kernel.has_forms else {})
-    mixed = case.fit.mix({"size": case.fit.snap((256, 256, 256))}, wanted)
+    mixed = case.fit.mix({"size": case.fit.snap((256, 256, 256))}, wanted).recipe
     if layer := {axis: mixed[axis] for axis in wanted if axis in mixed}:
         check_drawn(case, exact, layer, sizes=listed, vary=_VARY)

@@ -7,12 +7,13 @@ from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn
 from xconform.conformance.engine.exact import assert_right, whole_numbers
+from xconform.conformance.engine.mismatch import assert_equal
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Unsupported
-from xconform.conformance.gemm.recipe import AXES
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import FLOATS
+from xconform.kernels.operations.dense import AXES
 
 # Not alpha: whether alpha = 0 hides a NaN differs between sound libraries.
 _VARY = {axis: AXES[axis] for axis in AXES if axis not in ("alpha", "out_dtype")}
@@ -58,8 +59,8 @@ def _with_nonfinite(case: Case, problem: Problem, rng: Generator) -> None:
         for name in {"a", "b"} - {spoiled}:
             values[name][rng.random(values[name].shape) < rng.choice([0.3, 1.0])] = 0
     specials = [np.nan, np.inf, -np.inf][: 3 if problem.dtype_of(spoiled).has_infinity else 1]
-    flat = values[spoiled].reshape(-1)
-    for place in rng.choice([0, -1, *rng.integers(flat.size, size=3)], rng.integers(1, 4)):
+    flat = values[spoiled].flat
+    for place in rng.choice([0, -1, *rng.integers(len(flat), size=3)], rng.integers(1, 4)):
         flat[place] = rng.choice(specials)
     assert_right(case, Staged(case.device, problem, values))
 
@@ -69,7 +70,7 @@ def test_int8(case: Case) -> None:
     """The whole int8 range is exact: no pair of products saturates, and sums reach 2^31."""
     check_drawn(case, _whole_range, sizes=sizes.filled, vary=AXES, seconds=0.4)
     check_drawn(case, _whole_range, sizes=[(32, 16, k) for k in (1032, 4096, 2**17 - 256)] * 2)
-    check_drawn(case, _whole_range, sizes=[(1, 64, 8200), (64, 1, 8200), *sizes.SKINNY] * 2)
+    check_drawn(case, _whole_range, sizes=[(1, 64, 8200), (64, 1, 8200), *sizes.skinny(576)] * 2)
 
 
 def _whole_range(case: Case, problem: Problem, rng: Generator) -> None:
@@ -82,4 +83,5 @@ def _whole_range(case: Case, problem: Problem, rng: Generator) -> None:
             values[name][lines] = rng.integers(
                 low, low + rng.choice([1, 8]), values[name][lines].shape
             )
-    assert_right(case, Staged(case.device, problem, values))
+    staged = Staged(case.device, problem, values)
+    assert_equal(staged.run(case.kernel), staged.expected())

@@ -48,6 +48,7 @@ class Note(Struct):
     failed: list[int] = []
     """The first problem that has failed so far, which an expected crash must not hide."""
     expected: ExpectedCrash | None = None
+    prefix: int | None = None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.verdicts import portable
 from xconform.kernels import Problem, recorded
 from xconform.kernels.dtypes import DType
 from xconform.reports.model.results import CaseRecord
@@ -56,6 +57,7 @@ def add_options(parser: pytest.Parser) -> None:
         help="how much to run",
     )
     add("--seed", type=int, default=0, help="what the problems and data are drawn from")
+    add("--problems", type=int, metavar="N", help="the problems that a slow kernel gets in a case")
     add("--results", type=Path, metavar="FILE.json", help="write the results here")
     add(
         "--reproducers",
@@ -90,6 +92,8 @@ def listed(config: pytest.Config, name: str) -> tuple[str, ...]:
 def read_options(config: pytest.Config) -> Options:
     option, shapes = config.option, listed(config, "shape")
     files = [text for text in shapes if text.lower().endswith(".json")]
+    if option.problems is not None and option.problems < 1:
+        raise pytest.UsageError("--problems must be 1 or more")
     try:
         dtypes = tuple(dict.fromkeys(map(DType.parse, listed(config, "dtype"))))
         return Options(
@@ -105,6 +109,7 @@ def read_options(config: pytest.Config) -> Options:
                 level=option.level,
                 shapes=tuple(_shape(text) for text in shapes if text not in files),
                 recorded=_recorded(files, dtypes),
+                problems=option.problems,
                 against=option.against,
                 min_ratio=option.min_ratio,
                 thresholds=option.thresholds,
@@ -155,11 +160,3 @@ def repeat_command(options: Options, record: CaseRecord, device: str) -> str:
         if (value := getattr(settings, name)) != getattr(usual, name):
             words.append(f"--{name.replace('_', '-')}={value}")
     return shlex.join(["xconform", "run", *map(portable, words), f"--case={record.id}"])
-
-
-def portable(text: str) -> str:
-    """`text` without the folders that would name the user: results get published."""
-    for folder, short in ((Path.cwd(), "."), (Path.home(), "~")):
-        if len(folder.parts) > 1:
-            text = re.sub(re.escape(str(folder)) + r"(?=[/\\])", short, text)
-    return text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
@@ -69,6 +70,9 @@ def _choose_workers(config: pytest.Config) -> None:
     if option.maxworkerrestart is None:
         option.maxworkerrestart = sys.maxsize  # the supervisor decides when to give up
     option.maxschedchunk = option.maxschedchunk or 1  # so that -x leaves few to call off
+    # Workers keep the memory that they free. Asking the system anew takes a quarter of their time.
+    os.environ.setdefault("MALLOC_MMAP_MAX_", "0")
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
     given = config.invocation_params
     config.invocation_params = replace(given, args=tuple(_joined(given.args)))
 

@@ -12,15 +12,13 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.engine.mismatch import widen
-from xconform.conformance.engine.staging import bits, download, poison
+from xconform.conformance.engine.staging import download, poisoned
 from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.tolerance.bounds import elementwise, typical
 from xconform.devices import Device
 from xconform.kernels import Call, DType, Kernel, Layout, Problem, View
-from xconform.kernels.answer import reference
-from xconform.kernels.dtypes import Array
+from xconform.kernels.dtypes import Array, bits, widen
 
 _PERIOD = 262_147  # a prime, so that no two rows are alike
 _GRID = 48
@@ -66,7 +64,7 @@ class Bench:
         """Real values: on zeros or whole numbers a GPU draws less power, and so runs faster."""
         size = min(count, _PERIOD)
         if name == "out":
-            return np.full(count, bits(poison(dtype))[0]).view(dtype.numpy)
+            return poisoned(dtype, count)
         if name.startswith("scale"):
             drawn = self.rng.uniform(0.1, 0.2, size)
         elif dtype.is_integer:
@@ -95,7 +93,7 @@ class Bench:
 
 
 def _too_far(kernel: Kernel, problem: Problem, values: dict[str, Array], got: Array) -> str | None:
-    miss = np.abs(got - reference(problem, values))
+    miss = np.abs(got - problem.reference(values))
     if problem.dtype.is_integer:
         right = miss == 0
     else:

@@ -14,12 +14,11 @@ from math import sqrt
 import numpy as np
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.mismatch import widen
 from xconform.conformance.engine.staging import download
 from xconform.conformance.tolerance.bounds import typical
 from xconform.devices import Unsupported
 from xconform.kernels import Call, Layout, Problem, View
-from xconform.kernels.dtypes import Array
+from xconform.kernels.dtypes import Array, widen
 
 LAYERS, HEADS, TOKENS, WIDTH, PATCH = 24, 16, 512, 1024, 768
 _PART_ENDS = ("embed", "project", "up", "down")

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.fitting import fit
 from xconform.conformance.engine.verdicts import Unsupported
-from xconform.conformance.gemm.recipe import COLUMN, Size
 from xconform.conformance.performance.bench import Bench
 from xconform.conformance.performance.timers import seconds_of
 from xconform.devices import Device
 from xconform.kernels import DType, Kernel, Problem
+from xconform.kernels.arrangement import COLUMN
+from xconform.kernels.operation import Size
 
 _SMALLEST = 64
 _SIDES = {"discrete": 2048, "integrated": 1024}
 _NOMINAL_SECONDS = 0.005
 _SLOW_SECONDS = 0.015  # twice the side would take eight times this
-_SLOWEST_GIVEN_SECONDS = 5  # nominal
+_SLOWEST_GIVEN_SECONDS = 5
 _BYTES_AN_ELEMENT = 128  # the operands of all the problems of a case, with room to spare
 
 
@@ -57,16 +59,17 @@ def _is_slow(bench: Bench, kernel: Kernel, dtype: DType, length: int) -> bool:
     return all(seconds_of(bench.device, job) > _SLOW_SECONDS for _ in range(2))
 
 
-def favourite(kernel: Kernel, dtype: DType, size: Size) -> Problem:
+def favourite(kernel: Kernel, dtype: DType, size: Size) -> Any:
     """A plain problem. Matrix units read the types of 8 and 32 bits only along K."""
     found = fit(kernel, dtype)
     along_k = dtype.itemsize == 1 or dtype is DType.TF32
-    return found.problem(found.mix({"size": found.snap(size)}, {"b": COLUMN} if along_k else {}))
+    return found.mix({"size": found.snap(size)}, {"b": COLUMN} if along_k else {})
 
 
 def cube(device: Device, kernel: Kernel, dtype: DType) -> Problem:
     length = side(device, kernel, dtype)
-    return favourite(kernel, dtype, (length, length, length))
+    problem: Problem = favourite(kernel, dtype, (length, length, length))
+    return problem
 
 
 def is_given(case: Case) -> bool:
@@ -98,7 +101,7 @@ def problems(case: Case, sizes: list[Size] | None = None) -> list[Problem]:
             refusal = reason
     if not (found := [problem for problem in found if problem.flops]):
         raise refusal
-    pace = kernel.pace(dtype)
+    pace = case.pace
     found = [p for p in found if pace.seconds(p) - pace.compile < _SLOWEST_GIVEN_SECONDS]
     if not found:
         raise Unsupported(

@@ -8,13 +8,14 @@ from itertools import product
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.verdicts import Unsupported
-from xconform.conformance.gemm.recipe import COLUMN, ROW, Arrangement, Recipe
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.timers import Job, seconds_of
 from xconform.conformance.performance.trial import Trial, timing
 from xconform.conformance.performance.yardsticks import peer_job, peers
 from xconform.kernels import Kernel, Problem
+from xconform.kernels.arrangement import COLUMN, ROW, Arrangement
 from xconform.kernels.dtypes import MOST_USED
+from xconform.kernels.operation import Recipe
 
 Pairs = Callable[[Case, int], Iterator[tuple[Recipe, Recipe]]]
 """For a side: recipes, each with the choices that turn it into a call that must be as fast."""
@@ -175,8 +176,8 @@ def _no_cliff(case: Case, pairs: Pairs, threshold: str, per_call: bool = False) 
 
 def _taken(case: Case, pairs: Iterator[tuple[Recipe, Recipe]]) -> Iterator[tuple[Problem, Problem]]:
     for recipe, change in pairs:
-        if case.fit.takes(recipe) and case.fit.takes(changed := {**recipe, **change}):
-            yield case.fit.problem(recipe), case.fit.problem(changed)
+        if (base := case.fit.takes(recipe)) and (other := case.fit.takes({**recipe, **change})):
+            yield base, other
 
 
 def _library(trial: Trial) -> Kernel | None:

@@ -6,14 +6,12 @@ from functools import cache, partial
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.verdicts import Unsupported
-from xconform.conformance.gemm.recipe import build
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.performance.trial import Trial, timing
 from xconform.conformance.performance.yardsticks import ceiling, host_job, peer_job, peers
 from xconform.conformance.tolerance import accuracy
 from xconform.kernels import DType, Kernel, Problem
-from xconform.kernels.answer import reference
 from xconform.kernels.dtypes import INPUTS
 
 _REDUCED = [dtype for dtype in INPUTS if dtype not in (DType.F64, DType.F32)]
@@ -71,7 +69,7 @@ def test_reduced_precision(case: Case) -> None:
 def _in_f32(trial: Trial) -> Job:
     device = trial.case.device
     for kernel in [trial.case.kernel, *peers(trial)]:
-        if not kernel.refuses(build(DType.F32, {"size": (512, 512, 512)})):
+        if not kernel.refuses(Problem.build(DType.F32, {"size": (512, 512, 512)})):
             problem = sizing.cube(device, kernel, DType.F32)
             if job := peer_job(trial, kernel, problem):
                 return replace(job, name=f"{kernel.name} in f32")
@@ -107,7 +105,7 @@ def _record_errors(case: Case, paths: dict[str, Kernel]) -> None:
     """What the fast path costs in accuracy, on one set of inputs."""
     problem = case.fit.plain(128, 128, 1024)
     staged = accuracy.stage(case, problem, case.rng)
-    expected = reference(problem, staged.values)
+    expected = staged.expected()
     for name, kernel in paths.items():
         staged.fill({})
         case.measurements[f"{name} relative L2"] = accuracy.relative_l2(

@@ -5,13 +5,15 @@ from contextlib import suppress
 from functools import partial
 
 from xconform.conformance.engine import sizes
-from xconform.conformance.engine.case import Case, Finding
-from xconform.conformance.engine.exact import assert_right, whole_numbers
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.exact import exact, whole_numbers
 from xconform.conformance.engine.sizes import PLAIN_SIZE
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Unsupported
-from xconform.conformance.gemm.recipe import AXES, COLUMN, PADDED, STEPPED, Recipe
 from xconform.kernels import Problem
+from xconform.kernels.arrangement import COLUMN, PADDED, STEPPED
+from xconform.kernels.operation import Recipe
+from xconform.kernels.operations.dense import AXES
 
 _TINY, _WIDE = (32, 32, 32), (192, 192, 128)
 _DEEP = (32, 32, 2048)  # libraries split a deep K, which takes a workspace
@@ -24,13 +26,7 @@ _USUAL: Sequence[Recipe] = (
     {"allocate": True},
     {"size": (1, 64, 64), "call": "vector", "allocate": True},
 )
-SHAPES: Sequence[Recipe] = (
-    {"size": (1, 256, 1024)},
-    {"size": (256, 1, 1024)},
-    {"size": (8, 512, 512)},
-    {"size": (67, 83, 1001)},
-    {"size": (512, 512, 512)},
-)
+SHAPES = [{"size": size} for size in (*sizes.skinny(1024), (67, 83, 1001), (512, 512, 512))]
 """Those for which libraries have kernels of their own, with enough work to overlap."""
 _RARE: Sequence[Recipe] = (
     *SHAPES,
@@ -52,58 +48,43 @@ _RARE: Sequence[Recipe] = (
     {"a.offset": 1, "b.offset": 1, "out.offset": 1},
 )
 _DRAWN = 8
-_SLOWEST_SECONDS = 0.015  # nominal, beyond the launch
+_SLOWEST_SECONDS = 0.015  # beyond the launch
 
 
-def stage(case: Case, problem: Problem) -> Staged:
-    return Staged(case.device, problem, whole_numbers(case, problem, case.rng))
+def stage(case: Case, *problems: Problem) -> list[Staged]:
+    return [Staged(case.device, one, whole_numbers(case, one, case.rng)) for one in problems]
 
 
-def wrong_alone(case: Case, staged: Staged) -> Finding | None:
-    """What goes wrong on the default stream, for which no stream is to blame."""
-    return case.examine(staged.problem, lambda *_: assert_right(case, staged), case.rng)
-
-
-def usual(case: Case) -> list[Staged]:
+def usual(case: Case) -> list[Problem]:
     """A plain product and, where more are cheap, one for each of a library's usual paths."""
-    problems = [case.fit.plain(*(_TINY if case.kernel.interpreted else PLAIN_SIZE))]
-    if not (case.kernel.interpreted or case.kernel.pace(case.dtype).compile):
-        problems += _taken(case, _USUAL[: 2 if case.kernel.origin == "reference" else None])
-    return [stage(case, problem) for problem in problems]
+    others = _USUAL[: 2 if case.kernel.origin == "reference" else None]
+    return [case.fit.plain(*PLAIN_SIZE), *_cheap(case, others)]
 
 
-def rare(case: Case) -> list[Staged]:
+def rare(case: Case) -> list[Problem]:
     """One problem for each of the other paths, and some that mix them at random."""
     recipes, random = list(_RARE), case.random
     for _ in range(_DRAWN):
         size = case.fit.snap(random.choice((sizes.tiny, sizes.small, sizes.vectors))(random))
         wanted = {axis: random.choice(AXES[axis]) for axis in AXES if random.random() < 0.3}
         with suppress(Unsupported):
-            recipes.append(case.fit.mix({"size": size}, wanted))
+            recipes.append(case.fit.mix({"size": size}, wanted).recipe)
     return sound(case, recipes)
 
 
-def sound(case: Case, recipes: Iterable[Recipe]) -> list[Staged]:
+def sound(case: Case, recipes: Iterable[Recipe]) -> list[Problem]:
     """Those that are cheap and come out right alone. The chapter `gemm` reports the wrong ones.
 
     A reference kernel gets none: each would cost a compile, and say nothing of the device.
     """
-    kernel, pace = case.kernel, case.kernel.pace(case.dtype)
-    if kernel.origin == "reference" or kernel.interpreted or pace.compile:
-        return []
-    problems = [
-        problem
-        for problem in _taken(case, recipes)
-        if pace.seconds(problem) - pace.launch <= _SLOWEST_SECONDS
-        and not any(bug.covers(problem) for bug in case.bugs)
-    ]
-    return [one for one in map(partial(stage, case), problems) if not wrong_alone(case, one)]
+    problems = [] if case.kernel.origin == "reference" else _cheap(case, recipes)
+    spared = (p for p in problems if not any(bug.covers(p) for bug in case.judge.bugs))
+    return [p for p in spared if not case.judge.examine(p, partial(exact, case), case.rng)]
 
 
-def _taken(case: Case, recipes: Iterable[Recipe]) -> list[Problem]:
-    problems = []
-    for recipe in recipes:
-        with suppress(Unsupported):
-            size = case.fit.snap(recipe.get("size", PLAIN_SIZE))
-            problems.append(case.fit.problem({**recipe, "size": size}))
-    return list(dict.fromkeys(problems))
+def _cheap(case: Case, recipes: Iterable[Recipe]) -> list[Problem]:
+    sized = (
+        {**recipe, "size": case.fit.snap(recipe.get("size", PLAIN_SIZE))} for recipe in recipes
+    )
+    problems = dict.fromkeys(filter(None, map(case.fit.takes, sized)))
+    return [p for p in problems if case.pace.seconds(p) - case.pace.launch <= _SLOWEST_SECONDS]

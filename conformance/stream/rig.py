@@ -121,10 +121,10 @@ class Rig:
             stale = "the value from before" if found == OLD else "another value"
             raise Failure(f"{fault}\nread {found:g}, {stale}; expected {value:g}")
 
-    def control(self, cell: View) -> None:
-        """`cell` was copied without the guarantee under test, so it must be stale."""
-        if self.read(cell) != OLD:
-            raise Missed("the control, which does not wait, read the new value all the same")
+    def control(self, cell: View, spoiled: float = OLD) -> None:
+        """`cell` was copied without the guarantee under test, so it must be spoiled."""
+        if self.read(cell) != spoiled:
+            raise Missed("the control, which has no such guarantee, came out right all the same")
 
     def says_done(self, query: Callable[[], bool]) -> bool:
         """Ask about work that is known to be done."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import combinations, permutations, product
 
-from xconform.conformance.engine.case import Case, Finding
+from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.stream.cells import NEW
@@ -40,7 +40,7 @@ def _disagreements(a: object, b: object, same: bool | None, what: str) -> Iterat
 
 def _report(case: Case, faults: Iterable[str]) -> None:
     """One finding for each fault, so that a known one hides no other."""
-    case.findings += [Finding(f, known=case.explain(None, f)) for f in dict.fromkeys(faults)]
+    case.findings.extend(case.judge.weigh(None, Failure(f)) for f in dict.fromkeys(faults))
 
 
 @requirement("stream.identity.value", per="device")

@@ -6,21 +6,21 @@ from dataclasses import replace
 from functools import partial
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import whole_numbers
+from xconform.conformance.engine.exact import exact, whole_numbers
 from xconform.conformance.engine.mismatch import assert_equal
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import Staged
-from xconform.conformance.engine.verdicts import Unsupported, during
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.stream import paths
 from xconform.conformance.stream.rig import Rig, streams_of
 from xconform.conformance.stream.trials import HOLDS, provoke, provoked
 from xconform.devices import Stream
-from xconform.kernels.answer import reference
 
 
-def _assert_right(staged: Staged, step: str) -> None:
-    with during(f"{staged.problem}, {step}"):
-        assert_equal(staged.result(), reference(staged.problem, staged.values))
+def _assert_right(case: Case, queue: Sequence[Staged], step: str) -> None:
+    for staged in queue:
+        with case.judge.about(staged.problem, f"{staged.problem}, {step}"):
+            assert_equal(staged.result(), staged.expected())
 
 
 def _launch(case: Case, queue: Sequence[Staged], stream: Stream | None) -> None:
@@ -62,8 +62,7 @@ def _assert_queued_on(
         _refill(rig.case, staged)
     hold.require("the new inputs were in place")
     rig.settle()
-    for staged in queue:
-        _assert_right(staged, "did not wait for the held stream that it was given")
+    _assert_right(rig.case, queue, "did not wait for the held stream that it was given")
     rig.control(control)
 
 
@@ -71,14 +70,9 @@ def _assert_queued_on(
 def test_given_stream(case: Case) -> None:
     """A kernel runs on the stream that it is given, also after it has run on others."""
     streams_of(case.device)
-    queue = []
-    for staged in paths.usual(case):
-        if finding := paths.wrong_alone(case, staged):
-            case.findings.append(finding)
-        else:
-            queue.append(staged)
-    if queue:
-        provoke(case, partial(_given_stream, queue + paths.rare(case)))
+    # No stream is to blame for what is wrong on the default one.
+    if right := [problem for problem in paths.usual(case) if case.attempt(problem, exact)]:
+        provoke(case, partial(_given_stream, paths.stage(case, *right, *paths.rare(case))))
 
 
 def _given_stream(queue: Sequence[Staged], rig: Rig) -> None:
@@ -92,7 +86,8 @@ def _given_stream(queue: Sequence[Staged], rig: Rig) -> None:
 @provoked()
 def test_async(rig: Rig) -> None:
     """A warm kernel's launch does not wait for its stream, or for the device."""
-    launch, stream = partial(_launch, rig.case, paths.usual(rig.case)), rig.stream()
+    queue = paths.stage(rig.case, *paths.usual(rig.case))
+    launch, stream = partial(_launch, rig.case, queue), rig.stream()
     _warm(rig, launch, stream, stream)
     hold = rig.hold(stream)
     with hold.outlasts("the launch"):
@@ -103,7 +98,7 @@ def test_async(rig: Rig) -> None:
 def test_joined(case: Case) -> None:
     """When a kernel's stream is done, so is the kernel: it leaves no work on another stream."""
     streams_of(case.device)
-    provoke(case, partial(_joined, paths.usual(case) + paths.rare(case)))
+    provoke(case, partial(_joined, paths.stage(case, *paths.usual(case), *paths.rare(case))))
 
 
 def _joined(queue: Sequence[Staged], rig: Rig) -> None:
@@ -120,8 +115,7 @@ def _joined(queue: Sequence[Staged], rig: Rig) -> None:
         launch(stream)
         hold.require("the launch returned")
         stream.synchronize()
-        for staged in queue:
-            _assert_right(staged, "was not done when its stream was, with other streams held")
+        _assert_right(rig.case, queue, "was not done when its stream was, with other streams held")
         if rig.seconds < max(HOLDS):  # a kernel that does join a held stream outlasts any hold
             hold.require("the results were read")
 
@@ -131,7 +125,7 @@ def _joined(queue: Sequence[Staged], rig: Rig) -> None:
 def test_graph(rig: Rig) -> None:
     """A captured GEMM replays on new data, in the order of the stream that replays it."""
     case, captured_on, stream = rig.case, rig.stream(), rig.stream()
-    queue = paths.usual(case)
+    queue = paths.stage(case, *paths.usual(case))
     _warm(rig, partial(_launch, case, queue), None, captured_on)
     replay = rig.streams.capture(captured_on, partial(_launch, case, queue, captured_on))
     for turn, on in enumerate((captured_on, stream, stream), 1):
@@ -139,6 +133,5 @@ def test_graph(rig: Rig) -> None:
             _refill(case, staged)
         replay(on)
         rig.settle()
-        for staged in queue:
-            _assert_right(staged, f"in replay {turn}")
+        _assert_right(rig.case, queue, f"in replay {turn}")
     _assert_queued_on(rig, stream, captured_on, queue, partial(replay, stream))

@@ -36,8 +36,7 @@ def _free_while_read(rig: Rig, offset: int, *later: Stream) -> None:
     hold.require("the freed memory was allocated again")
     rig.settle()
     rig.expect(seen, NEW, "memory was reused while a stream that it was recorded on had to read it")
-    if rig.read(control) != JUNK:
-        raise Missed("the control, a block freed without record_stream, was not reused")
+    rig.control(control, JUNK)
 
 
 @requirement("stream.memory.record-stream", per="device")

@@ -10,13 +10,12 @@ import numpy as np
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.mismatch import assert_equal
 from xconform.conformance.engine.requirement import requirement
-from xconform.conformance.engine.staging import download, poison
-from xconform.conformance.engine.verdicts import Unsupported, during
+from xconform.conformance.engine.staging import download, poisoned
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.stream import paths
 from xconform.conformance.stream.rig import Missed, Rig, streams_of
 from xconform.conformance.stream.trials import provoke
 from xconform.kernels import Call, Problem
-from xconform.kernels.answer import reference
 from xconform.kernels.dtypes import MOST_USED
 
 _SIZES = ((32, 32, 4096), (192, 192, 256))  # libraries split a deep K, which takes a workspace
@@ -30,19 +29,21 @@ class _Lane:
 
     def __init__(self, case: Case, problem: Problem) -> None:
         self.device, self.problem = case.device, problem
-        self.staged = paths.stage(case, problem)
-        launches = round(_LANE_SECONDS / case.kernel.pace(case.dtype).seconds(problem))
+        [self.staged] = paths.stage(case, problem)
+        launches = round(_LANE_SECONDS / case.pace.seconds(problem))
         launches = min(launches, _LANE_ELEMENTS // problem.out.size, 32)
         self.calls = [self._with_new_output() for _ in range(max(launches, 3))]
 
     def _with_new_output(self) -> Call:
         out = self.staged.call.out
         buffer = self.device.allocate(out.dtype, out.span)
-        self.device.upload(buffer, np.repeat(poison(out.dtype), out.span))
-        return replace(self.staged.call, out=replace(out, buffer=buffer, offset=0))
+        self.device.upload(buffer, poisoned(out.dtype, out.span))
+        return self.problem.call(
+            {**self.staged.views, "out": replace(out, buffer=buffer, offset=0)}
+        )
 
     def assert_right(self) -> None:
-        expected = reference(self.problem, self.staged.values)
+        expected = self.staged.expected(np.float32)
         for call in self.calls:
             out = call.result or call.out
             assert_equal(out.over(download(self.device, out)), expected)
@@ -53,7 +54,7 @@ def _on_each_shape(case: Case, threads: int) -> None:
     problems = [case.fit.plain(*size) for size in _SIZES]
     if case.kernel.interpreted:
         raise Unsupported("an interpreted kernel is not thread-safe")
-    for problem in problems + [staged.problem for staged in paths.sound(case, paths.SHAPES)]:
+    for problem in problems + paths.sound(case, paths.SHAPES):
         provoke(case, partial(_overlap, problem, threads))
 
 
@@ -83,7 +84,7 @@ def _overlap(problem: Problem, threads: int, rig: Rig) -> None:
     in_time = hold.on()
     rig.settle()
     for number, lane in enumerate(lanes, 1):
-        with during(f"{problem}, on stream {number} of {len(lanes)} at once"):
+        with case.judge.about(problem, f"{problem}, on stream {number} of {len(lanes)} at once"):
             lane.assert_right()
     rig.control(control)
     if not in_time:

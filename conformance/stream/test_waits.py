@@ -172,8 +172,7 @@ def test_overwrite(rig: Rig, wait: Wait) -> None:
     hold.require("the write was queued")
     rig.settle()
     rig.expect(seen, NEW, "the writer did not wait for the reader")
-    if rig.read(control) != JUNK:
-        raise Missed("the control, which does not wait, left the reader's data alone")
+    rig.control(control, JUNK)
 
 
 @requirement("stream.wait.recorded-again", per="device")

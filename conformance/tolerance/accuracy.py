@@ -9,35 +9,36 @@ import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.mismatch import first_of, where_wrong, widen
+from xconform.conformance.engine.mismatch import first_of, where_wrong
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.tolerance.bounds import Bound, elementwise
-from xconform.kernels import Problem
-from xconform.kernels.dtypes import Array
+from xconform.kernels import Layout, Problem
+from xconform.kernels.dtypes import Array, widen
+from xconform.kernels.operation import OUTPUT
 
-Distribution = Callable[[Generator, tuple[int, ...]], Array]
-
-
-def normal(rng: Generator, shape: tuple[int, ...]) -> Array:
-    return rng.standard_normal(shape)
+Distribution = Callable[[Generator, Layout], Array]
 
 
-def positive(rng: Generator, shape: tuple[int, ...]) -> Array:
-    return rng.random(shape)
+def normal(rng: Generator, layout: Layout) -> Array:
+    return layout.shaped(rng.standard_normal(layout.size))
+
+
+def positive(rng: Generator, layout: Layout) -> Array:
+    return rng.random(layout.shape)
 
 
 def stage(case: Case, problem: Problem, rng: Generator, draw: Distribution = normal) -> Staged:
     """`problem` on real values, with its inputs and sums clear of the ends of the range."""
     values = {}
-    for name, layout in problem.layouts.items():
+    for name, (layout, dtype, along, *_) in problem.operands.items():
         if name.startswith("scale"):
             values[name] = rng.uniform(0.3, 1.7, layout.shape)
-        elif name != "out":
-            value = draw(rng, layout.shape)
-            if name == "a" and not problem.dtype.is_fp8:
-                value = value / sqrt(max(problem.k / 1024, 1))
-            least = max(problem.dtype_of(name).smallest_normal, 2.0**-14)
+        elif name != OUTPUT:
+            value = draw(rng, layout)
+            if along == "mk" and problem.k > 1024 and not dtype.is_fp8:
+                value /= sqrt(problem.k / 1024)
+            least = max(dtype.smallest_normal, 2.0**-14)
             values[name] = np.copysign(np.maximum(np.abs(value), least), value)
     return Staged(case.device, problem, values)
 

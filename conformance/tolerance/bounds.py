@@ -7,10 +7,9 @@ from math import sqrt
 
 import numpy as np
 
-from xconform.conformance.engine.staging import Values
 from xconform.kernels import Arithmetic, DType, Problem
-from xconform.kernels.answer import terms
 from xconform.kernels.dtypes import Array
+from xconform.kernels.operation import Values
 
 _INDEPENDENT_UP_TO = 10**6  # past this K, terms fall below the sum's last bit and errors line up
 
@@ -33,7 +32,7 @@ def elementwise(
     problem: Problem, arithmetic: Arithmetic, values: Values, correlated: bool = False
 ) -> Bound:
     """How far each element may be off."""
-    magnitude, _ = terms(problem, {name: np.abs(value) for name, value in values.items()})
+    magnitude, _ = problem.terms({name: np.abs(value) for name, value in values.items()})
     return _bound(problem, arithmetic, values, np.abs(magnitude), correlated)
 
 
@@ -43,14 +42,14 @@ def typical(problem: Problem, arithmetic: Arithmetic, values: Values) -> Bound:
     Partial sums are then about the root of the sum of squares, not the sum of magnitudes.
     """
     squares = {name: value**2 for name, value in values.items()}
-    magnitude = np.sqrt(np.abs(problem.alpha * terms(problem, squares)[0]))
+    magnitude = np.sqrt(np.abs(problem.alpha * problem.terms(squares)[0]))
     return _bound(problem, arithmetic, values, magnitude, correlated=False)
 
 
 def _bound(
     problem: Problem, arithmetic: Arithmetic, values: Values, magnitude: Array, correlated: bool
 ) -> Bound:
-    product, addend = terms(problem, values)
+    product, addend = problem.terms(values)
     k, out = problem.k, problem.out_dtype
     u_out, u_acc = 2.0**-out.bits, 2.0**-arithmetic.accumulator_bits
     if not arithmetic.nearest:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case, Check
 from xconform.conformance.engine.drawing import check_drawn
-from xconform.conformance.gemm.recipe import ALIASED, AXES, TRANSPOSES, Axes
+from xconform.kernels.arrangement import ALIASED
+from xconform.kernels.operation import Axes
+from xconform.kernels.operations.dense import AXES, TRANSPOSES
 
 _LISTED = [(64, 64, 64), (256, 256, 256), (128, 128, 2048), (65, 72, 8200), (17, 16, 33000)]
-_LISTED += [(1, 256, 2048), (256, 1, 2048), (1032, 1024, 24), (520, 512, 528)]
-_LISTED += [(8, 1024, 1024), (264, 256, 64), (4104, 24, 32), (24, 4104, 32)]
+_LISTED += [*sizes.skinny(2048), (1032, 1024, 24), (520, 512, 528)]
+_LISTED += [(264, 256, 64), (4104, 24, 32), (24, 4104, 32)]
 _LISTED += [(1024, 1024, 1024), (2048, 2048, 2048)]
 _TRANSPOSED = ((24, 16, 2056), (136, 128, 72))
 
@@ -35,6 +37,7 @@ def on_every_path(case: Case, check: Check, probe: bool = False) -> None:
     check_drawn(case, check, sizes=_LISTED, shrink=not probe)
     some = case.random.sample(sizes.regimes(case.random)[:260], 260)
     check_drawn(case, check, sizes=some, seconds=0.1, shrink=not probe)
-    for listed in () if case.kernel.interpreted else _TRANSPOSED:
-        check_drawn(case, check, *TRANSPOSES, sizes=[listed] * 3, shrink=not probe)
+    for listed in _TRANSPOSED:
+        check_drawn(case, check, *TRANSPOSES, sizes=[listed] * 3, seconds=0.1, shrink=not probe)
     check_drawn(case, check, sizes=sizes.filled, vary=axes, shrink=not probe)
+    case.finish()

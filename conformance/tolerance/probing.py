@@ -6,17 +6,17 @@ import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.staging import Staged, Values
+from xconform.conformance.engine.staging import Staged
 from xconform.kernels import DType, Problem
-from xconform.kernels.answer import reference
 from xconform.kernels.dtypes import Array
+from xconform.kernels.operation import Values
 
 
 def run(case: Case, problem: Problem, values: Values) -> tuple[Array, Array]:
     """What the kernel gives and what is right, with C zero and scales of 1 unless given."""
     neutral = {name: np.array(float(name != "c")) for name in problem.layouts if name != "out"}
     staged = Staged(case.device, problem, {**neutral, **values})
-    return staged.run(case.kernel), reference(problem, staged.values)
+    return staged.run(case.kernel), staged.expected()
 
 
 def signs(rng: Generator, shape: tuple[int, ...]) -> Array:

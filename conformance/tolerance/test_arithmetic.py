@@ -10,13 +10,14 @@ import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.mismatch import assert_equal, first_of, widen
+from xconform.conformance.engine.mismatch import assert_equal, first_of
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.conformance.tolerance.paths import on_every_path
 from xconform.conformance.tolerance.probing import run, selector, short_of, signs
 from xconform.kernels import Problem
-from xconform.kernels.dtypes import FLOATS, Array
+from xconform.kernels.dtypes import FLOATS, Array, widen
+from xconform.kernels.numbers import from_pool
 
 _LOW = -6  # e4m3's smallest normal number is 2**_LOW, and its largest power of two 2**8
 
@@ -31,12 +32,11 @@ def _input_bits(case: Case, problem: Problem, rng: Generator) -> None:
     """One operand has numbers of each length, and the other picks one of them for each output."""
     declared, full = case.kernel.arithmetic(case.dtype), problem.dtype.bits
     for name, other in ("ab", "ba"):
-        shape = problem.layouts[name].shape
         length = rng.integers(1, full + 1, 1021)
         odd = rng.integers(2 ** (length - 1), 2**length) | 1
         numbers = signs(rng, odd.shape) * np.ldexp(odd, 1 - length)
         values = {
-            name: rng.choice(numbers, shape),
+            name: from_pool(np.tile(numbers, 2), problem.layouts[name], rng),
             other: selector(problem, other, rng),
         }
         got, expected = run(case, problem, values)

@@ -6,17 +6,18 @@ from numpy.random import Generator
 from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn
-from xconform.conformance.engine.mismatch import first_of, widen
+from xconform.conformance.engine.mismatch import first_of
 from xconform.conformance.engine.requirement import requirement
-from xconform.conformance.engine.staging import Staged, bits
+from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Failure, during
-from xconform.conformance.gemm.recipe import BIASES, Size
 from xconform.conformance.tolerance import accuracy
 from xconform.conformance.tolerance.accuracy import assert_within, figure, stage
 from xconform.conformance.tolerance.bounds import typical
 from xconform.conformance.tolerance.paths import every_path, on_every_path
-from xconform.kernels import Problem
-from xconform.kernels.dtypes import FLOATS, Array
+from xconform.kernels import Layout, Problem
+from xconform.kernels.dtypes import FLOATS, Array, bits, widen
+from xconform.kernels.operation import Size
+from xconform.kernels.operations.dense import BIASES
 
 _DEPTHS: list[Size] = [(32, 64, 4**power) for power in range(2, 8)]
 
@@ -67,8 +68,8 @@ def test_correlated(case: Case) -> None:
 
 
 def _constant(case: Case, problem: Problem, rng: Generator) -> None:
-    def along_k(rng: Generator, shape: tuple[int, ...]) -> Array:
-        return np.full(shape, rng.uniform(0.2, 1))
+    def along_k(rng: Generator, layout: Layout) -> Array:
+        return np.full(layout.shape, rng.uniform(0.2, 1))
 
     staged = stage(case, problem, rng, along_k)
     assert_within(case, staged, staged.run(case.kernel), correlated=True)
@@ -84,7 +85,8 @@ def _mixed(case: Case, problem: Problem, rng: Generator) -> None:
     exponent_bits = case.kernel.arithmetic(case.dtype).exponent_bits
     reach = 2 if min(exponent_bits, problem.out_dtype.exponent_bits) < 8 else 20
 
-    def by_line(rng: Generator, shape: tuple[int, ...]) -> Array:
+    def by_line(rng: Generator, layout: Layout) -> Array:
+        shape = layout.shape
         rows, columns = (2.0 ** rng.integers(-reach, reach + 1, side) for side in shape)
         lines = rows[:, None] if shape == problem.a.shape else columns
         return np.asarray(rng.standard_normal(shape) * lines)

@@ -7,16 +7,16 @@ from numpy.random import Generator
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn
-from xconform.conformance.engine.exact import nonzero
-from xconform.conformance.engine.mismatch import assert_equal, widen
+from xconform.conformance.engine.mismatch import assert_equal
 from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.sizes import skinny
 from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.conformance.tolerance.probing import run, selector, signs
 from xconform.kernels import DType, Problem
-from xconform.kernels.dtypes import FLOATS
+from xconform.kernels.dtypes import FLOATS, widen
+from xconform.kernels.numbers import nonzero
 
-_SIZES = [(8, 8, 8), (1, 64, 64), (33, 40, 72), (256, 256, 256), (24, 16, 4100), (520, 512, 136)]
-_SIZES += [(136, 1, 128), (8, 264, 256)]
+_SIZES = [(8, 8, 8), (33, 40, 72), (256, 256, 256), (24, 16, 4100), (520, 512, 136), *skinny(256)]
 
 
 @requirement("tolerance.range.inputs", dtypes=FLOATS)
@@ -83,7 +83,7 @@ def _subnormals(case: Case, problem: Problem, rng: Generator) -> None:
         probes.append(("results", dtype.smallest_normal * 4, 1 / 16))
     for what, size, factor in probes:
         for name, other in ("ab", "ba"):
-            small = widen(nonzero(rng, problem.layouts[name].shape, 3, DType.F32)) * size
+            small = widen(nonzero(rng, problem.layouts[name], 3, DType.F32)) * size
             got, expected = run(
                 case, problem, {name: small, other: selector(problem, other, rng) * factor}
             )

@@ -1,100 +1,28 @@
-"""What every torch backend shares, keyed by device type."""
+"""The base of plugins for torch backends."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property
-from importlib import metadata
-from pathlib import Path
-from typing import Any
 
-import torch
-
-from xconform.devices.device import Device, Facts, Unavailable
+from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.inductor.kernel import inductor_kernels
-from xconform.devices.pytorch.kernel import TORCH_DTYPES, host_tensor
 from xconform.devices.pytorch.native import NativeKernel
 from xconform.devices.pytorch.streams import torch_streams
 from xconform.devices.pytorch.triton.kernel import triton_kernels
 from xconform.devices.streams import Streams
-from xconform.kernels import Arithmetic, DType, Kernel, Pace, Problem
-from xconform.kernels.dtypes import Array
-
-# All of these install the package `triton`. A vendor's build is installed over the plain one.
-_TRITON_BUILDS = (
-    "triton-ascend",
-    "triton-xpu",
-    "pytorch-triton-xpu",
-    "triton-rocm",
-    "pytorch-triton-rocm",
-    "triton-windows",
-    "pytorch-triton",
-    "triton",
-)
+from xconform.kernels import Kernel
 
 
-class TorchDevice(Device):
+class TorchDevice(TorchBackend):
     """A device that torch drives. A subclass sets `type` and holds only what really differs."""
-
-    how_to_get = "install a build of torch that has it"
-    """The end of the message when there is no such device."""
 
     def __init__(self, index: int = 0) -> None:
         super().__init__(index)
-        self.module: Any = getattr(torch, self.type, None)
-        """`torch.cuda`, `torch.xpu` and so on."""
-        count = self.module.device_count() if self.module and self.module.is_available() else 0
-        if not count:
-            raise Unavailable(
-                f"torch {torch.__version__} finds no {self.type} device: {self.how_to_get}"
-            )
-        if index >= count:
-            raise Unavailable(
-                f"there is no {self.type}:{index}; the last is {self.type}:{count - 1}"
-            )
-        self.place = torch.device(self.type, index)
-        if set_device := getattr(self.module, "set_device", None):
-            set_device(index)
-        facts = self.read_facts()
-        self.facts = replace(
-            facts,
-            versions={**facts.versions, **_triton_version()},
-            stand_in=facts.stand_in or not self._has_memory(),
-        )
         self.streams = self.make_streams()
-
-    def _has_memory(self) -> bool:
-        """False where Python objects play the tensors, whatever the backend says it is."""
-        probe = torch.empty(1, device=self.place)
-        return probe.__class__ is torch.Tensor and probe.data_ptr() != 0
 
     def make_streams(self) -> Streams | None:
         return torch_streams(self)
-
-    def read_facts(self) -> Facts:
-        properties = ask(self.module, "get_device_properties", self.index)
-        return Facts(
-            name=getattr(properties, "name", self.type),
-            driver=str(getattr(properties, "driver_version", "")),
-            kind="unknown",
-            cores=getattr(properties, "multi_processor_count", 0) or 1,
-            memory=getattr(properties, "total_memory", 0) or 2**30,
-            versions={"torch": str(torch.__version__)},
-        )
-
-    def allocate(self, dtype: DType, count: int) -> torch.Tensor:
-        return torch.empty(count, dtype=TORCH_DTYPES[dtype], device=self.place)
-
-    def upload(self, buffer: torch.Tensor, data: Array, start: int = 0) -> None:
-        buffer[start : start + data.size].copy_(host_tensor(data, buffer.dtype))
-
-    def download(self, buffer: torch.Tensor, data: Array, start: int = 0) -> None:
-        host_tensor(data, buffer.dtype).copy_(buffer[start : start + data.size])
-
-    def synchronize(self) -> None:
-        self.module.synchronize(self.index)
 
     def kernels(self) -> Sequence[Kernel]:
         return self._kernels
@@ -103,60 +31,6 @@ class TorchDevice(Device):
     def _kernels(self) -> Sequence[Kernel]:
         return [self.native, *triton_kernels(self), *inductor_kernels(self)]
 
-    def libraries(self) -> Sequence[Path]:
-        return [Path(torch.__file__).parent / "lib"]
-
     @cached_property
     def native(self) -> NativeKernel:
         return NativeKernel(self)
-
-    def run_on(self, stream: Any, work: Callable[[], None]) -> None:
-        """Call `work`, which issues torch operations, so that they go to `stream`."""
-        assert self.streams
-        with self.streams.use(stream):
-            work()
-
-    def lacks(self, dtype: DType) -> str | None:
-        """Why no kernel can take `dtype` on this device, or None."""
-        return "the backend has no reduced f32 mode" if dtype is DType.TF32 else None
-
-    def native_refuses(self, problem: Problem) -> str | None:
-        """The documented limits of this backend's library, beyond those of torch's operators."""
-        return None
-
-    def native_arithmetic(self, dtype: DType) -> Arithmetic:
-        return Arithmetic.standard(dtype)
-
-    def pace(self, dtype: DType) -> Pace:
-        """The nominal speed of compiled code on this device."""
-        return Pace(gflops=4, launch=0.002) if self.facts.stand_in else Pace()
-
-    def precision(self, problem: Problem) -> AbstractContextManager[object]:
-        """Turns on the backend's reduced mode for a tf32 or relaxed problem."""
-        return nullcontext()
-
-
-def _triton_version() -> dict[str, str]:
-    """Read from the metadata, since importing Triton fixes whether it interprets."""
-    for name in _TRITON_BUILDS:
-        with suppress(metadata.PackageNotFoundError):
-            return dict.fromkeys(("triton", name), metadata.version(name))
-    return {}
-
-
-def ask(owner: object, function: str, *arguments: object) -> Any:
-    """The answer, or None from a backend that does not have `function`."""
-    with suppress(AttributeError, NotImplementedError):
-        return getattr(owner, function)(*arguments)
-    return None
-
-
-@contextmanager
-def setting(owner: object, name: str, value: object) -> Iterator[None]:
-    """Change one of torch's process-wide flags for a while."""
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)

@@ -5,11 +5,12 @@ An operator that it lacks either raises or is silently run on the CPU, where it 
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 
 import torch
 
-from xconform.kernels import DType, Problem
+from xconform.kernels import Capability, DType, Problem
 
 # What torch splits these forms into, on a backend that has no kernel for the whole.
 _PARTS = {
@@ -35,17 +36,11 @@ def missing_operator(device_type: str, problem: Problem) -> str | None:
     return _missing(device_type, name, ".out" if given else "")
 
 
-def usual_fp8_limit(problem: Problem) -> str | None:
+def usual_fp8(dtype: DType, usual: Capability) -> Capability:
     """What torch's own backends for GPUs all ask of the operands of `_scaled_mm`."""
-    if not problem.dtype.is_fp8:
-        return None
-    if problem.k % 16 or problem.n % 16:
-        return "_scaled_mm needs K and N multiples of 16"
-    if not (problem.a.is_dense and problem.b.transposed().is_dense):
-        return "_scaled_mm needs A row-major and B column-major"
-    if not all(scale.is_dense for scale in (problem.scale_a, problem.scale_b) if scale):
-        return "_scaled_mm needs contiguous scales"
-    return None
+    dense = dict.fromkeys(("a", "scale_a", "scale_b"), ("row-major", "offset"))
+    layouts = {**dense, "b": ("column-major", "offset")}
+    return replace(usual, multiples=(1, 16, 16), layouts=layouts) if dtype.is_fp8 else usual
 
 
 @cache

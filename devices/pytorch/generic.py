@@ -16,10 +16,12 @@ import torch
 
 from xconform.devices.device import Facts
 from xconform.devices.files import describe
-from xconform.devices.pytorch.device import TorchDevice, ask
-from xconform.devices.pytorch.dispatch import missing_operator, usual_fp8_limit
-from xconform.devices.pytorch.kernel import TORCH_DTYPES
-from xconform.kernels import Call, DType, Layout, Problem, View
+from xconform.devices.pytorch.backend import ask
+from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.dispatch import missing_operator, usual_fp8
+from xconform.devices.pytorch.tensors import TORCH_DTYPES
+from xconform.kernels import Capability, DType, Problem
+from xconform.kernels.arrangement import COLUMN
 
 # How torch and its backends word the lack of a dtype. Any other error is a fault to report.
 _DECLINED = re.compile(r"not (\w+ )?(implemented|supported)|(not|n't) support|unsupported", re.I)
@@ -93,12 +95,12 @@ class GenericDevice(TorchDevice):
     def lacks(self, dtype: DType) -> str | None:
         return super().lacks(dtype) or self._lacks(dtype)
 
+    def native_capability(self, dtype: DType, usual: Capability) -> Capability:
+        return usual_fp8(dtype, usual)
+
     def native_refuses(self, problem: Problem) -> str | None:
-        return (
-            missing_operator(self.type, problem)
-            or self._declines(problem.dtype, problem.out_dtype)
-            or usual_fp8_limit(problem)
-        )
+        missing = missing_operator(self.type, problem)
+        return missing or self._declines(problem.dtype, problem.out_dtype)
 
     def _try_allocation(self, dtype: DType) -> str | None:
         try:
@@ -108,22 +110,18 @@ class GenericDevice(TorchDevice):
         return None if given == TORCH_DTYPES[dtype] else f"{self.type} stores {dtype} as {given}"
 
     def _try_product(self, dtype: DType, out_dtype: DType) -> str | None:
-        square, scalar = Layout.dense(_SIDE, _SIDE), Layout.dense() if dtype.is_fp8 else None
-        problem = Problem(dtype, out_dtype, square, square.transposed(), square, output="fresh")
-        problem = replace(problem, scale_a=scalar, scale_b=scalar)
+        recipe = {"size": (_SIDE,) * 3, "b": COLUMN, "out_dtype": dtype.outputs.index(out_dtype)}
+        problem = Problem.build(dtype, recipe | {"allocate": True})
         try:
-            views = {name: self._zeros(problem, name) for name in problem.layouts}
-            self.native.launch(Call(problem, **views))
+            self.native.launch(problem.unguarded_call(self._zeros))
             self.synchronize()
         except Exception as error:
             return _declined(error)
         return None
 
-    def _zeros(self, problem: Problem, operand: str) -> View:
-        layout, dtype = problem.layouts[operand], problem.dtype_of(operand)
-        buffer = self.allocate(dtype, layout.span)
-        self.upload(buffer, np.zeros(layout.span, dtype.numpy))
-        return View(layout.shape, layout.strides, buffer=buffer, dtype=dtype)
+    def _zeros(self, dtype: DType, count: int) -> torch.Tensor:
+        self.upload(buffer := self.allocate(dtype, count), np.zeros(count, dtype.numpy))
+        return buffer
 
 
 def _declined(error: Exception) -> str | None:

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from functools import cached_property, lru_cache
+from types import CodeType
 
 import torch
 
-from xconform.devices.pytorch.kernel import TORCH_DTYPES, TorchKernel, tensor
-from xconform.kernels import Arithmetic, Call, DType, Problem
+from xconform.devices.pytorch.kernel import TorchKernel
+from xconform.devices.pytorch.tensors import TORCH_DTYPES, tensor
+from xconform.kernels import Arithmetic, Call, Capability, DType, Problem
+from xconform.kernels.capability import EVERYTHING
+from xconform.kernels.dtypes import BASIC, FP8
 
-_BLAS = ("mm", "addmm", "bmm", "baddbmm")
+_INT_MM = Capability(name="_int_mm", layouts={"out": ("row-major", "offset")}, calls=("out=",))
+_SCALED_MM = Capability(
+    name="_scaled_mm", calls=("bias", "row scales", "result scale", "out=", "relaxed mode")
+)
 
 
 class NativeKernel(TorchKernel):
@@ -19,96 +26,60 @@ class NativeKernel(TorchKernel):
     def arithmetic(self, dtype: DType) -> Arithmetic:
         return self.device.native_arithmetic(dtype)
 
+    def capability_for(self, operation: str, dtype: DType) -> Capability | None:
+        return self._capabilities.get(dtype) if super().capability_for(operation, dtype) else None
+
+    @cached_property
+    def _capabilities(self) -> dict[DType, Capability]:
+        usual = {DType.I8: _INT_MM, **dict.fromkeys(FP8, _SCALED_MM)}
+        narrowed = self.device.native_capability
+        return {dtype: narrowed(dtype, usual.get(dtype, EVERYTHING)) for dtype in BASIC}
+
     def refuses(self, problem: Problem) -> str | None:
         return (
             super().refuses(problem) or _no_operator(problem) or self.device.native_refuses(problem)
         )
 
     def compute(self, call: Call) -> torch.Tensor | None:
-        problem = call.problem
-        a, b = tensor(call.a), tensor(call.b)
-        c = None if call.c is None else tensor(call.c)
-        out = None if problem.output == "fresh" else tensor(call.out)
-        if problem.dtype.is_fp8:
-            result = self.scaled_mm(call, a, b, c, out)
-        elif problem.dtype is DType.I8:
-            result = self.int_mm(a, b, out)
-        elif problem.form == "linear":
-            result = torch.nn.functional.linear(a, b.mT, c)
-        elif problem.form == "matvec":
-            result = torch.matmul(a, b.squeeze(-1), **_out(out, -1)).unsqueeze(-1)
-        elif problem.form == "vecmat":
-            result = torch.matmul(a.squeeze(-2), b, **_out(out, -2)).unsqueeze(-2)
-        else:
-            result = _blas(problem, a, b, c, out)
-        return result if out is None else None
-
-    def int_mm(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None) -> torch.Tensor:
-        return torch._int_mm(a, b, **_out(out))
-
-    def scaled_mm(
-        self,
-        call: Call,
-        a: torch.Tensor,
-        b: torch.Tensor,
-        bias: torch.Tensor | None,
-        out: torch.Tensor | None,
-    ) -> torch.Tensor:
-        assert call.scale_a is not None
-        assert call.scale_b is not None
-        return torch._scaled_mm(
-            a,
-            b,
-            tensor(call.scale_a),
-            tensor(call.scale_b),
-            bias=bias,
-            scale_result=None if call.scale_out is None else tensor(call.scale_out),
-            out_dtype=TORCH_DTYPES[call.problem.out_dtype],
-            use_fast_accum=call.problem.relaxed,
-            **_out(out),
-        )
+        code = _compiled(native_call(call.problem))
+        operands = {name: tensor(getattr(call, name)) for name in call.problem.operands}
+        result: torch.Tensor = eval(code, {"torch": torch}, operands)
+        return result if call.problem.allocates else None
 
 
-def _out(out: torch.Tensor | None, without: int | None = None) -> dict[str, Any]:
-    if out is None:
-        return {}
-    return {"out": out if without is None else out.squeeze(without)}
+@lru_cache(1024)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "torch", "eval")
 
 
-def _blas(
-    problem: Problem,
-    a: torch.Tensor,
-    b: torch.Tensor,
-    c: torch.Tensor | None,
-    out: torch.Tensor | None,
-) -> torch.Tensor:
-    options: dict[str, Any] = {} if c is None else {"alpha": problem.alpha, "beta": problem.beta}
+def native_call(problem: Problem) -> str:
+    """As source over tensors named as the operands are, so that a reproducer makes this call."""
+    out = "" if problem.output == "fresh" else ", out=out"
+    out_dtype = f", out_dtype={TORCH_DTYPES[problem.out_dtype]}"
+    if problem.dtype.is_fp8:
+        more = ", bias=c" * bool(problem.c) + ", scale_result=scale_out" * bool(problem.scale_out)
+        more += ", use_fast_accum=True" * problem.relaxed
+        return f"torch._scaled_mm(a, b, scale_a, scale_b{more}{out_dtype}{out})"
+    if problem.dtype is DType.I8:
+        return f"torch._int_mm(a, b{out})"
+    if problem.form == "linear":
+        return f"torch.nn.functional.linear(a, b.mT{', c' * bool(problem.c)})"
+    if problem.form in ("matvec", "vecmat"):
+        axis = -1 if problem.form == "matvec" else -2
+        operands = "a, b.squeeze(-1)" if axis == -1 else "a.squeeze(-2), b"
+        return f"torch.matmul({operands}{out and f'{out}.squeeze({axis})'}).unsqueeze({axis})"
+    options = f", alpha={problem.alpha}, beta={problem.beta}" * bool(problem.c)
     if problem.output == "inplace":
-        return cast(torch.Tensor, getattr(out, f"{problem.form}_")(a, b, **options))
-    if problem.out_dtype is not problem.dtype.outputs[0]:
-        options["out_dtype"] = TORCH_DTYPES[problem.out_dtype]
-    operands = (a, b) if c is None else (c, a, b)
-    return cast(torch.Tensor, getattr(torch, problem.form)(*operands, **options, **_out(out)))
+        return f"out.{problem.form}_(a, b{options})"
+    options += out_dtype * (problem.out_dtype is not problem.dtype.outputs[0])
+    return f"torch.{problem.form}({'c, ' * bool(problem.c)}a, b{options}{out})"
 
 
 def _no_operator(problem: Problem) -> str | None:
     """Why torch has no operator for `problem`, on any backend."""
-    if problem.dtype is DType.I8 and problem.form != "mm":
-        return "_int_mm has no batch and no epilogue"
-    if problem.dtype is DType.I8 and not problem.out.is_dense:
-        return "_int_mm needs a contiguous output"
     if problem.dtype.is_fp8:
-        if problem.form not in ("mm", "addmm"):
-            return "_scaled_mm has no batch"
-        plain_bias = problem.c and problem.c.shape == (problem.n,) and problem.output != "inplace"
-        if problem.c and not (plain_bias and problem.alpha == problem.beta == 1):
-            return "_scaled_mm has no alpha or beta, and adds only a bias of N elements"
-        if problem.c and problem.out_dtype.is_fp8:
-            return "_scaled_mm takes no bias in fp8"
-        return None
+        return "_scaled_mm takes no bias in fp8" if problem.c and problem.out_dtype.is_fp8 else None
     widened = problem.out_dtype is not problem.dtype.outputs[0]
-    if widened and (problem.form not in _BLAS or problem.output == "inplace"):
+    if widened and not {"matmul", "linear", "in-place update"}.isdisjoint(problem.calls):
         return "only mm, addmm, bmm and baddbmm take out_dtype"
-    if widened and torch.__version__ < "2.8":
-        return "out_dtype needs torch 2.8"
-    return None
+    return "out_dtype needs torch 2.8" if widened and torch.__version__ < "2.8" else None

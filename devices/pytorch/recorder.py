@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from xconform.devices.pytorch.kernel import DTYPES_OF_TORCH
+from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH
 from xconform.kernels import recorded
 from xconform.kernels.recorded import Gemm, Operand
 

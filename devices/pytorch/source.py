@@ -12,8 +12,7 @@ import torch
 
 from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.inductor.kernel import InductorKernel
-from xconform.devices.pytorch.kernel import TORCH_DTYPES
-from xconform.devices.pytorch.native import NativeKernel
+from xconform.devices.pytorch.native import NativeKernel, native_call
 from xconform.devices.pytorch.user.function import UserFunction
 from xconform.devices.pytorch.user.programs import favourite
 from xconform.kernels import DType, Kernel, Problem
@@ -56,7 +55,7 @@ def source_of(
         ]
         return Source([*flags, *setup], f"kernel({operands})")
     if type(kernel) is NativeKernel:
-        return Source(flags, _native_call(problem), problem.output != "fresh")
+        return Source(flags, native_call(problem), problem.output != "fresh")
     return _through_the_suite(problem, *named)
 
 
@@ -76,7 +75,7 @@ def _loading(kernel: UserFunction, problem: Problem) -> Iterator[str]:
         yield f"names = vars(pkgutil.resolve_name({module + ':'!r}))"
     names = vars(kernel.module)
     for name, value in names.items():
-        if type(value).__name__ == "Autotuner":
+        if any(value is tuner for tuner in kernel.tuners):
             turn = favourite(problem) % len(value.configs)
             yield f"# The config that it had, if that fits: {value.configs[turn].kwargs}"
             yield f"names[{name!r}].configs = names[{name!r}].configs[{turn}:{turn + 1}]"
@@ -86,35 +85,10 @@ def _loading(kernel: UserFunction, problem: Problem) -> Iterator[str]:
 
 
 def _user_call(kernel: UserFunction, problem: Problem) -> str:
-    words = ["a", "b", "c"] if problem.c else ["a", "b"]
-    words += [f"{name}={name}" for name in ("scale_a", "scale_b") if name in problem.layouts]
-    if problem.c and "addmm" in kernel.declaration.epilogue:
-        words += [f"alpha={problem.alpha}", f"beta={problem.beta}"]
-    return f"kernel({', '.join(words)})" + ".float()" * (
-        kernel.widens and problem.dtype is not DType.F64
-    )
-
-
-def _native_call(problem: Problem) -> str:
-    out = "" if problem.output == "fresh" else ", out=out"
-    out_dtype = f", out_dtype={TORCH_DTYPES[problem.out_dtype]}"
-    if problem.dtype.is_fp8:
-        more = ", bias=c" * bool(problem.c) + ", scale_result=scale_out" * bool(problem.scale_out)
-        more += ", use_fast_accum=True" * problem.relaxed
-        return f"torch._scaled_mm(a, b, scale_a, scale_b{more}{out_dtype}{out})"
-    if problem.dtype is DType.I8:
-        return f"torch._int_mm(a, b{out})"
-    if problem.form == "linear":
-        return f"torch.nn.functional.linear(a, b.mT{', c' * bool(problem.c)})"
-    if problem.form in ("matvec", "vecmat"):
-        axis = -1 if problem.form == "matvec" else -2
-        operands = "a, b.squeeze(-1)" if axis == -1 else "a.squeeze(-2), b"
-        return f"torch.matmul({operands}{out and f'{out}.squeeze({axis})'}).unsqueeze({axis})"
-    options = f", alpha={problem.alpha}, beta={problem.beta}" * bool(problem.c)
-    if problem.output == "inplace":
-        return f"out.{problem.form}_(a, b{options})"
-    options += out_dtype * (problem.out_dtype is not problem.dtype.outputs[0])
-    return f"torch.{problem.form}({'c, ' * bool(problem.c)}a, b{options}{out})"
+    names, options = kernel.arguments(problem)
+    words = [*names, *(f"{name}={value}" for name, value in options.items())]
+    widens = kernel.widens and problem.dtype is not DType.F64
+    return f"kernel({', '.join(words)})" + ".float()" * widens
 
 
 def _through_the_suite(problem: Problem, device: str, kernel: str) -> Source:
@@ -123,7 +97,7 @@ def _through_the_suite(problem: Problem, device: str, kernel: str) -> Source:
     found = f"next(kernel for kernel in device.kernels() if kernel.name == {kernel!r})"
     setup = [
         "from xconform.devices import registry, user_kernel",
-        "from xconform.devices.pytorch.kernel import tensor, view_of",
+        "from xconform.devices.pytorch.tensors import tensor, view_of",
         "from xconform.kernels import Call, DType, Layout, Problem",
         f"device = registry.open_device({device!r})",
         f"kernel = {f'user_kernel.load_kernel(device, {kernel!r})' if ':' in kernel else found}",

@@ -9,22 +9,20 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from xconform.devices.pytorch.kernel import tensor
+from xconform.devices.pytorch.backend import TorchBackend
+from xconform.devices.pytorch.tensors import tensor
 from xconform.devices.streams import Identity, Streams, Unsupported
 from xconform.kernels import View
 from xconform.kernels.dtypes import Array
 
-if TYPE_CHECKING:
-    from xconform.devices.pytorch.device import TorchDevice
-
 _POOL_SIZES = {"cuda": 32}  # c10's kStreamsPerPool, which torch does not report
 
 
-def torch_streams(device: TorchDevice) -> TorchStreams | None:
+def torch_streams(device: TorchBackend) -> TorchStreams | None:
     """None for a backend whose streams are only placeholders, as those of cpu and mps are."""
     try:
         streams = TorchStreams(device)
@@ -40,7 +38,7 @@ def torch_streams(device: TorchDevice) -> TorchStreams | None:
 class TorchStreams(Streams):
     """A subclass declares what differs: it sets an attribute, or raises `Unsupported`."""
 
-    def __init__(self, device: TorchDevice) -> None:
+    def __init__(self, device: TorchBackend) -> None:
         self.device, self.module = device, device.module
         self.pool_size = self.pool_size or _POOL_SIZES.get(device.type)
         # A backend with no default stream, such as xpu, starts on a stream of its pool.
@@ -152,11 +150,11 @@ class TorchStreams(Streams):
             raise Unsupported("this torch's Stream is not a guard")
         return guard
 
-    def peer(self) -> TorchDevice:
+    def peer(self) -> TorchBackend:
         return self._peer
 
     @cached_property
-    def _peer(self) -> TorchDevice:
+    def _peer(self) -> TorchBackend:
         if (count := self.module.device_count()) < 2:
             raise Unsupported("it needs two devices")
         with self.use_device(self.device.index):  # opening a device makes it current

@@ -128,6 +128,7 @@ class _Draft:
         new.passed = "".join(f"{id}\n" for id in sorted(passes))
         new.speed = {id: speed for id, speed in sorted(new.speed.items()) if id in passes}
         new.arithmetic = dict(sorted(new.arithmetic.items()))
+        new.capabilities = dict(sorted(new.capabilities.items()))
         values = {key: value or None for key, value in msgspec.to_builtins(new).items()}
         if block:
             block.update(values)

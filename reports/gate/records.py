@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from xconform.reports.gate.changes import Change, Kind
 from xconform.reports.gate.patterns import Index
-from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Results
+from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Limits, Results
 from xconform.reports.model.shards import in_shard
 
 SPEED_SLACK = 0.1
@@ -37,6 +37,8 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
     """Case ids, one a line."""
     arithmetic: dict[str, dict[str, bool | int]] = {}
     """By kernel/dtype."""
+    capabilities: dict[str, Limits] = {}
+    """By kernel/operation/dtype."""
     speed: dict[str, Speed] = {}
     """By case id."""
 
@@ -53,7 +55,8 @@ def record_of(results: Results, device: DeviceRecord) -> Record:
         os=device.os,
         user_kernels=[name for name, kernel in device.kernels.items() if kernel.origin == "user"],
         passed="\n".join(case.id for case in passing),
-        arithmetic=_declared(device),
+        arithmetic=_declared(device, "arithmetic"),
+        capabilities=_declared(device, "capabilities"),
         speed={case.id: speed for case in passing if (speed := _speed(case, under))},
     )
 
@@ -69,6 +72,7 @@ def layered(records: Iterable[Record]) -> Record:
             user_kernels=sorted({*first.user_kernels, *record.user_kernels}),
             passed=f"{first.passed}\n{record.passed}",
             arithmetic=first.arithmetic | record.arithmetic,
+            capabilities=first.capabilities | record.capabilities,
             speed=first.speed | record.speed,
         )
     return first
@@ -115,11 +119,25 @@ def lost(passes: Iterable[str], cases: Mapping[str, CaseRecord]) -> Iterator[Cha
 
 
 def weakened(record: Record, device: DeviceRecord) -> Iterator[Change]:
-    for name, now in _declared(device).items():
+    for name, now in _declared(device, "arithmetic").items():
         for field, before in record.arithmetic.get(name, {}).items():
             if now.get(field, 0) < before:
                 detail = f"{field} was {before}, and is now {now.get(field, 'undeclared')}"
                 yield Change(Kind.WEAKENED, f"{device.id}/{name}", detail.lower())
+    for name, now in _declared(device, "capabilities").items():
+        for limit, value in now.items() if name in record.capabilities else ():
+            if _is_narrower(limit, value, was := record.capabilities[name].get(limit)):
+                detail = f"{limit} was {'not limited' if was is None else was}, and is now {value}"
+                yield Change(Kind.WEAKENED, f"{device.id}/{name}", detail)
+
+
+def _is_narrower(limit: str, now: Any, was: Any) -> bool:
+    if type(was) is not type(now):
+        return True
+    if isinstance(now, list):
+        return not set(now).issuperset(was)
+    kind = limit.partition(" ")[0]
+    return bool(now > was if kind == "least" else now < was if kind == "most" else was % (now or 1))
 
 
 def slower(
@@ -133,9 +151,9 @@ def slower(
             yield Change(Kind.SLOWER, id, f"speed was {was} of its yardstick, and is now {now}")
 
 
-def _declared(device: DeviceRecord) -> dict[str, dict[str, bool | int]]:
+def _declared(device: DeviceRecord, what: str) -> dict[str, Any]:
     kernels = device.kernels.items()
-    return {f"{name}/{d}": fields for name, k in kernels for d, fields in k.arithmetic.items()}
+    return {f"{name}/{key}": x for name, k in kernels for key, x in getattr(k, what).items()}
 
 
 def _speed(case: CaseRecord, under: str) -> Speed | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Raw, Struct
 
-from xconform.reports.model.results import FORMAT, CaseRecord, DeviceRecord, Results
+from xconform.reports.model.results import FORMAT, CaseRecord, DeviceRecord, Limits, Results
 
 LARGEST_RESULTS = 256 * 2**20
 
@@ -31,14 +31,20 @@ class Verdict(Struct):
     record: CaseRecord
     arithmetic: dict[str, bool | int] | None = None
     """What the case's kernel declares for its dtype."""
+    capabilities: dict[str, Limits] = {}
+    prefix: int | None = None
+    """The `--problems` that repeats it."""
 
     def declare(self, devices: Iterable[DeviceRecord]) -> None:
-        """Enter the arithmetic in the record of its device."""
+        """Enter the declarations in the record of its device."""
         case = self.record
         for device in devices:
             kernel = device.kernels.get(case.kernel or "") if device.id == case.device else None
             if kernel and case.dtype and self.arithmetic:
                 kernel.arithmetic[case.dtype] = self.arithmetic
+                kernel.capabilities |= {
+                    f"{op}/{case.dtype}": x for op, x in self.capabilities.items()
+                }
 
 
 class Journal:

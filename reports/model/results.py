@@ -17,16 +17,25 @@ Status = Literal[
 FAILURES: tuple[Status, ...] = ("fail", "crash", "timeout", "flaky")
 
 Value = bool | int | float | str
+Limits = dict[str, int | list[str]]
+"""Such as {"multiples K": 16, "layouts b": ["column-major"]}. What is not named is not limited."""
 Point = dict[str, Value]
 
 
 class KernelRecord(Struct, kw_only=True):
-    """A kernel, and the arithmetic that it declared for each dtype that it takes."""
+    """A kernel, and what it declared for each dtype that it takes."""
 
     origin: Literal["vendor", "reference", "user"] = "vendor"
     interpreted: bool = False
     arithmetic: dict[str, dict[str, bool | int]] = {}
     """By dtype, then by field. In every field more (or true) is the stronger promise."""
+    capabilities: dict[str, Limits] = {}
+    """By operation/dtype: the problems that it takes."""
+
+    def include(self, other: KernelRecord) -> None:
+        """A run knows the declarations of only the dtypes that it ran."""
+        self.arithmetic = self.arithmetic | other.arithmetic
+        self.capabilities = self.capabilities | other.capabilities
 
 
 class DeviceRecord(Struct, kw_only=True):

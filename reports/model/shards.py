@@ -67,9 +67,8 @@ def _merged(shards: list[Results]) -> Results:
 
 
 def _device(records: Sequence[DeviceRecord]) -> DeviceRecord:
-    """Each shard knows the arithmetic of only the kernels and dtypes that it ran."""
     device = copy.deepcopy(records[0])
     for record in records[1:]:
         for name, kernel in copy.deepcopy(record.kernels).items():
-            device.kernels.setdefault(name, kernel).arithmetic |= kernel.arithmetic
+            device.kernels.setdefault(name, kernel).include(kernel)
     return device

@@ -106,8 +106,7 @@ class Entry:
         }
         for run in self.shown:
             for name, kernel in run.device.kernels.items():
-                declared = found.get(name, kernel).arithmetic | kernel.arithmetic
-                found[name] = replace(kernel, arithmetic=declared)
+                found.setdefault(name, replace(kernel)).include(kernel)
         return dict(sorted(found.items(), key=lambda pair: pair[1].origin != "vendor"))
 
     @cached_property

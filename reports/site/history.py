@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xconform.reports.model.results import FAILURES, CaseRecord
+from xconform.reports.model.results import FAILURES
 from xconform.reports.site.entries import Entry, Run, key
 
 _KINDS = (
@@ -29,26 +29,25 @@ class Step:
 def history(entry: Entry) -> list[Step]:
     """Newest first. Each case is compared with the last run that had it."""
     steps = []
-    seen: dict[str, CaseRecord] = {}
+    seen: dict[str, str] = {}
     for before, run in zip([None, *entry.runs], entry.runs, strict=False):
-        now = {key(case): case for case in run.cases}
+        now: dict[str, str] = {key(case): case.status for case in run.cases}
         changes = None
         if before:
-            gone = seen.keys() - now.keys() if not run.narrowed else set()
-            found = [*_verdicts(seen, now), *_facts(before, run)]
-            for name in sorted(gone):
-                if (was := seen.pop(name).status) in ("pass", *FAILURES):
-                    found.append(("No longer checked", f"{name}: {was} → absent"))
+            gone = dict.fromkeys([] if run.narrowed else sorted(seen.keys() - now.keys()), "absent")
+            found = [*_verdicts(seen, now | gone)]
+            found += _facts(before, run)
+            seen = {name: was for name, was in seen.items() if name not in gone}
             by_kind = {kind: [line for k, line in found if k == kind] for kind in _KINDS}
             changes = {kind: lines for kind, lines in by_kind.items() if lines}
-        seen |= {name: case for name, case in now.items() if case.status != "not-run"}
+        seen |= {name: status for name, status in now.items() if status != "not-run"}
         steps.append(Step(run, changes))
     return steps[::-1]
 
 
-def _verdicts(old: dict[str, CaseRecord], new: dict[str, CaseRecord]) -> Iterator[tuple[str, str]]:
-    for name, case in new.items():
-        was, now = old[name].status if name in old else "absent", case.status
+def _verdicts(old: dict[str, str], new: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for name, now in new.items():
+        was = old.get(name, "absent")
         line = f"{name}: {was} → {now}"
         if name not in old and now in ("pass", *FAILURES):
             yield "First checked", f"{name}: {now}"

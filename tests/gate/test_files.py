@@ -9,7 +9,7 @@ import pytest
 
 from tests.gate.samples import PLAIN, TAILS, case, results, saved
 from tests.running import ROOT
-from xconform.conformance.harness.worker.running import _encode
+from xconform.conformance.harness.worker.records import encode
 from xconform.reports import schema
 from xconform.reports.gate.baseline import LARGEST_BASELINE, Baseline
 from xconform.reports.model import files
@@ -133,7 +133,7 @@ def test_write_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
 
 
 def test_measurement_of_nan_survives():
-    sent = _encode(Verdict(case(PLAIN, measurements={"relative L2": float("nan")})))
+    sent = encode(Verdict(case(PLAIN, measurements={"relative L2": float("nan")})))
     assert msgspec.json.decode(sent, type=Verdict).record.measurements == {"relative L2": "nan"}
 
 

@@ -15,14 +15,14 @@ from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.gemm import test_huge
-from xconform.conformance.gemm.recipe import AXES, COLUMN, build
-from xconform.kernels import Arithmetic, DType, Layout
-from xconform.kernels.answer import reference
+from xconform.kernels import Arithmetic, DType, Layout, Problem
+from xconform.kernels.arrangement import COLUMN
 from xconform.kernels.dtypes import INPUTS
+from xconform.kernels.operations.dense import AXES
 
 SIDES = st.integers(0, 9)
 PROBLEMS = st.builds(
-    lambda dtype, size, choices: build(dtype, {**choices, "size": size}),
+    lambda dtype, size, choices: Problem.build(dtype, {**choices, "size": size}),
     st.sampled_from(INPUTS),
     st.tuples(SIDES, SIDES, SIDES | st.integers(100, 3000)),
     st.fixed_dictionaries({}, optional={a: st.sampled_from(c) for a, c in AXES.items()}),
@@ -53,7 +53,7 @@ def test_partial_sums_of_whole_numbers_need_no_rounding(problem, part):
     k = round(part * problem.k)
     for kept in (np.s_[:k], np.s_[:]):
         partial = {**values, "a": values["a"][..., kept], "b": values["b"][..., kept, :]}
-        result = reference(problem, partial)
+        result = problem.reference(partial)
         assert np.array_equal(result.astype(problem.out_dtype.numpy).astype(float), result)
 
 
@@ -74,6 +74,7 @@ def test_the_seed_alone_decides_the_problems():
 def test_given_shapes_replace_the_drawn_sizes():
     case = make_case("gemm.layout.padded", NumpyDevice(), settings=Settings(shapes=((5, 6, 7),)))
     case.requirement.test(case)
+    case.finish()
     assert {(problem.m, problem.n, problem.k) for problem in case.problems} == {(5, 6, 7)}
 
 
@@ -113,7 +114,7 @@ def test_periodic_check_passes_a_right_result_and_fails_a_wrapped_index(recipe):
         flat = result.reshape(-1)
         call.out.buffer[:] = flat[np.arange(flat.size) % 1024]
 
-    problem = build(DType.E4M3, recipe)
+    problem = Problem.build(DType.E4M3, recipe)
     sound = make_case("gemm.huge", NumpyDevice(), "e4m3")
     test_huge._periodic(sound, problem, sound.rng)
     faulty = make_case("gemm.huge", device_with(store=wraps), "e4m3")

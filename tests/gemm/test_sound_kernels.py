@@ -7,7 +7,7 @@ import pytest
 
 from tests.doubles import NumpyDevice, NumpyKernel, cut
 from tests.running import run_case
-from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.catalogue import catalogue
 from xconform.kernels import Arithmetic, Pace
 
 

@@ -9,11 +9,11 @@ import pytest
 
 from tests.performance.simulated import Simulated, SimulatedKernel, Stamp, slow_when
 from tests.running import run_case
-from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.settings import Settings
-from xconform.conformance.gemm.recipe import COLUMN, build
 from xconform.conformance.performance.encoder import Encoder
-from xconform.kernels import DType
+from xconform.kernels import DType, Problem
+from xconform.kernels.arrangement import COLUMN
 from xconform.reports.gate.against import against_table
 
 CHAPTER = [id for id in catalogue() if id.startswith("performance.")]
@@ -123,7 +123,9 @@ def test_the_baselines_speed_is_the_same_on_a_slower_machine():
 
 
 def test_shapes_are_timed_as_given():
-    recorded = build(DType.F32, {"size": (9, 8, 7), "b": COLUMN, "bias": "full", "inplace": True})
+    recorded = Problem.build(
+        DType.F32, {"size": (9, 8, 7), "b": COLUMN, "bias": "full", "inplace": True}
+    )
     settings = replace(AGAINST, shapes=((33, 1, 65), (0, 4, 4)), recorded=(recorded,))
     record = run("against", Simulated(users(times=2), SimulatedKernel()), settings=settings)
     points = record.series["throughput"]

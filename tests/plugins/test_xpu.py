@@ -7,7 +7,7 @@ import torch
 
 from tests.plugins.outcomes import Run, environment, python
 from tests.running import ROOT
-from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.catalogue import catalogue
 from xconform.devices.pytorch.dispatch import missing_operator
 from xconform.kernels import DType, Layout, Problem
 

@@ -9,7 +9,7 @@ from tests.doubles import NumpyDevice
 from tests.faults.stream_kernels import ForksAndNeverJoins
 from tests.running import run_case
 from tests.stream.double import FullStreams, QueuedKernel, StreamDevice, device_with
-from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.settings import Settings
 from xconform.devices import Streams, Unsupported
 from xconform.devices.host_streams import HostEvent, HostStream

@@ -3,13 +3,12 @@
 import numpy as np
 
 from xconform.conformance.engine.staging import Staged
-from xconform.conformance.gemm.recipe import COLUMN, Arrangement, build
 from xconform.devices.cpu import CpuDevice
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.triton import launch as triton_launch
 from xconform.devices.pytorch.triton.operands import operands_of
-from xconform.kernels import DType
-from xconform.kernels.answer import reference
+from xconform.kernels import DType, Problem
+from xconform.kernels.arrangement import COLUMN, Arrangement
 
 RAGGED, WHOLE = {"size": (131, 261, 71)}, {"size": (136, 264, 80)}
 PROBLEMS = [
@@ -39,9 +38,9 @@ if __name__ == "__main__":
     kernel, rng = Path(CpuDevice()), np.random.default_rng(0)
     for kernel.tuned in (True, False):
         for dtype, recipe in PROBLEMS:
-            problem = build(DType(dtype), recipe)
+            problem = Problem.build(DType(dtype), recipe)
             inputs = {name: x for name, x in problem.layouts.items() if name != "out"}
             values = {name: rng.choice((-2, -1, 1, 2), x.shape) for name, x in inputs.items()}
             staged = Staged(kernel.device, problem, values)
             got = staged.run(kernel)
-            assert np.array_equal(got, reference(problem, staged.values)), (kernel.tuned, problem)
+            assert np.array_equal(got, staged.expected()), (kernel.tuned, problem)

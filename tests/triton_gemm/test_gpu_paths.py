@@ -11,11 +11,11 @@ import pytest
 import torch
 
 from xconform.conformance.engine.sizes import filled, large
-from xconform.conformance.gemm.recipe import AXES, build
-from xconform.devices.pytorch.kernel import TORCH_DTYPES
+from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.triton.operands import operands_of
-from xconform.kernels import Call, DType, View
+from xconform.kernels import Call, DType, Problem, View
 from xconform.kernels.dtypes import INPUTS
+from xconform.kernels.operations.dense import AXES
 
 triton = pytest.importorskip("triton")
 CORES, SHARED_BYTES = 132, 232448  # an H100's
@@ -71,7 +71,7 @@ def test_their_results_are_exact():
     ],
 )
 def test_tiles_fit_the_shared_memory(hopper, dtype, size, shared_bytes):
-    launch(build(DType(dtype), {"size": size}), shared_bytes)
+    launch(Problem.build(DType(dtype), {"size": size}), shared_bytes)
     assert 0 < hopper[0].metadata.shared <= shared_bytes
 
 
@@ -88,5 +88,5 @@ def test_any_number_of_layouts_needs_few_binaries(hopper, monkeypatch):
         recipe["size"] = filled(random) if turn % 5 else random.choice(large(random)[:2])
         if turn % 5 == 0:
             recipe["batch"] = random.choice((((), ()), ((2,), (2,))))
-        launch(build(random.choice(INPUTS), recipe))
+        launch(Problem.build(random.choice(INPUTS), recipe))
     assert 20 < len(keys) <= 55

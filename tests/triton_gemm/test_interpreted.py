@@ -10,11 +10,10 @@ import pytest
 
 from tests.running import run_case
 from xconform.conformance.engine.staging import Staged
-from xconform.conformance.gemm.recipe import COLUMN, Arrangement, build
 from xconform.devices.cpu import CpuDevice
 from xconform.devices.pytorch.triton import kernel as torch_triton
-from xconform.kernels import DType, Layout
-from xconform.kernels.answer import reference
+from xconform.kernels import DType, Layout, Problem
+from xconform.kernels.arrangement import COLUMN, Arrangement
 
 triton = pytest.importorskip("triton")
 SIZE = {"size": (130, 9, 140)}
@@ -34,7 +33,7 @@ def assert_exact(device, problem):
     del values["out"]
     staged = Staged(device, problem, values)
     got = staged.run(torch_triton.InterpretedTriton(device))
-    assert np.array_equal(got, reference(problem, staged.values))
+    assert np.array_equal(got, staged.expected())
 
 
 @pytest.mark.parametrize(
@@ -48,18 +47,18 @@ def assert_exact(device, problem):
     ],
 )
 def test_epilogues_and_layouts(device, dtype, recipe):
-    assert_exact(device, build(DType(dtype), SIZE | recipe))
+    assert_exact(device, Problem.build(DType(dtype), SIZE | recipe))
 
 
 def test_more_batch_dimensions_than_the_kernel_has(device):
     layouts = {"a": (2, 1, 3, 4, 5), "b": (2, 1, 5, 6), "out": (2, 2, 3, 4, 6)}
     dense = {name: Layout.dense(*shape) for name, shape in layouts.items()}
-    assert_exact(device, replace(build(DType.F32, SIZE), **dense, form="matmul"))
+    assert_exact(device, replace(Problem.build(DType.F32, SIZE), **dense, form="matmul"))
 
 
 def test_it_leaves_triton_as_it_was(device):
     before = dict(vars(triton.language)), os.environ.get("TRITON_INTERPRET")
-    assert_exact(device, build(DType.F32, SIZE))
+    assert_exact(device, Problem.build(DType.F32, SIZE))
     assert (dict(vars(triton.language)), os.environ.get("TRITON_INTERPRET")) == before
 
 

@@ -1,7 +1,6 @@
 """An unedited function or module as a kernel."""
 
 import re
-from dataclasses import replace
 
 import pytest
 
@@ -9,9 +8,9 @@ from tests.running import make_case, run_case
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.fitting import fit
 from xconform.conformance.engine.settings import Settings
-from xconform.conformance.gemm.recipe import COLUMN, Arrangement
 from xconform.devices.files import LoadError
 from xconform.kernels import Arithmetic, DType, declare
+from xconform.kernels.arrangement import COLUMN, Arrangement
 from xconform.kernels.kernel import KernelUnusable
 
 GIVEN = Settings(shapes=((5, 7, 3), (8, 8, 8), (1, 9, 33), (4, 4, 0), (0, 3, 2), (5, 7, 3)))
@@ -133,7 +132,7 @@ def test_one_unusable_dtype_leaves_the_others(cpu, load):
         ("class gemm(torch.nn.Module):\n def forward(self, x): pass", r"takes \(self, x\)"),
         ("class gemm:\n def __init__(self, tile): pass", "cannot be made without arguments"),
         ("@declare(layouts='diagonal')\ndef gemm(a, b): pass", "unknown layout 'diagonal'"),
-        ("@declare(multiples=7)\ndef gemm(a, b): pass", "multiples=7"),
+        ("@declare(multiples=0)\ndef gemm(a, b): pass", "multiples=0"),
         ("@declare(arithmetic={'f32': {'bits': 3}})\ndef gemm(a, b): pass", "field 'bits'"),
     ],
 )
@@ -216,29 +215,12 @@ def test_kernel_that_holds_every_term_gets_no_large_problem(load):
     [
         ("a @ b", "pass"),
         ("a @ b * (a.dim() < 3 or len(a) < 2**16)", "fail"),
-        ("a @ b if a.dim() < 3 else torch.stack([x @ y for x, y in zip(a, b)])", "unsupported"),
+        ("(a.dim() > 2 and time.sleep(len(a) / 5000)) or a @ b", "unsupported"),
     ],
 )
 def test_only_a_kernel_that_loops_over_the_batch_is_spared_large_ones(cpu, load, body, status):
-    kernel = load(f"@declare(batch=True)\ndef gemm(a, b): return {body}")
+    kernel = load(f"import time\n@declare(batch=True)\ndef gemm(a, b): return {body}")
     assert run_case("gemm.batch.many", cpu, kernel=kernel).status == status
-
-
-def test_pace_follows_the_loops_of_the_kernel(load):
-    found = fit(
-        load("""
-            def gemm(a, b):
-                c = a.new_zeros(len(a), b.shape[1])
-                for i in range(0, len(a), 64):
-                    for k in range(0, len(b), 32):
-                        c[i : i + 64] += a[i : i + 64, k : k + 32] @ b[k : k + 32]
-                return c
-        """),
-        DType.F32,
-    )
-    pace = replace(found.kernel.pace(DType.F32), gflops=80)  # the one figure that may be timed
-    assert pace.tiles == (64, 0, 32)
-    assert pace.seconds(found.plain(2, 2, 2**20)) > 100 * pace.seconds(found.plain(2, 2**20, 2))
 
 
 def test_a_transposed_result_is_no_failure_of_the_workload(cpu, load):

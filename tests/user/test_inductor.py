@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.running import make_case, run_case
-from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.harness.options import Options
 from xconform.conformance.harness.worker.planning import Target

@@ -12,21 +12,20 @@ import torch
 
 from tests.running import make_case
 from xconform.conformance.engine.exact import exact
-from xconform.conformance.engine.judging import Outcome
+from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.reproducer import write_reproducer
 from xconform.conformance.engine.settings import Settings
-from xconform.conformance.gemm.recipe import COLUMN, Arrangement
-from xconform.conformance.harness.options import Options
 from xconform.devices.pytorch.native import NativeKernel
+from xconform.kernels.arrangement import COLUMN, Arrangement
 
 HEADER = "import ctypes, torch\nkept = {}\ndef gemm(a, b):\n    m, n = len(a), b.shape[1]\n    "
 
 
 def written(case, folder):
     outcome = Outcome(case.spec, case.settings)
-    assert outcome.record.status in ("fail", "flaky")
-    write_reproducer(outcome, Options(("cpu",), (), (), (), (), None, case.settings, folder))
-    return Path(re.search(r"reproducer: (.*\.py)", outcome.record.message)[1])
+    assert outcome.status in ("fail", "flaky")
+    write_reproducer(outcome, folder, ("cpu", case.kernel.name))
+    return Path(re.search(r"reproducer: (.*\.py)", outcome.message)[1])
 
 
 def given(*size):
@@ -126,8 +125,8 @@ def test_folder_that_cannot_be_made_costs_only_the_script(cpu, load, tmp_path):
     kernel = load("return a @ b + 1", HEADER)
     case = make_case("gemm.plain", cpu, "f32", kernel)
     outcome = Outcome(case.spec, case.settings)
-    write_reproducer(outcome, Options((), (), (), (), (), None, case.settings, kernel.file))
-    assert re.search("elements wrong.*none could be written", outcome.record.message, re.S)
+    write_reproducer(outcome, kernel.file, ("cpu", ""))
+    assert re.search("elements wrong.*none could be written", outcome.message, re.S)
 
 
 def only(recipe, case):
@@ -173,9 +172,9 @@ def test_kernel_object_is_called_through_the_suite(cpu, load, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(NativeKernel, "compute", lambda self, call: torch.zeros(5, 6))
         outcome = Outcome(case.spec, case.settings)
-        named = (f"{tmp_path / 'mine0.py'}:gemm",)
-        write_reproducer(outcome, Options((), named, (), (), (), None, case.settings, tmp_path))
-        script = outcome.record.message.rpartition("reproducer: ")[2]
+        named = ("cpu", f"{tmp_path / 'mine0.py'}:gemm")
+        write_reproducer(outcome, tmp_path, named)
+        script = outcome.message.rpartition("reproducer: ")[2]
         with pytest.raises(AssertionError, match="elements wrong"):
             runpy.run_path(script)
     runpy.run_path(script)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.plugins.outcomes import Run, environment, python
 from tests.running import xconform
-from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.catalogue import catalogue
 
 HOME = Path(sys.prefix)
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.plugins.outcomes import Run, environment
 from tests.running import ROOT, xconform
-from xconform.conformance.engine.requirement import catalogue
+from xconform.conformance.catalogue import catalogue
 from xconform.conformance.known.sycl import BUGS
 
 # dpnp-matmul-broadcast reads past the operand, which ends the process if that memory is not mapped.

@@ -1,7 +1,6 @@
 import numpy as np
 
 from xconform.conformance.engine.staging import Staged
-from xconform.kernels.answer import reference
 
 
 def staged(device, problem):
@@ -12,4 +11,4 @@ def staged(device, problem):
 
 def assert_exact(device, kernel, problem):
     ready = staged(device, problem)
-    np.testing.assert_array_equal(ready.run(kernel), reference(problem, ready.values))
+    np.testing.assert_array_equal(ready.run(kernel), problem.reference(ready.values))

@@ -11,14 +11,13 @@ import pytest
 from tests.running import xconform
 from tests.vulkan.drivers import lavapipe
 from tests.vulkan.products import staged
-from xconform.conformance.gemm.recipe import build
 from xconform.devices import Unavailable
 from xconform.devices.vulkan.binding import Lost, VulkanError, vk
 from xconform.devices.vulkan.device import VulkanDevice
 from xconform.devices.vulkan.pipelines import SPIRV
-from xconform.kernels import DType
+from xconform.kernels import DType, Problem
 
-SMALL = build(DType.F32, {"size": (8, 8, 8)})
+SMALL = Problem.build(DType.F32, {"size": (8, 8, 8)})
 LONG = 600  # seconds of a hold that only closing the device ends
 
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from tests.vulkan.recording import recorded
-from xconform.conformance.gemm.recipe import COLUMN, STEPPED, build
 from xconform.devices.vulkan.capabilities import MatrixShape
 from xconform.devices.vulkan.gemm import Coopmat, Tiled
 from xconform.devices.vulkan.tiling import matrix_refusals, matrix_tiling, plain_tiling
-from xconform.kernels import DType
+from xconform.kernels import DType, Problem
+from xconform.kernels.arrangement import COLUMN, STEPPED
 
 ABLE = ["radeon-8060s", "h200", "lavapipe-26"]
-PLAIN = build(DType.F16, {"size": (512, 512, 512)})
+PLAIN = Problem.build(DType.F16, {"size": (512, 512, 512)})
 RECIPES = [
     {"size": (512, 512, 512)},
     {"size": (512, 512, 512), "batch": ((1,), ()), "call": "matmul"},
@@ -25,7 +25,9 @@ RECIPES = [
 def test_able_hardware_is_eligible_whatever_its_class_and_the_problem(name, dtype):
     for kind in ("integrated", "discrete", "software", "unknown"):
         can = replace(recorded(name), kind=kind)
-        assert [matrix_refusals(can, build(dtype, recipe)) for recipe in RECIPES] == [()] * 3
+        assert [matrix_refusals(can, Problem.build(dtype, recipe)) for recipe in RECIPES] == [
+            ()
+        ] * 3
 
 
 @pytest.mark.parametrize("name", ABLE)
@@ -46,7 +48,7 @@ def test_the_tile_is_made_of_the_devices_shapes_and_subgroups(name):
     ],
 )
 def test_a_refusal_names_what_is_missing(name, dtype, reason):
-    kernel, problem = Coopmat(recorded(name), None, None, None), build(dtype, RECIPES[0])
+    kernel, problem = Coopmat(recorded(name), None, None, None), Problem.build(dtype, RECIPES[0])
     assert kernel.refuses(problem).startswith(reason)
     assert not kernel.route(problem).fast
 
@@ -76,7 +78,7 @@ def test_only_what_the_device_guarantees_is_declared():
     bare, lavapipe = (
         Tiled(recorded(name), None, None, None) for name in ("radeon-8060s", "lavapipe-26")
     )
-    assert bare.refuses(build(DType.F64, RECIPES[0])) == "the device lacks shaderFloat64"
+    assert bare.refuses(Problem.build(DType.F64, RECIPES[0])) == "the device lacks shaderFloat64"
     nothing, most = bare.arithmetic(DType.F32), lavapipe.arithmetic(DType.F32)
     assert (nothing.nearest, nothing.nonfinite, nothing.subnormals) == (False, False, False)
     assert (most.nearest, most.nonfinite, most.subnormals) == (True, True, False)

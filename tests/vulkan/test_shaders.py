@@ -7,9 +7,8 @@ import pytest
 from tests.running import ROOT
 from tests.vulkan.drivers import tool
 from xconform.conformance.engine.staging import Staged
-from xconform.conformance.gemm.recipe import build
 from xconform.devices.vulkan.pipelines import SPIRV, with_float_controls
-from xconform.kernels import DType
+from xconform.kernels import DType, Problem
 
 
 def test_the_shipped_spirv_is_what_the_sources_compile_to(tmp_path):
@@ -43,7 +42,7 @@ def test_every_narrow_value_is_read_and_rounded_as_numpy_does(device, dtype):
     with np.errstate(all="ignore"):
         if dtype is DType.BF16:  # lavapipe flushes what is subnormal in f32
             every[np.abs(every) < 2.0**-110] = 0
-        problem = build(dtype, {"size": (every.size, factors.size, 1)})
+        problem = Problem.build(dtype, {"size": (every.size, factors.size, 1)})
         got = Staged(device, problem, {"a": every, "b": factors}).run(device.kernels()[0])
         expected = (every * factors).astype(dtype.numpy)
         np.testing.assert_array_equal(got.astype(np.float32), expected.astype(np.float32))

@@ -7,10 +7,10 @@ import pytest
 
 from tests.vulkan.products import assert_exact
 from tests.vulkan.recording import recorded
-from xconform.conformance.gemm.recipe import COLUMN, STEPPED, build
 from xconform.devices.vulkan.gemm import Tiled
 from xconform.devices.vulkan.pipelines import Pipelines
-from xconform.kernels import DType
+from xconform.kernels import DType, Problem
+from xconform.kernels.arrangement import COLUMN, STEPPED
 
 RECIPES = [
     {"size": (200, 136, 8)},
@@ -39,7 +39,7 @@ def test_pieces_keep_to_the_limits_and_add_up(device, launches, number):
     kernel = device.kernels()[number]
     kernel.can = replace(kernel.can, grid=(2, 3, 4), binding_bytes=4096, binding_alignment=256)
     for recipe in RECIPES:
-        assert_exact(device, kernel, build(DType.F16, recipe))
+        assert_exact(device, kernel, Problem.build(DType.F16, recipe))
     assert min(map(len, launches)) > 1
     for dispatch in (dispatch for dispatches in launches for dispatch in dispatches):
         assert np.less_equal(dispatch.grid, (2, 3, 4)).all()
@@ -56,12 +56,12 @@ def test_pieces_keep_to_the_limits_and_add_up(device, launches, number):
 )
 def test_what_no_cut_helps_is_refused(size, reason):
     kernel = Tiled(recorded("lavapipe-26"), None, None, None)
-    assert reason in kernel.refuses(build(DType.F32, {"size": size}))
+    assert reason in kernel.refuses(Problem.build(DType.F32, {"size": size}))
 
 
 def test_an_operand_past_one_binding_is_taken():
     kernel = Tiled(recorded("lavapipe-26"), None, None, None)
-    assert kernel.refuses(build(DType.F32, {"size": (2**20, 2, 64)})) is None
+    assert kernel.refuses(Problem.build(DType.F32, {"size": (2**20, 2, 64)})) is None
 
 
 @pytest.mark.parametrize("dtype", [DType.F16, DType.I8])
@@ -76,5 +76,5 @@ def test_an_operand_past_one_binding_is_taken():
     ],
 )
 def test_coopmat_packs_what_is_unaligned_and_read_twice(device, launches, dtype, recipe, copies):
-    assert_exact(device, device.kernels()[1], build(dtype, recipe))
+    assert_exact(device, device.kernels()[1], Problem.build(dtype, recipe))
     assert list(map(len, launches)) == [copies + 1]

@@ -13,8 +13,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from xconform.conformance.engine.verdicts import portable
 from xconform.conformance.harness.messages import VERDICT, Plan, notes
-from xconform.conformance.harness.options import Options, portable
+from xconform.conformance.harness.options import Options
 from xconform.reports.gate import judging, markdown, terminal
 from xconform.reports.gate.baseline import Baseline, Entry, mark
 from xconform.reports.gate.changes import Judgement
@@ -97,7 +98,8 @@ class Recorder:
             case = self.cases[report.nodeid] = verdict.record
             verdict.declare(self.results.devices)
             if case.status in FAILURES:
-                case.repeat = self.plan.repeats[report.nodeid]
+                pin = f" --problems={verdict.prefix}" if verdict.prefix else ""
+                case.repeat = self.plan.repeats[report.nodeid] + pin
             mark(case, self.entries.get(case.id, ()))
             _tell_pytest(report, case)
             if self.journal:

@@ -18,10 +18,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from xconform.conformance.engine.verdicts import portable
 from xconform.conformance.harness.blackbox import SALVAGE, Remains, folder_name
 from xconform.conformance.harness.controller.recording import Recorder
 from xconform.conformance.harness.messages import LINE, VERDICT, Plan
-from xconform.conformance.harness.options import portable
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.results import CaseRecord
 
@@ -124,7 +124,8 @@ class Supervisor:
         sched.pending.sort()
         seconds = time.monotonic() - self.began.get(report.node, time.monotonic())
         record = _death(self.recorder.cases[crashitem], self.remains, seconds)
-        verdict = self.remains.verdict or msgspec.json.encode(Verdict(record)).decode()
+        died = Verdict(record, prefix=self.remains.note.prefix)
+        verdict = self.remains.verdict or msgspec.json.encode(died).decode()
         setattr(report, VERDICT, verdict)
         report.when, report.duration = "call", seconds  # JUnit counts any other as an error
 

@@ -112,9 +112,9 @@ class Worker:
     def watch(self, case: Case) -> None:
         def note(doing: str) -> None:
             failed = (f.number for f in case.findings if not f.known and f.number is not None)
-            bug = case.expected_crash
+            bug = case.judge.expected_crash
             expected = ExpectedCrash(bug.reason, bug.link, bug.symptom) if bug else None
-            self.box.note(Note(doing, list(islice(failed, 1)), expected))
+            self.box.note(Note(doing, list(islice(failed, 1)), expected, case.prefix))
 
         case.note = note
 

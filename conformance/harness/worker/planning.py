@@ -15,7 +15,8 @@ from xconform.conformance.engine.drawing import is_second
 from xconform.conformance.engine.fitting import fit
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.settings import Settings
-from xconform.conformance.harness.options import Options, portable
+from xconform.conformance.engine.verdicts import portable
+from xconform.conformance.harness.options import Options
 from xconform.devices import Device, Unavailable, Unsupported, registry
 from xconform.devices.files import LoadError, names_file
 from xconform.devices.user_kernel import WrongDevice, load_kernel

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import difflib
 import gc
-import math
 import os
 import re
 from collections.abc import Generator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import pytest
 from threadpoolctl import ThreadpoolController
 
+from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.case import Spec
-from xconform.conformance.engine.judging import Outcome, planned
+from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.reproducer import write_reproducer
-from xconform.conformance.engine.requirement import catalogue, requirement_of
-from xconform.conformance.engine.verdicts import DeviceLost, Failure
+from xconform.conformance.engine.requirement import requirement_of
+from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.harness.messages import VERDICT, Plan, notes
-from xconform.conformance.harness.options import Options, portable, repeat_command
+from xconform.conformance.harness.options import Options, repeat_command
 from xconform.conformance.harness.worker.hosting import Host
 from xconform.conformance.harness.worker.planning import Target, open_targets, spared
+from xconform.conformance.harness.worker.records import encode, planned, verdict_of
+from xconform.devices.files import names_file
 from xconform.kernels.kernel import KernelUnusable
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.results import FAILURES
@@ -80,6 +81,7 @@ class Runner:
         # -k also takes ids as the matrix prints them, and their beginnings: gemm.batch.
         dotted = re.findall(r"\w+\.[^\s()]*", session.config.option.keyword.lower())
         for item, spec in specs.items():
+            item.add_marker(spec.requirement.chapter)
             item.extra_keyword_matches.update(filter(spec.id.lower().startswith, dotted))
         ids = [spec.id for spec in specs.values()]
         for wanted in self.options.cases:
@@ -153,9 +155,9 @@ class Runner:
         spec = spec_of(pyfuncitem)
         assert spec is not None
         why_not = self.host.objection(spec) or self.unusable.get(tuple(spec.parts))
-        verdict = _not_run(spec, why_not) if why_not else self.run(spec)
+        verdict = Verdict(planned(spec, why_not)) if why_not else self.run(spec)
         record = verdict.record
-        pyfuncitem.stash[_SENT] = sent = _encode(verdict)
+        pyfuncitem.stash[_SENT] = sent = encode(verdict)
         if record.device_lost:
             self.host.lose(spec, sent)
         if record.status in FAILURES:
@@ -168,21 +170,25 @@ class Runner:
         self.error = None  # its frames hold device memory
         with self.host.running(spec):
             outcome = Outcome(spec, self.options.settings, watch=self.host.watch)
-            record = outcome.record
             self.error = outcome.fatal or (outcome.finding.error if outcome.finding else None)
-            if _device_is_lost(outcome):
-                record.device_lost, record.message = True, _lost_message(outcome)
-            elif isinstance(outcome.fatal, KernelUnusable):
+            if isinstance(outcome.fatal, KernelUnusable):
                 see = f"the kernel cannot run: see {spec.id}"
                 cause = (*spec.parts[:2], str(outcome.fatal))
                 first = self.unusable[tuple(spec.parts)] = self.unusable.setdefault(cause, see)
                 if first != see:
-                    return _not_run(spec, first)
-            write_reproducer(outcome, self.options)
-        record.message = portable(record.message).encode(errors="replace").decode()
-        if spec.kernel and spec.dtype and record.status != "unsupported":
-            return Verdict(record, asdict(spec.kernel.arithmetic(spec.dtype)))
-        return Verdict(record)
+                    return Verdict(planned(spec, first))
+            write_reproducer(outcome, self.options.reproducers, self.named(spec))
+            return verdict_of(outcome)
+
+    def named(self, spec: Spec) -> tuple[str, str]:
+        """What opens the case's device and kernel again, from any folder."""
+        device = next(target.named for target in self.targets if target.id == spec.device_id)
+        name = spec.kernel.name if spec.kernel else ""
+        kernel = next((t for t in self.options.kernels if Path(t).name == name), name)
+        device, kernel = (
+            os.path.abspath(os.path.expanduser(x)) if names_file(x) else x for x in (device, kernel)
+        )
+        return device, kernel
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -198,35 +204,3 @@ class Runner:
         for target in self.targets:
             if target.id not in self.host.lost:
                 target.device.close()
-
-
-def _not_run(spec: Spec, reason: str) -> Verdict:
-    record = planned(spec)
-    record.message = reason
-    return Verdict(record)
-
-
-def _device_is_lost(outcome: Outcome) -> bool:
-    fatal = outcome.fatal
-    return isinstance(fatal, DeviceLost) or bool(fatal and not outcome.case.device_answers())
-
-
-def _lost_message(outcome: Outcome) -> str:
-    """With the problem that was running in the title, as in any other failure."""
-    title, *lines = outcome.record.message.split("\n")
-    if isinstance(outcome.fatal, DeviceLost) and outcome.fatal.__cause__:
-        title += f" {lines.pop(0).strip()}"
-    elif outcome.case.problems:
-        title += f" {outcome.case.problems[-1]}"
-    return "\n".join([title, *lines, "  after this the device answered no more"])
-
-
-def _encode(verdict: Verdict) -> str:
-    """JSON has no NaN or Inf, which a broken backend's measurements do have."""
-    plain = msgspec.to_builtins(verdict, enc_hook=lambda scalar: scalar.item())
-    record = plain["record"]
-    for values in (record["measurements"], *(p for s in record["series"].values() for p in s)):
-        for name, value in values.items():
-            if isinstance(value, float) and not math.isfinite(value):
-                values[name] = str(value)
-    return msgspec.json.encode(plain).decode()

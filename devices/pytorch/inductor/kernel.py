@@ -9,18 +9,27 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unittest import mock
 
 import torch
 
+from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.inductor.cutlass import cutlass_checkout, cutlass_missing
 from xconform.devices.pytorch.inductor.precompile import precompile
-from xconform.devices.pytorch.kernel import TorchKernel, tensor
-from xconform.kernels import Arithmetic, Call, DType, Kernel, Layout, Pace, Problem, Route
-
-if TYPE_CHECKING:
-    from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.kernel import TorchKernel
+from xconform.devices.pytorch.tensors import tensor
+from xconform.kernels import (
+    Arithmetic,
+    Call,
+    Capability,
+    DType,
+    Kernel,
+    Pace,
+    Problem,
+    Route,
+)
+from xconform.kernels.capability import ROWS
 
 _HALVES = (DType.F16, DType.BF16)
 _WORTH_TUNING = 2**30  # flops; a smaller problem is only checked, so few configs are compiled
@@ -49,6 +58,15 @@ TEMPLATES = (
     Template("CUTLASS", ("cuda", "xpu"), _HALVES, r"(?<=\.)(?:cutlass|cuda)_\w+(?=\()", 80),
     Template("CPP", ("cpu",), (DType.F32, *_HALVES), r"(?<=\s)cpp_fused_\w*bmm\w*(?=\()", 8),
 )
+# A compiled graph allocates its own result, and uses no template for a vector.
+_GRAPH = Capability(name="the template", calls=("batch", "bias", "addmm"), least=(2, 2, 2))
+_LIMITS: dict[str, dict[str, Any]] = {
+    "CPP": {"layouts": dict.fromkeys("ab", ("row-major", "offset"))},
+    "CUTLASS": {
+        "layouts": dict.fromkeys("abc", (*ROWS, "column-major")),
+        "aligned": dict.fromkeys(("a", "b", "c", "out"), 8),
+    },
+}
 # Each of these would put another kernel in the template's place, or hide its edges from it.
 _NO_DETOURS = {
     "shape_padding": False,
@@ -64,7 +82,7 @@ class FellBack(Exception):
 class InductorKernel(TorchKernel):
     origin = "reference"  # a fault of the compiler is not held against the device
 
-    def __init__(self, device: TorchDevice, template: Template) -> None:
+    def __init__(self, device: TorchBackend, template: Template) -> None:
         super().__init__(device)
         self.template, self.name = template, f"inductor-{template.backend.lower()}"
         self._compiled: dict[Problem, Callable[..., torch.Tensor]] = {}
@@ -90,15 +108,22 @@ class InductorKernel(TorchKernel):
         name = self._proved.get(problem)
         return Route(name, fast=problem.dtype in self.device.facts.matrix_units) if name else None
 
+    def capability_for(self, operation: str, dtype: DType) -> Capability | None:
+        if operation != Problem.operation or dtype not in self.template.dtypes:
+            return None
+        if dtype is DType.I8:
+            return Capability(name="_int_mm", calls=(), multiples=(1, 8, 8), least=(17, 8, 8))
+        return replace(_GRAPH, outputs=dtype.outputs[:1], **_LIMITS.get(self.template.backend, {}))
+
     def refuses(self, problem: Problem) -> str | None:
-        if problem.dtype not in self.template.dtypes:
-            return f"the template takes {', '.join(self.template.dtypes)}"
-        return (
-            super().refuses(problem)
-            or self._missing()
-            or _no_graph(problem)
-            or _template_limit(self.template.backend, problem)
-        )
+        if reason := super().refuses(problem) or self._missing():
+            return reason
+        if problem.c and not (problem.alpha and problem.beta):
+            return "Inductor drops a term whose scalar is 0"
+        by_row = not problem.c or (not problem.batch and problem.c.shape[-1:] == (problem.n,))
+        if self.template.backend == "CUTLASS" and not by_row:
+            return "the CUTLASS template adds only a row or a matrix, and not to a batch"
+        return None
 
     def _missing(self) -> str | None:
         """What this machine lacks for the template."""
@@ -203,41 +228,5 @@ def launched_template(template: Template, code: str) -> str:
     return launch[0]
 
 
-def _no_graph(problem: Problem) -> str | None:
-    """Why Inductor would not lower `problem` to any template."""
-    if problem.output != "fresh":
-        return "a compiled graph allocates its own result"
-    if problem.form not in ("mm", "addmm", "bmm", "baddbmm") or problem.relaxed:
-        return "the templates are reached through mm, addmm, bmm and baddbmm"
-    if problem.out_dtype is not problem.dtype.outputs[0]:
-        return "the templates take no out_dtype"
-    if min(problem.m, problem.n, problem.k) < 2 or not problem.batches:
-        return "Inductor uses no template for empty products and vectors"
-    if problem.c and not (problem.alpha and problem.beta):
-        return "Inductor drops a term whose scalar is 0"
-    if problem.dtype is DType.I8 and (problem.form != "mm" or problem.m <= 16):
-        return "_int_mm has no batch and no epilogue, and needs M over 16"
-    if problem.dtype is DType.I8 and (problem.n % 8 or problem.k % 8):
-        return "_int_mm needs K and N multiples of 8"
-    return None
-
-
-def _template_limit(backend: str, problem: Problem) -> str | None:
-    if backend == "CPP" and not (problem.a.is_dense and problem.b.is_dense):
-        return "the C++ template takes contiguous operands"
-    if backend != "CUTLASS":
-        return None
-    if problem.form == "baddbmm" or (problem.c and problem.c.shape[-1:] != (problem.n,)):
-        return "the CUTLASS template adds only a row or a matrix, and not to a batch"
-    if not all(map(_in_lines_of_8, problem.layouts.values())):
-        return "the CUTLASS template needs rows or columns aligned to 16 bytes"
-    return None
-
-
-def _in_lines_of_8(layout: Layout) -> bool:
-    *apart, unit = sorted(layout.strides, reverse=True)
-    return unit == 1 and not any(step % 8 for step in (*apart, layout.offset))
-
-
-def inductor_kernels(device: TorchDevice) -> list[Kernel]:
+def inductor_kernels(device: TorchBackend) -> list[Kernel]:
     return [InductorKernel(device, t) for t in TEMPLATES if device.type in t.device_types]

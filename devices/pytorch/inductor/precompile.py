@@ -12,11 +12,16 @@ from contextlib import suppress
 
 import psutil
 
-from xconform.devices import registry
 from xconform.kernels import Problem
-from xconform.kernels.kernel import unguarded_call
 
 _MEMORY = 4 * 2**30  # for torch and nvcc, in each process
+_COMPILE = """
+import pickle, sys
+from xconform.devices.registry import open_device
+device, problem = open_device(sys.argv[1]), pickle.loads(bytes.fromhex(sys.argv[3]))
+kernel = next(kernel for kernel in device.kernels() if kernel.name == sys.argv[2])
+kernel.launch(problem.unguarded_call(device.allocate))
+"""
 
 
 def precompile(device: str, kernel: str, problems: Sequence[Problem]) -> None:
@@ -24,7 +29,7 @@ def precompile(device: str, kernel: str, problems: Sequence[Problem]) -> None:
     room = min((os.cpu_count() or 1) // 2, psutil.virtual_memory().available // _MEMORY)
     for problem in problems[: room if room > 1 else 0]:
         helper = subprocess.Popen(
-            [sys.executable, "-m", __name__, pickle.dumps((device, kernel, problem)).hex()],
+            [sys.executable, "-c", _COMPILE, device, kernel, pickle.dumps(problem).hex()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -39,13 +44,3 @@ def _stop(helper: subprocess.Popen[bytes]) -> None:
             parent = psutil.Process(helper.pid)
             for process in [*parent.children(recursive=True), parent]:
                 process.kill()
-
-
-def _compile(named: str, name: str, problem: Problem) -> None:
-    device = registry.open_device(named)
-    kernel = next(kernel for kernel in device.kernels() if kernel.name == name)
-    kernel.launch(unguarded_call(problem, device.allocate))
-
-
-if __name__ == "__main__":
-    _compile(*pickle.loads(bytes.fromhex(sys.argv[1])))

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from functools import cached_property
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 import torch
 
+from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import Call, DType, Kernel, Pace, Problem
 from xconform.kernels.dtypes import FP8
-
-if TYPE_CHECKING:
-    from xconform.devices.pytorch.device import TorchDevice
 
 _HOW_TO_GET = {
     "cpu": "pip install triton",
@@ -28,7 +25,7 @@ _LEAST_SHARED_BYTES = 48 * 1024
 _compiled: WeakSet[Kernel] = WeakSet()
 
 
-def triton_kernels(device: TorchDevice) -> list[Kernel]:
+def triton_kernels(device: TorchBackend) -> list[Kernel]:
     if device.type not in _HOW_TO_GET:
         return []
     return [InterpretedTriton(device) if device.type == "cpu" else CompiledTriton(device)]
@@ -67,7 +64,7 @@ class InterpretedTriton(TritonKernel):
 
 
 class CompiledTriton(TritonKernel):
-    def __init__(self, device: TorchDevice) -> None:
+    def __init__(self, device: TorchBackend) -> None:
         super().__init__(device)
         _compiled.add(self)
         properties = device.module.get_device_properties(device.index)

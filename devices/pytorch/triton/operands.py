@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 import torch
 
-from xconform.devices.pytorch.kernel import tensor
+from xconform.devices.pytorch.tensors import tensor
 from xconform.kernels import Call, DType, View
 
 

@@ -7,28 +7,27 @@ import sys
 import traceback
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from threadpoolctl import threadpool_limits
 
 from xconform.devices.pytorch.device import TorchDevice
-from xconform.devices.pytorch.kernel import DTYPES_OF_TORCH, TorchKernel, tensor
+from xconform.devices.pytorch.kernel import TorchKernel
+from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH, tensor
 from xconform.devices.pytorch.user import programs
 from xconform.devices.pytorch.user.memory import SLACK, Allocator, Site
-from xconform.devices.pytorch.user.pace import Size, paced, slowed
-from xconform.kernels import Arithmetic, Call, DType, Layout, Pace, Problem
+from xconform.kernels import Arithmetic, Call, Capability, DType, Pace, Problem
+from xconform.kernels.arrangement import COLUMN, ROW
 from xconform.kernels.declaration import declaration_of
 from xconform.kernels.dtypes import FLOATS
-from xconform.kernels.kernel import KernelUnusable, unguarded_call
+from xconform.kernels.kernel import KernelUnusable
 from xconform.kernels.layout import round_up
+from xconform.kernels.operation import Size
 
 # The second suits a kernel that takes only whole tiles. Neither is square: a transpose shows.
 _PLAINEST = ((64, 128, 96), (256, 512, 256))
-# Nominal. A line of a torch program does more work than one of Triton's interpreter.
-_SECONDS_PER_LINE, _INTERPRETED_SECONDS_PER_LINE = 4e-7, 1.5e-7
 _SLOW_GFLOPS = 0.2  # keeps M x N x K within memory
 _INTERPRETED = Pace(gflops=1, launch=0.005, tile=128)
 _NARROW_FLOATS = set(FLOATS) - {DType.F64}
@@ -53,7 +52,6 @@ class UserFunction(TorchKernel):
         found = programs.programs_of(self.module)
         self.interpreted = programs.interprets(found)
         self.tuners = programs.tuners_of(found)
-        self._paces: dict[DType, Pace] = {}
         self._outputs: dict[DType, DType | KernelUnusable] = {}
         self._causes: dict[object, KernelUnusable] = {}
         self._sites: set[Site] = set()
@@ -72,10 +70,16 @@ class UserFunction(TorchKernel):
         return self.declaration.arithmetic.get(dtype) or Arithmetic.standard(dtype)
 
     def pace(self, dtype: DType) -> Pace:
-        return self._paces.get(dtype) or super().pace(dtype)
+        nominal = _INTERPRETED if self.interpreted else super().pace(dtype)
+        gflops = _SLOW_GFLOPS if self._holds_all_terms else nominal.gflops
+        return replace(nominal, gflops=gflops, assumed=True)
+
+    def capability_for(self, operation: str, dtype: DType) -> Capability | None:
+        listed = operation == Problem.operation and dtype in self.declaration.dtypes
+        return self.declaration.capability if listed else None
 
     def refuses(self, problem: Problem) -> str | None:
-        if reason := super().refuses(problem) or self.declaration.refuses(problem):
+        if reason := super().refuses(problem):
             return reason
         if self.interpreted and self.device.type != "cpu":
             return "Triton's interpreter runs on the CPU: unset TRITON_INTERPRET"
@@ -104,7 +108,9 @@ class UserFunction(TorchKernel):
         return result
 
     def _checked(self, call: Call, guard: AbstractContextManager[object]) -> torch.Tensor:
-        function, (operands, options) = self.function, self.arguments(call)
+        function, (names, keywords) = self.function, self.arguments(call.problem)
+        operands = [tensor(getattr(call, name)) for name in names]
+        options = {k: tensor(getattr(call, v)) if k == v else v for k, v in keywords.items()}
         try:
             with torch.no_grad(), guard:
                 result = function(*operands, **options)
@@ -122,13 +128,12 @@ class UserFunction(TorchKernel):
         # An empty slice may start past the end of its storage.
         return result.resolve_neg() if result.numel() else result.new_empty(result.shape)
 
-    def arguments(self, call: Call) -> tuple[list[torch.Tensor], dict[str, Any]]:
-        operands = [tensor(view) for view in (call.a, call.b, call.c) if view]
-        scales = {"scale_a": call.scale_a, "scale_b": call.scale_b}
-        options: dict[str, Any] = {name: tensor(view) for name, view in scales.items() if view}
-        if call.c and "addmm" in self.declaration.epilogue:
-            options |= {"alpha": call.problem.alpha, "beta": call.problem.beta}
-        return operands, options
+    def arguments(self, problem: Problem) -> tuple[list[str], dict[str, Any]]:
+        """The operands by position, and by keyword those and the scalars."""
+        options: dict[str, Any] = {x: x for x in ("scale_a", "scale_b") if x in problem.operands}
+        if problem.c and "addmm" in (self.declaration.capability.calls or ()):
+            options |= {"alpha": problem.alpha, "beta": problem.beta}
+        return ["a", "b", "c"] if problem.c else ["a", "b"], options
 
     def _first_calls(self, like: Problem) -> DType | KernelUnusable:
         """The type that it returns for a plain product, or why it gives none."""
@@ -142,7 +147,6 @@ class UserFunction(TorchKernel):
                 continue
             returned = DTYPES_OF_TORCH[result.dtype]
             self._compare_with_second(self._trial(like, size), result.cpu().double())
-            self._find_pace(replace(like, out_dtype=returned))
             return returned
         problem, first = errors[0]
         frames = traceback.extract_tb(first.__traceback__)
@@ -161,24 +165,6 @@ class UserFunction(TorchKernel):
             if not before.allclose(self._tried(call).cpu().double(), equal_nan=True):
                 self._bad_start = "its first call, on matrices of ones, differs from its second"
 
-    def _find_pace(self, like: Problem) -> None:
-        base = _INTERPRETED if self.interpreted else self.device.pace(like.dtype)
-        line = _INTERPRETED_SECONDS_PER_LINE if self.interpreted else _SECONDS_PER_LINE
-        if self._holds_all_terms:
-            base = replace(base, gflops=_SLOW_GFLOPS)
-        self._paces[like.dtype] = replace(base, gflops=0.02) if self.interpreted else base
-        with suppress(Exception):  # the cases will tell of a size that it fails on
-            self._paces[like.dtype] = pace = paced(
-                base,
-                line,
-                lambda size: partial(self._tried, self._trial(like, size)),
-                batched=bool(self.declaration.batch),
-            )
-            if not self.interpreted:
-                call = self._trial(like, (256, 256, 256))
-                with threadpool_limits(1):  # on a busy machine, threads stall at their barriers
-                    self._paces[like.dtype] = slowed(pace, call.problem, lambda: self._tried(call))
-
     def _tried(self, call: Call) -> torch.Tensor:
         problem = call.problem
         with self.device.precision(problem):
@@ -196,19 +182,13 @@ class UserFunction(TorchKernel):
 
     def _trial(self, like: Problem, size: Size) -> Call:
         """A product of ones, in the order of rows and columns that `like` has."""
-        batch, (m, n, k) = size[:-3], map(round_up, size[-3:], self.declaration.multiples)
-        a, b = (
-            Layout.dense(*batch, *shape)
-            if taken.is_dense
-            else Layout.dense(*batch, *shape[::-1]).transposed()
-            for taken, shape in ((like.a, (m, k)), (like.b, (k, n)))
+        orders = {name: ROW if like.layouts[name].is_dense else COLUMN for name in "ab"}
+        sides = tuple(map(round_up, size, self.declaration.capability.multiples))
+        problem = Problem.build(like.dtype, {"size": sides, **orders})
+        call: Call = replace(problem, out_dtype=like.out_dtype).unguarded_call(
+            lambda dtype, count: self.device.allocate(dtype, count + SLACK).fill_(1)
         )
-        scale = Layout.dense() if like.dtype.is_fp8 else None
-        out = Layout.dense(*batch, m, n)
-        problem = Problem(like.dtype, like.out_dtype, a, b, out, scale_a=scale, scale_b=scale)
-        return unguarded_call(
-            problem, lambda dtype, count: self.device.allocate(dtype, count + SLACK).fill_(1)
-        )
+        return call
 
     def _explained(self, error: Exception) -> str:
         if isinstance(error, BadResult):

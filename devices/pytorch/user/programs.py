@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from math import inf, prod
 from pathlib import Path
 from threading import RLock
@@ -71,9 +71,8 @@ def configs_in_turn(tuners: list[Any], problem: Problem | None) -> Iterator[None
     Real tuning takes seconds for each new size, checks only the winner, and needs a GPU. With
     no problem they take the smallest tiles, which are the slowest to interpret.
     """
-    with ExitStack() as stack:
+    with TUNING if tuners else nullcontext(), ExitStack() as stack:
         for tuner in tuners:
-            stack.enter_context(TUNING)
             sizes = [prod(_numbers(config.kwargs)) for config in tuner.configs]
             turn = favourite(problem) % len(sizes) if problem else sizes.index(min(sizes))
             changes: Mapping[str, object] = {

@@ -1,0 +1,89 @@
+"""What checking a problem costs, and the pace of a kernel that states none."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
+from math import prod
+from time import perf_counter
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from xconform.conformance.engine.fitting import fit
+from xconform.conformance.engine.staging import Staged
+from xconform.devices import Device
+from xconform.kernels import DType, Kernel, Pace
+from xconform.kernels.operation import Product
+
+# Nominal host costs of making and checking a problem.
+HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 1.2e-3, 1.2e-8, 30
+_SMALLEST, _LONG_ENOUGH, _MOST_ELEMENTS = 16, 0.004, 2**20
+_BATCH = 3  # after M, N and K
+
+
+def cost(pace: Pace, problem: Product) -> float:
+    """The seconds that checking `problem` takes."""
+    elements = sum(max(x.layout.span, x.layout.size) for x in problem.operands.values())
+    return (
+        HOST_SECONDS
+        + pace.seconds(problem)
+        + 1e-9 * problem.flops / _HOST_GFLOPS
+        + elements * _HOST_SECONDS_PER_ELEMENT
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuredPace(Pace):
+    rates: Mapping[tuple[int, ...], float]
+    """For each set of dimensions that a kernel may loop over, the seconds of a step in each."""
+
+    def seconds(self, problem: Product) -> float:
+        sides = [max(side, _SMALLEST) for side in problem.size]
+        loops = (rate * prod(sides[i] for i in axes) for axes, rate in self.rates.items())
+        return self.launch + problem.batches * max(loops, default=0)
+
+
+@cache
+def pace_of(device: Device, kernel: Kernel, dtype: DType) -> Pace:
+    """The pace that the kernel states, or else one from a short measurement."""
+    stated, found = kernel.pace(dtype), fit(kernel, dtype)
+    if not stated.assumed or stated.compile:
+        return stated
+
+    def seconds(m: int, n: int, k: int, batches: int, enough: float) -> float:
+        """The best of a few tries, since a first call may compile and load only ever adds."""
+        batch = {"batch": ((batches,), (batches,))} if batches > 1 else {}
+        problem = found.problem({"size": found.snap((m, n, k)), **batch})
+        values = problem.whole_numbers(np.random.default_rng(0), found.arithmetic)
+        staged, times = Staged(device, problem, values), list[float]()
+        while len(times) < 2 or (len(times) < 5 and min(times) > enough and sum(times[1:]) < 0.1):
+            staged.call.result, began = None, perf_counter()
+            kernel.launch(staged.call)
+            device.synchronize()
+            times.append(perf_counter() - began)
+        return min(times)
+
+    launch, rates = stated.launch, {}
+    loops = [axes for count in (1, 2, 3) for axes in combinations(range(3), count)]
+    with threadpool_limits(1):  # on a busy machine, threads stall at their barriers
+        with suppress(Exception):  # here and below: the cases will tell of a size that it fails on
+            launch = seconds(_SMALLEST, _SMALLEST, _SMALLEST, 1, enough=0)
+        for axes in (*loops, (_BATCH,)):
+            sides, taken, enough = (
+                [_SMALLEST, _SMALLEST, _SMALLEST, 1],
+                0.0,
+                _LONG_ENOUGH + 3 * launch,
+            )
+            with suppress(Exception):
+                while taken <= enough and prod(sorted(sides[:3])[1:]) * sides[3] < _MOST_ELEMENTS:
+                    sides = [
+                        x * (4 if len(axes) == 1 else 2) ** (i in axes) for i, x in enumerate(sides)
+                    ]
+                    taken = seconds(sides[0], sides[1], sides[2], sides[3], enough)
+                    steps = prod(sides[i] for i in axes)
+                    rates[() if _BATCH in axes else axes] = max(taken - launch, 0) / steps
+    return MeasuredPace(gflops=stated.gflops, launch=launch, rates=rates)

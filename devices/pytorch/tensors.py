@@ -1,0 +1,43 @@
+"""Between the suite's views and torch's tensors."""
+
+import numpy as np
+import torch
+
+from xconform.kernels import DType, View
+from xconform.kernels.dtypes import Array
+
+TORCH_DTYPES = {
+    DType.F64: torch.float64,
+    DType.TF32: torch.float32,
+    DType.F32: torch.float32,
+    DType.F16: torch.float16,
+    DType.BF16: torch.bfloat16,
+    DType.I8: torch.int8,
+    DType.E4M3: torch.float8_e4m3fn,
+    DType.E5M2: torch.float8_e5m2,
+    DType.I32: torch.int32,
+}
+DTYPES_OF_TORCH = {value: key for key, value in TORCH_DTYPES.items()}  # f32 comes after tf32
+
+
+def host_tensor(data: Array, dtype: torch.dtype) -> torch.Tensor:
+    """A CPU tensor over the bytes of `data`. torch knows none of ml_dtypes' types."""
+    return torch.from_numpy(data.view(np.dtype(f"i{data.itemsize}"))).view(dtype)
+
+
+def tensor(view: View) -> torch.Tensor:
+    """`view` as a tensor over the same memory."""
+    buffer: torch.Tensor = view.buffer
+    return buffer.as_strided(view.shape, view.strides, view.offset)
+
+
+def view_of(result: torch.Tensor) -> View:
+    """A tensor as a view of its whole storage."""
+    count = result.untyped_storage().nbytes() // result.element_size()
+    return View(
+        tuple(result.shape),
+        result.stride(),
+        int(result.storage_offset()),
+        buffer=result.detach().as_strided((count,), (1,), 0),
+        dtype=DTYPES_OF_TORCH[result.dtype],
+    )

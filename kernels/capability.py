@@ -1,0 +1,97 @@
+"""What a kernel takes, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from xconform.kernels.dtypes import DType
+from xconform.kernels.layout import Layout
+from xconform.kernels.operation import Product, Size
+
+LAYOUTS = ("row-major", "column-major", "padded", "offset", "any")
+ROWS, COLUMNS = ("row-major", "padded", "offset"), ("column-major", "padded", "offset")
+UNLIMITED = 2**40
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capability:
+    """The problems of one operation and dtype that a kernel takes. By default that is all."""
+
+    name: str = "the kernel"
+    """Whose limits these are, for the reason of a refusal."""
+    multiples: Size = (1, 1, 1)
+    """What M, N and K must be multiples of."""
+    least: Size = (0, 0, 0)
+    most: Size = (UNLIMITED, UNLIMITED, UNLIMITED)
+    layouts: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """By operand, some of `LAYOUTS`. An operand that is left out may have any."""
+    aligned: Mapping[str, int] = field(default_factory=dict)
+    """By operand, the elements that its offset and leading dimension must be multiples of."""
+    calls: Collection[str] | None = None
+    """What it takes beyond a plain product. Of a dense one: "batch", "broadcast", "bias", "addmm"
+    (any other C, alpha and beta), "row scales", "result scale", "out=", "in-place update",
+    "relaxed mode", "matmul" and "linear"."""
+    outputs: Collection[DType] | None = None
+
+    def limits(self) -> dict[str, int | list[str]]:
+        """As results hold it: a number for each limit on a size, and a list of what is taken."""
+        found: dict[str, int | list[str]] = {}
+        for field_name in ("multiples", "least", "most"):
+            sides = zip(
+                "MNK", getattr(self, field_name), getattr(EVERYTHING, field_name), strict=True
+            )
+            found |= {f"{field_name} {side}": x for side, x, usual in sides if x != usual}
+        found |= {f"aligned {name}": x for name, x in self.aligned.items()}
+        lists = {f"layouts {name}": x for name, x in self.layouts.items() if "any" not in x}
+        taken = {**lists, "calls": self.calls, "outputs": self.outputs}
+        return found | {name: list(map(str, x)) for name, x in taken.items() if x is not None}
+
+    def refuses(self, problem: Product) -> str | None:
+        if self is EVERYTHING:
+            return None
+        limits = zip("MNK", problem.size, self.multiples, self.least, self.most, strict=True)
+        for side, size, multiple, least, most in limits:
+            if size % multiple:
+                return f"{self.name} needs {side} to be a multiple of {multiple}"
+            if not least <= size <= most:
+                limit = f"at least {least}" if size < least else f"at most {most}"
+                return f"{self.name} needs {side} to be {limit}"
+        if min(self.least) and not problem.batches:
+            return f"{self.name} takes no empty batch"
+        for call in () if self.calls is None else problem.calls:
+            if call not in (self.calls or ()):
+                return f"{self.name} takes no {call}"
+        if self.outputs is not None and problem.out_dtype not in self.outputs:
+            return f"{self.name} gives no {problem.out_dtype} result"
+        for name, taken in self.layouts.items():
+            if (layout := problem.layouts.get(name)) and not _is_among(taken, layout):
+                return f"{self.name} takes {name} only in these layouts: {', '.join(taken)}"
+        for name, elements in self.aligned.items():
+            if (layout := problem.layouts.get(name)) and any(
+                step % elements for step in (*sorted(layout.strides)[1:], layout.offset)
+            ):
+                return f"{self.name} needs the rows or columns of {name} aligned to {elements}"
+        return None
+
+
+EVERYTHING = Capability()
+
+
+def _is_among(taken: Collection[str], layout: Layout) -> bool:
+    if "any" in taken:
+        return True
+    if layout.offset and "offset" not in taken:
+        return False
+    if len(layout.shape) < 2:
+        return layout.is_dense
+    orders = [layout] if "row-major" in taken or "column-major" not in taken else []
+    orders += [layout.transposed()] if "column-major" in taken else []
+    return any(one.is_dense or ("padded" in taken and _is_padded(one)) for one in orders)
+
+
+def _is_padded(layout: Layout) -> bool:
+    """Whether it is the first columns of a wider row-major array."""
+    *outer, width = layout.shape
+    pitch = layout.strides[-2]
+    return pitch >= width and layout.strides == Layout.dense(*outer, pitch).strides

@@ -1,0 +1,83 @@
+"""Small whole numbers, on which every order of summation gives the same bits."""
+
+from __future__ import annotations
+
+from functools import cache
+from math import ceil, isqrt, sqrt
+
+import numpy as np
+from numpy.random import Generator
+
+from xconform.kernels.dtypes import Array, DType, bits
+from xconform.kernels.layout import Layout
+from xconform.kernels.operation import Operand
+
+# A sum of terms of random sign passes 8 standard deviations with a chance under 3e-14 (Hoeffding).
+_DEVIATIONS = 8
+_LARGEST = 7  # e5m2 has three bits
+# Primes, so that no two rows are alike, and two factors never fall into step.
+_PERIODS = (65_537, 65_539, 65_543)
+
+
+def factors(rng: Generator, left: Operand, right: Operand, room: float) -> tuple[Array, Array]:
+    """Two matrices whose product stays within `room`, partial sums included.
+
+    That makes split-K and double rounding harmless. They are nonzero, so that each term counts,
+    unless K is too deep even for sums of 1 and -1.
+    """
+    k = left.layout.shape[-1]
+    largest_term = int(room / max(min(k, _DEVIATIONS * sqrt(k)), 1))
+    largest_left = min(max(isqrt(largest_term), 1), _LARGEST)
+    largest_right = min(max(largest_term // largest_left, 1), _LARGEST)
+    x = nonzero(rng, left.layout, largest_left, left.dtype, pool=1)
+    y = nonzero(rng, right.layout, largest_right, right.dtype, pool=2)
+    if not largest_term:
+        terms = int(max(room, (room / _DEVIATIONS) ** 2))
+        _thin(bits(x), bits(y), left.layout.overlaps, right.layout.overlaps, terms, rng)
+    return x, y
+
+
+def nonzero(rng: Generator, layout: Layout, largest: int, dtype: DType, pool: int = 0) -> Array:
+    """Whole numbers of random sign from 1 to `largest`; zeros if there are none."""
+    if max(layout.shape, default=0) >= _PERIODS[pool]:  # a sum would meet the same terms again
+        return layout.shaped(_drawn(rng, layout.size, largest, dtype))
+    return from_pool(_pool(largest, dtype, pool), layout, rng)
+
+
+def from_pool(twice: Array, layout: Layout, rng: Generator) -> Array:
+    """A run from a random place in a pool that holds its numbers twice: far faster than drawing."""
+    period, count = twice.size // 2, layout.size
+    start = rng.bit_generator.random_raw() % period
+    if count <= period:
+        return layout.shaped(twice[start : start + count].copy())
+    run = np.tile(bits(twice)[start : start + period], -(-count // period))
+    return layout.shaped(run[:count].view(twice.dtype))
+
+
+@cache
+def _pool(largest: int, dtype: DType, pool: int) -> Array:
+    return np.tile(_drawn(np.random.default_rng(pool), _PERIODS[pool], largest, dtype), 2)
+
+
+def _drawn(rng: Generator, count: int, largest: int, dtype: DType) -> Array:
+    """A number for each random byte. They come in pairs, so that the sign is fair."""
+    sizes = np.arange(128) % largest + 1 if largest else np.zeros(128)
+    by_byte = np.concatenate([sizes, -sizes]).astype(np.float32).astype(dtype.numpy)
+    noise = rng.bit_generator.random_raw(count // 8 + 1).view(np.uint8)[:count]
+    return by_byte.take(noise, mode="wrap")
+
+
+def _thin(x: Array, y: Array, x_shares: bool, y_shares: bool, terms: int, rng: Generator) -> None:
+    """Leave `terms` terms in each sum, staggered so that each k still reaches some output.
+
+    Zeros written to elements that share memory would land elsewhere too.
+    """
+    if not terms:
+        x[...] = 0
+        return
+    (m, k), n = x.shape[-2:], y.shape[-1]
+    groups, group = ceil(k / terms), rng.permutation(k)
+    group = (group - group[-1]) % groups  # the last k, the likeliest to be lost, is never left out
+    row_groups = groups if y_shares else 1 if x_shares else min(max(m, 1), groups)
+    x *= group % row_groups == np.arange(m)[:, None] % row_groups
+    y *= (group // row_groups)[:, None] == np.arange(n) % ceil(groups / row_groups)

@@ -1,0 +1,313 @@
+"""The dense product, with a batch, an epilogue and, in fp8, scales."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from xconform.kernels.arithmetic import Arithmetic
+from xconform.kernels.arrangement import (
+    COLUMN,
+    INPUTS,
+    OFFSETS,
+    OUTPUTS,
+    ROW,
+    STACKS,
+    UNIT_STRIDES,
+    arranged,
+)
+from xconform.kernels.dtypes import Array, DType
+from xconform.kernels.layout import Layout, View
+from xconform.kernels.numbers import factors, nonzero
+from xconform.kernels.operation import Axes, Operand, Product, Recipe, Values
+
+Form = Literal["mm", "addmm", "bmm", "baddbmm", "matmul", "matvec", "vecmat", "linear"]
+Output = Literal["given", "fresh", "inplace"]
+
+TRANSPOSES = tuple({"a": a, "b": b} for a, b in ((COLUMN, ROW), (ROW, COLUMN), (COLUMN, COLUMN)))
+BATCHES = tuple(((count,), (count,)) for count in (1, 2, 3, 4, 5, 8, 17))
+BROADCASTS = (
+    *(pair for count in (1, 3, 8) for pair in (((count,), ()), ((), (count,)))),
+    ((1,), (4,)),
+    ((4,), (1,)),
+    ((1, 1), ()),
+    ((2, 3), ()),
+    ((2, 3), (2, 3)),
+    ((2, 1), (3,)),
+    ((3,), (2, 1)),
+    ((2, 2, 3), (2, 2, 1)),  # grouped-query attention
+)
+BIASES = ("full", "row", "1xN", "Mx1", "scalar", "1x1", "matrix", "row per batch")
+ALPHAS = (2.0, -1.0, 0.5, -3.0, 1.5, 0.0)
+BETAS = (0.0, 2.0, -1.0, 0.5, -3.0)
+
+AXES: Axes = {
+    "allocate": (False, True),
+    "a": INPUTS,
+    "b": INPUTS,
+    "a.unit": (None, *UNIT_STRIDES),
+    "b.unit": (None, *UNIT_STRIDES),
+    "a.offset": (0, *OFFSETS),
+    "b.offset": (0, *OFFSETS),
+    "batch": (((), ()), *BATCHES, *BATCHES, *BROADCASTS),
+    "a.stack": ("dense", *STACKS, "expanded"),
+    "b.stack": ("dense", *STACKS, "expanded"),
+    "bias": (None, "full", "full", "row", "row", *BIASES),
+    "alpha": (1.0, *ALPHAS),
+    "beta": (1.0, 0.0, 0.0, *BETAS),
+    "c": INPUTS,
+    "c.offset": (0, *OFFSETS),
+    "c.stack": ("dense", *STACKS, "expanded"),
+    "row scales": (False, True),
+    "out_dtype": (0, 1, 2, 3),  # counted round `DType.outputs`
+    "out": OUTPUTS,
+    "out.unit": (None, *UNIT_STRIDES),
+    "out.offset": (0, *OFFSETS),
+    "out.stack": ("dense", *STACKS),
+    "inplace": (False, True),
+    "call": ("blas", "matmul", "linear", "vector"),
+    "relaxed": (False, True),
+}
+_PLAIN = {axis: choices[0] for axis, choices in AXES.items()} | {"result scale": False}
+_SCALES = ("scale_a", "scale_b", "scale_out")
+
+
+def axes(*names: str) -> Axes:
+    return {name: AXES[name] for name in names}
+
+
+def axes_before(axis: str, *others: str) -> Axes:
+    """The axes listed above `axis`, and any `others`.
+
+    A requirement mixes its own axis with these alone, so the first row of the matrix that fails
+    names the cause.
+    """
+    return axes(*list(AXES)[: list(AXES).index(axis)], *others)
+
+
+@dataclass(frozen=True)
+class Problem(Product):
+    """out = (alpha * scale_a * scale_b * (A @ B) + beta * C) * scale_out.
+
+    A is (..., M, K), B is (..., K, N) and `out` is (*batch, M, N). The batch dimensions of A and
+    B, and all of C and the scales, broadcast as in NumPy. C has the output's type; with beta = 0
+    its contents must not matter, and without it alpha is 1. Only fp8 problems have scales, in
+    f32: `scale_a` is () or (M, 1), `scale_b` is () or (1, N), and `scale_out`, which comes only
+    with an fp8 output, is ().
+
+    `form`, `output` and `relaxed` never change the right answer, so a kernel with a single entry
+    point ignores them:
+
+    - `form` is the library call. `matvec` and `vecmat` are `matmul` with a 1-D operand.
+    - `output` is `given` (`out=`), `fresh` (the library may allocate the result) or `inplace`
+      (C and `out` are the same view).
+    - `relaxed` allows a faster, less precise reduction, such as fp8 fast accumulation.
+    """
+
+    dtype: DType
+    out_dtype: DType
+    a: Layout
+    b: Layout
+    out: Layout
+    c: Layout | None = None
+    alpha: float = 1.0
+    beta: float = 0.0
+    scale_a: Layout | None = None
+    scale_b: Layout | None = None
+    scale_out: Layout | None = None
+    form: Form = "mm"
+    output: Output = "given"
+    relaxed: bool = False
+
+    operation = "dense"
+    axes = AXES
+    common_axes = ("allocate", "a", "b", "batch", "bias", "alpha", "beta", "call")
+    usual_axes = {"allocate": AXES["allocate"]}  # noqa: RUF012
+
+    @classmethod
+    def build(cls, dtype: DType, recipe: Recipe) -> Self:
+        chosen = {**_PLAIN, **recipe}
+        m, n, k = chosen["size"]
+        form, a_batch, b_batch = _call(chosen)
+        batch = a_batch if a_batch == b_batch else np.broadcast_shapes(a_batch, b_batch)
+        inplace = chosen["inplace"] and form in ("addmm", "baddbmm")
+        fresh = form == "linear" or (chosen["allocate"] and not inplace)
+        if "apart" not in (chosen["a"].lines, chosen["b"].lines):
+            chosen["b"] = ROW  # exact checks need one operand whose elements can be set one by one
+        if form in ("bmm", "baddbmm"):
+            owns = {"a.stack": a_batch, "b.stack": b_batch}
+            chosen |= {axis: "expanded" for axis, own in owns.items() if own != batch}
+            a_batch = b_batch = batch
+        out = arranged({} if fresh else chosen, "out", (*batch, m, n))
+        out_dtype = dtype.outputs[chosen["out_dtype"] % len(dtype.outputs)]
+        more: dict[str, Any] = {}
+        if chosen["bias"]:
+            shape = _bias_shape("row" if form == "linear" else chosen["bias"], batch, m, n)
+            alpha, beta = (1.0, 1.0) if form == "linear" else (chosen["alpha"], chosen["beta"])
+            if dtype.is_integer:
+                alpha, beta = (x if x.is_integer() else float(round(4 * x)) for x in (alpha, beta))
+            c = out if inplace else arranged(chosen, "c", shape)
+            more |= {"c": c, "alpha": alpha, "beta": beta}
+        if dtype.is_fp8:
+            shapes: list[tuple[int, ...]] = [(m, 1), (1, n)] if chosen["row scales"] else [(), ()]
+            shapes += [()] * (chosen["result scale"] and out_dtype.is_fp8)
+            more |= {name: Layout.dense(*x) for name, x in zip(_SCALES, shapes, strict=False)}
+        a, b = arranged(chosen, "a", (*a_batch, m, k)), arranged(chosen, "b", (*b_batch, k, n))
+        output: Output = "inplace" if inplace else "fresh" if fresh else "given"
+        relaxed = chosen["relaxed"] and dtype.itemsize < 4 and not dtype.is_integer
+        return cls(dtype, out_dtype, a, b, out, form=form, output=output, relaxed=relaxed, **more)
+
+    @classmethod
+    def homes(cls, dtype: DType) -> Iterator[Recipe]:
+        orders, names = (ROW, COLUMN), ("out_dtype", "a", "b", "allocate")
+        for choices in product(range(len(dtype.outputs)), orders, orders, (False, True)):
+            yield {axis: x for axis, x in zip(names, choices, strict=True) if x != _PLAIN[axis]}
+
+    @property
+    def k(self) -> int:
+        return self.a.shape[-1]
+
+    @property
+    def allocates(self) -> bool:
+        return self.output == "fresh"
+
+    def list_operands(self) -> Mapping[str, Operand]:
+        found = {"a": Operand(self.a, self.dtype, "mk"), "b": Operand(self.b, self.dtype, "kn")}
+        if self.c:
+            inplace = self.output == "inplace"
+            found["c"] = Operand(self.c, self.out_dtype, unread=not self.beta, in_output=inplace)
+        found |= {name: Operand(x, DType.F32) for name in _SCALES if (x := getattr(self, name))}
+        return found | {"out": Operand(self.out, self.out_dtype, unread=True)}
+
+    def dtype_of(self, operand: str) -> DType:
+        """Also of an operand that this problem does not have."""
+        if operand in ("a", "b"):
+            return self.dtype
+        return self.out_dtype if operand in ("c", "out") else DType.F32
+
+    @property
+    def calls(self) -> list[str]:
+        bias = self.c and self.c.shape == (self.n,) and self.alpha == self.beta == 1
+        needs = {
+            "batch": self.batch,
+            "broadcast": not self.a.shape[:-2] == self.b.shape[:-2] == self.batch[:1],
+            "bias": bias,
+            "addmm": self.c and not bias,
+            "row scales": self.scale_a and self.scale_a.shape,
+            "result scale": self.scale_out,
+            "out=": self.output == "given",
+            "in-place update": self.output == "inplace",
+            "relaxed mode": self.relaxed,
+            "matmul": self.form in ("matmul", "matvec", "vecmat"),
+            "linear": self.form == "linear",
+        }
+        return [name for name, needed in needs.items() if needed]
+
+    def call(self, views: Mapping[str, View]) -> Call:
+        return Call(self, **views)
+
+    def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
+        operands = self.operands
+        scales = (name for name in _SCALES if name in operands)
+        values = {name: 2.0 ** rng.integers(-1, 2, operands[name].layout.shape) for name in scales}
+        room = 2.0 ** min(self.out_dtype.bits, arithmetic.accumulator_bits - 1)
+        if self.c is not None:
+            # A quarter of the output's steps goes to C, and the rest to the product.
+            least = most = 1.0
+            for scale in (values[name] for name in _SCALES[:2] if name in values):
+                least, most = least * scale.min(initial=1), most * scale.max(initial=1)
+            room *= min(_step(self.alpha) * least, _step(self.beta), 1)
+            largest = int(min(room / 4 / max(abs(self.beta), 1), 50))
+            values["c"] = nonzero(rng, self.c, largest, self.out_dtype)
+            room *= 0.75 / (max(abs(self.alpha), 1) * most)
+        values["a"], values["b"] = factors(rng, operands["a"], operands["b"], room)
+        return values
+
+    def terms(self, values: Values) -> tuple[Array, Array]:
+        scale_out = values.get("scale_out", 1.0)
+        with np.errstate(all="ignore"):
+            total = values["a"] @ values["b"]
+            if self.alpha != 1 or self.scale_a:
+                total *= self.alpha * values.get("scale_a", 1.0) * scale_out
+            if "scale_b" in values:
+                total *= values["scale_b"]
+            addend = self.beta * scale_out * values["c"] if self.beta else np.zeros(())
+        return total, addend
+
+    def formula(self, read: str, scalar: Callable[[float], float] = float) -> str:
+        text = f"{read.format('a')} @ {read.format('b')}"
+        if self.alpha != 1:
+            text = f"{scalar(self.alpha)} * ({text})"
+        if self.scale_a:
+            text = f"({text}) * {read.format('scale_a')} * {read.format('scale_b')}"
+        if self.beta:
+            text += f" + {scalar(self.beta)} * {read.format('c')}"
+        return f"({text}) * {read.format('scale_out')}" if self.scale_out else text
+
+    def __str__(self) -> str:
+        parts = [f"{self.form} {self.m}x{self.n}x{self.k}"]
+        if self.batch:
+            parts.append(f"batch {self.a.shape[:-2]} by {self.b.shape[:-2]}")
+        if self.out_dtype is not self.dtype.outputs[0]:
+            parts.append(f"to {self.out_dtype}")
+        if self.c is not None:
+            parts.append(f"alpha {self.alpha:g}, beta {self.beta:g}, C of shape {self.c.shape}")
+        for name, layout in self.layouts.items():
+            if traits := layout.traits():
+                parts.append(f"{name.upper() if len(name) == 1 else name} {' and '.join(traits)}")
+        flags = {
+            "row-wise scales": self.scale_a is not None and self.scale_a.shape != (),
+            "a result scale": self.scale_out is not None,
+            "allocating": self.output == "fresh",
+            "in place": self.output == "inplace",
+            "relaxed reduction": self.relaxed,
+        }
+        return ", ".join(parts + [flag for flag, holds in flags.items() if holds])
+
+
+@dataclass
+class Call:
+    """A problem with its operands on the device. It may be launched many times."""
+
+    problem: Problem
+    a: View
+    b: View
+    out: View
+    c: View | None = None
+    scale_a: View | None = None
+    scale_b: View | None = None
+    scale_out: View | None = None
+    result: View | None = None
+    """Set by a kernel that allocates its result instead of writing to `out`."""
+
+
+def _call(chosen: Recipe) -> tuple[Form, tuple[int, ...], tuple[int, ...]]:
+    """The form of the call, and the batch dimensions of A and B."""
+    (m, n, _), (a_batch, b_batch), call = chosen["size"], chosen["batch"], chosen["call"]
+    if call == "linear":
+        return "linear", a_batch or b_batch, ()
+    if chosen["bias"]:
+        return "baddbmm" if a_batch or b_batch else "addmm", a_batch[-1:], b_batch[-1:]
+    if call == "blas" and max(len(a_batch), len(b_batch)) < 2:
+        return "bmm" if a_batch or b_batch else "mm", a_batch, b_batch
+    if call == "vector" and n == 1:
+        return "matvec", a_batch, ()
+    if call == "vector" and m == 1:
+        return "vecmat", (), b_batch
+    return "matmul", a_batch, b_batch
+
+
+def _bias_shape(bias: str, batch: tuple[int, ...], m: int, n: int) -> tuple[int, ...]:
+    shapes = {"row": (n,), "1xN": (1, n), "Mx1": (m, 1), "scalar": (), "1x1": (1, 1)}
+    batched = {"matrix": (m, n), "row per batch": (*batch, 1, n), "full": (*batch, m, n)}
+    return {**shapes, **batched}[bias]
+
+
+def _step(scalar: float) -> float:
+    """The largest power of two, up to 1, of which `scalar` is a multiple."""
+    return 1 / float(scalar).as_integer_ratio()[1]

@@ -1,7 +1,5 @@
 """The `xconform` command. Each subcommand imports what it needs, so that none waits for torch."""
 
-from __future__ import annotations
-
 import argparse
 import gc
 import io

@@ -1,7 +1,5 @@
 """The default device: torch's real CPU GEMM, with streams on worker threads."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import platform
@@ -75,4 +73,6 @@ class CpuDevice(TorchDevice):
 def _memory(buffer: torch.Tensor, like: Array, start: int) -> Array:
     """Not through `numpy()`, after which torch can no longer resize the storage."""
     whole = _Bytes.from_address(buffer.data_ptr())
-    return np.ndarray(buffer.numel(), bits(like).dtype, whole)[start : start + like.size]
+    return np.ndarray(buffer.numel(), bits(like).dtype, memoryview(whole))[
+        start : start + like.size
+    ]

@@ -1,7 +1,5 @@
 """NVIDIA GPUs, and AMD's through ROCm, which torch also calls cuda."""
 
-from __future__ import annotations
-
 import subprocess
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace

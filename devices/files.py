@@ -1,7 +1,5 @@
 """Loads FILE.py:NAME, for device plugins and for users' kernels."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

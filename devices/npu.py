@@ -1,7 +1,5 @@
 """Huawei Ascend NPUs, through torch-npu and CANN."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext

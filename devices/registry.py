@@ -1,7 +1,5 @@
 """From the text of `--device` to an open device."""
 
-from __future__ import annotations
-
 import os
 import pkgutil
 from functools import cache

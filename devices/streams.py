@@ -4,8 +4,6 @@
 they are, and equality, queries and waits are the backend's answers.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager

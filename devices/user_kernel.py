@@ -1,7 +1,5 @@
 """From the text of `--kernel=FILE.py:NAME` to a kernel."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Checks a plugin as it is loaded, so that it is told what is wrong before any case runs."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence

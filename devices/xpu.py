@@ -1,7 +1,5 @@
 """Intel GPUs, through torch.xpu and oneDNN."""
 
-from __future__ import annotations
-
 import os
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The ways in which an operand can lie in memory, as the axes that every operation draws from."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import NamedTuple
 

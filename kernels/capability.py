@@ -1,7 +1,5 @@
 """What a kernel takes, as data."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """What a user's function says that it takes, and with which arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """The interface of one GEMM path of a device."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from math import ceil, prod

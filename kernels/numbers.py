@@ -1,7 +1,5 @@
 """Small whole numbers, on which every order of summation gives the same bits."""
 
-from __future__ import annotations
-
 from functools import cache
 from math import ceil, isqrt, sqrt
 

@@ -1,7 +1,5 @@
 """What every operation says of its problems, which is all that the engine knows of them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property

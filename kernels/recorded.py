@@ -1,7 +1,5 @@
 """The file of the GEMMs that a model issues, which `--shape=FILE.json` reads."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from math import isfinite
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The JSON Schema of the results file: python -m xconform.reports.schema."""
 
-from __future__ import annotations
-
 import json
 
 import msgspec

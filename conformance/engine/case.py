@@ -1,7 +1,5 @@
 """A case: one requirement on one device, kernel and dtype, as its test function sees it."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field

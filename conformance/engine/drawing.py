@@ -1,7 +1,5 @@
 """Draws the problems of a case from its seed, as many as its share of the time allows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import count, cycle
 from math import inf

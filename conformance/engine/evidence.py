@@ -1,7 +1,5 @@
 """The data of a reproducer: the shortest that is seen to fail as the original did."""
 
-from __future__ import annotations
-
 import base64
 import zlib
 from collections.abc import Iterator, Mapping

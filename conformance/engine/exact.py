@@ -1,7 +1,5 @@
 """Exact checks: on small whole numbers every order of summation gives the same bits."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 

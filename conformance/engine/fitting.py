@@ -1,7 +1,5 @@
 """Fits recipes to what a kernel takes: its capabilities, narrowed by what it refuses."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product

@@ -1,7 +1,5 @@
 """The one way by which a failure is judged, whether of a problem, a sequence or a whole test."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace

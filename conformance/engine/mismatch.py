@@ -1,7 +1,5 @@
 """Says which elements of a result are wrong, and how."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from xconform.conformance.engine.staging import poison

@@ -1,7 +1,5 @@
 """Runs a case's test function, and says what came of it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What checking a problem costs, and the pace of a kernel that states none."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Makes a failing problem as plain and as small as it can be, while it goes on failing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

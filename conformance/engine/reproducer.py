@@ -1,7 +1,5 @@
 """Writes a GEMM failure as a script that needs only torch, NumPy and the kernel."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Requirements: the rows of the matrix."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What the command line tells a case."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal

@@ -1,7 +1,5 @@
 """Sizes (M, N, K) at which kernels change path or run off an edge."""
 
-from __future__ import annotations
-
 from itertools import product
 from random import Random
 

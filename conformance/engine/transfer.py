@@ -1,7 +1,5 @@
 """Checks uploads and downloads, on which every other check rests."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 

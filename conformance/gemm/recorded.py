@@ -1,7 +1,5 @@
 """Fits the GEMMs that were recorded from a model to a kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,14 +1,29 @@
-"""Kernels that compile for each problem."""
+"""Kernels that compile for each problem get few, so each of these has several features at once."""
 
 from numpy.random import Generator
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_plain
 from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.fitting import Fit
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.verdicts import Failure
-from xconform.conformance.gemm import compiled
 from xconform.kernels import Problem
+from xconform.kernels.arrangement import COLUMN
+
+_RAGGED = (261, 203, 139)  # several tiles and a part of one, each way
+
+
+def _ragged(fit: Fit) -> list[Problem]:
+    plain = {"size": fit.snap(_RAGGED)}
+    return [fit.problem(plain), fit.mix(plain, {"batch": ((3,), (3,)), "b": COLUMN})]
+
+
+def _fused(fit: Fit) -> list[Problem]:
+    size = fit.snap(_RAGGED)
+    whole = {"size": size, "bias": "full", "alpha": 2.0, "beta": -3.0}
+    row = {"size": size, "bias": "row", "alpha": -0.5, "beta": 2.0}
+    return [fit.problem(whole), fit.mix(row, {"a": COLUMN})]
 
 
 @requirement("gemm.compiled.template", kernels="compiling", sizes="any")
@@ -24,15 +39,15 @@ def _proved(case: Case, problem: Problem, rng: Generator) -> None:
     case.measurements["generated kernel"] = route.name
 
 
-@requirement("gemm.compiled.tails", kernels="compiling", ahead=compiled.ragged)
+@requirement("gemm.compiled.tails", kernels="compiling", ahead=_ragged)
 def test_tails(case: Case) -> None:
     """A compiled product with ragged edges is right, alone and in a batch with B column-major."""
-    for problem in compiled.ragged(case.fit):
+    for problem in _ragged(case.fit):
         case.attempt(problem, exact)
 
 
-@requirement("gemm.compiled.epilogue", kernels="compiling", ahead=compiled.fused)
+@requirement("gemm.compiled.epilogue", kernels="compiling", ahead=_fused)
 def test_epilogue(case: Case) -> None:
     """A fused epilogue applies alpha and beta, to a whole C and to a bias."""
-    for problem in compiled.fused(case.fit):
+    for problem in _fused(case.fit):
         case.attempt(problem, exact)

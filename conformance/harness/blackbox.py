@@ -1,7 +1,5 @@
 """What a worker keeps on its disk so that its death can be explained, and its watchdog."""
 
-from __future__ import annotations
-
 import faulthandler
 import os
 import re

@@ -1,7 +1,5 @@
 """What the process that runs the cases tells the one that records them."""
 
-from __future__ import annotations
-
 import pytest
 from msgspec import Struct
 

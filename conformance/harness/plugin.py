@@ -1,7 +1,5 @@
 """The pytest plugin: registers the parts of the harness that each process needs."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Generator, Iterable, Iterator

@@ -1,7 +1,5 @@
 """The chapter's options: checks them, leaves out what cannot be timed, and prints `--against`."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from math import inf
 

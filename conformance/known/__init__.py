@@ -1,7 +1,5 @@
 """Upstream bugs that the suite finds. Each module of this package lists some in `BUGS`."""
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 import re

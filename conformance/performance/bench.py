@@ -4,8 +4,6 @@ The gemm chapter's staging would take far longer than the timing at these sizes.
 share their buffers, and a grid of the output is checked, edges included.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

@@ -4,8 +4,6 @@ With no softmax or activation the chain is linear, and with orthogonal weights i
 nor shrinks. Its exact result then costs the host a few products, whatever the depth.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache

@@ -1,7 +1,5 @@
 """The speed of one call as a ratio to another's, with a confidence interval."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """The problems to time, sized for the device."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

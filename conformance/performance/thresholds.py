@@ -1,7 +1,5 @@
 """The least ratio that each requirement accepts, and the TOML file that changes them."""
 
-from __future__ import annotations
-
 import os
 import tomllib
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Times calls on a device's own timers, or on the host's clock where it has none."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """What a kernel is timed against."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial

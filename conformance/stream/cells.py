@@ -3,8 +3,6 @@
 A GEMM is the only work that every device can queue, so it is both producer and consumer.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from math import lcm

@@ -1,7 +1,5 @@
 """The hold of a backend that cannot sleep: a calibrated chain of GEMMs."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import replace
 from math import ceil

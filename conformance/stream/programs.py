@@ -1,7 +1,5 @@
 """Random stream programs, and the happens-before model that says what each read must see."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import product
 from typing import Literal, NamedTuple

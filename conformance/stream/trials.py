@@ -1,7 +1,5 @@
 """Repeats a trial with longer holds until it shows something, so that load changes no verdict."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any

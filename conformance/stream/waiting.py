@@ -1,7 +1,5 @@
 """The ways in which one stream waits for another, and the trial that shows whether it did."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from xconform.conformance.stream.cells import NEW

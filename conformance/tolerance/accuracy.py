@@ -1,7 +1,5 @@
 """Checks real-valued products against the derived bounds, and measures how much they use."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from math import sqrt
 

@@ -1,7 +1,5 @@
 """The one formula from which every tolerance follows. docs/tolerances.md derives it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import sqrt
 

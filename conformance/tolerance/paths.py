@@ -1,7 +1,5 @@
 """Libraries switch kernels, and with them arithmetic, by size and layout."""
 
-from __future__ import annotations
-
 from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case, Check
 from xconform.conformance.engine.drawing import check_drawn

@@ -1,7 +1,5 @@
 """What the probes share."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 

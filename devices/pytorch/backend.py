@@ -1,7 +1,5 @@
 """What every torch backend shares, and what its kernels and streams ask of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace

@@ -3,8 +3,6 @@
 An operator that it lacks either raises or is silently run on the CPU, where it would pass.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cache
 

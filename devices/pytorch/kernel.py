@@ -1,7 +1,5 @@
 """The base of kernels that work on torch tensors."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from typing import Any
 

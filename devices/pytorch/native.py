@@ -1,7 +1,5 @@
 """The kernel `native`: the vendor's library, through torch's own operators."""
 
-from __future__ import annotations
-
 from functools import cached_property, lru_cache
 from types import CodeType
 

@@ -1,7 +1,5 @@
 """Records the GEMMs that a PyTorch program issues. `record_gemms` is public."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections import Counter

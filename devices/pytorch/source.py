@@ -1,7 +1,5 @@
 """A kernel's call as Python source, over tensors named as the problem's operands are."""
 
-from __future__ import annotations
-
 import inspect
 import operator
 import re

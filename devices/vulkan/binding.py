@@ -1,7 +1,5 @@
 """The one place that imports the `vulkan` package, and only when a device is opened."""
 
-from __future__ import annotations
-
 import importlib
 from itertools import pairwise
 from typing import Any

@@ -1,7 +1,5 @@
 """What a physical device can do, as plain data. Every choice of path and tile follows from it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The logical device, and the objects that must go before it does."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from xconform.devices.vulkan.binding import Lost, call, chain, pointer, vk

@@ -1,7 +1,5 @@
 """The Vulkan device. It needs no torch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial

@@ -1,7 +1,5 @@
 """The two GEMM kernels: `tiled` on ordinary arithmetic units and `coopmat` on matrix units."""
 
-from __future__ import annotations
-
 import struct
 from abc import abstractmethod
 from collections.abc import Mapping

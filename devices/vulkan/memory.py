@@ -1,7 +1,5 @@
 """Buffers. Small ones are cut from slabs and reused: drivers allocate slowly, and only so often."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """How the shaders reach A and B: by vector loads, after packing, or element by element."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass
 

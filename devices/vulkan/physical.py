@@ -1,7 +1,5 @@
 """Finds a physical device and reads what it reports."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Any, Literal

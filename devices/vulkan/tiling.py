@@ -1,7 +1,5 @@
 """Which path a device can take, and in tiles of what size. Pure functions of its capabilities."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

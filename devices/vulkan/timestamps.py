@@ -1,7 +1,5 @@
 """Timestamp queries."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any

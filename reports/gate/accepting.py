@@ -1,7 +1,5 @@
 """Writes or updates a baseline, so that it accepts what some runs found."""
 
-from __future__ import annotations
-
 import glob
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The table that `--against` prints."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from statistics import geometric_mean
 

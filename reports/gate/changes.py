@@ -1,7 +1,5 @@
 """What the gate and `diff` find."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum

@@ -1,7 +1,5 @@
 """What changed between two runs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

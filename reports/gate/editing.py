@@ -1,7 +1,5 @@
 """Edits a baseline table by table, so that all else stays where and as its authors put it."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 from collections.abc import Mapping

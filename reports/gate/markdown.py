@@ -1,7 +1,5 @@
 """A verdict as Markdown, for a pull request or a GitHub step summary."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Finds the case ids that a pattern matches, without trying each pattern on each id."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from bisect import bisect_left, bisect_right

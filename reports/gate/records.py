@@ -1,7 +1,5 @@
 """What a device has achieved, and the ways in which a later run falls short of it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Annotated, Any

@@ -1,7 +1,5 @@
 """Matrices and verdicts as plain text of at most 100 columns. Only commands are left unbroken."""
 
-from __future__ import annotations
-
 import re
 import shlex
 import textwrap

@@ -1,7 +1,5 @@
 """Reads and writes results files, and the journal that a run keeps beside one."""
 
-from __future__ import annotations
-
 import difflib
 import os
 from collections import Counter

@@ -1,7 +1,5 @@
 """The native libraries of a wheel or folder, and their sizes."""
 
-from __future__ import annotations
-
 import os
 import re
 import zipfile

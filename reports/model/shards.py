@@ -1,7 +1,5 @@
 """Splits cases into shards, and puts the shards of a run together again."""
 
-from __future__ import annotations
-
 import copy
 import zlib
 from collections import defaultdict

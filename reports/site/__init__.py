@@ -1,7 +1,5 @@
 """The compatibility matrix, as a static site with Markdown and badges."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What each badge says."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Sorts runs into entries: one for each device that can be told from the others."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections import Counter, defaultdict

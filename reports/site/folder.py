@@ -1,7 +1,5 @@
 """Puts a site into a folder that may hold an older site, and other people's files."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

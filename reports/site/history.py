@@ -1,7 +1,5 @@
 """What changed on a device from one run to the next."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

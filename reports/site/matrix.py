@@ -1,7 +1,5 @@
 """The full matrix: a small index for the first page, and the details that it loads on demand."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 

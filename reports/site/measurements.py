@@ -1,7 +1,5 @@
 """Picks out of a device's cases the figures that its page shows."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

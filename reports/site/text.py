@@ -1,7 +1,5 @@
 """Turns the values of a results file into text that is safe to show."""
 
-from __future__ import annotations
-
 import re
 from urllib.parse import quote
 

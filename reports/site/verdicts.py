@@ -1,7 +1,5 @@
 """Answers "can I use this dtype on this device?", and the same for streams and for speed."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The plain words of the site."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 BACKENDS = {

@@ -1,7 +1,5 @@
 """The hooks of the controller: gathers the verdicts, writes the results, and ends the run."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager

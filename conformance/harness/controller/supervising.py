@@ -1,7 +1,5 @@
 """The controller's dealings with its workers: a death costs one case, and no more."""
 
-from __future__ import annotations
-
 import re
 import shutil
 import tempfile

@@ -1,7 +1,5 @@
 """The two kinds of process that cases run in: an xdist worker, and pytest's own under -n0."""
 
-from __future__ import annotations
-
 import faulthandler
 import os
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Opens the devices that a run names, and lists the cases of each requirement on them."""
 
-from __future__ import annotations
-
 import platform
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Turns the outcome of a case into its record."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """The hooks of the process that has the devices open: an xdist worker, or pytest under -n0."""
 
-from __future__ import annotations
-
 import difflib
 import gc
 import os

@@ -1,7 +1,5 @@
 """Finds the CUTLASS sources, which torch's wheel lacks, and a compiler for them."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Inductor's GEMM templates: `torch.compile` with max-autotune held to one backend."""
 
-from __future__ import annotations
-
 import re
 import shutil
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Fills Inductor's disk cache from other processes, since one compiles a problem at a time."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import pickle

@@ -1,7 +1,5 @@
 """The kernel `triton`: the persistent reference GEMM, compiled for a GPU or interpreted."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from importlib.util import find_spec
 from weakref import WeakSet

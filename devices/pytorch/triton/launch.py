@@ -1,7 +1,5 @@
 """Chooses a Triton kernel and its tiles for a call, and launches it. This imports Triton."""
 
-from __future__ import annotations
-
 import threading
 from dataclasses import replace
 from functools import cache

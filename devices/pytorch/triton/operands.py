@@ -1,7 +1,5 @@
 """A call as the Triton kernels take it: four-dimensional tensors, packed where that pays."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product

@@ -1,7 +1,5 @@
 """A user's function or `nn.Module` over torch tensors, as a kernel."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 import traceback

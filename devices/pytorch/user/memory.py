@@ -1,7 +1,5 @@
 """Stands in for the allocator of a user's kernel, so that memory faults show every time."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType

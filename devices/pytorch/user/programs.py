@@ -1,7 +1,5 @@
 """What a user's kernel needs when it is written in Triton. Triton is never imported here."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping

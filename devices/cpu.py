@@ -72,7 +72,5 @@ class CpuDevice(TorchDevice):
 
 def _memory(buffer: torch.Tensor, like: Array, start: int) -> Array:
     """Not through `numpy()`, after which torch can no longer resize the storage."""
-    whole = _Bytes.from_address(buffer.data_ptr())
-    return np.ndarray(buffer.numel(), bits(like).dtype, memoryview(whole))[
-        start : start + like.size
-    ]
+    whole = memoryview(_Bytes.from_address(buffer.data_ptr()))
+    return np.ndarray(buffer.numel(), bits(like).dtype, whole)[start : start + like.size]

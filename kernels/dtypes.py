@@ -58,7 +58,7 @@ class DType(StrEnum):
         """Significant bits in storage: every whole number below 2**bits is exact."""
         if self.is_integer:
             return 8 * self.itemsize - 1
-        return int(import_module("ml_dtypes").finfo(self.numpy).nmant) + 1
+        return int(self._float.nmant) + 1
 
     @cached_property
     def exponent_bits(self) -> int:
@@ -66,19 +66,15 @@ class DType(StrEnum):
 
     @cached_property
     def largest(self) -> float:
-        return (
-            2.0**self.bits - 1
-            if self.is_integer
-            else float(import_module("ml_dtypes").finfo(self.numpy).max)
-        )
+        return 2.0**self.bits - 1 if self.is_integer else float(self._float.max)
 
     @cached_property
     def smallest_normal(self) -> float:
-        return (
-            1.0
-            if self.is_integer
-            else float(import_module("ml_dtypes").finfo(self.numpy).smallest_normal)
-        )
+        return 1.0 if self.is_integer else float(self._float.smallest_normal)
+
+    @property
+    def _float(self) -> Any:
+        return import_module("ml_dtypes").finfo(self.numpy)
 
     @cached_property
     def has_infinity(self) -> bool:
@@ -133,9 +129,8 @@ def bits(array: Array) -> Array:
 
 def widen(array: Array, wide: type[np.floating] = np.float64) -> Array:
     """`array` in a float type that holds it exactly. It may be the same memory."""
-    if array.dtype == np.float16 or (
-        array.itemsize == 1 and array.dtype.kind != "i"
-    ):  # which NumPy converts slowly
+    # NumPy converts f16 and fp8 slowly.
+    if array.dtype == np.float16 or (array.itemsize == 1 and array.dtype.kind != "i"):
         # In the order of its memory, which `take` would not keep.
         if array.ndim > 1 and array.strides[-2] < array.strides[-1]:
             return widen(array.swapaxes(-1, -2), wide).swapaxes(-1, -2)
@@ -146,10 +141,6 @@ def widen(array: Array, wide: type[np.floating] = np.float64) -> Array:
 
 @cache
 def _table(dtype: np.dtype[Any], wide: np.dtype[Any]) -> Array:
+    patterns = np.arange(256**dtype.itemsize).astype(_UNSIGNED[dtype.itemsize])
     with np.errstate(invalid="ignore"):
-        return (
-            np.arange(256**dtype.itemsize)
-            .astype(_UNSIGNED[dtype.itemsize])
-            .view(dtype)
-            .astype(wide)
-        )
+        return patterns.view(dtype).astype(wide)

@@ -71,11 +71,7 @@ def pace_of(device: Device, kernel: Kernel, dtype: DType) -> Pace:
         with suppress(Exception):  # here and below: the cases will tell of a size that it fails on
             launch = seconds(_SMALLEST, _SMALLEST, _SMALLEST, 1, enough=0)
         for axes in (*loops, (_BATCH,)):
-            sides, taken, enough = (
-                [_SMALLEST, _SMALLEST, _SMALLEST, 1],
-                0.0,
-                _LONG_ENOUGH + 3 * launch,
-            )
+            sides, taken, enough = [_SMALLEST] * 3 + [1], 0.0, _LONG_ENOUGH + 3 * launch
             with suppress(Exception):
                 while taken <= enough and prod(sorted(sides[:3])[1:]) * sides[3] < _MOST_ELEMENTS:
                     sides = [

@@ -104,7 +104,9 @@ class Entry:
         }
         for run in self.shown:
             for name, kernel in run.device.kernels.items():
-                found.setdefault(name, replace(kernel)).include(kernel)
+                before, found[name] = found.get(name, kernel), replace(kernel)
+                found[name].include(before)
+                found[name].include(kernel)
         return dict(sorted(found.items(), key=lambda pair: pair[1].origin != "vendor"))
 
     @cached_property

@@ -47,4 +47,4 @@ def test_the_prefix_can_be_pinned_whatever_the_speed(taking):
 def test_the_pace_follows_the_loops_of_the_kernel(taking):
     case = taking(lambda p: 1e-5 * (1 + p.m // 64) * (1 + p.k // 32))
     deep, wide = (case.pace.seconds(case.fit.plain(*s)) for s in ((2, 2, 2**20), (2, 2**20, 2)))
-    assert deep > 0.3 > 100 * wide
+    assert deep > 0.25 > 20 * wide

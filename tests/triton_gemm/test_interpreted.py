@@ -59,7 +59,8 @@ def test_more_batch_dimensions_than_the_kernel_has(device):
 def test_it_leaves_triton_as_it_was(device):
     before = dict(vars(triton.language)), os.environ.get("TRITON_INTERPRET")
     assert_exact(device, Problem.build(DType.F32, SIZE))
-    assert (dict(vars(triton.language)), os.environ.get("TRITON_INTERPRET")) == before
+    names = {name: getattr(triton.language, name) for name in before[0]}  # it may import submodules
+    assert (names, os.environ.get("TRITON_INTERPRET")) == before
 
 
 def test_it_is_unsupported_beside_a_gpu(device):

@@ -32,6 +32,8 @@ def test_units(case: Case) -> None:
         if not any(_runs_fast(kernel, problem) for kernel in kernels):
             told = "; ".join(f"{name} takes {_told(route)}" for name, route in routes.items())
             unused.append(f"no kernel uses the matrix units for {dtype}: {told}")
+    if unused and all(kernel.origin == "reference" for kernel in kernels):
+        raise Unsupported(f"a limit of the suite's own kernels: {'; '.join(unused)}")
     if unused:
         raise Failure("\n".join(unused))
     if not audited:

@@ -23,6 +23,8 @@ class MatrixShape:
 class Capabilities:
     name: str
     kind: Literal["discrete", "integrated", "software", "unknown"]
+    cores: int | None
+    """Only some vendors' extensions tell."""
     features: frozenset[str]
     """By their names in Vulkan: those of the optional features we use that it has."""
     float_controls: frozenset[str]

@@ -2,10 +2,10 @@
 
 import struct
 from abc import abstractmethod
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from xconform.devices.vulkan import splitting, tiling
@@ -21,7 +21,7 @@ from xconform.devices.vulkan.operands import (
 )
 from xconform.devices.vulkan.pipelines import SPIRV, Binding, Dispatch, Pipelines, Variant
 from xconform.devices.vulkan.scheduler import Lane, Scheduler
-from xconform.devices.vulkan.splitting import BATCH, K, M, N, Piece
+from xconform.devices.vulkan.splitting import BATCH, K, M, N, Operand, Piece
 from xconform.devices.vulkan.tiling import Tiling
 from xconform.kernels import Arithmetic, Call, DType, Kernel, Pace, Problem
 from xconform.kernels.kernel import Route
@@ -29,6 +29,25 @@ from xconform.kernels.kernel import Route
 _OPERANDS = {"a": (M, K), "b": (K, N), "c": (M, N), "out": (M, N)}  # in the order of the bindings
 _SCALARS = {DType.F64: "dd", DType.I8: "ii"}
 _GFLOPS = {"software": 0.35, "discrete": 2000.0}
+_K_A_SHAPE = 32  # so that each shape meets every remainder of K
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One run of a GEMM shader."""
+
+    piece: Piece
+    buffers: Mapping[str, Buffer]
+    alpha: float
+    beta: float
+    narrow: bool
+    """C and the result have 16 bits."""
+    carried: bool = False
+    """A holds the finished sums, and only the epilogue is left."""
+
+    def using(self, name: str, operand: Operand, buffer: Buffer) -> Self:
+        piece = replace(self.piece, operands={**self.piece.operands, name: operand})
+        return replace(self, piece=piece, buffers={**self.buffers, name: buffer})
 
 
 class ShaderKernel(Kernel):
@@ -43,8 +62,8 @@ class ShaderKernel(Kernel):
         self._scratch = WeakValueDictionary[tuple[Lane, str], Buffer]()
 
     @abstractmethod
-    def tiling(self, dtype: DType) -> Tiling:
-        """For a dtype that it takes."""
+    def tiling(self, problem: Problem) -> Tiling:
+        """For a problem that it takes."""
 
     def refuses(self, problem: Problem) -> str | None:
         if problem.dtype not in tiling.STORAGE_FEATURES:
@@ -59,7 +78,8 @@ class ShaderKernel(Kernel):
         standard = Arithmetic.standard(dtype)
         if dtype.is_integer:
             return standard
-        granted = {name.partition("Float")[0] for name in self._float_controls(dtype)}
+        width = "Float64" if dtype is DType.F64 else "Float32"
+        granted = {name.removesuffix(width) for name in self.can.float_controls}
         return replace(
             standard,
             nearest="RoundingModeRTE" in granted,
@@ -78,38 +98,58 @@ class ShaderKernel(Kernel):
             return
         lane = stream.lane if stream else self._scheduler.lanes[0]
         views = {name: view for name in _OPERANDS if (view := getattr(call, name))}
-        tile, dispatches, uses = self.tiling(problem.dtype), [], []
-        for piece in splitting.split(self.can, tile, splitting.whole(problem, views)):
-            buffers = {name: view.buffer for name, view in views.items()}
-            for packing in self._packings(problem.dtype, piece):
-                name, copy = packing.name, self._scratch_for(lane, packing)
-                dispatches.append(self._pack(problem.dtype, packing, buffers[name], copy))
-                piece = replace(piece, operands={**piece.operands, name: packing.target})
-                buffers[name] = copy
-            dispatches.append(self._multiply(problem, buffers, piece))
-            uses.append(buffers)
-        record = partial(self._pipelines.record, dispatches)
-        self._scheduler.enqueue(lane, record, uses=(views, uses))
+        buffers = {name: view.buffer for name, view in views.items()}
+        narrow = problem.out_dtype.itemsize == 2
+        whole = _Step(splitting.whole(problem, views), buffers, problem.alpha, problem.beta, narrow)
+        tile, dtype = self.tiling(problem), problem.dtype
+        submissions, uses, spent = [list[Dispatch]()], [], 0.0
+        for step in self._steps(lane, tile, dtype, whole):
+            seconds = splitting.seconds(self.can, tile, dtype, step.piece)
+            if spent and spent + seconds > splitting.LONGEST_SECONDS:
+                submissions.append([])
+                spent = 0
+            spent += seconds
+            for packing in self._packings(tile, dtype, step.piece):
+                name, copy = packing.name, self._scratch_for(lane, packing.name, packing.size)
+                submissions[-1].append(self._pack(dtype, packing, step.buffers[name], copy))
+                step = step.using(name, packing.target, copy)
+            submissions[-1].append(self._multiply(tile, dtype, step))
+            uses.append(step.buffers)
+        with self._scheduler.lock:  # another thread's launch would overwrite the scratch buffers
+            for dispatches in submissions:
+                record = partial(self._pipelines.record, dispatches)
+                self._scheduler.enqueue(lane, record, uses=(views, uses))
 
-    def _float_controls(self, dtype: DType) -> tuple[str, ...]:
-        width = "64" if dtype is DType.F64 else "32"
-        offered = () if dtype.is_integer else self.can.float_controls
-        return tuple(sorted(name for name in offered if name.endswith(width)))
+    def _steps(self, lane: Lane, tile: Tiling, dtype: DType, whole: _Step) -> Iterator[_Step]:
+        """Slices of a deep K add up in the type of the sums, and the epilogue has its own step."""
+        for piece in splitting.split(self.can, tile, dtype, whole.piece):
+            slices = splitting.slices(self.can, tile, dtype, piece)
+            if len(slices) == 1:
+                yield replace(whole, piece=piece)
+                continue
+            _, m, n, batches, *ones = piece.sizes
+            sums = Operand(0, (0, n, 1, m * n, *ones), max(dtype.itemsize, 4))
+            carry = self._scratch_for(lane, "sums", batches * m * n * sums.itemsize)
+            for number, part in enumerate(slices):
+                step = _Step(part, whole.buffers, alpha=1, beta=min(number, 1), narrow=False)
+                yield step.using("c", sums, carry).using("out", sums, carry)
+            last = replace(whole, piece=piece.part(K, 0, 0), carried=True)
+            yield last.using("a", sums, carry).using("b", sums, carry)
 
-    def _packings(self, dtype: DType, piece: Piece) -> list[Packing]:
+    def _packings(self, tile: Tiling, dtype: DType, piece: Piece) -> list[Packing]:
         """Matrix units starve on loads of single elements. A copy pays once it is read twice."""
-        tile, width = self.tiling(dtype), tiling.packed(dtype)
-        k, m, n, *_ = piece.sizes
+        width, (k, m, n, *_) = tiling.packed(dtype), piece.sizes
         if not (tile.shape and m > tile.rows and n > tile.columns and k > tile.depth):
             return []
-        needed = [Packing(piece, x, width) for x in LINES if vector_axis(piece, x, width) is None]
+        names = (name for name in LINES if vector_axis(tile, piece, name, width) is None)
+        needed = [Packing(tile, piece, name, width) for name in names]
         return needed if all(packing.fits(self.can) for packing in needed) else []
 
-    def _scratch_for(self, lane: Lane, packing: Packing) -> Buffer:
+    def _scratch_for(self, lane: Lane, name: str, size: int) -> Buffer:
         """A stream runs in order, so all the launches that wait on it can share their copies."""
-        scratch = self._scratch.get((lane, packing.name))
-        if scratch is None or scratch.size < packing.size:
-            scratch = self._scratch[lane, packing.name] = self._heap.allocate(packing.size)
+        scratch = self._scratch.get((lane, name))
+        if scratch is None or scratch.size < size:
+            scratch = self._scratch[lane, name] = self._heap.allocate(size)
         return scratch
 
     def _pack(self, dtype: DType, packing: Packing, source: Buffer, copy: Buffer) -> Dispatch:
@@ -117,35 +157,37 @@ class ShaderKernel(Kernel):
         pipeline = self._pipelines.get(Variant(SPIRV / f"pack_{dtype}.spv", (), (PACKING_THREADS,)))
         return Dispatch(pipeline, [binding, Binding.of(copy)], packing.push(offset), packing.grid)
 
-    def _multiply(self, problem: Problem, buffers: Mapping[str, Buffer], piece: Piece) -> Dispatch:
-        bindings, strides = [], list[int]()
-        for name, (row, column) in _OPERANDS.items():
+    def _multiply(self, tile: Tiling, dtype: DType, step: _Step) -> Dispatch:
+        piece, bindings, strides = step.piece, [], list[int]()
+        for name, axes in _OPERANDS.items():
             name = name if name in piece.operands else "out"  # an unread operand is bound anyhow
-            binding, offset = bind(self.can, buffers[name], piece, name)
+            binding, offset = bind(self.can, step.buffers[name], piece, name)
             bindings.append(binding)
+            row, column = (M, N) if step.carried else axes
             strides += [offset, *words(piece.operands[name], BATCH, row, column)]
-        dtype, (k, m, n, *_) = problem.dtype, piece.sizes
-        scalars = map(int if dtype.is_integer else float, (problem.alpha, problem.beta))
-        fields = (*strides, m, n, k, problem.out_dtype.itemsize == 2, *scalars)
+        k, m, n, *_ = piece.sizes
+        scalars = map(int if dtype.is_integer else float, (step.alpha, step.beta))
+        fields = (*strides, m, n, k, step.narrow, *scalars)
         push = struct.pack(f"20I{_SCALARS.get(dtype, 'ff')}", *fields)
-        grid = piece.grid(self.tiling(dtype))
-        return Dispatch(self._pipelines.get(self._variant(dtype, piece)), bindings, push, grid)
+        pipeline = self._pipelines.get(self._variant(tile, dtype, step))
+        return Dispatch(pipeline, bindings, push, piece.grid(tile))
 
-    def _variant(self, dtype: DType, piece: Piece) -> Variant:
+    def _variant(self, tile: Tiling, dtype: DType, step: _Step) -> Variant:
         """All that allows no vector loads shares one, since each takes a while to compile."""
-        tile = self.tiling(dtype)
-        a, b = (vector_axis(piece, name, tiling.packed(dtype)) for name in LINES)
-        loads = (True, False, False) if None in (a, b) else (a == K, b == K, True)
-        constants = (*tile.constants(self.can), *loads)
-        spirv = SPIRV / f"{self.name}_{dtype}.spv"
-        return Variant(spirv, self._float_controls(dtype), constants, bool(tile.shape))
+        a, b = (vector_axis(tile, step.piece, name, tiling.packed(dtype)) for name in LINES)
+        plain = step.carried or None in (a, b)
+        loads = (True, False, False) if plain else (a == K, b == K, True)
+        constants = (*tile.constants(self.can), *loads, step.carried)
+        # In every width, since a device may tie the modes of one width to those of another.
+        controls = () if dtype.is_integer else tuple(sorted(self.can.float_controls))
+        return Variant(SPIRV / f"{self.name}_{dtype}.spv", controls, constants, bool(tile.shape))
 
 
 class Tiled(ShaderKernel):
     name = "tiled"
 
-    def tiling(self, dtype: DType) -> Tiling:
-        return tiling.plain_tiling(self.can, dtype)
+    def tiling(self, problem: Problem) -> Tiling:
+        return tiling.plain_tiling(self.can, problem.dtype)
 
     def route(self, problem: Problem) -> Route:
         return Route(self.name, fast=False)
@@ -156,22 +198,22 @@ class Coopmat(ShaderKernel):
 
     name = "coopmat"
 
-    def tiling(self, dtype: DType) -> Tiling:
-        found = tiling.matrix_tiling(self.can, dtype)
-        assert found, "the kernel refuses this dtype"
-        return found
+    def tiling(self, problem: Problem) -> Tiling:
+        """Products of one tile, where speed hardly counts, try every shape that the driver has."""
+        fastest, *_ = tilings = tiling.matrix_tilings(self.can, problem.dtype)
+        if problem.m > fastest.rows or problem.n > fastest.columns:
+            return fastest
+        return tilings[problem.k // _K_A_SHAPE % len(tilings)]
 
     def route(self, problem: Problem) -> Route:
         reasons = tiling.matrix_refusals(self.can, problem)
-        return Route("none" if reasons else self.name, not reasons, reasons)
+        name = "none" if reasons else f"{self.name} {self.tiling(problem).shape}"
+        return Route(name, not reasons, reasons)
 
     def refuses(self, problem: Problem) -> str | None:
-        return "; ".join(self.route(problem).reasons) or super().refuses(problem)
+        return "; ".join(tiling.matrix_refusals(self.can, problem)) or super().refuses(problem)
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
-        """Vulkan leaves the rounding of matrix units to the device, and they truncate."""
+        """No float control binds the rounding or the subnormals of a cooperative multiply."""
         plain = super().arithmetic(dtype)
-        if dtype.is_integer:
-            return plain
-        kept = dtype is DType.F16 and "DenormPreserveFloat16" in self.can.float_controls
-        return replace(plain, nearest=False, subnormals=kept)
+        return plain if dtype.is_integer else replace(plain, nearest=False, subnormals=False)

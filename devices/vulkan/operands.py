@@ -7,6 +7,7 @@ from xconform.devices.vulkan.capabilities import Capabilities
 from xconform.devices.vulkan.memory import Buffer
 from xconform.devices.vulkan.pipelines import Binding
 from xconform.devices.vulkan.splitting import BATCH, K, M, N, Operand, Piece, alignment
+from xconform.devices.vulkan.tiling import Tiling
 from xconform.kernels.layout import round_up
 
 LINES = {"a": M, "b": N}
@@ -27,11 +28,18 @@ def words(operand: Operand, *axes: int) -> list[int]:
     return [operand.strides[axis] % 2**32 for axis in axes]
 
 
-def vector_axis(piece: Piece, name: str, width: int) -> int | None:
+def _axes_for(tile: Tiling, name: str) -> tuple[int, ...]:
+    """Those along which the tile takes packs of an operand."""
+    return (K,) if name == "a" and tile.needs_a_along_k else (K, LINES[name])
+
+
+def vector_axis(tile: Tiling, piece: Piece, name: str, width: int) -> int | None:
     """The axis along which an operand lies in whole, aligned packs of `width`, if there is one."""
     if (operand := piece.operands.get(name)) is None:
         return None
     axis = K if operand.strides[K] == 1 else LINES[name]
+    if axis not in _axes_for(tile, name):
+        return None
     others = (step for other, step in enumerate(operand.strides) if other != axis)
     whole = not any(n % width for n in (operand.offset, piece.sizes[axis], *others))
     return axis if operand.packed or (whole and operand.strides[axis] == 1) else None
@@ -39,8 +47,9 @@ def vector_axis(piece: Piece, name: str, width: int) -> int | None:
 
 @dataclass(frozen=True)
 class Packing:
-    """The copy of an operand that pack.comp makes. Its runs follow the source's shorter stride."""
+    """The copy of an operand that pack.comp makes. Runs follow the shorter stride if they may."""
 
+    tile: Tiling
     piece: Piece
     name: str
     width: int
@@ -50,9 +59,10 @@ class Packing:
         return self.piece.operands[self.name]
 
     @property
-    def _axes(self) -> list[int]:
+    def _axes(self) -> tuple[int, int]:
         """Along a run, and across runs."""
-        return sorted((K, LINES[self.name]), key=lambda axis: self._source.strides[axis])
+        along = min(_axes_for(self.tile, self.name), key=lambda axis: self._source.strides[axis])
+        return along, LINES[self.name] if along == K else K
 
     @property
     def _shape(self) -> tuple[int, int, int]:

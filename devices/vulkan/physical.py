@@ -25,6 +25,11 @@ _GET_A_DRIVER = (
 _PUSH, _MATRIX, _BF16 = (
     f"VK_KHR_{name}" for name in ("push_descriptor", "cooperative_matrix", "shader_bfloat16")
 )
+# Without one of these, timestamps of different submissions need not be comparable.
+_CALIBRATED = ("VK_KHR_calibrated_timestamps", "VK_EXT_calibrated_timestamps")
+# The loader hides a driver such as MoltenVK without the first, which must be given the second.
+_ENUMERATION, _SUBSET = "VK_KHR_portability_enumeration", "VK_KHR_portability_subset"
+_ENUMERATE_PORTABILITY = 1
 _KINDS: dict[int, Literal["integrated", "discrete", "software"]] = {
     1: "integrated",
     2: "discrete",
@@ -52,7 +57,13 @@ _FEATURES = {
 
 def create_instance() -> Any:
     application = vk.VkApplicationInfo(pApplicationName="xconform", apiVersion=_API)
-    info = vk.VkInstanceCreateInfo(pApplicationInfo=application)
+    listed = vk.vkEnumerateInstanceExtensionProperties(None)
+    portable = any(text(extension.extensionName) == _ENUMERATION for extension in listed)
+    info = vk.VkInstanceCreateInfo(
+        flags=_ENUMERATE_PORTABILITY * portable,
+        pApplicationInfo=application,
+        ppEnabledExtensionNames=[_ENUMERATION] if portable else None,
+    )
     created = vk.ffi.new("VkInstance*")
     try:
         call("vkCreateInstance", pointer(info), vk.ffi.NULL, created)
@@ -93,7 +104,9 @@ class Physical:
                 f"Vulkan 1.3 with {_PUSH} is needed, which {self.name} (Vulkan "
                 f"{_dotted(self._general.apiVersion)}) lacks: update its driver"
             )
-        self.extensions = [name for name in (_PUSH, _MATRIX, _BF16) if name in self._offered]
+        calibrated = [name for name in _CALIBRATED if name in self._offered][:1]
+        wanted = (_PUSH, _MATRIX, _BF16, _SUBSET, *calibrated)
+        self.extensions = [name for name in wanted if name in self._offered]
         self.memory = vk.vkGetPhysicalDeviceMemoryProperties(self.handle)
         families = vk.vkGetPhysicalDeviceQueueFamilyProperties(self.handle)
         # Among equals, a family without graphics: its queues are the ones that run side by side.
@@ -102,6 +115,7 @@ class Physical:
             for number, family in enumerate(families)
             if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
         )
+        self.compares_timestamps = bool(calibrated and self.timestamp_bits)
         stages = self._properties("Vulkan13Properties").requiredSubgroupSizeStages
         self.fixes_subgroup_size = bool(stages & vk.VK_SHADER_STAGE_COMPUTE_BIT)
         self.features: list[Any] = []
@@ -171,6 +185,7 @@ class Physical:
         return Capabilities(
             name=self.name,
             kind=_KINDS.get(self._general.deviceType, "unknown"),
+            cores=self._cores(),
             features=self._enable_features(),
             float_controls=frozenset(name for name in controls if getattr(v12, f"shader{name}")),
             shapes=self._shapes(),
@@ -185,13 +200,12 @@ class Physical:
             ),
         )
 
-    def _cores(self) -> int:
-        """Only vendors' extensions tell."""
+    def _cores(self) -> int | None:
         if "VK_NV_shader_sm_builtins" in self._offered:
             return int(self._properties("ShaderSMBuiltinsPropertiesNV").shaderSMCount)
         if "VK_AMD_shader_core_properties2" in self._offered:
             return int(self._properties("ShaderCoreProperties2AMD").activeComputeUnitCount)
-        return (os.cpu_count() or 1) if self.capabilities.kind == "software" else 1
+        return None
 
     def facts(self) -> Facts:
         can, v12 = self.capabilities, self._properties("Vulkan12Properties")
@@ -205,7 +219,7 @@ class Physical:
             name=self.name,
             driver=f"{driver} {info}",
             kind=can.kind,
-            cores=self._cores(),
+            cores=(os.cpu_count() if can.kind == "software" else can.cores) or 1,
             memory=max(h.size for h in heaps if h.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT),
             matrix_units=tuple(dict.fromkeys(shape.dtype for shape in can.shapes)),
             versions=versions,

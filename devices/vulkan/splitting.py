@@ -1,18 +1,26 @@
-"""Cuts a problem into dispatches that stay within a device's limits on grids and bindings."""
+"""Cuts a problem into dispatches within a device's limits on grids, bindings and time."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 from xconform.devices.vulkan.capabilities import Capabilities
 from xconform.devices.vulkan.tiling import Tiling
-from xconform.kernels import Layout, Problem
+from xconform.kernels import DType, Layout, Problem
 from xconform.kernels.layout import round_up
 
 K, M, N, BATCH = range(4)
 _LONGEST = 2**31  # the shaders count in 32 bits, and run up to a tile past the end
+
+# amdgpu and Windows reset a GPU whose submission has run for 2 s. Times are reckoned for the
+# slowest of cores, and never measured, so that a problem is always cut in the same way.
+LONGEST_SECONDS = 0.5
+_CORE_FLOPS, _CORE_FLOPS_F64 = 25e9, 3e9
+_SHORTEST_TURN = 1e-5  # seconds: each turn of the loop over K waits for memory
+_EPILOGUE_TURNS = 8
 
 
 class Operand(NamedTuple):
@@ -72,7 +80,7 @@ def _too_wide(can: Capabilities, operand: Operand, sizes: tuple[int, ...]) -> bo
 
 
 def beyond_limits(can: Capabilities, problem: Problem) -> str | None:
-    """Why no cut brings `problem` within the limits. K is never cut: that would round the sums."""
+    """Why no cut along M, N and the batch brings `problem` within the limits."""
     ends = [
         (layout.offset + layout.span) * problem.dtype_of(name).itemsize
         for name, layout in problem.layouts.items()
@@ -86,26 +94,58 @@ def beyond_limits(can: Capabilities, problem: Problem) -> str | None:
     return None
 
 
-def split(can: Capabilities, tiling: Tiling, piece: Piece) -> Iterator[Piece]:
-    """Halve `piece`, at the edge of a tile where there is one, until each part is one dispatch."""
-    if (axis := _axis_to_cut(can, tiling, piece)) is None:
+def _cores(can: Capabilities) -> int:
+    return can.cores or (16 if can.kind == "discrete" else 4)
+
+
+def _turn_seconds(can: Capabilities, tiling: Tiling, dtype: DType) -> float:
+    if can.kind == "software":  # it has no watchdog
+        return 0
+    flops = 2 * tiling.rows * tiling.columns * tiling.depth
+    return max(flops / (_CORE_FLOPS_F64 if dtype is DType.F64 else _CORE_FLOPS), _SHORTEST_TURN)
+
+
+def seconds(can: Capabilities, tiling: Tiling, dtype: DType, piece: Piece) -> float:
+    """The longest that its dispatch may take. A workgroup has one core, however many are idle."""
+    waves = -(-prod(piece.grid(tiling)) // _cores(can))
+    turns = -(-piece.sizes[K] // tiling.depth) + _EPILOGUE_TURNS
+    return waves * turns * _turn_seconds(can, tiling, dtype)
+
+
+def split(can: Capabilities, tiling: Tiling, dtype: DType, piece: Piece) -> Iterator[Piece]:
+    """Halve the output, at the edge of a tile where there is one, until each part is one grid."""
+    if (axis := _axis_to_cut(can, tiling, dtype, piece)) is None:
         yield piece
         return
-    size, tile = piece.sizes[axis], {M: tiling.rows, N: tiling.columns}.get(axis, 1)
+    for half in _halves(piece, axis, {M: tiling.rows, N: tiling.columns}.get(axis, 1)):
+        yield from split(can, tiling, dtype, half)
+
+
+def slices(can: Capabilities, tiling: Tiling, dtype: DType, piece: Piece) -> list[Piece]:
+    """One of those parts, cut along K if it is still too long."""
+    if piece.sizes[K] <= tiling.depth or seconds(can, tiling, dtype, piece) <= LONGEST_SECONDS:
+        return [piece]
+    halves = _halves(piece, K, tiling.depth)
+    return [part for half in halves for part in slices(can, tiling, dtype, half)]
+
+
+def _halves(piece: Piece, axis: int, tile: int) -> tuple[Piece, Piece]:
+    size = piece.sizes[axis]
     middle = round_up(size, 2 * tile) // 2 if size > tile else size // 2
-    yield from split(can, tiling, piece.part(axis, 0, middle))
-    yield from split(can, tiling, piece.part(axis, middle, size))
+    return piece.part(axis, 0, middle), piece.part(axis, middle, size)
 
 
-def _axis_to_cut(can: Capabilities, tiling: Tiling, piece: Piece) -> int | None:
-    sizes = piece.sizes
+def _axis_to_cut(can: Capabilities, tiling: Tiling, dtype: DType, piece: Piece) -> int | None:
+    sizes, grid = piece.sizes, dict(zip((N, M, BATCH), piece.grid(tiling), strict=True))
     for axis in range(BATCH + 1, len(sizes)):
         if sizes[axis] > 1:
             return axis
-    for axis, groups, most in zip((N, M, BATCH), piece.grid(tiling), can.grid, strict=True):
-        if groups > most or sizes[axis] > _LONGEST:
+    for axis, most in zip(grid, can.grid, strict=True):
+        if grid[axis] > most or sizes[axis] > _LONGEST:
             return axis
     for operand in piece.operands.values():
         if _too_wide(can, operand, sizes):
             return max((M, N, BATCH), key=lambda i: (sizes[i] - 1) * operand.strides[i])
+    if prod(grid.values()) > _cores(can) and seconds(can, tiling, dtype, piece) > LONGEST_SECONDS:
+        return max(grid, key=grid.__getitem__)
     return None

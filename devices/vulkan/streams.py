@@ -80,8 +80,8 @@ class VulkanStreams(Streams):
         return self._all[0]
 
     def event(self, timing: bool = False) -> VulkanEvent:
-        if timing and not self._scheduler.context.physical.timestamp_bits:
-            raise Unsupported("the device's compute queues have no timestamps")
+        if timing and not self._scheduler.context.physical.compares_timestamps:
+            raise Unsupported("the device lacks timestamps, or VK_KHR_calibrated_timestamps")
         return VulkanEvent(self._scheduler, self._clock if timing else None)
 
     def identity(self, stream: Any) -> Identity:

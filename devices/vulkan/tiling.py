@@ -19,6 +19,7 @@ _MATRIX_FEATURES = {
     DType.I8: "shaderInt8",
 }
 _SUBGROUP_FEATURES = ("vulkanMemoryModel", "computeFullSubgroups")
+_MOST_SUMS = 128  # of one thread, which keeps them in registers
 
 
 def packed(dtype: DType) -> int:
@@ -36,6 +37,11 @@ class Tiling:
     part_rows: int
     part_columns: int
     shape: MatrixShape | None = None
+
+    @property
+    def needs_a_along_k(self) -> bool:
+        """A matrix is loaded from the start of a pack, and Mali's are only half a pack high."""
+        return bool(self.shape and self.shape.m % 8)
 
     def threads(self, can: Capabilities) -> int:
         parts = self.rows // self.part_rows * (self.columns // self.part_columns)
@@ -75,17 +81,25 @@ def plain_tiling(can: Capabilities, dtype: DType) -> Tiling:
 
 
 @cache
-def matrix_tiling(can: Capabilities, dtype: DType) -> Tiling | None:
-    """The largest tile that fits, on the largest shape that does."""
-    shapes = sorted(
-        (s for s in can.shapes if s.dtype is dtype and not (s.m % 8 or s.n % 8 or s.k % 8)),
-        key=lambda shape: -shape.m * shape.n * shape.k,
-    )
-    depth = 64 // dtype.itemsize
-    large = [(128, 128, depth, 64, 64), (64, 64, depth, 32, 32)]
-    candidates = [Tiling(*tile, s) for tile in large if can.kind != "software" for s in shapes]
-    candidates += [Tiling(2 * s.m, 2 * s.n, s.k, 2 * s.m, s.n, s) for s in shapes]
-    return next((tiling for tiling in candidates if tiling.fits(can, dtype)), None)
+def matrix_tilings(can: Capabilities, dtype: DType) -> tuple[Tiling, ...]:
+    """For each shape of the device, the largest tile that fits. The fastest comes first."""
+    shapes = [s for s in can.shapes if s.dtype is dtype and not (s.n % 8 or s.k % 8)]
+    tilings = filter(None, (_largest_tile(can, shape) for shape in dict.fromkeys(shapes)))
+    return tuple(sorted(tilings, key=_speed, reverse=True))
+
+
+def _largest_tile(can: Capabilities, shape: MatrixShape) -> Tiling | None:
+    m, n, k, depth = shape.m, shape.n, shape.k, 64 // shape.dtype.itemsize
+    parts = [] if can.kind == "software" else [64, 32]
+    tiles = [(2 * x, 2 * x, depth, x, x) for x in parts if x * x <= _MOST_SUMS * can.subgroup_size]
+    tiles += [(2 * m, 2 * n, k, 2 * m, n), (m, n, k, m, n)]
+    tilings = (Tiling(*tile, shape) for tile in tiles)
+    return next((tiling for tiling in tilings if tiling.fits(can, shape.dtype)), None)
+
+
+def _speed(tiling: Tiling) -> tuple[int, int]:
+    assert tiling.shape
+    return tiling.rows * tiling.columns, tiling.shape.m * tiling.shape.n * tiling.shape.k
 
 
 def lacking(can: Capabilities, *features: str) -> tuple[str, ...]:
@@ -104,6 +118,6 @@ def matrix_refusals(can: Capabilities, problem: Problem) -> tuple[str, ...]:
     if not any(shape.dtype is dtype for shape in can.shapes):
         return (f"the device has no cooperative matrix of {dtype} with 32-bit sums",)
     reasons = lacking(can, *STORAGE_FEATURES[dtype], _MATRIX_FEATURES[dtype], *_SUBGROUP_FEATURES)
-    if matrix_tiling(can, dtype) is None:
-        reasons += (f"no {dtype} shape is a multiple of 8 that fits the device's workgroups",)
+    if not matrix_tilings(can, dtype):
+        reasons += (f"no {dtype} shape has N and K in multiples of 8 and fits a workgroup",)
     return reasons

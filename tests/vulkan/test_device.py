@@ -1,9 +1,12 @@
 """Opening, memory, waits and loss, on a real driver."""
 
+import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +14,8 @@ import pytest
 from tests.running import xconform
 from tests.vulkan.drivers import lavapipe
 from tests.vulkan.products import staged
-from xconform.devices import Unavailable
+from xconform.devices import Unavailable, Unsupported
+from xconform.devices.vulkan import physical
 from xconform.devices.vulkan.binding import Lost, VulkanError, vk
 from xconform.devices.vulkan.device import VulkanDevice
 from xconform.devices.vulkan.pipelines import SPIRV
@@ -46,6 +50,48 @@ def test_no_binding_or_loader_names_what_to_install(tmp_path, error, advice):
     ).stderr.splitlines()[-1]
     assert "Unavailable" in last
     assert advice in last
+
+
+def test_a_portability_driver_is_found(tmp_path):
+    installed = Path(lavapipe("debian")["VK_DRIVER_FILES"].split(os.pathsep)[0])
+    manifest = json.loads(installed.read_text()) | {"file_format_version": "1.0.1"}
+    manifest["ICD"]["is_portability_driver"] = True
+    (tmp_path / "portable.json").write_text(json.dumps(manifest))
+    run = python(
+        "from xconform.devices.vulkan import device, physical\n"
+        "device.VulkanDevice().close(); print('opened')\n"
+        "physical._ENUMERATION = 'none'; device.VulkanDevice()",  # the control: now it is hidden
+        VK_DRIVER_FILES=str(tmp_path / "portable.json"),
+    )
+    assert run.stdout == "opened\n"
+    assert "there is no Vulkan driver" in run.stderr
+
+
+def offer(monkeypatch, change):
+    """Have the driver list other extensions."""
+    listing = vk.vkEnumerateDeviceExtensionProperties
+
+    def changed(*arguments):
+        names = change([one.extensionName for one in listing(*arguments)])
+        return [SimpleNamespace(extensionName=name) for name in names]
+
+    monkeypatch.setattr(vk, "vkEnumerateDeviceExtensionProperties", changed)
+
+
+def test_the_portability_subset_is_enabled_where_it_is_listed(device, monkeypatch):
+    opened, subset = device.scheduler.context.physical, "VK_KHR_portability_subset"
+    offer(monkeypatch, lambda names: [*names, subset])
+    assert subset not in opened.extensions
+    assert subset in physical.Physical(opened.instance, 0).extensions
+
+
+@pytest.mark.parametrize("device", ["debian", "conda-forge"], indirect=True)
+def test_events_are_timed_only_with_calibrated_timestamps(device, monkeypatch):
+    assert any("calibrated" in name for name in device.scheduler.context.physical.extensions)
+    device.streams.event(timing=True)
+    offer(monkeypatch, lambda names: [name for name in names if "calibrated" not in name])
+    with closing(VulkanDevice()) as other, pytest.raises(Unsupported, match="calibrated"):
+        other.streams.event(timing=True)
 
 
 def test_an_index_past_the_last_lists_the_devices(device):

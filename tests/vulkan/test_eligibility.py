@@ -7,11 +7,11 @@ import pytest
 from tests.vulkan.recording import recorded
 from xconform.devices.vulkan.capabilities import MatrixShape
 from xconform.devices.vulkan.gemm import Coopmat, Tiled
-from xconform.devices.vulkan.tiling import matrix_refusals, matrix_tiling, plain_tiling
+from xconform.devices.vulkan.tiling import matrix_refusals, matrix_tilings, plain_tiling
 from xconform.kernels import DType, Problem
 from xconform.kernels.arrangement import COLUMN, STEPPED
 
-ABLE = ["radeon-8060s", "h200", "lavapipe-26"]
+ABLE = ["radeon-8060s", "h200", "lavapipe-26", "mali-panvk"]
 PLAIN = Problem.build(DType.F16, {"size": (512, 512, 512)})
 RECIPES = [
     {"size": (512, 512, 512)},
@@ -31,12 +31,27 @@ def test_able_hardware_is_eligible_whatever_its_class_and_the_problem(name, dtyp
 
 
 @pytest.mark.parametrize("name", ABLE)
-def test_the_tile_is_made_of_the_devices_shapes_and_subgroups(name):
+def test_small_products_use_every_shape_that_the_driver_lists(name):
     can = recorded(name)
-    tile = matrix_tiling(can, DType.F16)
-    assert tile.shape in can.shapes
-    assert tile.threads(can) % can.subgroup_size == 0
-    assert tile.threads(can) <= can.threads
+    kernel = Coopmat(can, None, None, None)
+    tiles = {
+        kernel.tiling(Problem.build(shape.dtype, {"size": (9, 9, k)}))
+        for shape in can.shapes
+        for k in range(100)
+    }
+    assert {tile.shape for tile in tiles} == set(can.shapes)
+    assert all(tile.fits(can, tile.shape.dtype) for tile in tiles)
+
+
+def test_large_products_use_the_largest_shape():
+    kernel = Coopmat(recorded("h200"), None, None, None)
+    problems = (Problem.build(DType.F16, {"size": (129, 9, k)}) for k in range(100))
+    assert {kernel.route(problem).name for problem in problems} == {"coopmat 16x16x16 f16"}
+
+
+def test_a_shape_as_large_as_shared_memory_gets_a_tile():
+    can = replace(recorded("radeon-8060s"), shared_bytes=16384)
+    assert matrix_tilings(replace(can, shapes=(MatrixShape(64, 64, 16, DType.F16),)), DType.F16)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +78,7 @@ def test_every_reason_is_given():
     first, second, third = matrix_refusals(can, PLAIN)
     assert first == "the device lacks shaderFloat16"
     assert second == "the device lacks vulkanMemoryModel"
-    assert "multiple of 8" in third
+    assert "multiples of 8" in third
 
 
 @pytest.mark.parametrize("dtype", [DType.F64, DType.F32, DType.I8])
@@ -82,3 +97,10 @@ def test_only_what_the_device_guarantees_is_declared():
     nothing, most = bare.arithmetic(DType.F32), lavapipe.arithmetic(DType.F32)
     assert (nothing.nearest, nothing.nonfinite, nothing.subnormals) == (False, False, False)
     assert (most.nearest, most.nonfinite, most.subnormals) == (True, True, False)
+
+
+def test_matrix_units_promise_no_subnormals_whatever_the_float_controls():
+    can = recorded("h200")
+    can = replace(can, float_controls=can.float_controls | {"DenormPreserveFloat32"})
+    assert Tiled(can, None, None, None).arithmetic(DType.BF16).subnormals
+    assert not Coopmat(can, None, None, None).arithmetic(DType.F16).subnormals

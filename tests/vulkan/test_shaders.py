@@ -6,8 +6,9 @@ import pytest
 
 from tests.running import ROOT
 from tests.vulkan.drivers import tool
+from tests.vulkan.products import assert_exact
 from xconform.conformance.engine.staging import Staged
-from xconform.devices.vulkan.pipelines import SPIRV, with_float_controls
+from xconform.devices.vulkan.pipelines import SPIRV, Pipelines, with_float_controls
 from xconform.kernels import DType, Problem
 
 
@@ -33,6 +34,15 @@ def test_float_controls_make_a_valid_module(tmp_path):
     subprocess.run([tool("bin/spirv-val"), "--target-env", "vulkan1.3", module], check=True)
     listing = subprocess.check_output([tool("bin/spirv-dis"), module], text=True)
     assert [name for name in controls if f" {name} 32\n" not in listing] == []
+
+
+@pytest.mark.parametrize("number", [0, 1], ids=["tiled", "coopmat"])
+def test_a_shader_asks_for_the_float_controls_of_every_width(device, monkeypatch, number):
+    asked, get = [], Pipelines.get
+    monkeypatch.setattr(Pipelines, "get", lambda self, one: asked.append(one) or get(self, one))
+    assert_exact(device, device.kernels()[number], Problem.build(DType.F16, {"size": (8, 8, 8)}))
+    assert "SignedZeroInfNanPreserveFloat16" in device.capabilities.float_controls
+    assert [set(one.float_controls) for one in asked] == [device.capabilities.float_controls]
 
 
 @pytest.mark.parametrize("dtype", [DType.F16, DType.BF16])

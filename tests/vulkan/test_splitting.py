@@ -7,6 +7,8 @@ import pytest
 
 from tests.vulkan.products import assert_exact
 from tests.vulkan.recording import recorded
+from xconform.conformance.engine.staging import Staged
+from xconform.devices.vulkan import splitting
 from xconform.devices.vulkan.gemm import Tiled
 from xconform.devices.vulkan.pipelines import Pipelines
 from xconform.kernels import DType, Problem
@@ -23,7 +25,7 @@ RECIPES = [
 
 @pytest.fixture
 def launches(monkeypatch):
-    """The dispatches of each launch."""
+    """The dispatches of each submission."""
     seen, record = [], Pipelines.record
 
     def watched(self, dispatches, commands):
@@ -44,6 +46,55 @@ def test_pieces_keep_to_the_limits_and_add_up(device, launches, number):
     for dispatch in (dispatch for dispatches in launches for dispatch in dispatches):
         assert np.less_equal(dispatch.grid, (2, 3, 4)).all()
         assert all(b.range <= 4096 and b.offset % 256 == 0 for b in dispatch.bindings)
+
+
+@pytest.mark.parametrize("name", ["h200", "radeon-8060s", "mali-panvk"])
+@pytest.mark.parametrize("dtype", [DType.F32, DType.F64])
+@pytest.mark.parametrize("size", [(2, 2, 2**23 + 129), (8192, 8192, 4096), (16001, 16001, 3)])
+def test_no_dispatch_is_long_enough_for_a_watchdog(name, dtype, size):
+    can = replace(recorded(name), binding_bytes=2**32 - 1)
+    problem = Problem.build(dtype, {"size": size})
+    plan = (can, Tiled(can, None, None, None).tiling(problem), dtype)
+    pieces = splitting.split(*plan, splitting.whole(problem, problem.layouts))
+    parts = [part for piece in pieces for part in splitting.slices(*plan, piece)]
+    assert sum(np.prod(part.sizes) for part in parts) == np.prod(size)
+    assert max(splitting.seconds(*plan, part) for part in parts) <= 0.5
+    assert max(part.sizes[splitting.K] for part in parts) < 2**19
+
+
+@pytest.mark.parametrize("dtype", [DType.F16, DType.F32, DType.F64])
+def test_a_large_gpu_takes_the_benchmarks_product_whole(dtype):
+    can, problem = recorded("h200"), Problem.build(dtype, {"size": (4097, 4097, 4097)})
+    tile = Tiled(can, None, None, None).tiling(problem)
+    whole = splitting.whole(problem, problem.layouts)
+    assert splitting.seconds(can, tile, dtype, whole) <= splitting.LONGEST_SECONDS
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """A watchdog that allows four turns of the loop over K, on four cores."""
+    monkeypatch.setattr(splitting, "_turn_seconds", lambda *_: 0.04)
+
+
+@pytest.mark.parametrize(
+    ("number", "dtype"), [(0, DType.F64), (0, DType.BF16), (1, DType.F16), (1, DType.I8)]
+)
+def test_slices_of_k_add_up_in_submissions_of_their_own(device, launches, impatient, number, dtype):
+    for recipe in (
+        {"size": (40, 48, 136)},
+        {"size": (41, 35, 131), "bias": "full", "alpha": 2.0, "beta": -2.0, "out": COLUMN},
+        {"size": (9, 7, 99), "batch": ((2, 1), (3,)), "call": "matmul"},
+    ):
+        launches.clear()
+        assert_exact(device, device.kernels()[number], Problem.build(dtype, recipe))
+        assert len(launches) > 4
+
+
+def test_slices_of_k_are_not_rounded_to_the_output_type(device, impatient):
+    problem = Problem.build(DType.BF16, {"size": (1, 1, 256)})
+    a, b = np.zeros((1, 256)), np.ones((256, 1))
+    a[0, [0, 100, 255]] = 2**20, 1, -(2**20)
+    assert Staged(device, problem, {"a": a, "b": b}).run(device.kernels()[0]) == 1
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@
 #endif
 #include "gemm.glsl"
 
-// A shape that the device reports.
+// A shape that the device reports. N and K are whole packs, and so is M unless A_ALONG_K.
 layout(constant_id = 6) const uint M = 16;
 layout(constant_id = 7) const uint N = 16;
 layout(constant_id = 8) const uint K = 16;
@@ -97,7 +97,7 @@ void finish_packs(uint row, uint column) {
 
 void finish_matrix(uint row, uint column) {
 #ifndef I8
-  if (narrow_result && beta == 0 && result.column == 1
+  if (!CARRIED && narrow_result && beta == 0 && result.column == 1
       && (result.offset | result.batch | result.row | n) % PACKED == 0) {
     finish_packs(row, column);
     return;

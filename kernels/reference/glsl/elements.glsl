@@ -32,7 +32,8 @@
 
 #if defined(F16)
 float widen(uint bits) {
-  float size = (bits & 0x7C00) == 0 ? float(bits & 0x3FF) / 16777216.0
+  // A product, because Vulkan lets a quotient be 2.5 ULP off.
+  float size = (bits & 0x7C00) == 0 ? float(bits & 0x3FF) * (1.0 / 16777216.0)
                                     : unpackHalf2x16(bits & 0x7FFF).x;
   return uintBitsToFloat(floatBitsToUint(size) | (bits & 0x8000) << 16);
 }

@@ -16,6 +16,8 @@ layout(constant_id = 5) const uint PART_COLUMNS = 16;
 layout(constant_id = 9) const bool A_ALONG_K = true;
 layout(constant_id = 10) const bool B_ALONG_K = false;
 layout(constant_id = 11) const bool ALIGNED = false;
+// K is 0, and the place of A is taken by the sums that earlier dispatches have made.
+layout(constant_id = 12) const bool CARRIED = false;
 
 struct Strides { uint offset, batch, row, column; };
 layout(push_constant) uniform Problem {
@@ -27,6 +29,7 @@ layout(push_constant) uniform Problem {
 
 layout(binding = 0) readonly buffer A { ELEMENT a_elements[]; };
 layout(binding = 0) readonly buffer APacks { PACK a_packs[]; };
+layout(binding = 0) readonly buffer Carried { SUM carried_sums[]; };
 layout(binding = 1) readonly buffer B { ELEMENT b_elements[]; };
 layout(binding = 1) readonly buffer BPacks { PACK b_packs[]; };
 layout(binding = 2) readonly buffer C { SUM c_sums[]; };
@@ -118,6 +121,7 @@ void finish(uint row, uint column, SUM sum) {
   column += gl_WorkGroupID.x * COLUMNS;
   if (row >= m || column >= n) return;
   uint from = index(c, row, column), to = index(result, row, column);
+  if (CARRIED) sum = carried_sums[index(a, row, column)];
   sum *= alpha;
 #if defined(F16) || defined(BF16)
   if (narrow_result) {

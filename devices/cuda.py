@@ -11,6 +11,7 @@ from xconform.devices.pytorch.backend import setting
 from xconform.devices.pytorch.device import TorchDevice
 from xconform.kernels import Arithmetic, Capability, DType, Problem
 from xconform.kernels.capability import COLUMNS, ROWS
+from xconform.kernels.dtypes import FNUZ
 
 _MATMUL = torch.backends.cuda.matmul
 _REDUCED_SUMS = {
@@ -26,13 +27,14 @@ _TENSOR_CORES = {
     DType.E4M3: (8, 9),
     DType.E5M2: (8, 9),
 }
-# AMD's, by family. gfx94x has only the fnuz kinds of fp8.
+# AMD's, by family.
 _MATRIX_CORES = {
     **dict.fromkeys(
         (DType.F16, DType.I8, DType.BF16), ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
     ),
     DType.TF32: ("gfx94", "gfx95"),
     **dict.fromkeys((DType.E4M3, DType.E5M2), ("gfx95", "gfx12")),
+    **dict.fromkeys(FNUZ, ("gfx94",)),
 }
 
 
@@ -118,11 +120,8 @@ def _driver() -> str:
 
 def _scaled_mm_limit(problem: Problem) -> str | None:
     row_wise = problem.scale_a and problem.scale_a.shape
-    if (
-        torch.version.hip
-        and row_wise
-        and (problem.dtype, problem.out_dtype) != (DType.E4M3, DType.BF16)
-    ):
+    e4m3 = problem.dtype in (DType.E4M3, DType.E4M3FNUZ)
+    if torch.version.hip and row_wise and not (e4m3 and problem.out_dtype is DType.BF16):
         return "hipBLASLt takes row-wise scales only from e4m3 to bf16"
     if problem.dtype is DType.E5M2 and not torch.version.hip:
         return "cuBLASLt does not multiply two e5m2 matrices"

@@ -41,7 +41,7 @@ class Arithmetic:
                 return replace(plain, nearest=False)
             case DType.BF16:
                 return replace(plain, nearest=False, subnormals=False)
-            case DType.E4M3 | DType.E5M2:
+            case _ if dtype.is_fp8:
                 return replace(plain, accumulator_bits=14, nearest=False)
             case DType.I8:
                 return replace(plain, accumulator_bits=31)

@@ -24,16 +24,18 @@ class DType(StrEnum):
     I8 = "i8"
     E4M3 = "e4m3"
     E5M2 = "e5m2"
+    E4M3FNUZ = "e4m3fnuz"
+    E5M2FNUZ = "e5m2fnuz"
     I32 = "i32"  # only ever an output
 
     @classmethod
     def parse(cls, text: str) -> DType:
         """The input type that `text` names, in any of its usual spellings."""
         name = text.strip().lower().removeprefix("torch.")
-        for dtype in INPUTS:
-            if name == dtype or name in _SPELLINGS[dtype].split():
+        for dtype, spellings in _SPELLINGS.items():
+            if name == dtype or name in spellings.split():
                 return dtype
-        raise ValueError(f"unknown dtype {text!r}; choose from {', '.join(INPUTS)}")
+        raise ValueError(f"unknown dtype {text!r}; choose from {', '.join(_SPELLINGS)}")
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -51,7 +53,7 @@ class DType(StrEnum):
 
     @cached_property
     def is_fp8(self) -> bool:
-        return self in (DType.E4M3, DType.E5M2)
+        return self in FP8
 
     @cached_property
     def bits(self) -> int:
@@ -78,23 +80,30 @@ class DType(StrEnum):
 
     @cached_property
     def has_infinity(self) -> bool:
-        return not self.is_integer and self is not DType.E4M3
+        return not self.is_integer and self not in (DType.E4M3, *FNUZ)
 
     @cached_property
     def outputs(self) -> tuple[DType, ...]:
         """The types that a product of this input type may have, the usual one first."""
         if self.is_fp8:
-            return (DType.BF16, DType.F32, DType.F16, DType.E4M3)
+            return (
+                DType.BF16,
+                DType.F32,
+                DType.F16,
+                DType.E4M3FNUZ if self in FNUZ else DType.E4M3,
+            )
         if self in (DType.F16, DType.BF16):
             return (self, DType.F32)
         return ({DType.I8: DType.I32, DType.TF32: DType.F32}.get(self, self),)
 
 
-INPUTS = tuple(dtype for dtype in DType if dtype is not DType.I32)
-BASIC = INPUTS
+FNUZ = (DType.E4M3FNUZ, DType.E5M2FNUZ)
+"""The fp8 of AMD's MI300: its exponent is biased by one more, and -0 is its only NaN."""
+BASIC = tuple(map(DType, ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")))
 """What a kernel that lists no capabilities is sent."""
-FLOATS = tuple(dtype for dtype in INPUTS if not dtype.is_integer)
-FP8 = (DType.E4M3, DType.E5M2)
+INPUTS = BASIC
+FLOATS = tuple(dtype for dtype in DType if not dtype.is_integer)
+FP8 = (DType.E4M3, DType.E5M2, *FNUZ)
 MOST_USED = (DType.F32, DType.F16, DType.BF16)
 
 _NUMPY = {
@@ -106,6 +115,8 @@ _NUMPY = {
     DType.I8: "int8",
     DType.E4M3: "float8_e4m3fn",
     DType.E5M2: "float8_e5m2",
+    DType.E4M3FNUZ: "float8_e4m3fnuz",
+    DType.E5M2FNUZ: "float8_e5m2fnuz",
     DType.I32: "int32",
 }
 
@@ -118,6 +129,8 @@ _SPELLINGS = {
     DType.I8: "int8 s8",
     DType.E4M3: "fp8 f8 e4m3fn f8e4m3 fp8e4m3 fp8_e4m3 float8_e4m3 float8_e4m3fn",
     DType.E5M2: "bf8 f8e5m2 fp8e5m2 fp8_e5m2 float8_e5m2",
+    DType.E4M3FNUZ: "fp8_e4m3fnuz float8_e4m3fnuz",
+    DType.E5M2FNUZ: "fp8_e5m2fnuz float8_e5m2fnuz",
 }
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 

@@ -53,7 +53,8 @@ def test_scales(case: Case) -> None:
 @requirement("gemm.epilogue.result-scale", dtypes=FP8)
 def test_result_scale(case: Case) -> None:
     """The scale of an fp8 result applies. Some libraries multiply by it and some divide."""
-    variant = {"out_dtype": case.dtype.outputs.index(DType.E4M3), "result scale": True}
+    narrow = [dtype.is_fp8 for dtype in case.dtype.outputs].index(True)
+    variant = {"out_dtype": narrow, "result scale": True}
     check_drawn(case, _scaled_either_way, variant, sizes=sizes.aligned, seconds=0.05)
 
 

@@ -7,7 +7,9 @@ import torch
 
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.tensors import view_of
-from xconform.kernels import Call, DType, Kernel, Pace, Problem
+from xconform.kernels import Call, Capability, DType, Kernel, Pace, Problem
+from xconform.kernels.capability import EVERYTHING
+from xconform.kernels.dtypes import FNUZ
 
 
 class TorchKernel(Kernel):
@@ -19,6 +21,11 @@ class TorchKernel(Kernel):
     @abstractmethod
     def compute(self, call: Call) -> torch.Tensor | None:
         """Issue the product on torch's current stream. Returns it, unless it is in `call.out`."""
+
+    def capability_for(self, operation: str, dtype: DType) -> Capability | None:
+        if operation == Problem.operation and dtype in FNUZ:
+            return EVERYTHING if dtype in self.device.facts.matrix_units else None
+        return super().capability_for(operation, dtype)
 
     def refuses(self, problem: Problem) -> str | None:
         return self.device.lacks(problem.dtype) or super().refuses(problem)

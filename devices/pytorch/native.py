@@ -9,7 +9,7 @@ from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.tensors import TORCH_DTYPES, tensor
 from xconform.kernels import Arithmetic, Call, Capability, DType, Problem
 from xconform.kernels.capability import EVERYTHING
-from xconform.kernels.dtypes import BASIC, FP8
+from xconform.kernels.dtypes import FP8
 
 _INT_MM = Capability(name="_int_mm", layouts={"out": ("row-major", "offset")}, calls=("out=",))
 _SCALED_MM = Capability(
@@ -31,7 +31,7 @@ class NativeKernel(TorchKernel):
     def _capabilities(self) -> dict[DType, Capability]:
         usual = {DType.I8: _INT_MM, **dict.fromkeys(FP8, _SCALED_MM)}
         narrowed = self.device.native_capability
-        return {dtype: narrowed(dtype, usual.get(dtype, EVERYTHING)) for dtype in BASIC}
+        return {dtype: narrowed(dtype, usual.get(dtype, EVERYTHING)) for dtype in DType}
 
     def refuses(self, problem: Problem) -> str | None:
         return (

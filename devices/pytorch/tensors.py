@@ -15,6 +15,8 @@ TORCH_DTYPES = {
     DType.I8: torch.int8,
     DType.E4M3: torch.float8_e4m3fn,
     DType.E5M2: torch.float8_e5m2,
+    DType.E4M3FNUZ: torch.float8_e4m3fnuz,
+    DType.E5M2FNUZ: torch.float8_e5m2fnuz,
     DType.I32: torch.int32,
 }
 DTYPES_OF_TORCH = {value: key for key, value in TORCH_DTYPES.items()}  # f32 comes after tf32

@@ -27,6 +27,9 @@ class Arithmetic:
     """False if subnormal inputs or results may be flushed to zero."""
     nonfinite: bool = True
     """NaN and Inf propagate, and overflow gives Inf, as in IEEE 754."""
+    exact_sums: bool = True
+    """False if a sum of terms of both signs may be off in the accumulator's last bits, even where
+    it needs no rounding: the f16 and bf16 matrix units of AMD's RDNA3, which keep 22 bits."""
 
     @staticmethod
     def standard(dtype: DType) -> Arithmetic:
@@ -56,6 +59,7 @@ class Arithmetic:
             "exponent_bits": standard.exponent_bits if dtype is DType.F64 else 5,
             # Matrix units of some generations lose a bit or two when they align the terms.
             "accumulator_bits": standard.accumulator_bits - (0 if dtype in _EXACTING else 2),
+            "exact_sums": dtype in _EXACTING,
         }
         floor["exponent_bits"] = min(floor["exponent_bits"], dtype.exponent_bits)
         own = asdict(self)

@@ -6,7 +6,8 @@ from numpy.random import Generator
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.mismatch import assert_equal
 from xconform.conformance.engine.staging import Staged
-from xconform.kernels.dtypes import Array
+from xconform.conformance.engine.verdicts import Failure
+from xconform.kernels.dtypes import Array, widen
 from xconform.kernels.operation import Product
 
 
@@ -17,7 +18,32 @@ def exact(case: Case, problem: Product, rng: Generator) -> None:
 
 def assert_right(case: Case, staged: Staged) -> None:
     """Run what is staged, whose sums must need no rounding, in the kernel or in f32."""
-    assert_equal(staged.run(case.kernel), staged.expected(np.float32))
+    assert_exact(case, staged.run(case.kernel), staged.expected(np.float32))
+
+
+def assert_exact(case: Case, got: Array, expected: Array) -> None:
+    """`got` is the product of whole numbers that is `expected`."""
+    allowed = noise(case)
+    try:
+        assert_equal(got, snapped(expected, widen(got), allowed) if allowed else expected)
+    except Failure as failure:
+        failure.expected, failure.allowed = widen(expected), allowed
+        raise
+
+
+def noise(case: Case) -> float:
+    """How far a product of whole numbers may be off: not at all, if the kernel has `exact_sums`.
+
+    A wrong term moves a result by at least 1/16, the smallest alpha times the smallest scales, so
+    it shows as surely as with no tolerance.
+    """
+    return 0.0 if case.fit.arithmetic.exact_sums else 2.0**-6
+
+
+def snapped(values: Array, to: Array, within: Array | float) -> Array:
+    """`values`, with each one that is that near its counterpart in `to` replaced by it."""
+    with np.errstate(invalid="ignore"):
+        return np.where(np.abs(values - to) <= within, to, values)
 
 
 def whole_numbers(case: Case, problem: Product, rng: Generator) -> dict[str, Array]:

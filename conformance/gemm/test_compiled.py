@@ -21,7 +21,7 @@ def _ragged(fit: Fit) -> list[Problem]:
 
 def _fused(fit: Fit) -> list[Problem]:
     size = fit.snap(_RAGGED)
-    whole = {"size": size, "bias": "full", "alpha": 2.0, "beta": -3.0}
+    whole = {"size": size, "bias": "full", "alpha": 2.0, "beta": -4.0}
     row = {"size": size, "bias": "row", "alpha": -0.5, "beta": 2.0}
     return [fit.problem(whole), fit.mix(row, {"a": COLUMN})]
 

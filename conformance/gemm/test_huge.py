@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import whole_numbers
+from xconform.conformance.engine.exact import noise, whole_numbers
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import poison
 from xconform.conformance.engine.verdicts import Failure, Unsupported
@@ -89,7 +89,8 @@ def _periodic(case: Case, problem: Problem, rng: Generator) -> None:
         got = np.empty_like(wanted)
         case.device.download(result.buffer, got, result.offset + start)
         differs = np.flatnonzero(bits(got) != bits(wanted))
-        if (wrong := differs[widen(got[differs]) != widen(wanted[differs])]).size:  # -0 is 0
+        miss = np.abs(widen(got[differs]) - widen(wanted[differs]))
+        if (wrong := differs[~(miss <= noise(case))]).size:
             raise Failure(
                 f"element {start + wrong[0]} of the output is the first wrong one: "
                 f"{got[wrong[0]]}, expected {wanted[wrong[0]]} exactly"

@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import exact, whole_numbers
-from xconform.conformance.engine.mismatch import assert_equal
+from xconform.conformance.engine.exact import assert_exact, exact, whole_numbers
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Unsupported
@@ -20,7 +19,7 @@ from xconform.devices import Stream
 def _assert_right(case: Case, queue: Sequence[Staged], step: str) -> None:
     for staged in queue:
         with case.judge.about(staged.problem, f"{staged.problem}, {step}"):
-            assert_equal(staged.result(), staged.expected())
+            assert_exact(case, staged.result(), staged.expected())
 
 
 def _launch(case: Case, queue: Sequence[Staged], stream: Stream | None) -> None:

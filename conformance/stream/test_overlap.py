@@ -8,7 +8,7 @@ from threading import Barrier
 import numpy as np
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.mismatch import assert_equal
+from xconform.conformance.engine.exact import assert_exact
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import download, poisoned
 from xconform.conformance.engine.verdicts import Unsupported
@@ -28,7 +28,7 @@ class _Lane:
     """One stream's work: a product of its own, launched many times into different outputs."""
 
     def __init__(self, case: Case, problem: Problem) -> None:
-        self.device, self.problem = case.device, problem
+        self.case, self.device, self.problem = case, case.device, problem
         [self.staged] = paths.stage(case, problem)
         launches = round(_LANE_SECONDS / case.pace.seconds(problem))
         launches = min(launches, _LANE_ELEMENTS // problem.out.size, 32)
@@ -46,7 +46,7 @@ class _Lane:
         expected = self.staged.expected(np.float32)
         for call in self.calls:
             out = call.result or call.out
-            assert_equal(out.over(download(self.device, out)), expected)
+            assert_exact(self.case, out.over(download(self.device, out)), expected)
 
 
 def _on_each_shape(case: Case, threads: int) -> None:

@@ -54,7 +54,8 @@ def _bound(
         growth = 2.0 * k
     else:
         growth = k if correlated or k > _INDEPENDENT_UP_TO else min(k, 3 * sqrt(k))
-    scalings = 3 + 2 * (problem.scale_a is not None)
+    # With C, oneDNN also divides: it computes beta * (alpha / beta * AB + C).
+    scalings = 3 + (problem.c is not None) + 2 * (problem.scale_a is not None)
     error = u_acc * (growth + scalings) * (magnitude + np.abs(addend))
     if problem.dtype is DType.F64:
         error *= 2  # the reference is no better than the device

@@ -38,4 +38,3 @@ def on_every_path(case: Case, check: Check, probe: bool = False) -> None:
     for listed in _TRANSPOSED:
         check_drawn(case, check, *TRANSPOSES, sizes=[listed] * 3, seconds=0.1, shrink=not probe)
     check_drawn(case, check, sizes=sizes.filled, vary=axes, shrink=not probe)
-    case.finish()

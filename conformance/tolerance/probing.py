@@ -1,10 +1,13 @@
 """What the probes share."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
@@ -17,8 +20,9 @@ def run(case: Case, problem: Problem, values: Values) -> tuple[Array, Array]:
     return staged.run(case.kernel), staged.expected()
 
 
-def signs(rng: Generator, shape: tuple[int, ...]) -> Array:
-    return rng.integers(2, size=shape) * 2.0 - 1
+def signs(case: Case, rng: Generator, shape: tuple[int, ...]) -> Array:
+    """All positive for a kernel without `exact_sums`, which is exact only then."""
+    return rng.integers(not case.fit.arithmetic.exact_sums, 2, shape) * 2.0 - 1
 
 
 def selector(problem: Problem, name: str, rng: Generator) -> Array:
@@ -28,6 +32,13 @@ def selector(problem: Problem, name: str, rng: Generator) -> Array:
     shape[along] = 1
     np.put_along_axis(ones, rng.integers(problem.k, size=shape), 1.0, along)
     return ones
+
+
+def unsupported_unless(case: Case, exercised: Callable[[], object], reason: str) -> None:
+    """Check the drawn problems. They make no pass unless they `exercised` the requirement."""
+    case.finish()
+    if not (case.findings or exercised()):
+        raise Unsupported(reason)
 
 
 def short_of(case: Case, field: str, kept: int, what: str) -> str:

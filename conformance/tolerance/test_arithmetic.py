@@ -12,10 +12,16 @@ from numpy.random import Generator
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.mismatch import assert_equal, first_of
 from xconform.conformance.engine.requirement import requirement
-from xconform.conformance.engine.verdicts import Failure, Unsupported, during
+from xconform.conformance.engine.verdicts import Failure, during
 from xconform.conformance.tolerance.paths import on_every_path
-from xconform.conformance.tolerance.probing import run, selector, short_of, signs
-from xconform.kernels import Problem
+from xconform.conformance.tolerance.probing import (
+    run,
+    selector,
+    short_of,
+    signs,
+    unsupported_unless,
+)
+from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import FLOATS, Array, widen
 from xconform.kernels.numbers import from_pool
 
@@ -26,6 +32,17 @@ _LOW = -6  # e4m3's smallest normal number is 2**_LOW, and its largest power of 
 def test_input_bits(case: Case) -> None:
     """As many bits of each input reach the multiplier as are declared, on every path."""
     on_every_path(case, _input_bits, probe=True)
+    _needs(case, "input bits", "its products are too small to hold a number of each length")
+    if case.dtype is DType.TF32:
+        unsupported_unless(
+            case,
+            lambda: case.measurements["input bits"] != DType.F32.bits,
+            "every path kept all the bits of f32, so the reduced mode never came on",
+        )
+
+
+def _needs(case: Case, measurement: str, reason: str) -> None:
+    unsupported_unless(case, lambda: measurement in case.measurements, reason)
 
 
 def _input_bits(case: Case, problem: Problem, rng: Generator) -> None:
@@ -34,7 +51,7 @@ def _input_bits(case: Case, problem: Problem, rng: Generator) -> None:
     for name, other in ("ab", "ba"):
         length = rng.integers(1, full + 1, 1021)
         odd = rng.integers(2 ** (length - 1), 2**length) | 1
-        numbers = signs(rng, odd.shape) * np.ldexp(odd, 1 - length)
+        numbers = signs(case, rng, odd.shape) * np.ldexp(odd, 1 - length)
         values = {
             name: from_pool(np.tile(numbers, 2), problem.layouts[name], rng),
             other: selector(problem, other, rng),
@@ -44,7 +61,8 @@ def _input_bits(case: Case, problem: Problem, rng: Generator) -> None:
         kept = int(_lengths(expected[wrong]).min(initial=full + 1)) - 1
         if not kept:  # this is no matter of precision
             assert_equal(got, expected)
-        case.record_least("input bits", kept)
+        if wrong.any() or (_lengths(expected.flat[:2042]) == full).any():
+            case.record_least("input bits", kept)
         if kept < declared.input_bits:
             at = first_of(wrong & (_lengths(expected) == kept + 1))
             raise Failure(
@@ -65,8 +83,7 @@ def _lengths(numbers: Array) -> Array:
 def test_accumulator(case: Case) -> None:
     """big + small - big keeps as many bits as are declared for the accumulator, on every path."""
     on_every_path(case, _accumulator, probe=True)
-    if "accumulator bits" not in case.measurements and not case.findings:
-        raise Unsupported("the probe needs a K of 3 or more")
+    _needs(case, "accumulator bits", "the probe needs a K of 3 or more")
 
 
 def _accumulator(case: Case, problem: Problem, rng: Generator) -> None:
@@ -83,6 +100,8 @@ def _accumulator(case: Case, problem: Problem, rng: Generator) -> None:
     a, b = np.zeros(problem.a.shape), np.full(problem.b.shape, 2.0**_LOW)
     rows, columns = (*a.shape[:-1], 1), (*b.shape[:-2], 1, b.shape[-1])
     row_gap, column_gap = (rng.integers(reach + 1, size=shape) for shape in (rows, columns))
+    # However few the outputs are, the first needs every declared bit.
+    row_gap[..., 0, :], column_gap[..., 0] = min(needed // 2, reach), min((needed - 1) // 2, reach)
     b[..., big_places, :] *= 2.0**column_gap
     up = rng.integers(len(big_places), size=rows)
     down = (up + rng.integers(1, len(big_places), size=rows)) % len(big_places)
@@ -91,7 +110,10 @@ def _accumulator(case: Case, problem: Problem, rng: Generator) -> None:
     np.put_along_axis(a, big_places[down], -(2.0 ** (_LOW + row_gap)), -1)
     got, expected = run(case, problem, {"a": a, "b": b})
     # With big = 2**gap * small, their sum takes gap + 1 bits.
-    gap, wrong = np.broadcast_to(row_gap + column_gap, got.shape), widen(got) != 4.0**_LOW
+    gap, miss = np.broadcast_to(row_gap + column_gap, got.shape), np.abs(widen(got) - 4.0**_LOW)
+    blurred = (miss > 0) & (miss < 4.0**_LOW / 2)  # small is still there, and not exactly
+    case.record_least("exact sums", not blurred[gap < needed].any())
+    wrong = miss != 0 if declared.exact_sums else (miss != 0) & ~blurred
     kept = int(gap[wrong].min(initial=2 * reach + 1))
     if kept < 2:  # this is no matter of precision
         assert_equal(got, expected)
@@ -103,7 +125,7 @@ def _accumulator(case: Case, problem: Problem, rng: Generator) -> None:
             f"out{list(at)} = {widen(got)[at]:.9g}, expected 2^{kept + 2 * _LOW} + 2^{2 * _LOW} "
             f"- 2^{kept + 2 * _LOW} = {4.0**_LOW:.9g} exactly",
             expected,
-            np.where(gap >= needed, np.inf, 0),
+            np.where(gap >= needed, np.inf, 0 if declared.exact_sums else 4.0**_LOW / 2),
         )
 
 
@@ -111,8 +133,8 @@ def _accumulator(case: Case, problem: Problem, rng: Generator) -> None:
 def test_rounding(case: Case) -> None:
     """A sum that falls between two output values goes to the nearest, and a tie to the even one."""
     on_every_path(case, _rounding, probe=True)
-    if "rounds to nearest" not in case.measurements and not case.findings:
-        raise Unsupported("the result is the accumulator itself, which is declared to truncate")
+    reason = "the probe needs a K of 2 or more, and a sum that is not cut before its last rounding"
+    _needs(case, "rounds to nearest", reason)
 
 
 def _rounding(case: Case, problem: Problem, rng: Generator) -> None:
@@ -124,7 +146,7 @@ def _rounding(case: Case, problem: Problem, rng: Generator) -> None:
     a, b = np.zeros(problem.a.shape), np.zeros(problem.b.shape)
     big, small = rng.choice(problem.k, 2, replace=False)
     half = (bits + 1) // 2
-    a[..., big] = a[..., small] = signs(rng, a.shape[:-1])
+    a[..., big] = a[..., small] = signs(case, rng, a.shape[:-1])
     a[..., big] *= 2.0**half
     b[..., big, :] = 2.0 ** (bits + 1 - half)
     b[..., small, :] = rng.integers(1, 8, b[..., small, :].shape)

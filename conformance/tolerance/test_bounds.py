@@ -14,12 +14,14 @@ from xconform.conformance.tolerance import accuracy
 from xconform.conformance.tolerance.accuracy import assert_within, figure, stage
 from xconform.conformance.tolerance.bounds import typical
 from xconform.conformance.tolerance.paths import every_path, on_every_path
+from xconform.conformance.tolerance.probing import unsupported_unless
 from xconform.kernels import Layout, Problem
 from xconform.kernels.dtypes import FLOATS, Array, bits, widen
 from xconform.kernels.operation import Size
 from xconform.kernels.operations.dense import BIASES
 
 _DEPTHS: list[Size] = [(32, 64, 4**power) for power in range(2, 8)]
+_LONG = 256
 
 
 @requirement("tolerance.bound.random", dtypes=FLOATS, sizes="filled", kernels="all")
@@ -37,7 +39,8 @@ def _normal(case: Case, problem: Problem, rng: Generator) -> None:
 def test_scalars(case: Case) -> None:
     """alpha and beta keep the precision of the accumulator, not that of the inputs."""
     variant = {"bias": list(BIASES), "alpha": [1 / 3, -0.7, 1.001], "beta": [1 / 7, -1.3, 0.999]}
-    check_drawn(case, _normal, variant, sizes=sizes.filled, vary=every_path(case))
+    vary = {**every_path(case), "call": ["blas"]}  # `linear` has neither alpha nor beta
+    check_drawn(case, _normal, variant, sizes=sizes.filled, vary=vary)
     if case.kernel.arithmetic(case.dtype).exponent_bits >= 8:  # else the result would underflow
         tiny = {"bias": list(BIASES), "alpha": 3e-9, "beta": -7e-9}
         check_drawn(case, _normal, tiny, sizes=sizes.filled, seconds=0.02)
@@ -47,6 +50,12 @@ def test_scalars(case: Case) -> None:
 def test_same_sign(case: Case) -> None:
     """Long sums of positive terms, in which nothing cancels, are within the bound."""
     check_drawn(case, _positive, sizes=_DEPTHS)
+    _needs_long_sums(case)
+
+
+def _needs_long_sums(case: Case) -> None:
+    reason = f"no K of {_LONG} or more is within the kernel's limits and pace"
+    unsupported_unless(case, lambda: any(problem.k >= _LONG for problem in case.problems), reason)
 
 
 def _positive(case: Case, problem: Problem, rng: Generator) -> None:
@@ -65,6 +74,7 @@ def _positive(case: Case, problem: Problem, rng: Generator) -> None:
 def test_correlated(case: Case) -> None:
     """Sums of equal terms, whose rounding errors line up, are within the worst-case bound."""
     check_drawn(case, _constant, sizes=_DEPTHS[:5])
+    _needs_long_sums(case)
 
 
 def _constant(case: Case, problem: Problem, rng: Generator) -> None:
@@ -79,6 +89,8 @@ def _constant(case: Case, problem: Problem, rng: Generator) -> None:
 def test_mixed_scales(case: Case) -> None:
     """Small rows and columns beside large ones keep their own precision."""
     check_drawn(case, _mixed, sizes=sizes.small, seconds=0.08)
+    reason = "a single output has no rows or columns beside it"
+    unsupported_unless(case, lambda: any(problem.out.size > 1 for problem in case.problems), reason)
 
 
 def _mixed(case: Case, problem: Problem, rng: Generator) -> None:
@@ -141,6 +153,8 @@ def test_repeatable(case: Case) -> None:
         case.measurements["alpha = 0 hides NaN"] = not np.isnan(
             widen(staged.run(case.kernel))
         ).any()
+    reason = "the kernel takes none of its products with fewer rows"
+    unsupported_unless(case, lambda: "batch invariant" in case.measurements, reason)
 
 
 def _again(case: Case, problem: Problem, rng: Generator) -> None:
@@ -155,6 +169,8 @@ def _again(case: Case, problem: Problem, rng: Generator) -> None:
     few = next(
         m for m in range(1, problem.m + 1) if case.fit.takes({"size": (m, problem.n, problem.k)})
     )
+    if few == problem.m:
+        return
     fewer = case.fit.problem({"size": (few, problem.n, problem.k)})
     part = Staged(case.device, fewer, {**staged.values, "a": staged.values["a"][:few]})
     with during(f"with only {few} of the rows"):

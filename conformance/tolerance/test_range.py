@@ -14,7 +14,6 @@ from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.conformance.tolerance.probing import run, selector, signs
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import FLOATS, widen
-from xconform.kernels.numbers import nonzero
 
 _SIZES = [(8, 8, 8), (33, 40, 72), (256, 256, 256), (24, 16, 4100), (520, 512, 136), *skinny(256)]
 
@@ -33,7 +32,7 @@ def _input_range(case: Case, problem: Problem, rng: Generator) -> None:
     )
     for name, other in ("ab", "ba"):
         values = {
-            name: signs(rng, problem.layouts[name].shape) * 1.5,
+            name: signs(case, rng, problem.layouts[name].shape) * 1.5,
             other: selector(problem, other, rng),
         }
         values["a"] *= 2.0**exponents
@@ -52,16 +51,25 @@ def _result_range(case: Case, problem: Problem, rng: Generator) -> None:
     declared, out = case.kernel.arithmetic(case.dtype), problem.out_dtype
     reach = 2 ** (declared.exponent_bits - 1) - 2
     a, b = np.zeros(problem.a.shape), np.zeros(problem.b.shape)
-    first, second = np.sort(rng.choice(problem.k, 2, replace=False))
-    lowest = max(-reach, int(log2(out.smallest_normal)) // 2)
-    highest = min(reach, int(log2(out.largest)) // 2 + 2 * declared.nonfinite)
-    ends = [lowest, highest, highest - 1, highest - 2, *rng.integers(lowest, highest, 4)]
-    a[:, first] = signs(rng, (problem.m,)) * 2.0 ** np.resize(ends, problem.m)
-    b[first] = 1.5 * 2.0 ** rng.permutation(np.resize(ends, problem.n))
-    got, expected = run(case, problem, {"a": a, "b": b})
-    with during("with results at the ends of the range"), np.errstate(over="ignore"):
-        assert_equal(got, widen(expected.astype(out.numpy)))
-    if out is DType.F16 and declared.full_partials:
+    first, second = np.sort(rng.permutation(problem.k)[:2])[[0, -1]]
+    lowest = int(log2(out.smallest_normal)) // 2
+    highest = int(log2(out.largest)) // 2 + 2 * declared.nonfinite
+    # The range of fp8 is too narrow, so its scales carry the results to each end in turn.
+    shifts = {min(lowest + reach, 0), max(highest - reach, 0)}
+    if shifts != {0} and not problem.scale_a:
+        raise Unsupported(
+            "the declared range of the inputs does not reach the ends of the output's"
+        )
+    for shift in sorted(shifts):
+        low, high = max(-reach, lowest - shift), min(reach, highest - shift)
+        ends = [low, high, high - 1, high - 2, *rng.integers(low, high, 4)]
+        a[:, first] = signs(case, rng, (problem.m,)) * 2.0 ** np.resize(ends, problem.m)
+        b[first] = 1.5 * 2.0 ** rng.permutation(np.resize(ends, problem.n))
+        scales = dict.fromkeys(("scale_a", "scale_b") if shift else (), np.array(2.0**shift))
+        got, expected = run(case, problem, {"a": a, "b": b, **scales})
+        with during("with results at the ends of the range"), np.errstate(over="ignore"):
+            assert_equal(got, widen(expected.astype(out.numpy)))
+    if out is DType.F16 and declared.full_partials and first != second:
         a[:, first], a[:, second], b[first], b[second] = 512, -448, 256, 256
         with during("with partial sums past the output's range and a result within it"):
             assert_equal(*run(case, problem, {"a": a, "b": b}))
@@ -83,7 +91,8 @@ def _subnormals(case: Case, problem: Problem, rng: Generator) -> None:
         probes.append(("results", dtype.smallest_normal * 4, 1 / 16))
     for what, size, factor in probes:
         for name, other in ("ab", "ba"):
-            small = widen(nonzero(rng, problem.layouts[name], 3, DType.F32)) * size
+            shape = problem.layouts[name].shape
+            small = signs(case, rng, shape) * rng.integers(1, 4, shape) * size
             got, expected = run(
                 case, problem, {name: small, other: selector(problem, other, rng) * factor}
             )

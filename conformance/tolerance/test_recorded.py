@@ -6,6 +6,7 @@ from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.gemm.recorded import recorded_problems
 from xconform.conformance.tolerance.accuracy import assert_within, relative_l2, stage
+from xconform.conformance.tolerance.probing import unsupported_unless
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import FLOATS
 
@@ -15,6 +16,8 @@ def test_recorded(case: Case) -> None:
     """The GEMMs recorded from a model are within the bound on normally distributed inputs."""
     for problem in recorded_problems(case):
         case.attempt(problem, _within_bound)
+    reason = "an empty product has no values to check"
+    unsupported_unless(case, lambda: any(problem.flops for problem in case.problems), reason)
 
 
 def _within_bound(case: Case, problem: Problem, rng: Generator) -> None:

@@ -43,8 +43,9 @@ BROADCASTS = (
     ((2, 2, 3), (2, 2, 1)),  # grouped-query attention
 )
 BIASES = ("full", "row", "1xN", "Mx1", "scalar", "1x1", "matrix", "row per batch")
-ALPHAS = (2.0, -1.0, 0.5, -3.0, 1.5, 0.0)
-BETAS = (0.0, 2.0, -1.0, 0.5, -3.0)
+# Powers of two stay exact in any order of evaluation, such as beta * (alpha / beta * AB + C).
+ALPHAS = (2.0, -1.0, 0.5, -2.0, -0.5, 0.0)
+BETAS = (0.0, 2.0, -1.0, 0.5, -4.0)
 
 AXES: Axes = {
     "allocate": (False, True),
@@ -149,8 +150,8 @@ class Problem(Product):
         if chosen["bias"]:
             shape = _bias_shape("row" if form == "linear" else chosen["bias"], batch, m, n)
             alpha, beta = (1.0, 1.0) if form == "linear" else (chosen["alpha"], chosen["beta"])
-            if dtype.is_integer:
-                alpha, beta = (x if x.is_integer() else float(round(4 * x)) for x in (alpha, beta))
+            if dtype.is_integer:  # odd ones too, since no bound checks these
+                alpha, beta = (x if x.is_integer() else float(round(6 * x)) for x in (alpha, beta))
             c = out if inplace else arranged(chosen, "c", shape)
             more |= {"c": c, "alpha": alpha, "beta": beta}
         if dtype.is_fp8:

@@ -16,6 +16,7 @@ COLUMNS = {
     "input bits": "input_bits",
     "accumulator bits": "accumulator_bits",
     "keeps subnormal inputs": "subnormals",
+    "exact sums": "exact_sums",
     "rounds to nearest": None,
     "same bits each run": None,
     "batch invariant": None,

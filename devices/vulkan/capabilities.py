@@ -38,3 +38,5 @@ class Capabilities:
     binding_bytes: int
     binding_alignment: int
     allocation_bytes: int
+    inexact_matrix_units: bool = False
+    """They are RDNA3's, as far as Vulkan can tell."""

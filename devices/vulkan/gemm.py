@@ -216,4 +216,8 @@ class Coopmat(ShaderKernel):
     def arithmetic(self, dtype: DType) -> Arithmetic:
         """No float control binds the rounding or the subnormals of a cooperative multiply."""
         plain = super().arithmetic(dtype)
-        return plain if dtype.is_integer else replace(plain, nearest=False, subnormals=False)
+        if dtype.is_integer:
+            return plain
+        if self.can.inexact_matrix_units:  # ROCm/rocm-systems issue 12056
+            plain = replace(plain, exact_sums=False, accumulator_bits=22)
+        return replace(plain, nearest=False, subnormals=False)

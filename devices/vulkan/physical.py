@@ -30,6 +30,7 @@ _CALIBRATED = ("VK_KHR_calibrated_timestamps", "VK_EXT_calibrated_timestamps")
 # The loader hides a driver such as MoltenVK without the first, which must be given the second.
 _ENUMERATION, _SUBSET = "VK_KHR_portability_enumeration", "VK_KHR_portability_subset"
 _ENUMERATE_PORTABILITY = 1
+_AMD = 0x1002
 _KINDS: dict[int, Literal["integrated", "discrete", "software"]] = {
     1: "integrated",
     2: "discrete",
@@ -198,6 +199,10 @@ class Physical:
             allocation_bytes=min(
                 v11.maxMemoryAllocationSize, self._properties("Vulkan13Properties").maxBufferSize
             ),
+            # Cooperative matrix begins with RDNA3, and RDNA4 differs from it by having fp8.
+            inexact_matrix_units=self._general.vendorID == _AMD
+            and _MATRIX in self._offered
+            and "VK_EXT_shader_float8" not in self._offered,
         )
 
     def _cores(self) -> int | None:

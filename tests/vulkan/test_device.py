@@ -85,6 +85,27 @@ def test_the_portability_subset_is_enabled_where_it_is_listed(device, monkeypatc
     assert subset in physical.Physical(opened.instance, 0).extensions
 
 
+@pytest.mark.parametrize(
+    ("vendor", "fp8", "exact"),
+    [(0x1002, False, False), (0x1002, True, True), (0x10DE, False, True)],
+)
+def test_only_rdna3s_matrix_units_are_declared_inexact(device, monkeypatch, vendor, fp8, exact):
+    read, float8 = vk.vkGetPhysicalDeviceProperties, "VK_EXT_shader_float8"
+
+    def properties(handle):
+        found = read(handle)
+        found.vendorID = vendor
+        return found
+
+    monkeypatch.setattr(vk, "vkGetPhysicalDeviceProperties", properties)
+    offer(monkeypatch, lambda names: [name for name in names if name != float8] + [float8] * fp8)
+    with closing(VulkanDevice()) as other:
+        tiled, coopmat = other.kernels()
+        assert coopmat.arithmetic(DType.F16).exact_sums == exact
+        assert coopmat.arithmetic(DType.I8).exact_sums
+        assert tiled.arithmetic(DType.F16).exact_sums
+
+
 @pytest.mark.parametrize("device", ["debian", "conda-forge"], indirect=True)
 def test_events_are_timed_only_with_calibrated_timestamps(device, monkeypatch):
     assert any("calibrated" in name for name in device.scheduler.context.physical.extensions)

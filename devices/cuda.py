@@ -73,6 +73,9 @@ class CudaDevice(TorchDevice):
             details={"compute capability": "{}.{}".format(*capability)},
         )
 
+    def _is_amd(self, *families: str) -> bool:
+        return self.facts.details.get("architecture", "").startswith(families)
+
     def lacks(self, dtype: DType) -> str | None:
         if (dtype is DType.TF32 or dtype.is_fp8) and dtype not in self.facts.matrix_units:
             return f"this GPU has no {dtype} units"
@@ -95,11 +98,27 @@ class CudaDevice(TorchDevice):
         return usual
 
     def native_refuses(self, problem: Problem) -> str | None:
+        if problem.dtype is DType.I8 and problem.dtype not in self.facts.matrix_units:
+            # It has only cuBLASLt and hipBLASLt to call (ROCm/TheRock issue 6175).
+            return "_int_mm needs int8 matrix units"
         return _scaled_mm_limit(problem) if problem.dtype.is_fp8 else None
 
+    def arithmetic(self, dtype: DType) -> Arithmetic:
+        standard = Arithmetic.standard(dtype)
+        if dtype in _REDUCED_SUMS and self._is_amd("gfx11"):  # ROCm/rocm-systems issue 12056
+            return replace(standard, exact_sums=False, accumulator_bits=22)
+        if dtype in _REDUCED_SUMS and self._is_amd("gfx90a"):  # torch's notes on numerical accuracy
+            return replace(standard, subnormals=False)
+        return standard
+
     def native_arithmetic(self, dtype: DType) -> Arithmetic:
-        # Some cuBLASLt epilogues round the product before they add C.
-        return replace(Arithmetic.standard(dtype), rounds_once=dtype not in _REDUCED_SUMS)
+        return replace(
+            self.arithmetic(dtype),
+            # Some cuBLASLt epilogues round the product before they add C.
+            rounds_once=dtype not in _REDUCED_SUMS,
+            # There tf32 is split into two bf16, which makes NaN of Inf (rocm-libraries PR 10233).
+            nonfinite=not (dtype is DType.TF32 and self._is_amd("gfx95")),
+        )
 
     def precision(self, problem: Problem) -> AbstractContextManager[object]:
         if problem.dtype is DType.TF32:

@@ -26,9 +26,15 @@ from xconform.kernels.capability import UNLIMITED
 _DRIVER = Path("/dev/davinci_manager")
 # Values of c10_npu::SocVersion. Those of the 310B, an edge chip, lie between the 910B's and A3's.
 _910B, _310B, _A3, _950 = 220, 240, 250, 260
-# As stated in its docstring.
+# aclnnQuantMatmul takes no gaps, and no line past this length (ops-nn, aclnnQuantMatmulV4.md).
+_LONGEST_LINE = 65535
+_ROWS, _COLUMNS = ("row-major", "offset"), ("column-major", "offset")
 _QUANT_MATMUL = Capability(
-    name="npu_quant_matmul", calls=(), least=(1, 1, 1), most=(UNLIMITED, 65535, 65535)
+    name="npu_quant_matmul",
+    calls=(),
+    least=(1, 1, 1),
+    most=(UNLIMITED, _LONGEST_LINE, _LONGEST_LINE),
+    layouts=dict.fromkeys("ab", (*_ROWS, "column-major")),
 )
 
 
@@ -125,20 +131,28 @@ class NpuDevice(TorchDevice):
         return f"torch-npu multiplies no {dtype} on this chip"
 
     def native_capability(self, dtype: DType, usual: Capability) -> Capability:
-        return _QUANT_MATMUL if dtype is DType.I8 else usual
+        if dtype.is_fp8:  # _scaled_mm comes down to aclnnQuantMatmul too
+            return replace(usual, layouts={"a": _ROWS, "b": _COLUMNS})
+        # Neither op-plugin's mm nor aclnnMm asks for inputs of one type.
+        return _QUANT_MATMUL if dtype is DType.I8 else replace(usual, promotes=True)
 
     def native_refuses(self, problem: Problem) -> str | None:
         if problem.dtype is DType.I8:
-            return None
+            too_tall = not problem.a.is_dense and problem.m > _LONGEST_LINE
+            return f"a column-major A has at most {_LONGEST_LINE} rows" if too_tall else None
         limit = _scaled_mm_limit(problem) if problem.dtype.is_fp8 else None
         return limit or missing_operator(self.type, problem)
 
-    def native_arithmetic(self, dtype: DType) -> Arithmetic:
+    def arithmetic(self, dtype: DType) -> Arithmetic:
         standard = Arithmetic.standard(dtype)
         if dtype is DType.F32 and dtype not in self.facts.matrix_units:
             # torch-npu lets CANN cast f32 to f16 where the cube cores have no f32.
             standard = replace(Arithmetic.standard(DType.F16), subnormals=False)
         return replace(standard, nonfinite=self.module.utils.is_support_inf_nan())
+
+    def native_arithmetic(self, dtype: DType) -> Arithmetic:
+        # The product and beta * C are tensors of their own (ops-nn, aclnn_baddbmm.cpp).
+        return replace(self.arithmetic(dtype), rounds_once=dtype.itemsize != 2)
 
     def precision(self, problem: Problem) -> AbstractContextManager[object]:
         if problem.dtype is DType.TF32:
@@ -154,6 +168,4 @@ def _scaled_mm_limit(problem: Problem) -> str | None:
         return "_scaled_mm gives no fp8 output on npu"
     if problem.c and problem.out_dtype is DType.F32:
         return "_scaled_mm adds no bias to an f32 output"
-    if problem.a.strides[-1] != 1 or problem.b.strides[-2] != 1:
-        return "_scaled_mm needs A row-major and B column-major"
     return None

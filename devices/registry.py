@@ -6,6 +6,8 @@ from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
 
+from packaging.version import Version
+
 from xconform.devices.device import Device, Unavailable
 from xconform.devices.files import LoadError, describe, load_object, names_file
 from xconform.devices.vetting import Unfit, vet_class, vet_device
@@ -18,6 +20,7 @@ BUILT_IN = {
     "npu": "xconform.devices.npu:NpuDevice",
     "vulkan": "xconform.devices.vulkan.device:VulkanDevice",
 }
+OLDEST_TORCH = "2.11"
 _WITHOUT_TORCH = ("vulkan",)
 
 
@@ -98,7 +101,7 @@ def _other_torch_types() -> list[str]:
 def _torch_fault() -> str | None:
     """Why torch cannot be imported. It loads every installed backend, and fails if one does."""
     try:
-        import_module("torch")
+        version = str(import_module("torch").__version__)
     except Exception as error:
         cause = describe(error.__cause__ or error)
         if "torch_npu" in str(error):
@@ -110,4 +113,6 @@ def _torch_fault() -> str | None:
         if error.__cause__:
             return f"torch cannot be imported: {describe(error)} The cause: {cause}"
         return f"torch cannot be imported ({cause}): see https://pytorch.org/get-started/locally/"
+    if Version(version).release < Version(OLDEST_TORCH).release:
+        return f"torch {version} is too old: xconform needs {OLDEST_TORCH} or later"
     return None

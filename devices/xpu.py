@@ -19,6 +19,7 @@ _FALLBACK = "PYTORCH_ENABLE_XPU_FALLBACK"
 class XpuStreams(TorchStreams):
     pool_size = 32
     handle_name = "sycl_queue"
+    timing_serializes = True  # intel/torch-xpu-ops issue 4951
 
 
 class XpuDevice(TorchDevice):
@@ -68,7 +69,8 @@ class XpuDevice(TorchDevice):
         return None
 
     def native_capability(self, dtype: DType, usual: Capability) -> Capability:
-        return usual_fp8(dtype, usual)
+        # bmm leaves its inputs' types to oneDNN, which converts some.
+        return replace(usual_fp8(dtype, usual), promotes=dtype.itemsize > 1)
 
     def native_refuses(self, problem: Problem) -> str | None:
         if problem.scale_out:  # as stated in torch's native/mkldnn/xpu/ScaledBlas.cpp

@@ -31,6 +31,8 @@ class Capability:
     (any other C, alpha and beta), "row scales", "result scale", "out=", "in-place update",
     "relaxed mode", "matmul" and "linear"."""
     outputs: Collection[DType] | None = None
+    promotes: bool = False
+    """Given inputs of two types, it may convert one instead of raising."""
 
     def limits(self) -> dict[str, int | list[str]]:
         """As results hold it: a number for each limit on a size, and a list of what is taken."""
@@ -43,6 +45,7 @@ class Capability:
         found |= {f"aligned {name}": x for name, x in self.aligned.items()}
         lists = {f"layouts {name}": x for name, x in self.layouts.items() if "any" not in x}
         taken = {**lists, "calls": self.calls, "outputs": self.outputs}
+        taken["promotes"] = ["inputs of two types"] if self.promotes else None
         return found | {name: list(map(str, x)) for name, x in taken.items() if x is not None}
 
     def refuses(self, problem: Product) -> str | None:

@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import exact, whole_numbers
+from xconform.conformance.engine.exact import assert_exact, exact, whole_numbers
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.sizes import PLAIN_SIZE
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.staging import Staged, download
 from xconform.conformance.engine.transfer import assert_round_trip
-from xconform.conformance.engine.verdicts import Failure, Unsupported
+from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.kernels import DType, Problem
 from xconform.kernels.operation import Recipe
 
@@ -30,7 +31,10 @@ def test_plain(case: Case) -> None:
 
 @requirement("gemm.errors")
 def test_errors(case: Case) -> None:
-    """Operands that do not match each other raise an error, in a kernel that promises to check."""
+    """Operands that do not match each other raise an error, in a kernel that promises to check.
+
+    One that declares that it promotes may instead give the right product of inputs of two types.
+    """
     if not case.kernel.validates:
         raise Unsupported("the kernel does not promise to check its operands")
     size = case.fit.snap((32, 48, 64))
@@ -43,7 +47,8 @@ def test_errors(case: Case) -> None:
 
 
 def _mismatches_raise(case: Case, problem: Problem, rng: Generator) -> None:
-    call = Staged(case.device, problem, whole_numbers(case, problem, rng)).call
+    staged = Staged(case.device, problem, whole_numbers(case, problem, rng))
+    call, mixed = staged.call, None
     # Each is smaller than the operand it replaces, so a kernel that takes it stays in bounds.
     *batch, k, n = call.b.shape
     mismatches = {"B with another K": replace(call, b=replace(call.b, shape=(*batch, k // 2, n)))}
@@ -53,13 +58,20 @@ def _mismatches_raise(case: Case, problem: Problem, rng: Generator) -> None:
         mismatches["C with another N"] = replace(call, c=replace(call.c, shape=(n // 3,)))
     if problem.dtype is not DType.F64:
         other = DType.F16 if problem.dtype.itemsize == 4 else DType.F32
-        buffer = case.device.allocate(other, call.b.offset + call.b.span)
-        mismatches[f"B in {other}"] = replace(call, b=replace(call.b, buffer=buffer, dtype=other))
+        flat = np.zeros(call.b.offset + call.b.span, other.numpy)
+        call.b.over(flat)[...] = staged.values["b"]
+        case.device.upload(buffer := case.device.allocate(other, flat.size), flat)
+        mixed = replace(call, b=replace(call.b, buffer=buffer, dtype=other))
+        mismatches[f"B in {other}"] = mixed
     for name, mismatched in mismatches.items():
         try:
             case.kernel.launch(mismatched)
             case.device.synchronize()
         except Exception:
             continue
-        raise Failure(f"{name} was accepted")
+        if mismatched is not mixed or not case.fit.capability.promotes:
+            raise Failure(f"{name} was accepted")
+        result = mismatched.result or mismatched.out
+        with during(f"{name} was accepted, and not promoted"):
+            assert_exact(case, result.over(download(case.device, result)), staged.expected())
     exact(case, problem, rng)  # an error must leave the library working

@@ -10,17 +10,25 @@ from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.verdicts import Failure
 from xconform.kernels import Problem
 from xconform.kernels.arrangement import COLUMN
+from xconform.kernels.operation import Size
 
 _RAGGED = (261, 203, 139)  # several tiles and a part of one, each way
 
 
+def _size(fit: Fit) -> Size:
+    """Rounding up to the least size that the kernel takes would leave no ragged edge."""
+    sides = zip(_RAGGED, fit.capability.least, strict=True)
+    m, n, k = (side + least * (least > side) for side, least in sides)
+    return (m, n, k) if fit.takes({"size": (m, n, k)}) else fit.snap(_RAGGED)
+
+
 def _ragged(fit: Fit) -> list[Problem]:
-    plain = {"size": fit.snap(_RAGGED)}
+    plain = {"size": _size(fit)}
     return [fit.problem(plain), fit.mix(plain, {"batch": ((3,), (3,)), "b": COLUMN})]
 
 
 def _fused(fit: Fit) -> list[Problem]:
-    size = fit.snap(_RAGGED)
+    size = _size(fit)
     whole = {"size": size, "bias": "full", "alpha": 2.0, "beta": -4.0}
     row = {"size": size, "bias": "row", "alpha": -0.5, "beta": 2.0}
     return [fit.problem(whole), fit.mix(row, {"a": COLUMN})]

@@ -16,7 +16,7 @@ from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.exact import noise, whole_numbers
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import poison
-from xconform.conformance.engine.verdicts import Failure, Unsupported
+from xconform.conformance.engine.verdicts import Failure, Unsupported, describe
 from xconform.kernels import Layout, Problem
 from xconform.kernels.dtypes import Array, bits, widen
 from xconform.kernels.operation import Recipe
@@ -45,9 +45,15 @@ def test_huge(case: Case) -> None:
                 continue
             layouts = problem.layouts.items()
             memory = sum(layout.span * problem.dtype_of(name).itemsize for name, layout in layouts)
-            if memory < room and pace.seconds(problem) < _SLOWEST_SECONDS:
-                case.attempt(problem, _periodic)
-                break
+            if memory >= room or pace.seconds(problem) >= _SLOWEST_SECONDS:
+                continue
+            try:
+                problem.unguarded_call(case.device.allocate)
+            except Exception as error:  # on Intel's Arc A-series, no buffer reaches 4 GB
+                reason = f"the device does not allocate its operands: {describe(error)}"
+                continue
+            case.attempt(problem, _periodic)
+            break
     if not case.problems:
         raise Unsupported(reason)
 

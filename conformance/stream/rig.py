@@ -5,17 +5,18 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.stream.cells import NEW, OLD, Cells
 from xconform.conformance.stream.chain import Chain
-from xconform.devices import Device, Stream, Streams
+from xconform.devices import Device, Event, Stream, Streams
 from xconform.kernels import View
 
 _LAG_SECONDS = 2.0  # how long a backend that declares `query_lags` gets
+_CANDIDATES, _FEWEST = 5, 3  # streams
 
 
 class Missed(Exception):
@@ -74,6 +75,10 @@ class Rig:
         sleeps = case.settings.hold == "backend" and station.sleeps
         self.occupy = self.streams.hold if sleeps else station.chain.hold
         self.kind = "backend" if sleeps else "gemm"
+        self.choosy = False
+        """Whether a new stream must first be seen to run beside the others."""
+        self.times = False
+        """Set by a trial that records a timing event while a hold is on."""
         self._used: list[Stream] = []
         self._kept: list[View] = []
         self._scratch = self.cell()
@@ -85,15 +90,43 @@ class Rig:
 
     def stream(self, stream: Stream | None = None) -> Stream:
         """A new stream, or the one given, after a first launch, which can block the host."""
-        stream = self.streams.stream() if stream is None else stream
+        if stream is None and (stream := self._apart()) is None:
+            stream = self.streams.stream()
         self._used.append(stream)
         self.produce(self._scratch, stream)
         self.settle()
         return stream
 
+    def _apart(self) -> Stream | None:
+        """A stream that the others and the default one overtake, if it is `choosy` and finds one.
+
+        ROCm puts all streams on four hardware queues, and streams on one queue run in turn.
+        """
+        for _ in range(_CANDIDATES * self.choosy):
+            stream, canary = self.streams.stream(), self.cell()
+            self.occupy(stream, self.seconds / _CANDIDATES)
+            self.produce(canary, stream)
+            for other in self._used:
+                self.produce(self._scratch, other)
+                other.synchronize()
+            apart = self.read(canary) == OLD
+            stream.synchronize()
+            if apart:
+                return stream
+        self.choosy = False
+        return None
+
     def several(self, most: int) -> list[Stream]:
-        """That many different streams, or all of a smaller pool."""
-        return [self.stream() for _ in range(min(most, self.streams.pool_size or most))]
+        """That many different streams, or as many as the pool has or as run apart."""
+        found: list[Stream] = []
+        while len(found) < min(most, self.streams.pool_size or most):
+            if self.choosy and len(found) >= _FEWEST:
+                if (apart := self._apart()) is None:
+                    break
+                found.append(self.stream(apart))
+            else:
+                found.append(self.stream())
+        return found
 
     def produce(self, cell: View, stream: Stream) -> None:
         self.copy(cell, self.cells.new, stream)
@@ -105,8 +138,14 @@ class Rig:
         return hold
 
     def hold(self, stream: Stream, share: float = 1) -> Hold:
-        hold = self.busy(stream, share)
+        # Behind a timing event that all streams wait for, a read of the canary would wait too.
+        blind = self.times and getattr(self.streams, "timing_serializes", False)
+        end = self.streams.event() if blind else None
+        hold = replace(self.busy(stream, share), end=end)
         self.produce(hold.canary, stream)
+        if end:
+            end.record(stream)
+            self.case.measurements["timing events serialize streams"] = True
         hold.require("its own launch returned, as on a device that runs everything synchronously")
         return hold
 
@@ -142,9 +181,11 @@ class Hold:
     canary: View
     """Becomes NEW as the hold ends."""
     seconds: float
+    end: Event | None = None
+    """Stands in for the canary where that cannot be read in time."""
 
     def on(self) -> bool:
-        on = self.rig.read(self.canary) == OLD
+        on = not self.end.query() if self.end else self.rig.read(self.canary) == OLD
         self.rig.station.ever_held |= on
         return on
 
@@ -153,6 +194,8 @@ class Hold:
             raise Missed(f"the hold was over before {moment}")
 
     def expect_over(self, fault: str) -> None:
+        if self.end and not self.end.query():
+            raise Failure(fault)
         self.rig.expect(self.canary, NEW, fault)
 
     @contextmanager

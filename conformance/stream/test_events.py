@@ -24,6 +24,7 @@ _MANY = 270  # events; past a pool of 256, and well within a driver's queue
 def test_query(rig: Rig, events: tuple[int, bool]) -> None:
     """An event's `query` is false behind a hold, true afterwards, and never blocks."""
     stream, (count, timing) = rig.stream(), events
+    rig.times = timing
     try:
         before, behind = ([rig.streams.event(timing) for _ in range(count)] for _ in range(2))
     except Unsupported:
@@ -183,4 +184,5 @@ def _assert_between(elapsed: float, least: float, most: float) -> None:
 
 
 def _timer(rig: Rig) -> Event:
+    rig.times = True
     return rig.streams.event(timing=True)

@@ -26,6 +26,7 @@ def test_wait_stream(rig: Rig) -> None:
 @provoked(with_a_plain_event=False, with_a_timing_event=True)
 def test_wait_event(rig: Rig, timing: bool) -> None:
     """Work after `wait_event` sees the work before the record, even if the event is dropped."""
+    rig.times = timing
     hand_over(rig, _by_timer if timing else by_event, rig.stream(), rig.stream())
 
 

@@ -12,13 +12,15 @@ from xconform.conformance.stream.rig import Missed, Rig, Station, Suspect
 HOLDS = (0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 1.0, 1.0)  # seconds
 _CONVICTING = 0.25  # a trial with a shorter hold convicts nobody
 _SUSPICIONS = 3
+_BAD_LUCK = 2  # misses, after which streams are no longer taken as they come
 
 
 def provoke(case: Case, trial: Callable[[Rig], None]) -> None:
     """Run `trial` until it passes or fails. Each try has new streams: two may share a queue."""
-    station, suspicions = Station.of(case.device), 0
+    station, suspicions, misses = Station.of(case.device), 0, 0
     for seconds in HOLDS:
         rig = Rig(case, seconds)
+        rig.choosy = misses >= _BAD_LUCK and station.ever_held
         case.measurements["hold"] = rig.kind
         case.record_most("longest hold", seconds)
         try:
@@ -28,6 +30,7 @@ def provoke(case: Case, trial: Callable[[Rig], None]) -> None:
             reason, suspect = str(miss), isinstance(miss, Suspect)
         finally:
             rig.settle()
+        misses += not suspect
         suspicions += suspect and seconds >= _CONVICTING
         if suspicions == _SUSPICIONS:
             raise Failure(f"{reason}, in {suspicions} trials with holds of up to {seconds:g} s")

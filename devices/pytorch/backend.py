@@ -105,8 +105,12 @@ class TorchBackend(Device):
         """Those of its limits that a `Capability` cannot express."""
         return None
 
-    def native_arithmetic(self, dtype: DType) -> Arithmetic:
+    def arithmetic(self, dtype: DType) -> Arithmetic:
+        """What the hardware gives every kernel."""
         return Arithmetic.standard(dtype)
+
+    def native_arithmetic(self, dtype: DType) -> Arithmetic:
+        return self.arithmetic(dtype)
 
     def pace(self, dtype: DType) -> Pace:
         """The nominal speed of compiled code on this device."""

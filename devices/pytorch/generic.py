@@ -96,7 +96,8 @@ class GenericDevice(TorchDevice):
         return super().lacks(dtype) or self._lacks(dtype)
 
     def native_capability(self, dtype: DType, usual: Capability) -> Capability:
-        return usual_fp8(dtype, usual)
+        absent = missing_operator(self.type, _trial(dtype, dtype.outputs[0]))
+        return usual if absent else usual_fp8(dtype, usual)
 
     def native_refuses(self, problem: Problem) -> str | None:
         missing = missing_operator(self.type, problem)
@@ -110,8 +111,7 @@ class GenericDevice(TorchDevice):
         return None if given == TORCH_DTYPES[dtype] else f"{self.type} stores {dtype} as {given}"
 
     def _try_product(self, dtype: DType, out_dtype: DType) -> str | None:
-        recipe = {"size": (_SIDE,) * 3, "b": COLUMN, "out_dtype": dtype.outputs.index(out_dtype)}
-        problem = Problem.build(dtype, recipe | {"allocate": True})
+        problem = _trial(dtype, out_dtype)
         try:
             self.native.launch(problem.unguarded_call(self._zeros))
             self.synchronize()
@@ -122,6 +122,11 @@ class GenericDevice(TorchDevice):
     def _zeros(self, dtype: DType, count: int) -> torch.Tensor:
         self.upload(buffer := self.allocate(dtype, count), np.zeros(count, dtype.numpy))
         return buffer
+
+
+def _trial(dtype: DType, out_dtype: DType) -> Problem:
+    recipe = {"size": (_SIDE,) * 3, "b": COLUMN, "out_dtype": dtype.outputs.index(out_dtype)}
+    return Problem.build(dtype, recipe | {"allocate": True})
 
 
 def _declined(error: Exception) -> str | None:

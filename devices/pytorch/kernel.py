@@ -7,7 +7,7 @@ import torch
 
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.tensors import view_of
-from xconform.kernels import Call, Capability, DType, Kernel, Pace, Problem
+from xconform.kernels import Arithmetic, Call, Capability, DType, Kernel, Pace, Problem
 from xconform.kernels.capability import EVERYTHING
 from xconform.kernels.dtypes import FNUZ
 
@@ -29,6 +29,9 @@ class TorchKernel(Kernel):
 
     def refuses(self, problem: Problem) -> str | None:
         return self.device.lacks(problem.dtype) or super().refuses(problem)
+
+    def arithmetic(self, dtype: DType) -> Arithmetic:
+        return self.device.arithmetic(dtype)
 
     def pace(self, dtype: DType) -> Pace:
         return self.device.pace(dtype)

@@ -25,7 +25,9 @@ class NativeKernel(TorchKernel):
         return self.device.native_arithmetic(dtype)
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
-        return self._capabilities.get(dtype) if super().capability_for(operation, dtype) else None
+        listed = super().capability_for(operation, dtype)
+        # The limits of a dtype that the device lacks would be told instead of the lack.
+        return self._capabilities[dtype] if listed and not self.device.lacks(dtype) else listed
 
     @cached_property
     def _capabilities(self) -> dict[DType, Capability]:

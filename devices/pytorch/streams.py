@@ -38,6 +38,9 @@ def torch_streams(device: TorchBackend) -> TorchStreams | None:
 class TorchStreams(Streams):
     """A subclass declares what differs: it sets an attribute, or raises `Unsupported`."""
 
+    timing_serializes: bool = False
+    """True if, once a timing event is recorded, all other streams wait for it too."""
+
     def __init__(self, device: TorchBackend) -> None:
         self.device, self.module = device, device.module
         self.pool_size = self.pool_size or _POOL_SIZES.get(device.type)

@@ -8,12 +8,21 @@ import sys
 from tests.running import ROOT, xconform
 
 SOUND = ("pass", "unsupported", "inconclusive")
+ANY_SPEED = f"--thresholds={ROOT / 'tests' / 'vendors' / 'any_speed.toml'}"
 
 
 def environment(*folders, **variables):
     """With `folders` and the checkout importable."""
     path = [*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")]), str(ROOT)]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(path), **variables}
+
+
+def double(chip, **variables):
+    """The option that opens the double of "xpu" or of an AMD architecture, and its environment."""
+    named = "xpu_double.py:XpuDevice" if chip == "xpu" else "rocm_double.py:CudaDevice"
+    # torch asks CUDA first for the current device.
+    env = environment(CUDA_VISIBLE_DEVICES="", DOUBLE_GFX=chip, **variables)
+    return f"--device={ROOT / 'tests' / 'plugins' / named}", env
 
 
 def distribute(folder, name, group, **entries):

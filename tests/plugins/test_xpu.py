@@ -5,14 +5,12 @@ import inspect
 import pytest
 import torch
 
-from tests.plugins.outcomes import Run, environment, python
-from tests.running import ROOT
+from tests.plugins.outcomes import Run, double, python
 from xconform.conformance.catalogue import catalogue
 from xconform.devices.pytorch.dispatch import missing_operator
 from xconform.kernels import DType, Layout, Problem
 
-DEVICE = f"--device={ROOT / 'tests' / 'plugins' / 'xpu_double.py'}:XpuDevice"
-ENV = environment(CUDA_VISIBLE_DEVICES="")  # torch asks CUDA first for the current device
+DEVICE, ENV = double("xpu")
 
 pytestmark = pytest.mark.skipif(torch.xpu._is_compiled(), reason="this torch has the real thing")
 
@@ -80,6 +78,10 @@ def test_every_chapter_runs_through_the_plugin(run):
     for name in ("stream.priority", "stream.identity.handle-round-trip"):
         assert run.cases[f"{name}/xpu"]["status"] != "unsupported"
     assert run.devices[0]["stand_in"]
+
+
+def test_timing_events_get_a_verdict_although_they_serialize_streams(run):
+    assert {f"stream.event.{name}" for name in ("query", "orders", "elapsed")} <= run.passed()
 
 
 def test_tf32_is_on_only_when_asked_for(run):

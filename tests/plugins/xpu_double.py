@@ -9,13 +9,15 @@ import importlib
 import inspect
 import re
 import threading
+from functools import partial
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
 import torch
 
-from tests.plugins import xpu_tensors
+from tests.plugins import pretend_tensors
+from tests.plugins.products import OneDnn
 from xconform.devices import Identity
 from xconform.devices.host_streams import HostEvent, HostStream
 from xconform.devices.xpu import XpuDevice
@@ -45,7 +47,19 @@ DATA_CENTER = {
 LAPTOP = {
     name: not value if isinstance(value, bool) else value for name, value in DATA_CENTER.items()
 }
-QUEUES = [[HostStream(Identity("xpu", i, id)) for id in range(3 * POOL)] for i in range(2)]
+FENCES = [HostEvent(), HostEvent()]
+"""Each device's latest timing event."""
+
+
+class Queue(HostStream):
+    def submit(self, work):
+        """A timing event holds back all streams: intel/torch-xpu-ops issue 4951."""
+        if not (fence := FENCES[self.identity.device_index]).query():
+            super().submit(fence.mark.result)
+        super().submit(work)
+
+
+QUEUES = [[Queue(Identity("xpu", i, id)) for id in range(3 * POOL)] for i in range(2)]
 TURNS = {priority: count() for priority in PRIORITIES}
 
 
@@ -149,6 +163,8 @@ class _XpuEventBase:
 
     def record(self, stream):
         self._event.record(stream._queue)
+        if self._event.timing:
+            FENCES[stream.device_index].mark = self._event.mark
 
     def wait(self, stream):
         stream._queue.wait_event(self._event)
@@ -240,4 +256,6 @@ torch.xpu._get_device_properties = properties
 torch.Stream, torch.Event = GenericStream, lambda device: torch.xpu.Event()
 del torch.xpu.XPUGraph  # test_xpu.py checks how graphs are called; the double captures none
 OPERATORS = register_operators()
-xpu_tensors.install(lambda index: QUEUES[index][current.streams[index]])
+LIBRARY, flag = OneDnn(), vars(type(torch.backends.mkldnn))["allow_tf32"]
+flag.getter, flag.setter = (partial(f, LIBRARY, "allow_tf32") for f in (getattr, setattr))
+pretend_tensors.install("xpu", LIBRARY, lambda index: QUEUES[index][current.streams[index]])

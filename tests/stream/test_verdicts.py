@@ -206,3 +206,51 @@ def test_pool_of_three_is_enough():
 
     for name in ("wait.fan-out", "wait.fan-in", "kernel.threads", "pool", "identity.value"):
         assert run_on(Three, f"stream.{name}").status == "pass"
+
+
+class FourQueues(FullStreams):
+    """As on ROCm."""
+
+    def __init__(self, device):
+        super().__init__(device)
+        for id, stream in enumerate(self.all):
+            stream._worker = self.all[id % 4]._worker
+
+
+@pytest.mark.parametrize("name", ["wait.fan-out", "wait.fan-in"])
+def test_streams_that_share_hardware_queues_get_a_verdict(name):
+    record = run_on(FourQueues, f"stream.{name}")
+    assert record.status == "pass", record.message
+
+
+def test_a_lost_wait_is_caught_on_shared_hardware_queues():
+    class Forgetful(FourQueues):
+        class stream_class(HostStream):
+            def wait_stream(self, stream):
+                pass
+
+    assert run_on(Forgetful, "stream.wait.fan-out").status == "fail"
+
+
+@pytest.mark.parametrize(("early", "status"), [(False, "pass"), (True, "fail")])
+def test_timing_events_that_serialize_streams_get_a_verdict(early, status):
+    fences = []
+
+    class Serializing(FullStreams):
+        timing_serializes = True
+
+        class stream_class(HostStream):
+            def submit(self, work):
+                super().submit(lambda waits=tuple(fences): (wait(waits), work()))
+
+        class event_class(HostEvent):
+            def record(self, stream):
+                super().record(stream)
+                fences.extend([self.mark] * self.timing)
+
+            def synchronize(self):
+                if not (early and self.timing):
+                    super().synchronize()
+
+    record = run_on(Serializing, "stream.event.orders")
+    assert record.status == status, record.message

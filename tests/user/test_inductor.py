@@ -6,9 +6,11 @@ import pytest
 
 from tests.running import make_case, run_case
 from xconform.conformance.catalogue import catalogue
+from xconform.conformance.engine.fitting import fit
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.harness.options import Options
 from xconform.conformance.harness.worker.planning import Target
+from xconform.devices import Unsupported
 from xconform.devices.pytorch.inductor import cutlass as torch_cutlass
 from xconform.devices.pytorch.inductor.kernel import (
     TEMPLATES,
@@ -63,6 +65,24 @@ def test_proof_needs_a_launch_and_no_library_call(template, launch, name):
     for lines in ([], [f"#{launch}"], [launch, "    extern_kernels.addmm(c, a, b)"]):
         with pytest.raises(FellBack):
             launched_template(template, generated(*lines))
+
+
+def test_tf32_counts_only_where_the_template_has_it_on():
+    code = "ALLOW_TF32 : tl.constexpr = {}\n" + generated("    triton_tem_fused_mm_0.run(a, b)")
+    assert launched_template(TRITON, code.format(True), DType.TF32)
+    with pytest.raises(Unsupported, match="leaves tf32 off"):
+        launched_template(TRITON, code.format(False), DType.TF32)
+
+
+def test_tf32_problems_are_large_enough_for_the_mode_and_still_ragged(cpu, monkeypatch):
+    kernel = InductorKernel(cpu, TRITON)
+    monkeypatch.setattr(kernel, "_missing", lambda: None)
+    monkeypatch.setattr(cpu, "lacks", lambda dtype: None)
+    found = fit(kernel, DType.TF32)
+    assert min(found.plain(64, 128, 96).size[1:]) >= 512
+    for problem in catalogue()["gemm.compiled.tails"].ahead(found):
+        assert min(problem.n, problem.k) >= 512
+        assert all(side % 2 for side in problem.size)
 
 
 def test_cutlass_package_is_laid_out_as_a_checkout(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """Launches the kernel `triton` through the npu plugin, and stops where CANN's compiler starts.
 
-Prints, as JSON, the matrix operations of a small and a large problem in each dtype that it claims.
+Prints, as JSON, the products and loads of a small and a large problem in each dtype that it claims.
 """
 
 import json
@@ -12,6 +12,7 @@ import torch
 
 from xconform.conformance.engine.staging import Staged
 from xconform.devices import registry
+from xconform.devices.pytorch.triton import kernel as triton_kernel
 from xconform.kernels import Layout, Problem
 from xconform.kernels.dtypes import INPUTS
 
@@ -56,13 +57,18 @@ def products(device, kernel, problem):
     except Exception:
         if not LOWERED:
             raise
-    return re.findall(r"linalg\.matmul.*", LOWERED.pop())
+    linalg = LOWERED.pop()
+    return {
+        "products": re.findall(r"linalg\.matmul.*", linalg),
+        "inner strides": re.findall(r"memref\.copy .*?strided<\[[^,\]]+, ([^,\]]+)\]", linalg),
+    }
 
 
 if __name__ == "__main__":
     device = registry.open_device("npu")
     (kernel,) = (kernel for kernel in device.kernels() if kernel.name == "triton")
     stop_at_linalg(device)
+    triton_kernel.triton_fault = lambda place: None  # its trial would stop there too
     found = {}
     for dtype in INPUTS:
         if not kernel.refuses(square(dtype, 32)):

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Tests the plugins on the vendors' own software, in pinned environments under .tools/vendors.
-# usage: run.sh [npu] [sycl]. Needs x86-64 Linux, g++ 12 or later, and 5 GB of disk.
+# usage: run.sh [doubles] [npu] [sycl]. Needs x86-64 Linux, g++ 12 or later, and 5 GB of disk.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 here=tests/vendors tools=$PWD/.tools/vendors python=${PYTHON:-python3}
@@ -34,6 +34,11 @@ make_sycl() {
   install -r $here/sycl.txt --editable examples/sycl
 }
 
+test_doubles() {
+  make --silent setup
+  .venv/bin/pytest $here/test_doubles.py
+}
+
 test_npu() {
   $here/cann/build.sh "$tools"/npu/lib/python3*/site-packages/torch_npu "$tools/npu/cann"
   "$tools/npu/bin/pytest" $here/test_npu.py
@@ -43,11 +48,11 @@ test_sycl() {
   OCL_ICD_FILENAMES=$tools/sycl/lib/libintelocl.so "$tools/sycl/bin/pytest" $here/test_sycl.py
 }
 
-(($#)) || set -- npu sycl
+(($#)) || set -- doubles npu sycl
 for name; do
-  [[ $name == npu || $name == sycl ]] || { echo "usage: $0 [npu] [sycl]" >&2 && exit 4; }
+  [[ $name =~ ^(doubles|npu|sycl)$ ]] || { echo "usage: $0 [doubles] [npu] [sycl]" >&2 && exit 4; }
 done
 for name; do
-  environment "$name"
+  [[ $name == doubles ]] || environment "$name"
   "test_$name"
 done

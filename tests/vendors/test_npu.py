@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.plugins.outcomes import Run, environment, python
+from tests.plugins.outcomes import ANY_SPEED, Run, environment, python
 from tests.running import xconform
 from xconform.conformance.catalogue import catalogue
 
@@ -55,9 +55,7 @@ except RuntimeError as error:
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return suite(
-        tmp_path_factory.mktemp("npu"), "--dtype=f32,tf32,bf16,i8", "-m", "not performance"
-    )
+    return Run(tmp_path_factory.mktemp("npu"), "--device=npu", ANY_SPEED, env=on())
 
 
 def test_the_device_is_a_stand_in_with_cube_cores(run):
@@ -66,9 +64,11 @@ def test_the_device_is_a_stand_in_with_cube_cores(run):
     assert "stand-in" in run.done.stdout
 
 
-def test_every_chapter_passes(run):
+def test_the_whole_default_suite_is_green(run):
     assert run.faults() == []
-    for dtype in ("f32", "tf32", "bf16", "i8"):
+    assert run.done.returncode == 0
+    assert run.cases["performance.throughput/npu/native/f16"]["series"]["throughput"]
+    for dtype in ("f32", "tf32", "f16", "bf16", "i8"):
         assert run.cases[f"gemm.combined/npu/native/{dtype}"]["status"] == "pass"
     assert {name.partition(".")[0] for name in run.passed()} >= {"tolerance", "footprint"}
 
@@ -77,6 +77,19 @@ def test_streams_pass_with_their_controls(run):
     waits = {name for name in catalogue() if name.startswith("stream.wait.")}
     others = {"stream.event.elapsed", "stream.copy.ordered", "stream.memory.record-stream"}
     assert run.passed("stream.") >= waits - {"stream.wait.generic"} | others
+
+
+def test_two_devices_pass_without_the_queues_on_the_host(tmp_path):
+    """With them, torch-npu can hand CANN a wait before the other device's record."""
+    cases = "--case=" + ",".join(f"stream.devices.{x}/npu" for x in ("guard", "current", "wait"))
+    run = Run(tmp_path, "--device=npu", cases, env=on(STAND_IN_PAIR="1", TASK_QUEUE_ENABLE="0"))
+    assert [case["status"] for case in run.cases.values()] == ["pass"] * 3
+
+
+def test_only_a_950_has_a_sleep_kernel(run, tmp_path):
+    case = "stream.wait.stream/npu"
+    new = suite(tmp_path, f"--case={case}", chip="Ascend950PR_9599")
+    assert [r.cases[case]["measurements"]["hold"] for r in (run, new)] == ["gemm", "backend"]
 
 
 def input_bits(run, dtype):
@@ -101,16 +114,13 @@ def test_a_950_takes_e4m3(tmp_path):
     assert "gemm.combined" in run.passed()
 
 
-def test_a_timing_runs(tmp_path):
-    run = suite(tmp_path, "--case=performance.throughput/npu/native/f16")
-    assert [case["series"]["throughput"][0]["tflops"] > 0 for case in run.cases.values()] == [True]
-
-
 def test_triton_lowers_each_dtype_that_it_claims(tmp_path):
     env = on("Ascend910B3", HOME / "triton-ascend", TRITON_CACHE_DIR=str(tmp_path))
     lowered = python("-m", "tests.vendors.lowering", env=env)
     assert list(lowered) == ["f32", "tf32", "f16", "bf16", "i8"]
     for dtype, binaries in lowered.items():
-        for (product,) in binaries:
+        for binary in binaries:
+            (product,) = binary["products"]
+            assert binary["inner strides"][:2] == ["1", "1"], "the cube's load ignores any other"
             assert f"x{dtype.replace('tf32', 'f32')}>) outs" in product
             assert ('"hf32"' in product) == (dtype == "tf32")

@@ -1,11 +1,9 @@
 """Inductor's GEMM templates: `torch.compile` with max-autotune held to one backend."""
 
 import re
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,6 +15,8 @@ from xconform.devices.pytorch.inductor.cutlass import cutlass_checkout, cutlass_
 from xconform.devices.pytorch.inductor.precompile import precompile
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.tensors import tensor
+from xconform.devices.pytorch.toolchain import cpp_fault, triton_fault
+from xconform.devices.streams import Unsupported
 from xconform.kernels import (
     Arithmetic,
     Call,
@@ -58,6 +58,8 @@ TEMPLATES = (
 )
 # A compiled graph allocates its own result, and uses no template for a vector.
 _GRAPH = Capability(name="the template", calls=("batch", "bias", "addmm"), least=(2, 2, 2))
+_LEAST_FOR_TF32 = (16, 512, 512)  # under that, torch's template heuristics keep to plain f32
+_TF32_ON = re.compile(r"ALLOW_TF32 ?: tl.constexpr = True")
 _LIMITS: dict[str, dict[str, Any]] = {
     "CPP": {"layouts": dict.fromkeys("ab", ("row-major", "offset"))},
     "CUTLASS": {
@@ -95,7 +97,7 @@ class InductorKernel(TorchKernel):
             self.expected += problems
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
-        standard = Arithmetic.standard(dtype)
+        standard = super().arithmetic(dtype)
         # On the CPU the epilogue is an operation of its own, which Inductor may or may not fuse.
         return replace(standard, rounds_once=self.template.backend != "CPP")
 
@@ -111,7 +113,8 @@ class InductorKernel(TorchKernel):
             return None
         if dtype is DType.I8:
             return Capability(name="_int_mm", calls=(), multiples=(1, 8, 8), least=(17, 8, 8))
-        return replace(_GRAPH, outputs=dtype.outputs[:1], **_LIMITS.get(self.template.backend, {}))
+        graph = replace(_GRAPH, least=_LEAST_FOR_TF32) if dtype is DType.TF32 else _GRAPH
+        return replace(graph, outputs=dtype.outputs[:1], **_LIMITS.get(self.template.backend, {}))
 
     def refuses(self, problem: Problem) -> str | None:
         if reason := super().refuses(problem) or self._missing():
@@ -126,16 +129,13 @@ class InductorKernel(TorchKernel):
     def _missing(self) -> str | None:
         """What this machine lacks for the template."""
         if self.template.backend == "CPP":
-            from torch._inductor import config
-
-            found = any(map(shutil.which, filter(None, config.cpp.cxx)))
-            return None if found else "it needs a C++ compiler"
+            return cpp_fault()
         from torch._inductor.utils import is_big_gpu
 
         if not is_big_gpu(self.device.place):
             return "Inductor uses no template on a GPU with so few cores"
         if self.template.backend == "TRITON":
-            return None if find_spec("triton") else "it needs Triton"
+            return triton_fault(self.device.place)
         return "ROCm has no CUTLASS" if torch.version.hip else cutlass_missing(self.device.type)
 
     def compute(self, call: Call) -> torch.Tensor:
@@ -166,7 +166,7 @@ class InductorKernel(TorchKernel):
             self._proved.pop(problem, None)
             with mock.patch.object(GraphLowering, "save_output_code", code.append), _one_build():
                 compiled = compile_fx(graph, inputs, config_patches=self.options(problem))
-            self._proved[problem] = launched_template(self.template, "\n".join(code))
+            self._proved[problem] = launched_template(self.template, "\n".join(code), problem.dtype)
             return compiled
 
         # From source, so that each problem has a code object of its own: Dynamo keeps its
@@ -215,7 +215,7 @@ def _one_build() -> AbstractContextManager[object]:
     return mock.patch.object(scheduling, "get_fused_kernel_name", return_value="fused")
 
 
-def launched_template(template: Template, code: str) -> str:
+def launched_template(template: Template, code: str, dtype: DType = DType.F32) -> str:
     """The name of the template's kernel that `code` launches. Raises `FellBack` otherwise."""
     # What comes before `call` defines kernels, and holds the code that tuned them.
     body = re.sub(r"#.*", "", code.rpartition("def call(")[2].partition("\ndef ")[0])
@@ -223,6 +223,8 @@ def launched_template(template: Template, code: str) -> str:
         raise FellBack(f"Inductor fell back to {library[0]} and ran no {template.backend} template")
     if not (launch := re.search(template.launch, body)):
         raise FellBack(f"the code that Inductor generated launches no {template.backend} template")
+    if dtype is DType.TF32 and not _TF32_ON.search(code):  # as on xpu, whose switch it ignores
+        raise Unsupported("Inductor leaves tf32 off in its template, although the mode is on")
     return launch[0]
 
 

@@ -1,30 +1,23 @@
 """The kernel `triton`: the persistent reference GEMM, compiled for a GPU or interpreted."""
 
-from functools import cached_property
-from importlib.util import find_spec
 from weakref import WeakSet
 
 import torch
 
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
+from xconform.devices.pytorch.toolchain import triton_absent, triton_fault
 from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import Call, DType, Kernel, Pace, Problem
 from xconform.kernels.dtypes import FP8
 
-_HOW_TO_GET = {
-    "cpu": "pip install triton",
-    "cuda": "pip install triton",
-    "xpu": "pip install triton-xpu, from the index that your torch came from",
-    "npu": "pip install triton-ascend",
-}
 _LEAST_SHARED_BYTES = 48 * 1024
 
 _compiled: WeakSet[Kernel] = WeakSet()
 
 
 def triton_kernels(device: TorchBackend) -> list[Kernel]:
-    if device.type not in _HOW_TO_GET:
+    if device.type not in ("cpu", "cuda", "xpu", "npu"):
         return []
     return [InterpretedTriton(device) if device.type == "cpu" else CompiledTriton(device)]
 
@@ -33,15 +26,6 @@ class TritonKernel(TorchKernel):
     name = "triton"
     origin = "reference"
 
-    def refuses(self, problem: Problem) -> str | None:
-        if not self._installed:
-            return f"Triton is not installed: {_HOW_TO_GET[self.device.type]}"
-        return super().refuses(problem)
-
-    @cached_property
-    def _installed(self) -> bool:
-        return find_spec("triton") is not None
-
 
 class InterpretedTriton(TritonKernel):
     interpreted = True
@@ -49,7 +33,7 @@ class InterpretedTriton(TritonKernel):
     def refuses(self, problem: Problem) -> str | None:
         if _compiled:
             return "Triton's interpreter patches the whole process, so it stays off beside a GPU"
-        return super().refuses(problem)
+        return triton_absent(self.device.type) or super().refuses(problem)
 
     def pace(self, dtype: DType) -> Pace:
         return Pace(gflops=1, launch=0.005, tile=128)
@@ -78,7 +62,8 @@ class CompiledTriton(TritonKernel):
             self._lacks = {DType.TF32: "of AMD's GPUs, Triton has tf32 only on gfx942"}
 
     def refuses(self, problem: Problem) -> str | None:
-        return super().refuses(problem) or self._lacks.get(problem.dtype)
+        reason = super().refuses(problem) or self._lacks.get(problem.dtype)
+        return reason or triton_fault(self.device.place)
 
     def compute(self, call: Call) -> None:
         from xconform.devices.pytorch.triton import launch

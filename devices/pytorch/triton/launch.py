@@ -60,7 +60,8 @@ def _interpreted() -> Any:
 def portable(operands: Operands, cores: int, shared_bytes: int) -> None:
     """Tiles take at most `shared_bytes` of a core's own memory."""
     dtype, a, b = operands.dtype, operands.a, operands.b
-    if not is_large(operands):
+    # Ascend's cube cores load a tile as if its inner stride were 1 (AscendNPU-IR, nd2nz.cpp).
+    if not is_large(operands) and a.device.type != "npu":
         _portable(general, operands, Tiles(64, 64, 32, stages=1), cores)
         return
     _, n, k = (cdiv(side, 16) * 16 for side in operands.sizes)

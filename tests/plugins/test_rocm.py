@@ -1,0 +1,63 @@
+"""The cuda plugin on doubles of AMD's GPUs. `make test-vendors` runs the whole suite on them."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from tests.plugins.outcomes import Run, double
+from xconform.devices.cuda import CudaDevice
+from xconform.kernels import Arithmetic, DType, Problem
+from xconform.kernels.arrangement import COLUMN
+
+
+@pytest.fixture
+def amd(monkeypatch):
+    """Gives the plugin with the facts of an architecture, and no device behind it."""
+
+    def make(gfx):
+        chip = SimpleNamespace(name=gfx, gcnArchName=f"{gfx}:xnack-", is_integrated=False)
+        monkeypatch.setattr(torch.version, "hip", "7.1.0")
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: chip)
+        device = object.__new__(CudaDevice)
+        device.index, device.module = 0, torch.cuda
+        device.facts = device.read_facts()
+        return device
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("gfx", "taken"),
+    [
+        ("gfx1030", ""),
+        ("gfx90a", "i8"),
+        ("gfx942", "tf32 i8 e4m3fnuz e5m2fnuz"),
+        ("gfx950", "tf32 i8 e4m3 e5m2"),
+    ],
+)
+def test_each_architecture_gets_the_dtypes_that_it_has(amd, gfx, taken):
+    native, recipe = amd(gfx).native, {"size": (32, 32, 32), "b": COLUMN}
+    rare = [d for d in DType if d.is_fp8 or d in (DType.TF32, DType.I8)]
+    assert [d for d in rare if not native.refuses(Problem.build(d, recipe))] == taken.split()
+
+
+def test_the_arithmetic_of_the_units_is_declared_for_every_kernel(amd):
+    for kernel in amd("gfx1100").kernels():
+        assert not kernel.arithmetic(DType.BF16).exact_sums
+        assert kernel.arithmetic(DType.F32) == Arithmetic.standard(DType.F32)
+    assert not any(kernel.arithmetic(DType.F16).subnormals for kernel in amd("gfx90a").kernels())
+    assert amd("gfx1201").arithmetic(DType.F16) == Arithmetic.standard(DType.F16)
+    assert not amd("gfx950").native.arithmetic(DType.TF32).nonfinite
+
+
+def test_a_kernel_that_cannot_start_is_red_only_if_it_is_named(tmp_path):
+    device, env = double("gfx942")
+    words = (device, "-n0", "--dtype=f16,e4m3fnuz", "-k", "test_plain or test_scales")
+    run = Run(tmp_path, *words, env=env)
+    assert run.done.returncode == 0, run.done.stdout
+    assert run.cases["gemm.epilogue.scales/cuda/native/e4m3fnuz"]["status"] == "pass"
+    assert run.cases["gemm.plain/cuda/triton/f16"]["status"] == "unsupported"
+    named = Run(tmp_path, *words, "--kernel=triton", env=env).done
+    assert named.returncode == 1
+    assert "kernel triton was asked for and is unsupported: Triton" in named.stdout

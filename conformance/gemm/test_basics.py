@@ -48,7 +48,7 @@ def test_errors(case: Case) -> None:
 
 def _mismatches_raise(case: Case, problem: Problem, rng: Generator) -> None:
     staged = Staged(case.device, problem, whole_numbers(case, problem, rng))
-    call, mixed = staged.call, None
+    call = staged.call
     # Each is smaller than the operand it replaces, so a kernel that takes it stays in bounds.
     *batch, k, n = call.b.shape
     mismatches = {"B with another K": replace(call, b=replace(call.b, shape=(*batch, k // 2, n)))}
@@ -61,15 +61,14 @@ def _mismatches_raise(case: Case, problem: Problem, rng: Generator) -> None:
         flat = np.zeros(call.b.offset + call.b.span, other.numpy)
         call.b.over(flat)[...] = staged.values["b"]
         case.device.upload(buffer := case.device.allocate(other, flat.size), flat)
-        mixed = replace(call, b=replace(call.b, buffer=buffer, dtype=other))
-        mismatches[f"B in {other}"] = mixed
+        mismatches[f"B in {other}"] = replace(call, b=replace(call.b, buffer=buffer, dtype=other))
     for name, mismatched in mismatches.items():
         try:
             case.kernel.launch(mismatched)
             case.device.synchronize()
         except Exception:
             continue
-        if mismatched is not mixed or not case.fit.capability.promotes:
+        if mismatched.b.dtype is call.b.dtype or not case.fit.capability.promotes:
             raise Failure(f"{name} was accepted")
         result = mismatched.result or mismatched.out
         with during(f"{name} was accepted, and not promoted"):

@@ -27,10 +27,7 @@ _TRITON_NEEDS = {
 _USUAL_NEEDS = "a C compiler (set CC) and Python's headers (python3-dev)"
 
 
-@cache
-def triton_absent(device_type: str) -> str | None:
-    if find_spec("triton"):
-        return None
+def triton_missing(device_type: str) -> str:
     usual = "triton-windows" if sys.platform == "win32" else "triton"
     return f"Triton is not installed: pip install {_TRITON_PACKAGES.get(device_type, usual)}"
 
@@ -38,8 +35,8 @@ def triton_absent(device_type: str) -> str | None:
 @cache
 def triton_fault(place: torch.device) -> str | None:
     """Why Triton cannot run even a kernel that stores one number, with the cure."""
-    if absent := triton_absent(place.type):
-        return absent
+    if not find_spec("triton"):
+        return triton_missing(place.type)
     cause = _cause(lambda: import_module("xconform.devices.pytorch.triton.trial").run(place))
     needs = _TRITON_NEEDS.get(place.type, _USUAL_NEEDS)
     return cause and f"Triton cannot start ({cause}). It needs a build for this device, {needs}"

@@ -1,12 +1,14 @@
 """The kernel `triton`: the persistent reference GEMM, compiled for a GPU or interpreted."""
 
+from functools import cached_property
+from importlib.util import find_spec
 from weakref import WeakSet
 
 import torch
 
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
-from xconform.devices.pytorch.toolchain import triton_absent, triton_fault
+from xconform.devices.pytorch.toolchain import triton_fault, triton_missing
 from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import Call, DType, Kernel, Pace, Problem
 from xconform.kernels.dtypes import FP8
@@ -33,7 +35,11 @@ class InterpretedTriton(TritonKernel):
     def refuses(self, problem: Problem) -> str | None:
         if _compiled:
             return "Triton's interpreter patches the whole process, so it stays off beside a GPU"
-        return triton_absent(self.device.type) or super().refuses(problem)
+        return super().refuses(problem) if self._installed else triton_missing(self.device.type)
+
+    @cached_property
+    def _installed(self) -> bool:
+        return find_spec("triton") is not None
 
     def pace(self, dtype: DType) -> Pace:
         return Pace(gflops=1, launch=0.005, tile=128)

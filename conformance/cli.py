@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = arguments.command(arguments)
     except BadInput as error:
-        print(f"xconform: error: {error}", file=sys.stderr)
+        print(terminal.inert(f"xconform: error: {error}"), file=sys.stderr)
         return USAGE_ERROR
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -71,6 +71,7 @@ def _parser() -> Parser:
     for each, text in ((check, "what is expected"), (accept, "write no entry for what this has")):
         each.add_argument("--baseline", action="append", default=[], metavar="FILE", help=text)
     for each in (check, compare):
+        each.add_argument("-v", "--verbose", action="store_true", help="tell every finding in full")
         each.add_argument("--markdown", action="store_true", help="print it for a pull request")
         each.add_argument(
             "--whole", action="store_true", help="be red if the run's options left out a pass"
@@ -130,7 +131,7 @@ def _devices(arguments: Namespace) -> int:
         )
         rows.append([name, "yes", f"{about}; kernels: {kernels}"])
         device.close()
-    print(tabulate(rows, ["device", "here", ""], maxcolwidths=[None, None, 78]))
+    print(terminal.inert(tabulate(rows, ["device", "here", ""], maxcolwidths=[None, None, 78])))
     return 0
 
 
@@ -164,8 +165,10 @@ def _check(arguments: Namespace) -> int:
 def _tell(
     found: Judgement, cases: Sequence[CaseRecord], arguments: Namespace, advice: Iterable[str] = ()
 ) -> int:
-    as_markdown = arguments.markdown
-    print(markdown.verdict(found, cases) if as_markdown else terminal.verdict(found, cases, advice))
+    if arguments.markdown:
+        print(terminal.inert(markdown.verdict(found, cases)))
+    else:
+        print(terminal.verdict(found, cases, advice, arguments.verbose))
     markdown.add_to_step_summary(found, cases)
     return RED if found.reasons() else 0
 
@@ -179,7 +182,7 @@ def _baseline(arguments: Namespace) -> int:
     print(terminal.wrap(f"wrote {arguments.out} ({told or 'the same entries and passes'})"))
     written = Baseline([*under.layers, *Baseline.load([arguments.out]).layers])
     for reason in judging.judge(runs, written).reasons():
-        print(terminal.wrap(f"still red with it: {reason}"))
+        print(terminal.inert(terminal.wrap(f"still red with it: {reason}")))
     return 0
 
 

@@ -18,10 +18,21 @@ Select a chapter with `-m gemm` and a case with `--case=ID`.
 KNOWN_BUGS = """\
 # Upstream bugs that the suite finds
 
-Each came out of a general requirement, and has a reproducer that uses the backend alone. A failure
-is `known` only if its case, version, problem and symptom all match an entry in
-`conformance/known/`. It stays a failure in the matrix, and does not fail the run. On a later
-version the same bug is red until it is confirmed there, or put in a [baseline](ci.md).
+Each came out of a general requirement, and is one file in `conformance/known/`. That file has a
+**witness**, a few lines that show the bug with the backend alone, and a **trigger**, which says
+what problems it spoils. A failure is put down to the bug only if all three of these hold:
+
+1. The witness shows that very fault on this machine.
+2. The problem meets the trigger, with the same effect and symptoms.
+3. The nearest problem without the trigger passes.
+
+So no entry names a version or a processor, and each retires itself. A known bug stays in the
+results, as a finding marked known, and does not fail the run. It does fail it against a
+[baseline](ci.md) from a machine that did not have the bug. A user's kernel is excused only where it
+fails exactly as the library under it does.
+
+To run a witness: `python -m xconform.conformance.known ID DEVICE`. The witnesses for Arm and AMX
+have run only on processors that do not have those bugs.
 `python docs/generate.py` writes this page.
 """
 
@@ -45,17 +56,18 @@ def requirements() -> str:
 def bugs() -> str:
     rows = [
         (
-            bug.reason + (f" ([report]({bug.link}))" if bug.link else ""),
-            f"{bug.package} `{bug.versions}`",
-            f"[{bug.id}](reproducers/{bug.id}.py)",
+            f"[{bug.id}](../conformance/known/{bug.id.replace('-', '_')}.py)",
+            bug.title + (f" ([report]({bug.link}))" if bug.link else ""),
+            bug.effect + (", ordinary use" if bug.ordinary else ", edge case"),
+            "; ".join(filter(None, [bug.when, bug.context.strip("*")])),
         )
         for bug in known_bugs()
     ]
-    return KNOWN_BUGS + "\n" + table(rows, "Bug", "Versions", "Reproducer")
+    return KNOWN_BUGS + "\n" + table(rows, "ID", "Bug", "Effect", "When")
 
 
-def table(rows: list[tuple[str, str, str]], *headers: str) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in (headers, ["---"] * 3, *rows))
+def table(rows: list[tuple[str, ...]], *headers: str) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (headers, ["---"] * len(headers), *rows))
 
 
 PAGES = {"requirements.md": requirements, "known-bugs.md": bugs}

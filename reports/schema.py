@@ -9,7 +9,7 @@ from xconform.reports.model.results import FORMAT, Results
 
 def text() -> str:
     schema = msgspec.json.schema(Results)
-    schema["$defs"]["Results"]["properties"]["format"] = {"const": FORMAT}
+    schema["$defs"]["Results"]["properties"]["format"] = {"enum": list(range(1, FORMAT + 1))}
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return json.dumps(dialect | schema, indent=1, sort_keys=True) + "\n"
 

@@ -6,10 +6,15 @@ from pathlib import Path
 
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.case import Case, Spec
+from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.judge import Judge
 from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.harness.worker.planning import Target
 from xconform.conformance.harness.worker.records import verdict_of
 from xconform.kernels import DType
+from xconform.reports.model.findings import gathered
+from xconform.reports.model.results import FORMAT, Results
 
 ROOT = Path(__file__).parent.parent
 
@@ -24,13 +29,30 @@ def make_case(requirement, device, dtype="f32", kernel=None, settings=None):
         None if found.per == "device" else kernel or device.kernels()[0],
         DType(dtype) if found.per == "dtype" else None,
     )
-    return Case(spec, settings or Settings())
+    return Judge(Case(spec, settings or Settings())).case
 
 
 def run_case(*args, **options):
     """The record of the case that `make_case` makes."""
     case = make_case(*args, **options)
     return verdict_of(Outcome(case.spec, case.settings)).record
+
+
+def run_cases(device, requirements, dtypes=("f32",), seed=0):
+    """The results of these cases on the device's first kernel, as one worker would give them."""
+    memory, settings = Memory(), Settings(seed=seed)
+    specs = [make_case(id, device, dtype).spec for id in requirements for dtype in dtypes]
+    verdicts = [verdict_of(Outcome(spec, settings, memory=memory)) for spec in specs]
+    memory.close()
+    cases = [verdict.record for verdict in verdicts]
+    return Results(
+        format=FORMAT,
+        complete=True,
+        seed=seed,
+        devices=[Target(device.type, "", device, device.kernels()).record()],
+        cases=cases,
+        findings=gathered((one for verdict in verdicts for one in verdict.findings), cases),
+    )
 
 
 def xconform(*words, cwd=ROOT, env=None):

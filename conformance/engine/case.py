@@ -1,23 +1,21 @@
 """A case: one requirement on one device, kernel and dtype, as its test function sees it."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate
 from random import Random
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.engine.fitting import Fit, fit
-from xconform.conformance.engine.judge import Finding, Judge
 from xconform.conformance.engine.pacing import cost, pace_of
-from xconform.conformance.engine.reducing import reduced
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.settings import Settings
-from xconform.conformance.known import known_bugs
 from xconform.devices import Device, Unsupported
 from xconform.kernels import DType, Kernel, Pace
 from xconform.kernels.operation import Product
@@ -38,6 +36,8 @@ class Spec:
     device_id: str
     kernel: Kernel | None = None
     dtype: DType | None = None
+    named: tuple[str, str] | None = None
+    """The `--device` and `--kernel` that open both again, from any folder."""
 
     @property
     def parts(self) -> list[str]:
@@ -47,6 +47,20 @@ class Spec:
     @property
     def id(self) -> str:
         return "/".join([self.requirement.id, *self.parts])
+
+
+class Judging(Protocol):
+    """What a test function sees of `Judge`."""
+
+    problems: list[Any]
+    failures: list[Any]
+
+    @property
+    def bugs(self) -> Sequence[Any]: ...
+    def attempt(self, problem: Any, check: Check, shrink: bool | None = None) -> bool: ...
+    def examine(self, problem: Any, run: Any, rng: Generator) -> object: ...
+    def about(self, problem: Any, step: str) -> AbstractContextManager[None]: ...
+    def weigh(self, problem: None, error: Exception) -> object: ...
 
 
 @dataclass
@@ -61,6 +75,7 @@ class Case:
     """What `finish` is to check, each with whether a failure may be made smaller."""
     prefix: int | None = None
     """How many of those were checked, if that rests on a measured pace."""
+    judge: Judging = field(init=False)
 
     @property
     def requirement(self) -> Requirement:
@@ -110,18 +125,13 @@ class Case:
     def pace(self) -> Pace:
         return pace_of(self.device, self.kernel, self.dtype)
 
-    @cached_property
-    def judge(self) -> Judge:
-        bugs = [bug for bug in known_bugs() if bug.may_show(self.spec.id, self.device.facts)]
-        return Judge(self.device, bugs, self.seed, lambda doing: self.note(doing))
-
     @property
     def problems(self) -> list[Any]:
         return self.judge.problems
 
     @property
-    def findings(self) -> list[Finding]:
-        return self.judge.findings
+    def findings(self) -> list[Any]:
+        return self.judge.failures
 
     def record_most(self, name: str, value: float) -> None:
         """Keep the largest value of a measurement."""
@@ -133,7 +143,7 @@ class Case:
 
     def attempt(self, problem: Product, check: Check) -> bool:
         """Check one problem now. A failure is recorded, and the case goes on."""
-        return self.judge.attempt(problem, partial(check, self))
+        return self.judge.attempt(problem, check)
 
     def finish(self) -> None:
         """Check the drawn problems, or the first of them if the kernel is too slow for all."""
@@ -149,6 +159,4 @@ class Case:
             if not (drawn := drawn[: self.prefix]):
                 raise Unsupported(TOO_SLOW)
         for problem, check, shrink in drawn:
-            reduce = partial(reduced, self.fit, shrink=shrink)
-            self.judge.attempt(problem, partial(check, self), reduce)
-        self.judge.finish()
+            self.judge.attempt(problem, check, shrink)

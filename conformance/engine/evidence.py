@@ -34,10 +34,10 @@ class Evidence:
         return sum(map(len, [*self.inputs.values(), self.allowed or ""]))
 
 
-class Witness:
+class Simplifier:
     """Tries other data on the problem that failed."""
 
-    def __init__(self, kernel: Kernel, staged: Staged, error: Exception) -> None:
+    def __init__(self, kernel: Kernel, staged: Staged, error: BaseException | None) -> None:
         self.kernel, self.staged, self.error = kernel, staged, error
         self.problem, self.values = staged.problem, staged.values
         self.allowed: Array | None = None

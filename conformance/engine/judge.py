@@ -1,140 +1,171 @@
 """The one way by which a failure is judged, whether of a problem, a sequence or a whole test."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.engine.staging import LATEST, Staged
-from xconform.conformance.engine.verdicts import (
-    DeviceLost,
-    Failure,
-    Inconclusive,
-    Unsupported,
-    describe,
-    during,
-)
+from xconform.conformance.engine.case import Case, Check
+from xconform.conformance.engine.causes import Cause, Memory
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.examining import NO_FAILURES, Died, Examiner
+from xconform.conformance.engine.faults import Fault, check_of
+from xconform.conformance.engine.inquiry import Verdict, causes_of
+from xconform.conformance.engine.sizes import PLAIN_SIZE
+from xconform.conformance.engine.staging import LATEST
+from xconform.conformance.engine.verdicts import Unsupported, during
+from xconform.conformance.engine.witnessing import witnessed
 from xconform.conformance.known import KnownBug
-from xconform.devices import Device
-from xconform.kernels import DType
-from xconform.kernels.kernel import KernelUnusable
-from xconform.kernels.operation import Product
+from xconform.kernels.conditions import VAGUE, telling
+from xconform.kernels.effects import CRASH, ERROR, SLOW
+from xconform.kernels.traits import profile
 
-Run = Callable[[Any, Generator], None]
-"""Runs a problem on data from the generator, and raises if the backend is wrong."""
-Reduce = Callable[[Any, Callable[[Any], bool]], Any]
-"""Given a problem and a test of whether one fails, returns a simpler problem that does."""
-_NO_FAILURES = (Unsupported, Inconclusive, KernelUnusable, DeviceLost)
+_MOST_VAGUE_DEATHS = 10
 
 
 @dataclass(frozen=True)
-class Finding:
+class Failed:
     """One failure within a case."""
 
-    message: str
-    problem: Product | None = None
+    fault: Fault
+    verdict: Verdict
     number: int | None = None
-    """Which of the case's problems failed."""
-    known: KnownBug | None = None
-    flaky: bool = False
-    staged: Staged | None = None
-    """The operands of the launch that failed. Kept until the case's first sure failure."""
-    error: Exception | None = None
+    """Which of the case's problems it was."""
+
+    @property
+    def known(self) -> bool:
+        return all(cause.bug for cause, _ in self.verdict)
 
 
-@dataclass
 class Judge:
-    device: Device
-    bugs: Sequence[KnownBug]
-    seed: int
-    note: Callable[[str], None]
-    problems: list[Any] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    expected_crash: KnownBug | None = None
-    """The known bug that may end the process in the problem that is now running."""
-    _put_off: list[tuple[int, Product, Run]] = field(default_factory=list)
+    def __init__(self, case: Case, memory: Memory | None = None, wary: bool = False) -> None:
+        self.case, case.judge = case, self
+        self.examiner = Examiner(case, memory or Memory(), wary)
+        self.problems: list[Any] = []
+        self.failures: list[Failed] = []
+        self._deaths: Counter[Cause] = Counter()
 
-    def attempt(self, problem: Product, run: Run, reduce: Reduce | None = None) -> bool:
-        """Check one problem, and say whether it passed. A failure is recorded."""
-        self.problems.append(problem)
-        if self.known_crash(problem):
-            self._put_off.append((len(self.problems) - 1, problem, run))
+    @property
+    def bugs(self) -> list[KnownBug]:
+        """The known bugs that some problems may meet on this kernel."""
+        return [bug for bug in self.examiner.bugs if bug.trigger and bug.kernel(self.case.kernel)]
+
+    def attempt(self, problem: Any, check: Check, shrink: bool | None = None) -> bool:
+        """Check one problem, and say whether it passed. A failure is recorded.
+
+        Unless `shrink` is None, `check` takes plainer problems too, and with it smaller ones.
+        """
+        if self._is_doomed(problem):
             return False
-        return self._attempt(len(self.problems) - 1, problem, run, reduce)
+        number = len(self.problems)
+        self.problems.append(problem)
 
-    def finish(self) -> None:
-        """Check the problems that were put off because a known bug may crash on them."""
-        while self._put_off:
-            number, problem, run = self._put_off.pop(0)
-            self.expected_crash = self.known_crash(problem)
-            self._attempt(number, problem, run, None)
-        self.expected_crash = None
+        def examine() -> Fault | None:
+            return self.examiner.examine(
+                problem, check, np.random.default_rng([self.case.seed, number])
+            )
 
-    def known_crash(self, problem: Any) -> KnownBug | None:
-        return next((bug for bug in self.bugs if bug.crashes and bug.covers(problem)), None)
-
-    def _attempt(self, number: int, problem: Product, run: Run, reduce: Reduce | None) -> bool:
-        def examine(candidate: Product) -> Finding | None:
-            return self.examine(candidate, run, np.random.default_rng([self.seed, number]))
-
-        def unknown(candidate: Product) -> Finding | None:
-            found = None if self.known_crash(candidate) else examine(candidate)
-            return None if found is None or found.known else found
-
-        if (finding := examine(problem)) is None:
+        if not (fault := examine()):
             return True
-        # Once one failure is sure, the case's verdict and message are settled.
-        if finding.known or any(not (found.known or found.flaky) for found in self.findings):
-            finding = replace(finding, staged=None, error=None)
-        elif examine(problem) is None:
-            finding = replace(finding, flaky=True)
-        elif reduce:
-            finding = unknown(reduce(problem, lambda simpler: bool(unknown(simpler)))) or finding
-        self.findings.append(replace(finding, number=number))
+        settled = any(cause.is_like(fault) and cause.covers(problem) for cause in self._met)
+        if not (settled or fault.effect == CRASH or examine()):
+            fault = replace(fault, flaky=True)
+        self.record(fault, shrink, number)
         return False
 
-    def examine(self, problem: Product, run: Run, rng: Generator) -> Finding | None:
+    @property
+    def _met(self) -> set[Cause]:
+        sure = (failed for failed in self.failures if not failed.fault.flaky)
+        return {cause for failed in sure for cause, _ in failed.verdict if not cause.bug}
+
+    def _is_doomed(self, problem: Any) -> bool:
+        """Each death costs a process, so a case does not repeat one whose conditions are clear."""
+        return any(
+            cause.covers(problem)
+            and count >= (_MOST_VAGUE_DEATHS if set(VAGUE) & set(cause.conditions) else 1)
+            for cause, count in self._deaths.items()
+        )
+
+    def record(self, fault: Fault, shrink: bool | None = None, number: int | None = None) -> None:
+        self.failures.append(failed := self._judged(fault, shrink, number))
+        fatal = (cause for cause, _ in failed.verdict if cause.proof.effect == CRASH)
+        self._deaths.update(cause for cause in fatal if not cause.bug)
+
+    def _judged(self, fault: Fault, shrink: bool | None, number: int | None = None) -> Failed:
+        if fault.effect == SLOW and fault.problem:
+            traits = telling(sorted(profile(fault.problem).traits))
+            fault = replace(fault, shows=frozenset([", ".join(traits)]))
+        verdict = causes_of(self.examiner, fault, shrink)
+        # Operands hold device memory, and only a proof needs them.
+        light = [(cause, replace(one, staged=None, error=None)) for cause, one in verdict]
+        first = None if self.failures else fault.error  # for --pdb
+        return Failed(replace(fault, staged=None, error=first), light, number)
+
+    def examine(self, problem: Any, run: partial[None], rng: Generator) -> Fault | None:
         """What goes wrong in checking `problem`, without recording it."""
-        self.note(str(problem))
-        try:
-            run(problem, rng)
-        except _NO_FAILURES:
-            raise
-        except Exception as error:
-            return self.weigh(problem, error)
-        finally:
-            LATEST.set(None)
-        return None
+        return self.examiner.examine(problem, run.func, rng)
 
     @contextmanager
-    def about(self, problem: Product, step: str) -> Iterator[None]:
-        """A step of a longer check that concerns one problem. A known bug ends only the step."""
+    def about(self, problem: Any, step: str) -> Iterator[None]:
+        """A step of a longer check that concerns one problem.
+
+        If that problem is wrong by itself too, that ends only the step.
+        """
         try:
             with during(step):
                 yield
-        except _NO_FAILURES:
+        except NO_FAILURES:
             raise
         except Exception as error:
-            if not (finding := self.weigh(problem, error)).known:
+            running, latest = self.examiner.running, LATEST.get()
+            fault = self.examiner.fault(error, problem)
+            plain = self.examiner.plainest(fault)
+            if plain is not fault:
+                self.record(plain, True)
+            self.examiner.running = running
+            LATEST.set(latest)
+            if plain is fault:
                 raise
-            self.findings.append(replace(finding, staged=None, error=None))
 
-    def weigh(self, problem: Any, error: Exception) -> Finding:
-        """Raises `DeviceLost` if the device answers no more."""
-        message = describe(error)
-        if not (problem and isinstance(error, Failure)) and not self.device_answers():
-            raise DeviceLost(message, problem) from error
-        known = next((bug for bug in self.bugs if bug.explains(problem, message)), None)
-        return Finding(message, problem, known=known, staged=problem and LATEST.get(), error=error)
+    def weigh(self, problem: None, error: Exception) -> Failed:
+        """A failure outside any problem. Raises `DeviceLost` if the device answers no more."""
+        latest, fault = LATEST.get(), self.examiner.fault(error, problem)
+        if isinstance(error, Died):
+            return self._judged(fault, True)
+        # A kernel that is wrong by itself spoils whatever is built on it.
+        with suppress(Unsupported):
+            suspects = [latest.problem] if latest else []
+            if self.case.spec.kernel or fault.effect == ERROR or "answer" in fault.message:
+                suspects.append(self.case.fit.plain(*PLAIN_SIZE))
+            for suspect in (one for one in suspects if one.dtype is self.case.dtype):
+                if plain := self.examiner.quietly(suspect, exact):
+                    return replace(self._judged(plain, True), fault=fault)
+        return self._judged(fault, None)
 
-    def device_answers(self) -> bool:
-        """False after an illegal address or a lost device, when every later call fails."""
-        try:
-            self.device.upload(self.device.allocate(DType.F32, 1), np.zeros(1, np.float32))
-            self.device.synchronize()
-        except Exception:
-            return False
-        return True
+    def bury(self, death: Fault) -> None:
+        """Record what ended the process in which this case first ran, if it does so again."""
+        if death.problem and death.status == "timeout":
+            self.examiner.hangs.add(death.problem)
+        if death.problem and self.examiner.death(death.problem, death.check):
+            self.record(death, True)
+
+    def absent_bugs(self) -> list[KnownBug]:
+        """Those that this case would have met, and whose witnesses show nothing."""
+        context = check_of(self.case.requirement)[1]
+        slow, kernel = self.case.requirement.chapter == "performance", self.case.spec.kernel
+        return [
+            bug
+            for bug in self.examiner.bugs
+            if bug.context in ("", "*", context)
+            and (bug.effect == SLOW) == slow
+            and (not kernel or bug.kernel(kernel))
+            and (
+                any(map(bug.covers, self.problems)) or (bug.context == context and not bug.trigger)
+            )
+            and not witnessed(self.examiner, bug)
+        ]

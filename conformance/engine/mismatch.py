@@ -6,6 +6,7 @@ from xconform.conformance.engine.staging import poison
 from xconform.conformance.engine.verdicts import Failure
 from xconform.kernels import DType
 from xconform.kernels.dtypes import Array, bits, widen
+from xconform.kernels.effects import ANYWHERE
 
 
 def assert_equal(got: Array, expected: Array) -> None:
@@ -18,7 +19,22 @@ def assert_equal(got: Array, expected: Array) -> None:
             f"{where_wrong(got, wrong)}\n"
             f"out{list(first)} = {wide[first]:.17g}, expected {expected[first]:.17g} exactly",
             widen(expected),
+            shows=_symptoms(got, wrong),
         )
+
+
+def _symptoms(got: Array, wrong: Array) -> list[str]:
+    values, grid = got[wrong], wrong.reshape(-1, *np.atleast_2d(wrong).shape[-2:])
+    unwritten, nan = _is_poison(values), np.isnan(widen(values))
+    places = (grid[:, -1], grid[:, :-1], grid[..., -1], grid[..., :-1])
+    kinds = {"unwritten": unwritten, "NaN": nan & ~unwritten, "wrong numbers": ~(nan | unwritten)}
+    kinds |= zip(ANYWHERE, places, strict=True)
+    return [kind for kind, elements in kinds.items() if elements.any()]
+
+
+def _is_poison(values: Array) -> Array:
+    dtype = next(dtype for dtype in DType if dtype.numpy == values.dtype)
+    return np.asarray(bits(values) == bits(poison(dtype)))
 
 
 def first_of(mask: Array) -> tuple[int, ...]:
@@ -43,8 +59,7 @@ def where_wrong(got: Array, wrong: Array) -> str:
 
 
 def _what(values: Array) -> str:
-    dtype = next(dtype for dtype in DType if dtype.numpy == values.dtype)
-    if (bits(values) == bits(poison(dtype))).all():
+    if _is_poison(values).all():
         return "; they still hold the poison value"
     if np.isnan(widen(values)).all():
         return "; they are NaN, as is the memory around each input"

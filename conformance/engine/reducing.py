@@ -1,10 +1,37 @@
-"""Makes a failing problem as plain and as small as it can be, while it goes on failing."""
+"""Problems near one that fails: plainer, smaller, or just outside some conditions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from xconform.conformance.engine.fitting import Fit
 from xconform.kernels.operation import Recipe
+from xconform.kernels.traits import profile
+
+
+def sized(fit: Fit, recipe: Recipe, dimension: int, length: int) -> Recipe:
+    """`recipe` with M, N, K or its batch of this length, or of the next that the kernel takes."""
+    if dimension == 3:
+        return {**recipe, "batch": tuple((length,) * bool(x) for x in recipe["batch"])}
+    m, n, k = (length if i == dimension else x for i, x in enumerate(recipe["size"]))
+    return {**recipe, "size": fit.snap((m, n, k))}
+
+
+def dimensions(recipe: Recipe) -> range:
+    """Those that `sized` can change: a batch only if it is one count."""
+    counts = {x for x in recipe.get("batch", ()) if x}
+    return range(3 + (len(counts) == 1 and len(min(counts)) == 1))
+
+
+def dropped(recipe: Recipe) -> Iterator[Recipe]:
+    for axis in [axis for axis in recipe if axis != "size"]:
+        yield {name: choice for name, choice in recipe.items() if name != axis}
+
+
+def changed(fit: Fit, recipe: Recipe) -> Iterator[Recipe]:
+    """With one choice dropped, or changed to any other."""
+    yield from dropped(recipe)
+    for axis, choices in fit.operation.axes.items():
+        yield from ({**recipe, axis: choice} for choice in dict.fromkeys(choices))
 
 
 def reduced(fit: Fit, problem: Any, fails: Callable[[Any], bool], shrink: bool = True) -> Any:
@@ -17,22 +44,62 @@ def reduced(fit: Fit, problem: Any, fails: Callable[[Any], bool], shrink: bool =
             problem = simpler
         return failing
 
-    def cut_to(side: int, length: int) -> bool:
-        m, n, k = (length if i == side else x for i, x in enumerate(problem.size))
-        return keeps_failing({**problem.recipe, "size": fit.snap((m, n, k))})
+    def length(dimension: int) -> int:
+        return int(profile(problem).sizes[dimension])
 
-    for axis in [axis for axis in problem.recipe if axis != "size"]:
-        keeps_failing({name: choice for name, choice in problem.recipe.items() if name != axis})
-    for side in range(3 if shrink else 0):
-        length, passes = problem.size[side], 0
+    def simplify() -> None:
+        while any(map(keeps_failing, dropped(problem.recipe))):
+            pass
+        for axis in problem.recipe.keys() & fit.operation.axes.keys():
+            for choice in dict.fromkeys(fit.operation.axes[axis][1:]):  # the plainest come first
+                if keeps_failing({**problem.recipe, axis: choice}):
+                    break
+
+    simplify()
+    for side in dimensions(problem.recipe) if shrink else ():
+        whole, passes = length(side), 0
         # A tail is kept, since it is often the cause. Then the gap that is left is halved.
-        powers = [1 << power for power in range(length.bit_length())]
-        for shorter in sorted({x for p in powers for x in (p, length % p, p + length % p) if x}):
-            if shorter >= length or cut_to(side, shorter):
+        powers = [1 << power for power in range(whole.bit_length())]
+        for shorter in sorted({x for p in powers for x in (p, whole % p, p + whole % p) if x}):
+            if shorter >= whole or keeps_failing(sized(fit, problem.recipe, side, shorter)):
                 break
             passes = shorter
-        while problem.size[side] - passes > fit.multiples[side]:
-            middle, before = (passes + problem.size[side]) // 2, problem
-            if not cut_to(side, middle) or problem == before:
+        while length(side) - passes > (*fit.multiples, 1)[side]:
+            middle, before = (passes + length(side)) // 2, problem
+            if not keeps_failing(sized(fit, problem.recipe, side, middle)) or problem == before:
                 passes = middle
+    for side in range(3):  # a fault of every size is better shown where there is a product
+        if shrink and not length(side):
+            keeps_failing(sized(fit, problem.recipe, side, 1))
+    simplify()
     return problem
+
+
+def nearest(fit: Fit, problem: Any, wanted: Callable[[Any], bool]) -> Any:
+    """The first problem one step from `problem` that the kernel takes and is `wanted`, or None."""
+    recipe, sizes = problem.recipe, profile(problem).sizes
+    steps = [
+        sized(fit, recipe, side, length)
+        for step in (1, -1, 2, 3, 4, 8, 16, 32, 64)
+        for side in dimensions(recipe)
+        if (length := sizes[side] + step) > 0
+    ]
+    for shift in range(1, max(sizes).bit_length()):
+        steps += [sized(fit, recipe, side, sizes[side] >> shift) for side in dimensions(recipe)]
+    tried = (*dropped(recipe), *steps, *changed(fit, recipe))
+    return next((p for p in map(fit.takes, tried) if p and p.out.size and wanted(p)), None)
+
+
+def likeness(fit: Fit, problem: Any) -> Any:
+    """For a problem with no recipe, as a model's are: the most alike that has one, or None."""
+
+    def distance(other: Any) -> int:
+        return len(profile(other).traits ^ profile(problem).traits)
+
+    best = fit.takes({"size": problem.size})
+    while best and distance(best):
+        nearer = min(filter(None, map(fit.takes, changed(fit, best.recipe))), key=distance)
+        if distance(nearer) >= distance(best):
+            break
+        best = nearer
+    return best

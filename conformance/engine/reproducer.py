@@ -3,44 +3,88 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import count
 from math import ceil
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import numpy as np
 
-from xconform.conformance.engine.evidence import Evidence, Witness
-from xconform.conformance.engine.judge import Finding
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.evidence import Evidence, Simplifier
+from xconform.conformance.engine.exact import exact, whole_numbers
+from xconform.conformance.engine.examining import answers, portable_check
+from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import portable
+from xconform.kernels.dtypes import Array
+from xconform.kernels.effects import CRASH, SLOW
 from xconform.kernels.operation import OUTPUT
 
 _TEMPLATE = Path(__file__).with_name("reproducer.py.jinja")
+_HANG_SECONDS = 60
 _SECONDS, _MOST_TURNS = 1.0, 500  # for repeating a call that fails only sometimes
 
 
-def write_reproducer(outcome: Outcome, folder: Path, named: tuple[str, str]) -> None:
-    """Adds the script's path to the message, if the failure is of one product on a torch device.
-
-    `named` is what opens the device and the kernel again.
-    """
-    case, finding = outcome.case, outcome.finding
-    if case.requirement.chapter not in ("gemm", "tolerance") or not hasattr(case.device, "place"):
-        return
-    if outcome.fatal or not (finding and finding.staged and finding.error):
-        return
-    try:
-        script, evidence = _script(outcome, finding, named)
-        path = _save(folder, case.spec.id, script, evidence)
-        told = f"{path}{', with its .npz' if evidence.stored else ''}"
-    except Exception as error:  # the verdict matters more than its script
-        told = f"none could be written: {error}"
-    outcome.message += f"\n  reproducer: {told}"
+def write_reproducers(outcome: Outcome, folder: Path) -> None:
+    """Give each new cause of a case its script, and name the first in the case's message."""
+    causes = [cause for failed in outcome.new for cause, _ in failed.verdict if not cause.bug]
+    for cause in causes:
+        try:
+            cause.reproducer = cause.reproducer or _write(outcome.case, cause.proof, folder)
+        except Exception as error:  # the verdict matters more than its script
+            cause.reproducer = f"none could be written: {error}"
+        cause.proof = replace(cause.proof, staged=None, error=None)  # they hold device memory
+    if causes and causes[0].reproducer:
+        outcome.message += f"\n  reproducer: {causes[0].reproducer}"
 
 
-def _script(outcome: Outcome, finding: Finding, named: tuple[str, str]) -> tuple[str, Evidence]:
+def _write(case: Case, proof: Fault, folder: Path) -> Path | None:
+    if not (proof.problem and case.spec.named) or proof.effect == SLOW:
+        return None
+    if not hasattr(case.device, "place") or (proof.effect == CRASH and proof.check is not exact):
+        script = proof.check and portable_check(proof.check) is proof.check and _replay(case, proof)
+        return _save(folder, case.spec.id, script, {}) if script else None
+    if proof.context and case.requirement.chapter != "gemm":
+        return None
+    if not proof.staged:
+        if proof.effect != CRASH or not answers(case.device):
+            return None
+        values = whole_numbers(case, proof.problem, np.random.default_rng(0))
+        proof = replace(proof, staged=Staged(case.device, proof.problem, values))
+    script, evidence = _script(case, proof, case.spec.named)
+    return _save(folder, case.spec.id, script, evidence.stored)
+
+
+def _heading(case: Case, proof: Fault) -> list[str]:
+    told = f"[{' '.join(case.spec.parts)}] {proof.problem}\n{indent(proof.message, '  ')}"
+    return _printable(portable(told))
+
+
+def _replay(case: Case, proof: Fault) -> str:
+    """A plugin that is not torch's can be called only through the suite."""
+    problem, check = proof.problem, proof.check
+    lines = [
+        *(f"# {line}" for line in _heading(case, proof)),
+        "#\n# This script exits nonzero while the fault is there.",
+        "import faulthandler",
+        "from xconform.conformance.engine.examining import check_alone",
+        "from xconform.conformance.engine.sandbox import reopened",
+        f"from {check.__module__} import {check.__name__}",
+        "from xconform.kernels import DType, Layout",
+        f"from {type(problem).__module__} import *\n",
+        f"faulthandler.dump_traceback_later({_HANG_SECONDS}, exit=True)",
+        "problem = " + re.sub(r"<(DType\.\w+): '[\w-]+'>", r"\1", repr(problem)),
+        f"check_alone(*reopened{case.spec.named!r}, problem, {check.__name__})",
+        'print("the fault is not there")\n',
+    ]
+    return "\n".join(lines)
+
+
+def _script(case: Case, proof: Fault, named: tuple[str, str]) -> tuple[str, Evidence]:
     import jinja2
 
     # Only a torch device gets here, and others never import torch.
@@ -49,16 +93,14 @@ def _script(outcome: Outcome, finding: Finding, named: tuple[str, str]) -> tuple
     from xconform.devices.pytorch.tensors import TORCH_DTYPES
     from xconform.devices.pytorch.user.function import UserFunction
 
-    case, staged = outcome.case, finding.staged
-    device, kernel = case.device, case.kernel
+    device, kernel, staged = case.device, case.kernel, proof.staged
     assert isinstance(device, TorchDevice)
     assert staged is not None
-    assert finding.error is not None
     problem: Any = staged.problem
-    stateful = case.requirement.id.startswith("gemm.state.")
+    stateful = bool(proof.context) and case.requirement.id.startswith("gemm.state.")
     views = [getattr(staged.call, name) for name, x in problem.operands.items() if x.along]
-    stateful = finding.flaky or (stateful and views[0].buffer is not views[1].buffer)
-    evidence = Witness(kernel, staged, finding.error).evidence(stateful)
+    stateful = proof.flaky or (stateful and views[0].buffer is not views[1].buffer)
+    evidence = Simplifier(kernel, staged, proof.error).evidence(stateful or proof.effect == CRASH)
     source = source_of(device, kernel, problem, named)
     allocates = isinstance(kernel, UserFunction)
     dtypes = {name: TORCH_DTYPES[problem.dtype_of(name)] for name in problem.layouts}
@@ -67,7 +109,8 @@ def _script(outcome: Outcome, finding: Finding, named: tuple[str, str]) -> tuple
         _TEMPLATE.read_text(), trim_blocks=True, keep_trailing_newline=True, autoescape=False
     )
     script = template.render(
-        message=_printable(portable(outcome.message)),
+        message=_heading(case, proof),
+        patience=_HANG_SECONDS * (proof.status == "timeout"),
         seen=" ".join(_printable(f"{device.facts.name}, torch {device.facts.versions['torch']}")),
         place=str(device.place),
         problem=problem,
@@ -82,7 +125,7 @@ def _script(outcome: Outcome, finding: Finding, named: tuple[str, str]) -> tuple
         abs=abs,
         allocates=allocates,
         stateful=stateful and problem.flops,
-        earlier=finding.problem if allocates and finding.problem != problem else None,
+        earlier=proof.problem if allocates and proof.problem != problem else None,
         turns=min(ceil(_SECONDS / kernel.pace(problem.dtype).seconds(problem)), _MOST_TURNS),
     )
     return script, evidence
@@ -114,11 +157,11 @@ def _operands(
         yield f"{held} = {OUTPUT}"
 
 
-def _save(folder: Path, case_id: str, script: str, evidence: Evidence) -> Path:
+def _save(folder: Path, case_id: str, script: str, arrays: Mapping[str, Array]) -> Path:
     """No file is overwritten: one that differs, as after a user's edit, keeps its name."""
     folder.mkdir(parents=True, exist_ok=True)
     stem = re.sub(r"\W+", "_", case_id)[:120]
-    if stored := b"".join(array.tobytes() for array in evidence.stored.values()):
+    if stored := b"".join(array.tobytes() for array in arrays.values()):
         stem += f"_{hashlib.sha256(stored).hexdigest()[:8]}"
     for number in count(1):
         path = folder / f"{stem}{f'_{number}' * (number > 1)}.py"
@@ -129,6 +172,6 @@ def _save(folder: Path, case_id: str, script: str, evidence: Evidence) -> Path:
             if path.read_bytes() != script.encode():
                 continue
         break
-    if evidence.stored and not path.with_suffix(".npz").exists():
-        np.savez_compressed(path.with_suffix(".npz"), **evidence.stored)  # type: ignore[arg-type]
+    if arrays and not path.with_suffix(".npz").exists():
+        np.savez_compressed(path.with_suffix(".npz"), **arrays)  # type: ignore[arg-type]
     return path

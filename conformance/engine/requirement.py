@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 from xconform.conformance.engine.fitting import Fit
 from xconform.kernels import Problem
+from xconform.kernels.conditions import telling
 from xconform.kernels.dtypes import INPUTS, DType
 from xconform.kernels.operation import Product
+from xconform.kernels.traits import profile
 
 Test = Callable[[Any], None]
 """It takes a `Case`."""
@@ -40,6 +42,8 @@ class Requirement:
     """Its problems, for a kernel that can begin to compile them early."""
     spare: bool = False
     """A quick run spares a reference kernel this, on a device with a library of its own."""
+    subject: tuple[Callable[[Any], object], str] | None = None
+    """Which problems its sentence is about, and a name for one. Without any it cannot pass."""
 
     @property
     def chapter(self) -> str:
@@ -55,6 +59,15 @@ def requirement(id: str, **options: Any) -> Callable[[Test], Test]:
         return test
 
     return declare
+
+
+def having(*endings: str) -> tuple[Callable[[Any], bool], str]:
+    """The `subject` of a requirement about operands that have one of these traits."""
+
+    def has(problem: Any) -> bool:
+        return any(trait.endswith(endings) for trait in telling(profile(problem).traits))
+
+    return has, f"operand that is {endings[0]}".replace("that is with", "with")
 
 
 def requirement_of(function: object) -> Requirement | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ from xconform.conformance.engine.verdicts import Failure
 from xconform.devices import Device
 from xconform.kernels import DType, Kernel, View
 from xconform.kernels.dtypes import Array, bits, widen
+from xconform.kernels.effects import BOUNDS
 from xconform.kernels.layout import round_up
 from xconform.kernels.operation import OUTPUT, Operand, Values
 
@@ -46,6 +48,8 @@ def download(device: Device, view: View, count: int | None = None) -> Array:
 
 LATEST: ContextVar[Staged | None] = ContextVar("LATEST", default=None)
 """What was last launched or read back, which is what a failure is about."""
+STAGING: ContextVar[Callable[[Any], None] | None] = ContextVar("STAGING", default=None)
+"""What is told of each problem before it is staged."""
 
 
 def _is_solid(operand: Operand) -> bool:
@@ -58,6 +62,8 @@ class Staged:
     """A problem with its operands on the device."""
 
     def __init__(self, device: Device, problem: Any, values: Values) -> None:
+        if screen := STAGING.get():
+            screen(problem)
         self.device, self.problem = device, problem
         self.held: dict[str, Array] = {}
         """The inputs in their own types, as they are after rounding and aliasing."""
@@ -90,7 +96,7 @@ class Staged:
         in_output = next((name for name, x in operands.items() if x.in_output), OUTPUT)
         for name, view in self.views.items():
             source, sent = in_output if name == OUTPUT else name, self._sent[name]
-            if source != OUTPUT and source not in values:
+            if source not in values and not operands[source].unread:
                 continue
             elements = view.over(sent)
             if operands[source].unread:
@@ -141,7 +147,7 @@ class Staged:
             if not (
                 self._is_intact(view, sent) if now is None else (bits(now) == bits(sent)).all()
             ):
-                raise Failure(self._damage(name, download(self.device, view, sent.size)))
+                raise self._damage(name, download(self.device, view, sent.size))
         return written if self.call.result is None else self._returned(self.call.result)
 
     def _is_intact(self, view: View, sent: Array) -> bool:
@@ -159,19 +165,25 @@ class Staged:
         if (result.shape, result.dtype) != expected:
             raise Failure(
                 f"the result is {result.dtype} of shape {result.shape}, "
-                f"expected {expected[1]} of shape {expected[0]}"
+                f"expected {expected[1]} of shape {expected[0]}",
+                shows=["wrong shape or type"],
             )
         return result.over(download(self.device, result))
 
-    def _damage(self, name: str, flat: Array) -> str:
+    def _damage(self, name: str, flat: Array) -> Failure:
         view = self.views[name]
         changed = np.flatnonzero(bits(flat) != bits(self._sent[name]))
         first = int(changed[0]) - view.offset
         if first < 0:
-            where = f"{-first} before its start"
+            where, side = f"{-first} before its start", "before"
         elif first >= view.span:
-            where = f"{first - view.span + 1} past its end"
+            where, side = f"{first - view.span + 1} past its end", "past"
         else:
             where = f"{first} from its start" + (", in a gap" if name == OUTPUT else "")
+            side = "in the gaps of"
         what = "outside the output" if name == OUTPUT else f"in the buffer of the input {name}"
-        return f"{changed.size} elements {what} were overwritten, the first {where}"
+        return Failure(
+            f"{changed.size} elements {what} were overwritten, the first {where}",
+            shows=[f"writes {side} the output" if name == OUTPUT else f"writes to {name}"],
+            effect=BOUNDS,
+        )

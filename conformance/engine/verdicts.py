@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,11 +18,18 @@ class Failure(AssertionError):
     """The backend is wrong. The message says what, where and by how much."""
 
     def __init__(
-        self, message: str, expected: Array | None = None, allowed: Array | float = 0.0
+        self,
+        message: str,
+        expected: Array | None = None,
+        allowed: Array | float = 0.0,
+        shows: Collection[str] = (),
+        effect: str | None = None,
     ) -> None:
         super().__init__(message)
         self.expected, self.allowed = expected, allowed
         """If an output is wrong: the right one, and how far each element may be from it."""
+        self.shows, self.effect = shows, effect
+        """Its symptoms, and its effect if that is not the usual one of its check."""
 
 
 class Inconclusive(Exception):
@@ -43,7 +50,8 @@ def during(step: str) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        raise Failure(f"{step}: {failure}", failure.expected, failure.allowed) from None
+        failure.args = (f"{step}: {failure}",)
+        raise
 
 
 def describe(error: Exception) -> str:

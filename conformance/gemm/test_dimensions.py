@@ -7,8 +7,17 @@ from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.requirement import requirement
+from xconform.kernels import Problem
 from xconform.kernels.operation import Recipe
 from xconform.kernels.operations.dense import AXES, BIASES, axes
+
+
+def _has_tail(problem: Problem) -> bool:
+    return any(side % 64 for side in problem.size)
+
+
+def _is_mixed(problem: Problem) -> bool:
+    return min(problem.size) < 128 and max(problem.size) > 1000
 
 
 @requirement("gemm.shape.given", sizes="given", kernels="all")
@@ -17,7 +26,7 @@ def test_given(case: Case) -> None:
     check_drawn(case, exact, sizes=case.settings.shapes, vary={})
 
 
-@requirement("gemm.shape.small")
+@requirement("gemm.shape.small", subject=(lambda p: min(p.size) < 16, "size under 16"))
 def test_small(case: Case) -> None:
     """Products smaller than one tile are right."""
     check_drawn(case, exact, sizes=sizes.tiny)
@@ -29,7 +38,7 @@ def test_aligned(case: Case) -> None:
     check_drawn(case, exact, sizes=sizes.aligned, seconds=0.2)
 
 
-@requirement("gemm.shape.tails")
+@requirement("gemm.shape.tails", subject=(_has_tail, "size that is no multiple of 64"))
 def test_tails(case: Case) -> None:
     """Sizes on and beside the edges of tiles are right, in each dimension and several at once."""
     check_drawn(case, exact, sizes=sizes.tails, seconds=0.25)
@@ -37,7 +46,9 @@ def test_tails(case: Case) -> None:
     check_drawn(case, exact, sizes=sizes.partly_aligned(case.random))
 
 
-@requirement("gemm.shape.sweep")
+@requirement(
+    "gemm.shape.sweep", subject=(lambda p: any(x % 2 for x in p.size if x > 1), "odd size")
+)
 def test_sweep(case: Case) -> None:
     """Sides taken one by one, up to 260 and around round numbers to 16,384, are right."""
     check_drawn(case, exact, sizes=sizes.sweep(case.random), seconds=1.25)
@@ -56,7 +67,7 @@ def test_empty(case: Case) -> None:
     check_drawn(case, exact, *variants, sizes=sizes.empty, vary=AXES, seconds=0.1)
 
 
-@requirement("gemm.shape.tiles")
+@requirement("gemm.shape.tiles", subject=(lambda p: p.out.size > 2**16, "product of many tiles"))
 def test_tiles(case: Case) -> None:
     """Products with fewer, as many and more tiles than the device has cores are right."""
     cores = case.device.facts.cores
@@ -68,14 +79,14 @@ def test_tiles(case: Case) -> None:
     check_drawn(case, exact, sizes=listed)
 
 
-@requirement("gemm.shape.deep")
+@requirement("gemm.shape.deep", subject=(lambda p: p.k >= 4096, "K of 4,096 or more"))
 def test_deep(case: Case) -> None:
     """Long sums into few outputs, where libraries split K, are right."""
     check_drawn(case, exact, sizes=[(17, 16, 4097), (32, 8, 16385), (18, 16, 2**16 + 1)])
     check_drawn(case, exact, sizes=sizes.deep, vary=axes("allocate", "relaxed"), seconds=0.2)
 
 
-@requirement("gemm.shape.long")
+@requirement("gemm.shape.long", subject=(lambda p: max(p.size) > 2**16, "size past 2^16"))
 def test_long(case: Case) -> None:
     """One dimension past 2^16, or past 2^16 tiles, with the others tiny, is right."""
     listed = [(2**15 + 1, 3, 5), (18, 2**15 + 3, 2), (2**16 + 1, 5, 3), (17, 2**16 + 9, 3)]
@@ -85,13 +96,13 @@ def test_long(case: Case) -> None:
     check_drawn(case, exact, sizes=[(2**22 + 65, 1, 1), (1, 2**22 + 65, 1)])
 
 
-@requirement("gemm.shape.regimes")
+@requirement("gemm.shape.regimes", subject=(_is_mixed, "size under 128 beside one over 1,000"))
 def test_regimes(case: Case) -> None:
     """Mixes of short, middling and long sides are right, aligned and ragged."""
     check_drawn(case, exact, sizes=sizes.regimes(case.random), seconds=1.6)
 
 
-@requirement("gemm.shape.large")
+@requirement("gemm.shape.large", subject=(lambda p: sorted(p.size)[1] >= 512, "two sizes of 512"))
 def test_large(case: Case) -> None:
     """Products of hundreds to thousands in several dimensions at once are right."""
     check_drawn(case, exact, sizes=sizes.large(case.random))

@@ -10,7 +10,7 @@ from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.pacing import cost
-from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.requirement import having, requirement
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.kernels.arrangement import (
     ALIASED,
@@ -34,14 +34,14 @@ def _either_input(axis: str, choices: Sequence[Any]) -> list[Recipe]:
     return [a, b, a | b]
 
 
-@requirement("gemm.layout.transposed", sizes="any")
+@requirement("gemm.layout.transposed", sizes="any", subject=having("column-major"))
 def test_transposed(case: Case) -> None:
     """Column-major inputs are right, one at a time and together."""
     check_drawn(case, exact, *TRANSPOSES, seconds=0.25)
     check_drawn(case, exact, *TRANSPOSES, sizes=sizes.partly_aligned(case.random)[:1] * 3)
 
 
-@requirement("gemm.layout.padded", sizes="any")
+@requirement("gemm.layout.padded", sizes="any", subject=having("padded"))
 def test_padded(case: Case) -> None:
     """Inputs whose leading dimension is longer than a row or column are right."""
     check_drawn(case, exact, *_either_input("", PADDED), seconds=0.25)
@@ -88,7 +88,7 @@ def test_batch(case: Case) -> None:
     check_drawn(case, exact, {"batch": list(BATCHES)}, vary=axes_before("batch"), seconds=0.3)
 
 
-@requirement("gemm.batch.strided", sizes="any")
+@requirement("gemm.batch.strided", sizes="any", subject=having("with gaps in its batch"))
 def test_batch_strides(case: Case) -> None:
     """Batches with gaps between their matrices, or interleaved like attention heads, are right."""
     batch = {"batch": list(BATCHES)}
@@ -96,7 +96,7 @@ def test_batch_strides(case: Case) -> None:
     check_drawn(case, exact, *variants, vary=axes_before("batch"), seconds=0.3)
 
 
-@requirement("gemm.batch.broadcast", sizes="any")
+@requirement("gemm.batch.broadcast", sizes="any", subject=having("shared by the batch"))
 def test_broadcast(case: Case) -> None:
     """An input that is shared by a batch, or by one dimension of it, is right."""
     variants = ({"batch": batch} for batch in BROADCASTS)

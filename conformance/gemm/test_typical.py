@@ -13,7 +13,7 @@ from xconform.kernels.operations.dense import axes
 _VARY = axes("allocate", "relaxed")
 
 
-@requirement("gemm.layers.decode")
+@requirement("gemm.layers.decode", subject=(lambda p: p.m <= 64, "few rows times a large weight"))
 def test_decode(case: Case) -> None:
     """A few rows times a large weight are right, as in a decoder, plain and as a linear layer."""
     random = case.random

@@ -1,18 +1,22 @@
 """The pytest plugin: registers the parts of the harness that each process needs."""
 
+import argparse
 import os
 import sys
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from xconform.conformance.harness.controller.recording import Recorder
+from xconform.conformance.harness.controller.recording import Recorder, set_aside
 from xconform.conformance.harness.controller.supervising import Supervisor
 from xconform.conformance.harness.options import Options, add_options, read_options
 from xconform.conformance.harness.worker.hosting import OwnProcess, Worker
 from xconform.conformance.harness.worker.running import Runner
+from xconform.reports.gate.terminal import inert
 from xconform.reports.model.files import BadInput
 from xconform.reports.model.results import CHAPTERS
 
@@ -31,8 +35,27 @@ _PATH_OPTIONS = (
 _LONGEST_TIMEOUT = 10**6
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     add_options(parser)
+    # This is the only hook that comes before a bad option ends the run.
+    config = pluginmanager.get_plugin("pytestconfig")
+    assert isinstance(config, pytest.Config)
+    config.add_cleanup(partial(_unless_begun, config))
+
+
+def _unless_begun(config: pytest.Config) -> None:
+    """After a run that never began, the results of an earlier one must not pass for its own."""
+    plugins = config.pluginmanager.get_plugins()
+    if any(isinstance(plugin, Recorder | Runner) for plugin in plugins):
+        return
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--results")
+    parser.add_argument("--help", "--markers", "--version", "--co", "--collect-only", nargs="*")
+    words = [*os.environ.get("PYTEST_ADDOPTS", "").split(), *config.invocation_params.args]
+    with suppress(argparse.ArgumentError, BadInput):
+        given = parser.parse_known_args(words)[0]
+        if given.results and given.help is None and "-h" not in words:
+            set_aside(config.invocation_params.dir / os.path.expanduser(given.results))
 
 
 def _paths(config: pytest.Config) -> list[Path]:
@@ -53,7 +76,11 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
             config.args = [str(config.rootpath / _SUITE.name)]
         if not hasattr(config, "workerinput"):
             _choose_workers(config)
-    return (yield)
+    try:
+        return (yield)
+    except pytest.UsageError as error:  # it may quote a driver or a kernel
+        error.args = tuple(inert(str(part)) for part in error.args)
+        raise
 
 
 def _choose_workers(config: pytest.Config) -> None:
@@ -103,6 +130,10 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.tbstyle == "auto" and not (config.option.usepdb or config.option.collectonly):
         config.option.tbstyle = "no"
     reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter:  # all that pytest prints passes here, captured output too
+        writer = config.get_terminal_writer()
+        write = writer.write
+        writer.write = lambda text, **markup: write(inert(text), **markup)  # type: ignore[method-assign]
     if reporter and config.option.reportchars == "fE":
         reporter.reportchars = ""
 

@@ -1,62 +1,79 @@
-"""Upstream bugs that the suite finds. Each module of this package lists some in `BUGS`."""
+"""Upstream bugs that the suite finds: a file each, with a witness that uses the backend alone."""
 
 import importlib
 import pkgutil
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cache
+from typing import Any
 
-from packaging.specifiers import SpecifierSet
+from xconform.kernels import Kernel
+from xconform.kernels.dtypes import Array
+from xconform.kernels.operation import Values
 
-from xconform.devices import Facts
-from xconform.kernels import Problem
+Errors = list[BaseException]
 
 
-@dataclass(frozen=True, kw_only=True)
+def is_native(kernel: Kernel) -> bool:
+    return kernel.name == "native"
+
+
+def is_interpreted(kernel: Kernel) -> bool:
+    return kernel.interpreted
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class KnownBug:
-    """One bug, confirmed by `docs/reproducers/<id>.py`, which uses the backend alone."""
+    """A failure is put down to it only if all of these hold.
 
-    id: str
-    reason: str
+    Its witness shows that very fault on this machine; the problem meets its trigger, with the same
+    effect; and the nearest problem without the trigger passes.
+    """
+
+    title: str
     link: str | None = None
-    cases: str
-    """A pattern for the ids of the cases in which it shows."""
     package: str
-    """A key of the device's `Facts.versions`."""
-    versions: str
-    when: Callable[[Problem], bool] | None = None
-    """The problems that it spoils. None for a bug that shows outside any problem."""
-    symptom: str
-    """A regular expression that its failure messages contain."""
-    crashes: bool = False
-    """If so, its problems run last in their case, so that the crash costs no others."""
-    sporadic: bool = False
-    """It spares some of those problems, or some chips: its absence does not mean a fix."""
-    kind: str | None = None
-    """The only `Facts.kind` of device that has it."""
-    extension: str = ""
-    """What the device's `Facts.details["extensions"]` must name."""
+    """Whose bug it is: a key of the device's `Facts.versions`."""
+    kernel: Callable[[Kernel], bool] = is_native
+    """The kernels that call it. A user's does if it fails just as the device's own does."""
+    operation: str = "dense"
+    effect: str
+    shows: Collection[str] | None = None
+    """The only symptoms that it has."""
+    context: str = ""
+    """The check that it needs, if whole numbers do not show it."""
+    trigger: Callable[[Any], object] | None = None
+    """Whether it spoils a problem. None for a bug that needs no particular problem."""
+    when: str
+    """The trigger in words."""
+    ordinary: bool = False
+    gives: Callable[[Any, Values], Array] | None = None
+    """The wrong answer, where that can be foretold. NaN stands for anything."""
+    witness: Callable[[Any], bool | Errors]
+    """Given the device as the backend names it: whether the particular wrong value shows, or the
+    errors that the bug raises. That of a crash does not return."""
 
-    def may_show(self, case_id: str, facts: Facts) -> bool:
-        version = facts.versions.get(self.package)
-        return (
-            version is not None
-            and self.kind in (None, facts.kind)
-            and self.extension in facts.details.get("extensions", "")
-            and fnmatchcase(case_id, self.cases)
-            and SpecifierSet(self.versions).contains(version, prereleases=True)
-        )
+    @property
+    def id(self) -> str:
+        return self.witness.__module__.rpartition(".")[2].replace("_", "-")
 
-    def covers(self, problem: Problem | None) -> bool:
-        return self.when is None or (problem is not None and self.when(problem))
+    def covers(self, problem: Any) -> bool:
+        if self.trigger is None:
+            return True
+        return bool(problem and problem.operation == self.operation and self.trigger(problem))
 
-    def explains(self, problem: Problem | None, message: str) -> bool:
-        return self.covers(problem) and re.search(self.symptom, message) is not None
+
+def raised(*calls: Callable[[], object]) -> Errors:
+    errors: Errors = []
+    for call in calls:
+        try:
+            call()
+        except Exception as error:
+            errors.append(error)
+    return errors
 
 
 @cache
 def known_bugs() -> list[KnownBug]:
-    modules = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
-    return [bug for module in modules for bug in importlib.import_module(module).BUGS]
+    names = (module.name for module in pkgutil.iter_modules(__path__))
+    return [importlib.import_module(f"{__name__}.{name}").BUG for name in names if name[0] != "_"]

@@ -1,6 +1,7 @@
 """Writes or updates a baseline, so that it accepts what some runs found."""
 
 import glob
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,31 +9,38 @@ from typing import Any
 
 import msgspec
 
-from xconform.reports.gate import judging, records
-from xconform.reports.gate.baseline import LARGEST_BASELINE, Baseline, Entry, Layer, mark, parse
-from xconform.reports.gate.changes import cause
-from xconform.reports.gate.editing import Block, blocks_of, new_block, text_of
+from xconform.kernels.conditions import implies
+from xconform.kernels.effects import family
+from xconform.reports.gate import drafting, judging, records
+from xconform.reports.gate.baseline import LARGEST_BASELINE, Baseline, Entry, Layer, parse
+from xconform.reports.gate.drafting import Values
+from xconform.reports.gate.editing import blocks_of, new_block, text_of
+from xconform.reports.gate.expecting import Expectations
 from xconform.reports.gate.records import Record
 from xconform.reports.model import files
 from xconform.reports.model.files import BadInput
-from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Results
+from xconform.reports.model.findings import in_order
+from xconform.reports.model.results import FAILURES, FORMAT, CaseRecord, DeviceRecord, Results
 
 _NEW_FILE = f"""\
 # A baseline for xconform. Edit it freely: `xconform baseline` keeps reasons and comments.
-# An [[expect]] is a failure that does not turn the gate red. Its id may be a pattern.
+# An [[expect]] is a failure that does not turn the gate red. It holds where `when` does.
 # A [[record]] is what a device has passed and declared, and must go on passing and declaring.
-format = 1
+format = {FORMAT}
 
 # A case is slower when its speed interval lies under the recorded one by more than this share.
 speed_slack = {records.SPEED_SLACK}
 """
 
-Sighting = tuple[Results, DeviceRecord]
+_FORMAT = re.compile(r"^(\s*format\s*=\s*)\d+", re.M)
+_GENERATED = re.compile(r".*(elements|process|no answer|Error at|overwritten|are kept|L2 error)")
+
+Seen = tuple[Results, DeviceRecord]
 
 
 def accept(runs: Sequence[Results], path: Path, under: Baseline) -> Counter[str]:
     """Make `path`, as a layer on top of `under`, expect these runs. Returns what was changed."""
-    chips: dict[tuple[str, str, str], list[Sighting]] = defaultdict(list)
+    chips: dict[tuple[str, str, str], list[Seen]] = defaultdict(list)
     for run in runs:
         if not (run.complete and run.cases):
             why = judging.objections(run)[0]
@@ -45,6 +53,7 @@ def accept(runs: Sequence[Results], path: Path, under: Baseline) -> Counter[str]
     for sightings in chips.values():
         draft.expect(sightings)
         draft.record(sightings)
+    draft.blocks[0].text = _FORMAT.sub(rf"\g<1>{FORMAT}", draft.blocks[0].text)
     updated = text_of(draft.blocks)
     parse(path, updated)
     files.write(path, (updated.replace("\n", "\r\n") if "\r\n" in text else updated).encode())
@@ -62,43 +71,104 @@ class _Draft:
         self.entry_blocks = dict(zip(self.layer.expect, entries, strict=True))
         self.records = list(zip(self.layer.record, held, strict=True))
 
-    def expect(self, sightings: Sequence[Sighting]) -> None:
-        """Give each failure an entry, and remove the entries of single cases that now pass."""
-        device = sightings[-1][1]
-        tries: dict[str, list[CaseRecord]] = defaultdict(list)
-        for run, _ in sightings:
-            for case in (case for case in run.cases if case.device == device.id):
-                mark(case, ())
-                tries[case.id].append(case)
-        entries = Baseline([*self.under.layers, self.layer]).entries(device, tries)
-        added = []
-        for id, cases in tries.items():
-            deciding = entries.get(id, [])
-            own = next((e for e in reversed(deciding) if self.is_about(e, id, device)), None)
-            failing = [case for case in cases if case.status in FAILURES and not case.known]
-            covered = all(any(e.shortfall(c) is None for e in deciding) for c in failing)
-            if failing and own and (not covered or own.problems is not None):
-                self.revise(own, _expectation(failing, cases), covered)
-            elif not covered:
-                added.append(_entry(device, failing[0], _expectation(failing, cases)))
-            elif own and all(c.status == "pass" for c in cases) and "flaky" not in own.statuses:
-                self.entry_blocks[own].remove()
-                self.changed["entries removed"] += 1
+    def expect(self, sightings: Sequence[Seen]) -> None:
+        """Give each failure an entry, and remove the entries of those that are gone."""
+        device, tries = sightings[-1][1], defaultdict(list)
+        cases = [case for run, _ in sightings for case in run.cases if case.device == device.id]
+        for case in cases:
+            tries[case.id].append(case)
+        expected = Expectations(Baseline([*self.under.layers, self.layer]), device, tries)
+        added, loose = [], {}
+        for id, own in tries.items():
+            deciding = expected.deciding.get(id, [])
+            entry = next((e for e in reversed(deciding) if self.is_about(e, id, device)), None)
+            if failing := drafting.without_findings(own):
+                added += self.expect_case(failing, own, deciding, entry)
+            elif entry and any(case.findings for case in own):
+                loose[id] = entry
+                deciding.remove(entry)
+            elif entry and all(c.status == "pass" for c in own) and "flaky" not in entry.statuses:
+                self.remove(entry)
+        explained = [one for case in cases for one in expected.explain(case)]
+        new = [(x.case, x.sighting) for x in explained if x.sighting and x.is_new]
+        used = {one.entry for one in explained if one.entry}
+        findings = [finding for run, _ in sightings for finding in run.findings]
+        for values in drafting.of_findings(new, findings):
+            if entry := self.widened(values, expected.entries):
+                used.add(entry)
+            elif not self.tightened(values, new, loose):
+                added.append(values)
+        for entry in loose.values():
+            self.remove(entry, keep_reason=True)
+        for entry in expected.stale(cases, used):
+            if entry in self.entry_blocks and self.is_of_chip(entry, device):
+                self.remove(entry)
+        scope = {"chip": device.name, "os": device.os}
+        blocks = [new_block("expect", _kept(values | scope)) for values in added]
         last = max((at for at, b in enumerate(self.blocks) if b.kind == "expect"), default=0)
-        self.blocks[last + 1 : last + 1] = added
+        self.blocks[last + 1 : last + 1] = blocks
         self.changed["entries added"] += len(added)
+
+    def widened(self, values: Values, entries: Sequence[Entry]) -> Entry | None:
+        """The entry of this file for the same finding, which has now been made to cover it."""
+        when, dtypes = tuple(values["when"]), set(values["dtypes"])
+        for entry in (entry for entry in entries if entry in self.entry_blocks):
+            alike = (entry.id, family(entry.effect)) == (values["id"], family(values["effect"]))
+            same = implies(when, entry.when)
+            if alike and implies(entry.when, when) and (same or dtypes >= set(entry.dtypes)):
+                entry.when, entry.dtypes = when, in_order(dtypes.union(entry.dtypes))
+                entry.shows = sorted({*values["shows"], *(entry.shows or ())})
+                keys = {"when": list(when), "dtypes": entry.dtypes, "shows": entry.shows}
+                self.entry_blocks[entry].update(keys)
+                self.changed["entries revised"] += 1
+                return entry
+        return None
+
+    def tightened(self, values: Values, new: Sequence[Any], loose: dict[str, Entry]) -> bool:
+        """Whether an entry for one of its whole cases has become that of the finding."""
+        when = tuple(values["when"])
+        own = [case.id for case, one in new if one.when == when and case.id in loose]
+        if own:  # the one whose reason somebody wrote, if there is one
+            entry = loose.pop(min(own, key=lambda id: bool(_GENERATED.match(loose[id].reason))))
+            reason = values["reason"] if _GENERATED.match(entry.reason) else entry.reason
+            old = dict.fromkeys(("status", "draw", "problems", "device_lost"))
+            self.entry_blocks[entry].update(old | _kept(values) | {"reason": reason})
+            self.changed["entries tightened"] += 1
+        return bool(own)
+
+    def remove(self, entry: Entry, keep_reason: bool = False) -> None:
+        block = self.entry_blocks[entry]
+        block.remove()
+        if keep_reason and not _GENERATED.match(entry.reason):
+            block.text += (
+                f"\n# {entry.id}: {' '.join([*entry.reason.split(), entry.link])}".rstrip()
+            )
+        self.changed["entries removed"] += 1
+
+    def expect_case(
+        self,
+        failing: Sequence[CaseRecord],
+        tries: Sequence[CaseRecord],
+        deciding: Sequence[Entry],
+        own: Entry | None,
+    ) -> list[Values]:
+        """For failures that name no cause, as those in results of format 1. Returns what to add."""
+        covered = all(any(e.shortfall(c) is None for e in deciding) for c in failing)
+        values = drafting.of_case(failing, tries)
+        if own and (not covered or own.problems is not None):
+            self.revise(own, values | {"reason": own.reason}, covered)
+        return [] if covered or own else [values]
 
     def is_about(self, entry: Entry, id: str, device: DeviceRecord) -> bool:
         """Whether an entry is of this file and speaks of nothing but this case on this chip."""
-        others = any(r.device == device.id and r.chip != device.name for r, _ in self.records)
-        return (
-            entry in self.entry_blocks
-            and entry.id == glob.escape(id)
-            and entry.statuses != {"pass"}
-            and (entry.chip == device.name or not others)
-        )
+        own = entry in self.entry_blocks and entry.id == glob.escape(id)
+        return own and entry.statuses != {"pass"} and self.is_of_chip(entry, device)
 
-    def revise(self, entry: Entry, values: dict[str, Any], covered: bool) -> None:
+    def is_of_chip(self, entry: Entry, device: DeviceRecord) -> bool:
+        others = any(r.device == device.id and r.chip != device.name for r, _ in self.records)
+        return entry.chip == device.name or not others
+
+    def revise(self, entry: Entry, values: Values, covered: bool) -> None:
         if covered and entry.status != values["status"]:
             return  # it is wider, by its author's choice
         if entry.problems is None:
@@ -108,7 +178,7 @@ class _Draft:
         block.update(values)
         self.changed["entries revised"] += block.text != before
 
-    def record(self, sightings: Sequence[Sighting]) -> None:
+    def record(self, sightings: Sequence[Seen]) -> None:
         device = sightings[-1][1]
         empty = Record(device=device.id, chip=device.name, os=device.os)
         own = [pair for pair in self.records if _scope(pair[0]) == _scope(empty)]
@@ -127,35 +197,19 @@ class _Draft:
         new.speed = {id: speed for id, speed in sorted(new.speed.items()) if id in passes}
         new.arithmetic = dict(sorted(new.arithmetic.items()))
         new.capabilities = dict(sorted(new.capabilities.items()))
+        shown = {one.finding for case in cases for one in case.findings}
+        new.absent = new.absent and [id for id in new.absent if id not in shown]
         values = {key: value or None for key, value in msgspec.to_builtins(new).items()}
+        values["absent"] = new.absent  # even if empty, since it marks a record of format 2
         if block:
             block.update(values)
         else:
             self.blocks.append(new_block("record", values))
 
 
+def _kept(values: Values) -> Values:
+    return {key: value for key, value in values.items() if value != ""}
+
+
 def _scope(record: Record) -> tuple[str, str, str]:
     return record.device, record.chip, record.os
-
-
-def _expectation(failing: Sequence[CaseRecord], tries: Sequence[CaseRecord]) -> dict[str, Any]:
-    """The narrowest keys of an entry that explain every try of a case."""
-    statuses: set[str] = {case.status for case in failing}
-    if any(case.failed and case.status in ("crash", "timeout") for case in failing):
-        statuses.add("fail")
-    if any(case.status == "pass" for case in tries):
-        statuses.add("flaky")
-    steady = statuses == {"fail"}
-    first = [case for case in failing if case.draw == failing[0].draw]
-    return {
-        "status": sorted(statuses) if len(statuses) > 1 else min(statuses),
-        "draw": (failing[0].draw or None) if steady else None,
-        "problems": sorted({n for case in first for n in case.failed}) if steady else None,
-        "device_lost": (steady and any(case.device_lost for case in failing)) or None,
-    }
-
-
-def _entry(device: DeviceRecord, case: CaseRecord, expectation: dict[str, Any]) -> Block:
-    told = {"id": glob.escape(case.id), "status": None, "reason": cause(case)[:200]}
-    scope = {"chip": device.name or None, "os": device.os or None}
-    return new_block("expect", told | scope | expectation)

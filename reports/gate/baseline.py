@@ -17,10 +17,12 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
+from xconform.kernels.conditions import VAGUE, implies, span_of
+from xconform.kernels.effects import EFFECTS, family
 from xconform.reports.gate.patterns import Index
 from xconform.reports.gate.records import SPEED_SLACK, Record, layered
 from xconform.reports.model import files
-from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord
+from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Sighting
 
 LARGEST_BASELINE = 16 * 2**20
 _MOST_DOTS = 500  # in a line: tomllib's time grows with the square of a dotted key's length
@@ -28,7 +30,7 @@ _STATUSES = (*FAILURES, "unsupported", "inconclusive", "pass")
 
 
 class Entry(Struct, kw_only=True, forbid_unknown_fields=True, eq=False):
-    """An `[[expect]]`."""
+    """An `[[expect]]`: of a finding if it has an `effect`, and else of whole cases."""
 
     id: Annotated[str, Meta(pattern=r"\S")]
     status: str | list[str] = "fail"
@@ -37,6 +39,13 @@ class Entry(Struct, kw_only=True, forbid_unknown_fields=True, eq=False):
     chip: str = "*"
     os: str = "*"
     versions: dict[str, str] = {}
+    effect: str = ""
+    dtypes: list[str] = []
+    when: tuple[str, ...] = ()
+    shows: list[str] | None = None
+    seen_in: str = ""
+    """A requirement that met it, without which a run cannot tell that it is gone."""
+    recipe: str = ""
     draw: str = ""
     problems: list[int] | None = None
     """Where `draw` is the case's, only these problems may fail."""
@@ -49,6 +58,37 @@ class Entry(Struct, kw_only=True, forbid_unknown_fields=True, eq=False):
             raise ValueError(f"the entry for {self.id!r} needs a reason")
         for wanted in self.versions.values():
             _specifier(wanted)
+        self.effect, self.dtypes = self.effect.strip().lower(), [x.lower() for x in self.dtypes]
+        if self.effect not in EFFECTS and (self.effect or self.when or self.shows or self.dtypes):
+            raise ValueError(f"the entry for {self.id!r} needs an effect: {', '.join(EFFECTS)}")
+        list(map(span_of, self.when))
+
+    @property
+    def is_vague(self) -> bool:
+        return any(condition in VAGUE for condition in self.when)
+
+    def matches(self, id: str) -> bool:
+        return fnmatchcase(f"{id.lower()}/", f"{self.id.strip().lower()}/*")
+
+    def is_like(self, sighting: Sighting) -> bool:
+        """Whether one is the other, or a part of it."""
+        return family(self.effect) == family(sighting.effect) and (
+            implies(sighting.when, self.when) or implies(self.when, sighting.when)
+        )
+
+    def names(self, case: CaseRecord, sighting: Sighting) -> bool:
+        parts = (case.requirement, case.device, sighting.kernel, case.dtype)
+        return self.matches("/".join(filter(None, parts)))
+
+    def misses(self, case: CaseRecord, sighting: Sighting) -> str:
+        """How it falls short of a finding that is like it."""
+        if not implies(sighting.when, self.when):
+            return f"the baseline accepts it only with {', '.join(self.when)}"
+        if case.dtype and self.dtypes and case.dtype not in self.dtypes:
+            return f"the baseline accepts it only in {', '.join(self.dtypes)}"
+        if more := self.shows is not None and sorted(set(sighting.shows).difference(self.shows)):
+            return f"the baseline accepts it without these symptoms: {', '.join(more)}"
+        return ""
 
     @property
     def statuses(self) -> set[str]:
@@ -84,7 +124,7 @@ class Entry(Struct, kw_only=True, forbid_unknown_fields=True, eq=False):
 class Layer(Struct, forbid_unknown_fields=True):
     """One file."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     speed_slack: Annotated[float, Meta(ge=0, le=1)] | None = None
     expect: list[Entry] = []
     record: list[Record] = []
@@ -97,7 +137,7 @@ def parse(path: Path, text: str) -> Layer:
         document = tomllib.loads(text)
         files.check_format(path, document.get("format", 1))
         if not document:
-            raise ValueError("it is empty; one that expects nothing is the line `format = 1`")
+            raise ValueError("it is empty; one that expects nothing is the line `format = 2`")
         return msgspec.convert(document, Layer)
 
 
@@ -132,7 +172,7 @@ class Baseline:
         index = Index(ids if any(layer.expect for layer in self.layers) else ())
         for layer in self.layers:
             found: dict[str, list[Entry]] = defaultdict(list)
-            for entry in layer.expect:
+            for entry in (entry for entry in layer.expect if not entry.effect):
                 cancels = entry.statuses == {"pass"}
                 for id in index.matching(entry.id) if entry.applies_to(device) else ():
                     if cancels:
@@ -151,17 +191,6 @@ class Baseline:
             return layered(own), True
         alike = [r for r in records if (r.chip, r.os) == (records[0].chip, records[0].os)]
         return (replace(layered(alike), speed={}) if alike else None), False
-
-
-def mark(case: CaseRecord, entries: Sequence[Entry]) -> None:
-    """Set `known` from the entries, in place of what any earlier baseline said."""
-    if case.baselined:
-        case.known, case.link, case.baselined = None, None, False
-    if case.status in FAILURES and not case.known:
-        for entry in reversed(entries):
-            if entry.shortfall(case) is None:
-                case.known, case.link, case.baselined = entry.reason, entry.link or None, True
-                return
 
 
 def _in_scope(chip: str, system: str, device: DeviceRecord) -> bool:

@@ -3,11 +3,16 @@
 import math
 from collections.abc import Iterator
 
+import msgspec
+
 from xconform.reports.gate import judging, records
-from xconform.reports.gate.changes import Change, Judgement, Kind, cause, counted
+from xconform.reports.gate.baseline import Baseline, Entry, Layer
+from xconform.reports.gate.changes import Change, Failing, Judgement, Kind, by_finding, headline
+from xconform.reports.gate.drafting import entries_of
+from xconform.reports.gate.expecting import Expectations
 from xconform.reports.model import shards
 from xconform.reports.model.libraries import size_text
-from xconform.reports.model.results import FAILURES, CaseRecord, Results, Value
+from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Results, Value
 
 _GROWTH = 2
 # An error counts as grown once it has doubled and is past this.
@@ -24,10 +29,12 @@ def compare(
     found = Judgement(judging.objections(new), [], [*judging.remarks(new), *_differences(old, new)])
     before, after = ({case.id: case for case in run.cases} for run in (old, new))
     alike = records.setup_of(old) == records.setup_of(new)
+    for device in new.devices:
+        found.changes += _failures(old, new, device)
     for case in new.cases:
         base = before.get(case.id)
-        if change := _of_status(base, case):
-            found.changes.append(change)
+        if base and base.status in FAILURES and case.status not in FAILURES:
+            found.changes += _no_longer_failing(base, case)
         if base and alike and base.measurements != case.measurements:
             found.changes += _grown_errors(base, case)
         if base and "libraries" in case.series:
@@ -49,7 +56,7 @@ def _compare_devices(
         absent = {c.id: c for c in old.cases if c.device == device.id and c.id not in after}
         outside = records.left_out(absent, new, record)
         unjudged += len(outside & passes)
-        found.changes += records.lost(passes - outside, after)
+        found.changes += records.lost(passes - outside, after, record.absent is None)
         found.changes += [
             Change(Kind.DROPPED, id, f"was {case.status}, and is now missing")
             for id, case in absent.items()
@@ -81,41 +88,38 @@ def _differences(old: Results, new: Results) -> Iterator[str]:
                 yield f"On {device.id}, {name} was {before[name]} and is now {value}."
 
 
-def _of_status(base: CaseRecord | None, case: CaseRecord) -> Change | None:
-    if base is None or base.status not in FAILURES:
-        was = f"was {base.status}" if base else "a new case"
-        return judging.failure(case, was) if case.status in FAILURES else None
-    if case.status == "pass":
-        if base.status == "flaky":
-            return Change(Kind.STILL_FLAKY, case.id, "was flaky, and passed this time")
-        return Change(Kind.FIXED, case.id, f"was {base.status}")
-    if case.status not in FAILURES:
-        return Change(Kind.DROPPED, case.id, f"was {base.status}, and is now {case.status}")
-    if not case.known and (worse := _worse(base, case)):
-        return judging.failure(case, worse)
-    kind = Kind.STILL_FLAKY if "flaky" in (base.status, case.status) else Kind.OLD
-    return Change(kind, case.id, f"{case.status}: {case.known or cause(case)}")
+def _failures(old: Results, new: Results, device: DeviceRecord) -> Iterator[Change]:
+    """The base serves as a baseline, on whatever chip it ran."""
+    bases, cases = ([c for c in run.cases if c.device == device.id] for run in (old, new))
+    entries = [msgspec.convert(values, Entry) for values in entries_of(bases, old.findings)]
+    for entry in entries:  # a case that has failed at all is no surprise
+        entry.status = [*entry.statuses, *["fail"] * ("flaky" in entry.statuses)]
+    held = [records.record_of(old, one) for one in old.devices if one.id == device.id]
+    expected = Expectations(
+        Baseline([Layer(2, None, entries, held)]), device, (c.id for c in cases)
+    )
+    failing = [case for case in cases if case.status in FAILURES]
+    expected.pin(failing)
+    explained = [one for case in failing for one in expected.explain(case)]
+    failures = []
+    for one in explained:
+        kind = Kind.OLD if one.entry else Kind.KNOWN if one.upstream else Kind.FAILURE
+        kind = Kind.KNOWN if kind.red and one.case.baselined else kind
+        told = one.why_not.replace("the baseline", "the base").replace("its entry", "the base")
+        failures.append(Failing(kind, one.case, one.sighting, told.replace("accepts", "had")))
+    yield from by_finding(failures, new)
+    for entry in expected.stale(cases, {one.entry for one in explained if one.entry}):
+        yield Change(Kind.FIXED, entry.id, entry.reason)
+    gone = {id for case in cases for id in case.fixed}
+    for finding in (one for one in old.findings if one.device == device.id and one.id in gone):
+        yield Change(Kind.FIXED, device.id, headline(finding))
 
 
-def _worse(base: CaseRecord, case: CaseRecord) -> str | None:
-    """How a case that failed before now fails in a new way."""
-    died = ("crash", "timeout")
-    if base.known and not base.baselined:
-        return "the base had only a known upstream bug"
-    if case.status in died:
-        if case.status != base.status:
-            return f"was {base.status}"
-        return "wrong answers now come before that" if case.failed and not base.failed else None
-    if base.status in died:
-        return None
-    if case.device_lost and not base.device_lost:
-        return "the device is now lost"
-    steady = "flaky" not in (base.status, case.status)
-    if steady and base.failed and -1 in set(case.failed) - set(base.failed):
-        return "it now also fails outside any problem"
-    if steady and base.draw == case.draw and (more := set(case.failed) - set(base.failed)):
-        return f"failed before too, but in {counted(len(more), 'problem')} fewer"
-    return None
+def _no_longer_failing(base: CaseRecord, case: CaseRecord) -> Iterator[Change]:
+    if case.status != "pass":
+        yield Change(Kind.DROPPED, case.id, f"was {base.status}, and is now {case.status}")
+    elif not base.findings and base.status != "flaky":
+        yield Change(Kind.FIXED, case.id, f"was {base.status}")
 
 
 def _grown_errors(base: CaseRecord, case: CaseRecord) -> Iterator[Change]:

@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from xconform.reports.gate import records
-from xconform.reports.gate.baseline import Baseline, Entry, mark
-from xconform.reports.gate.changes import Change, Judgement, Kind, cause, counted
-from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Results
+from xconform.reports.gate.baseline import Baseline, Entry
+from xconform.reports.gate.changes import Change, Failing, Judgement, Kind, by_finding, counted
+from xconform.reports.gate.expecting import Expectations, Explained
+from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Finding, Results
 
 _FLAGS = {"marker": "-m ", "keyword": "-k ", "path": "", "pytest": ""}
 
@@ -21,10 +22,10 @@ def judge(runs: Sequence[Results], baseline: Baseline, whole: bool = False) -> J
     unjudged: set[str] = set()
     for run in runs:
         name = f"{name_of(run)}: " if len(runs) > 1 else ""
-        own = Judgement(objections(run), [], remarks(run))
+        own = Judgement([], [], remarks(run))
         for device in run.devices:
             unjudged |= _judge_device(own, run, device, baseline)
-        found.objections += [name + text for text in own.objections]
+        found.objections += [name + text for text in objections(run)]
         found.remarks += [name + text for text in own.remarks]
         if any(other is not run and _devices(other) & _devices(run) for other in runs):
             own.changes = [c._replace(subject=name + c.subject) for c in own.changes]
@@ -50,6 +51,11 @@ def objections(results: Results) -> list[str]:
     due = {case.device for case in results.cases}
     if results.cases and not (results.shard or "case" in results.selection):
         due |= _devices(results)
+    # A repeat command asks for a failure, and in a narrowed run new failures say it all.
+    repeats = "case" in results.selection
+    for case in results.cases if results.selection else ():
+        if case.status in FAILURES and (repeats or not case.known):
+            passed.add(case.device)
     found += [f"{device} got no pass at all" for device in sorted(due - passed)]
     if "kernel" in results.selection and not results.shard:
         found += _idle_kernels(results.cases)
@@ -61,6 +67,8 @@ def objections(results: Results) -> list[str]:
 
 def remarks(results: Results) -> list[str]:
     found = [f"Not a whole run: only {options}."] if (options := narrowing(results)) else []
+    if "case" in results.selection and any(case.status in FAILURES for case in results.cases):
+        found.append("The failure is reproduced.")
     near = ((case.device, case.measurements.get("near the limit")) for case in results.cases)
     sizes = [f"Near the size limit on {device}: {text}." for device, text in near if text]
     return [*found, *results.notes, *sizes]
@@ -90,13 +98,6 @@ def account_for(found: Judgement, unjudged: int, whole: bool) -> None:
         found.remarks.append(f"Not judged: {text}.")
 
 
-def failure(case: CaseRecord, context: str | None = None) -> Change:
-    if case.known:
-        return Change(Kind.KNOWN, case.id, " ".join(filter(None, (case.known, case.link))))
-    detail = f"{case.status}: {cause(case)}" + (f" ({context})" if context else "")
-    return Change(Kind.FLAKY if case.status == "flaky" else Kind.FAILURE, case.id, detail, case)
-
-
 def _devices(run: Results) -> set[str]:
     return {device.id for device in run.devices}
 
@@ -116,27 +117,29 @@ def _judge_device(
 ) -> set[str]:
     """Returns the ids that had passed and are outside the run's selection."""
     cases = {case.id: case for case in run.cases if case.device == device.id}
-    record, its_own = baseline.record_for(device)
-    passes = record.passes() if record else set()
-    entries = baseline.entries(device, passes.union(cases))
-    for case in cases.values():
-        mark(case, deciding := entries.get(case.id, ()))
-        if case.status in FAILURES:
-            context = deciding[-1].shortfall(case) if deciding and not case.known else None
-            found.changes.append(failure(case, context))
+    expected = Expectations(baseline, device, cases)
+    record, passes, entries = expected.record, set(expected.passes), expected.deciding
+    failing = [case for case in cases.values() if case.status in FAILURES]
+    findings = {finding.id: finding for finding in run.findings if finding.device == device.id}
+    expected.pin(failing)
+    explained = [one for case in failing for one in expected.mark(case, findings)]
+    _mark_findings(findings, explained)
+    found.changes += by_finding(map(_failing, explained), run)
+    found.remarks += _warnings(explained)
+    for entry in expected.stale(list(cases.values()), {x.entry for x in explained if x.entry}):
+        found.changes.append(Change(Kind.STALE, entry.id, f"no longer fails: {entry.reason}"))
     for id, deciding in entries.items():
-        expected = deciding[-1].statuses
-        if expected == {"pass"}:
+        if deciding[-1].statuses == {"pass"}:
             passes.add(id)
         elif id in cases and any(cases[id].status in entry.statuses for entry in deciding):
             passes.discard(id)
     outside = records.left_out(passes.difference(cases), run, record) if record else set()
-    found.changes += records.lost(passes - outside, cases)
+    found.changes += records.lost(passes - outside, cases, bool(record and record.absent is None))
     found.changes += _stale(entries, cases)
     if record:
         found.changes += records.weakened(record, device)
         found.changes += records.slower(record, cases, records.setup_of(run), baseline.speed_slack)
-    if record and not its_own:
+    if record and not expected.its_own:
         found.remarks.append(
             f"The baseline has no record of {device.name} ({device.os}), so {device.id} is held "
             f"to that of {record.chip} ({record.os}), speeds aside."
@@ -144,6 +147,35 @@ def _judge_device(
     elif baseline.records and not record:
         found.remarks.append(f"The baseline records no passes of {device.id}.")
     return outside
+
+
+def _failing(one: Explained) -> Failing:
+    kind, told = (Kind.FAILURE, one.why_not) if one.is_new else (Kind.KNOWN, "")
+    return Failing(kind, one.case, one.sighting, one.entry.reason if one.entry else told)
+
+
+def _mark_findings(findings: Mapping[str, Finding], explained: Sequence[Explained]) -> None:
+    last = {one.sighting.finding: one for one in explained if one.sighting}
+    last |= {one.sighting.finding: one for one in explained if one.sighting and one.is_new}
+    for id in last.keys() & findings.keys():
+        finding, entry = findings[id], last[id].entry
+        finding.known = entry.reason if entry else finding.title if last[id].upstream else None
+        finding.link = finding.link if finding.upstream else (entry and entry.link) or None
+        finding.baselined = bool(entry)
+
+
+def _warnings(explained: Sequence[Explained]) -> Iterator[str]:
+    used = {one.entry for one in explained if one.entry and one.sighting}
+    if whole := sorted(entry.id for entry in used if not entry.effect):
+        yield (
+            f"Warning: baseline entries for whole cases ({len(whole)}, such as {whole[0]}) would "
+            "hide a second fault there. To tighten them, remove those whose id is a pattern, and "
+            "run `xconform baseline RESULTS --out FILE` on that file."
+        )
+    for entry in sorted(
+        (entry for entry in used if entry.is_vague), key=lambda entry: entry.reason
+    ):
+        yield f"Warning: the entry {entry.reason!r} would also accept its fault in more problems."
 
 
 def _stale(entries: Mapping[str, list[Entry]], cases: Mapping[str, CaseRecord]) -> Iterable[Change]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from xconform.reports.gate.changes import Change, Judgement, Kind
-from xconform.reports.gate.terminal import tally
+from xconform.reports.gate.terminal import some, tally
 from xconform.reports.model.files import blaming
 from xconform.reports.model.results import CaseRecord
 
@@ -34,19 +34,29 @@ def add_to_step_summary(found: Judgement, cases: Sequence[CaseRecord]) -> None:
 
 
 def _section(kind: Kind, changes: Sequence[Change]) -> Iterator[str]:
-    rows = ["| Where | What |", "|---|---|"]
+    rows = [
+        "| Finding | Proof, and cases |" if changes[0].finding else "| Where | What |",
+        "|---|---|",
+    ]
     for change in changes[:_MOST_ROWS]:
         if sum(map(len, rows)) < _LONGEST_SECTION:
-            rows.append(f"| {escape(change.subject)} | {escape(change.detail)} |")
+            rows.append(f"| {escape(change.subject)} | {escape(_what(change))} |")
     heading = f"{kind.heading} ({len(changes)})"
     yield f"### {heading}" if kind.red else f"<details><summary>{heading}</summary>"
     yield "\n".join(rows)
     if more := len(changes) - len(rows[2:]):
         yield f"And {more} more."
-    if (case := changes[0].case) and case.repeat:
-        yield f"To repeat the first:\n\n    {' '.join(case.repeat[:1000].splitlines())}"
+    if kind.red and (finding := changes[0].finding) and finding.repeat:
+        yield f"To repeat the first:\n\n    {' '.join(finding.repeat[:1000].splitlines())}"
     if not kind.red:
         yield "</details>"
+
+
+def _what(change: Change) -> str:
+    if not (finding := change.finding):
+        return change.detail
+    proof = ": ".join(filter(None, [finding.problem, finding.message.partition("\n")[0]]))
+    return "; ".join(filter(None, [change.detail, proof, some(finding.cases, 2)]))
 
 
 def escape(text: str) -> str:

@@ -33,6 +33,8 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
     """Kernels that run only when --kernel names their file."""
     passed: str = ""
     """Case ids, one a line."""
+    absent: list[str] | None = None
+    """The known bugs that its machine did not have. None in a record of format 1."""
     arithmetic: dict[str, dict[str, bool | int]] = {}
     """By kernel/dtype."""
     capabilities: dict[str, Limits] = {}
@@ -46,13 +48,14 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
 
 def record_of(results: Results, device: DeviceRecord) -> Record:
     passing = [c for c in results.cases if c.device == device.id and c.status == "pass"]
-    under = setup_of(results)
+    under, own = setup_of(results), [case for case in results.cases if case.device == device.id]
     return Record(
         device=device.id,
         chip=device.name,
         os=device.os,
         user_kernels=[name for name, kernel in device.kernels.items() if kernel.origin == "user"],
         passed="\n".join(case.id for case in passing),
+        absent=sorted({id for case in own for id in case.fixed}) if results.format > 1 else None,
         arithmetic=_declared(device, "arithmetic"),
         capabilities=_declared(device, "capabilities"),
         speed={case.id: speed for case in passing if (speed := _speed(case, under))},
@@ -69,6 +72,9 @@ def layered(records: Iterable[Record]) -> Record:
             os=record.os,
             user_kernels=sorted({*first.user_kernels, *record.user_kernels}),
             passed=f"{first.passed}\n{record.passed}",
+            absent=first.absent
+            if record.absent is None
+            else sorted({*(first.absent or ()), *record.absent}),
             arithmetic=first.arithmetic | record.arithmetic,
             capabilities=first.capabilities | record.capabilities,
             speed=first.speed | record.speed,
@@ -108,10 +114,13 @@ def is_lost(case: CaseRecord) -> bool:
     return case.status != "pass" and case.status not in FAILURES
 
 
-def lost(passes: Iterable[str], cases: Mapping[str, CaseRecord]) -> Iterator[Change]:
+def lost(passes: Iterable[str], cases: Mapping[str, CaseRecord], old: bool) -> Iterator[Change]:
+    """An `old` record, of format 1, may have passes of rows whose own problems never ran."""
     for id in sorted(passes):
         if (case := cases.get(id)) is None:
             yield Change(Kind.LOST, id, "passed, and is now missing")
+        elif old and case.status == "unsupported" and case.problems:
+            yield Change(Kind.UNTESTED, id, case.message)
         elif is_lost(case) and case.status != "not-run":  # those are an objection of their own
             yield Change(Kind.LOST, id, f"passed, and is now {case.status}: {case.message}")
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from xconform.reports.gate.changes import Change, Judgement, Kind, cause, counted
+from xconform.reports.gate.changes import Change, Judgement, Kind, counted
+from xconform.reports.model.findings import in_order
 from xconform.reports.model.results import DTYPES, CaseRecord, DeviceRecord, Results
 
 WIDTH = 100
-_TOLD_IN_FULL = 6
+_TOLD_IN_FULL = 8
 _MOST_LISTED = 20
 _MOST_LINES = 14  # of one message
 _CELLS = {
@@ -31,18 +32,61 @@ def matrices(results: Results) -> str:
     return "\n\n".join([*parts, _LEGEND] if results.cases else parts)
 
 
-def verdict(found: Judgement, cases: Sequence[CaseRecord], advice: Iterable[str] = ()) -> str:
+def overview(results: Results) -> str:
+    """For each device what ran, and a line for each kernel with how its dtypes stand."""
+    lines = []
+    for device in results.devices:
+        cases = [case for case in results.cases if case.device == device.id]
+        lines.append(_heading(device) + f"; {sum(case.seconds for case in cases):.0f} s in cases")
+        by_kernel: dict[str, dict[str, list[CaseRecord]]] = defaultdict(lambda: defaultdict(list))
+        for case in cases:
+            if case.dtype or not case.kernel:
+                column = case.dtype or case.requirement.partition(".")[0]
+                by_kernel[case.kernel or "device"][column].append(case)
+        untested = defaultdict(list)
+        for kernel, columns in by_kernel.items():
+            states = defaultdict(list)
+            for column in in_order(columns):
+                if (state := _state(columns[column])) == "-":
+                    untested[columns[column][0].message].append(f"{kernel} {column}")
+                else:
+                    states[state].append(column)
+            told = "   ".join(f"{state}: {' '.join(names)}" for state, names in states.items())
+            lines += [f"  {kernel:<8} {told}"] if told else []
+        if untested:
+            told = "; ".join(f"{some(names, 3)} ({why[:70]})" for why, names in untested.items())
+            lines.append(f"  not tested: {told}")
+    return "\n".join(map(wrap, lines))
+
+
+def _state(cases: Sequence[CaseRecord]) -> str:
+    cells = set(map(_cell, cases))
+    new = cells.difference(["known", *_CELLS.values()]) or "HANG" in cells
+    return "FAIL" if new else next((x for x in ("UNRUN", "known", "ok", "?") if x in cells), "-")
+
+
+def verdict(
+    found: Judgement, cases: Sequence[CaseRecord], advice: Iterable[str] = (), verbose: bool = False
+) -> str:
     """What needs no action, then what failed, then the verdict and what to do next."""
     parts = [*_without_verdict(cases, "inconclusive"), *_without_verdict(cases, "not-run")]
-    parts += _absent_bugs(cases)
     sections = found.sections()
     for kind in sorted(sections, key=lambda kind: (kind.red, kind is Kind.FAILURE)):
         changes = sections[kind]
-        tell = _failures if changes[0].case else _by_detail
-        parts.append(f"{kind.heading} ({len(changes)}):\n" + "\n".join(tell(changes)))
+        if kind is Kind.FAILURE:
+            parts += _findings(changes, "NEW", len(changes) if verbose else _TOLD_IN_FULL)
+        elif kind is Kind.KNOWN:
+            parts += _findings(changes, "known", len(changes)) if verbose else [_known(changes)]
+        else:
+            parts.append(f"{kind.heading} ({len(changes)}):\n" + "\n".join(_by_detail(changes)))
     lines = [*found.remarks, tally(cases), *(f"RED: {reason}" for reason in found.reasons())]
     lines += [] if found.reasons() else ["GREEN"]
-    return "\n\n".join([*parts, "\n".join([*map(wrap, lines), *advice])])
+    return inert("\n\n".join([*parts, "\n".join([*map(wrap, lines), *advice])]))
+
+
+def inert(text: str) -> str:
+    """`text`, in which GitHub Actions will find no command."""
+    return re.sub(r"(?m)((?:^|\r)[^\S\n]*:)(?=:)|(##)(?=\[)", r"\1\2 ", text)
 
 
 def next_steps(
@@ -53,8 +97,6 @@ def next_steps(
     first = "" if results else ", run with --results=results.json and then"
     if not found.reasons():
         yield f"To publish{first}: xconform report {named} --out site"
-    if any(change.case for change in found.changes):
-        yield "Next: run a repeat command above; add --pdb to stop in the failure."
     if any(change.kind.red for change in found.changes) and not found.objections:
         *lower, top = [name.strip() for name in ",".join(baselines).split(",")]
         words = [f"--out={top or 'baseline.toml'}", *(f"--baseline={name}" for name in lower)]
@@ -80,10 +122,20 @@ def _printable(line: str) -> str:
     return "".join(c if c.isprintable() else " " for c in line)
 
 
-def _matrices(results: Results, device: DeviceRecord) -> Iterator[str]:
-    marks = [device.driver, "stand-in" * device.stand_in, "software" * (device.kind == "software")]
+def _heading(device: DeviceRecord) -> str:
+    versions = [f"{name} {x}" for name, x in device.versions.items() if name != "python"][:1]
+    marks = [
+        device.driver,
+        *versions,
+        "stand-in" * device.stand_in,
+        "software" * (device.kind == "software"),
+    ]
     marks.append("emulated streams" * (device.streams == "emulated"))
-    yield wrap(", ".join(filter(None, [f"{device.id}: {device.name}", *marks])))
+    return ", ".join(filter(None, [f"{device.id}: {device.name}", *marks]))
+
+
+def _matrices(results: Results, device: DeviceRecord) -> Iterator[str]:
+    yield wrap(_heading(device))
     by_kernel = defaultdict(list)
     for case in results.cases:
         if case.device == device.id:
@@ -124,56 +176,52 @@ def _without_verdict(cases: Sequence[CaseRecord], status: str) -> Iterator[str]:
         yield "\n".join([f"{heading} ({len(changes)}):", *_by_detail(changes)])
 
 
-def _absent_bugs(cases: Sequence[CaseRecord]) -> Iterator[str]:
-    shown = "\n".join({case.known for case in cases if case.known})
-    if gone := sorted(r for r in {r for case in cases for r in case.fixed} if r not in shown):
-        yield "\n".join(["Known bugs that did not show here:", *(wrap(r, "  ") for r in gone)])
-
-
 def _by_detail(changes: Sequence[Change]) -> Iterator[str]:
     """Each detail once, with what it is true of."""
     groups = defaultdict(list)
     for change in changes:
-        groups[change.detail].append(change.subject)
+        cases = change.finding and counted(len(change.finding.cases), "case")
+        groups[f"{change.subject} ({cases})" if cases else change.detail].append(change.subject)
     for detail, subjects in list(groups.items())[:_MOST_LISTED]:
         if len(subjects) == 1:
-            yield wrap(f"{subjects[0]}: {detail}", "  ")
+            yield wrap(
+                detail if detail.startswith(subjects[0]) else f"{subjects[0]}: {detail}", "  "
+            )
         else:
-            yield wrap(detail, "  ") + "\n" + wrap(_some(subjects), "    ")
+            yield wrap(detail, "  ") + "\n" + wrap(some(subjects), "    ")
     if rest := sum(map(len, list(groups.values())[_MOST_LISTED:])):
         yield f"  and {rest} more"
 
 
-def _failures(changes: Sequence[Change]) -> Iterator[str]:
-    """The first failure of each cause in full, and the ids of the others."""
-    groups: dict[tuple[object, ...], list[tuple[Change, CaseRecord]]] = defaultdict(list)
-    for change in changes:
-        if case := change.case:
-            groups[case.device, case.kernel, case.status, _symptom(case)].append((change, case))
-    # Wrong answers are told in many ways, which must not crowd out a crash.
-    ranked = sorted(groups.values(), key=lambda group: group[0][1].status == "fail")
-    for (change, case), *others in ranked[:_TOLD_IN_FULL]:
-        message, _, reproducer = case.message.partition("\n  reproducer: ")
-        yield "\n" + wrap(f"{case.status.upper()}: {message or case.id}")
-        if reproducer:
-            yield f"  reproducer: {_printable(reproducer)}"
-        if context := change.detail.removeprefix(f"{case.status}: {cause(case)}"):
-            yield wrap(context.strip(), "  ")
-        yield f"  repeat: {_printable(case.repeat)}" if case.repeat else f"  case: {case.id}"
-        if others:
-            yield wrap(f"alike: {_some([other.subject for other, _ in others])}", "  ")
-    if rest := [change.subject for group in ranked[_TOLD_IN_FULL:] for change, _ in group]:
-        yield "\n" + wrap(f"And with other symptoms: {_some(rest, _MOST_LISTED)}")
+def _findings(changes: Sequence[Change], label: str, in_full: int) -> Iterator[str]:
+    margin = " " * 7
+    for place, change in enumerate(changes[: in_full + _MOST_LISTED]):
+        finding = change.finding
+        assert finding is not None
+        lines = [f"{label:<7}{wrap(change.subject, margin).lstrip()}"]
+        if place < in_full:
+            proof = ": ".join(filter(None, [finding.problem, finding.message]))
+            spoiled = f"{counted(len(finding.cases), 'case')}: {some(finding.cases, 2)}"
+            told = (proof, change.detail, finding.link or "", spoiled)
+            lines += [wrap(text, margin) for text in told if text]
+            commands = {"reproducer": finding.reproducer, "repeat": finding.repeat}
+            lines += [f"{margin}{name}: {_printable(x)}" for name, x in commands.items() if x]
+        yield "\n".join(lines)
+    if len(changes) > in_full:
+        yield f"-v tells of all {len(changes)} in full"
 
 
-def _symptom(case: CaseRecord) -> str:
-    """The cause, less the figures and places that differ from one problem to the next."""
-    text = cause(case)
-    if case.requirement.startswith("performance."):  # every slow path reads alike
-        return case.requirement
-    return "wrong" if "elements wrong" in text else re.sub(r"-?\d[\d.e+-]*", "", text)
+def _known(changes: Sequence[Change]) -> str:
+    findings = [change.finding for change in changes if change.finding]
+    upstream = [finding for finding in findings if finding.upstream]
+    told = [f"{len(findings) - len(upstream)} in the baseline"] * (len(findings) > len(upstream))
+    if upstream:
+        ordinary = sum(finding.reach == "ordinary" for finding in upstream)
+        reach = f", {ordinary} in ordinary use" if ordinary else ", all edge cases"
+        told.insert(0, counted(len(upstream), "upstream bug") + reach * bool(upstream[0].id))
+    return f"known  {'; '.join(told)} (-v lists them)"
 
 
-def _some(subjects: Sequence[str], most: int = 6) -> str:
+def some(subjects: Sequence[str], most: int = 6) -> str:
     more = f" and {len(subjects) - most} more" if len(subjects) > most else ""
     return ", ".join(subjects[:most]) + more

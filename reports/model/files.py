@@ -4,13 +4,23 @@ import difflib
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
-from xconform.reports.model.results import FORMAT, CaseRecord, DeviceRecord, Limits, Results
+from xconform.kernels.conditions import span_of
+from xconform.reports.model.findings import gathered
+from xconform.reports.model.results import (
+    FORMAT,
+    CaseRecord,
+    DeviceRecord,
+    Finding,
+    Limits,
+    Results,
+)
 
 LARGEST_RESULTS = 256 * 2**20
 
@@ -32,6 +42,7 @@ class Verdict(Struct):
     capabilities: dict[str, Limits] = {}
     prefix: int | None = None
     """The `--problems` that repeats it."""
+    findings: list[Finding] = []
 
     def declare(self, devices: Iterable[DeviceRecord]) -> None:
         """Enter the declarations in the record of its device."""
@@ -60,6 +71,23 @@ class Journal:
 
 def journal_of(path: Path) -> Path:
     return path.with_name(path.name + ".partial")
+
+
+def earlier_of(path: Path) -> Path:
+    return path.with_name(path.name + ".earlier")
+
+
+def set_aside(path: Path, stub: Results) -> None:
+    """Put `stub` in the place of an earlier run's results, which must not pass for this run's."""
+    check_writable(path)
+    with suppress(BadInput):
+        if not load(path).cases:  # a stub already, in front of the results that matter
+            return
+    if path.exists():
+        with blaming(path, "cannot be moved"):
+            path.resolve().replace(earlier_of(path))
+        note = f"The run ended before it began. Earlier results are in {earlier_of(path).name}."
+        save(replace(stub, notes=[note]), path)
 
 
 def load(path: Path) -> Results:
@@ -134,8 +162,8 @@ def blaming(path: Path, fault: str) -> Iterator[None]:
 def check_format(path: Path, found: object) -> None:
     if isinstance(found, int) and found > FORMAT:
         raise BadInput(f"{path} has format {found}, newer than format {FORMAT}: upgrade xconform")
-    if found != FORMAT:
-        raise ValueError(f"its `format` must be {FORMAT}")
+    if found not in range(1, FORMAT + 1):
+        raise ValueError(f"its `format` must be from 1 to {FORMAT}")
 
 
 def _encode(value: Struct) -> bytes:
@@ -168,6 +196,8 @@ def _checked(results: Results) -> Results:
                 raise ValueError(f"it has {kind} {id!r} {count} times")
     if strays := {case.device for case in results.cases} - {d.id for d in results.devices}:
         raise ValueError(f"it has cases of {min(strays)!r}, which is not among its devices")
+    for when in {one.when for case in results.cases for one in case.findings}:
+        list(map(span_of, when))
     if results.shard and not 1 <= results.shard[0] <= results.shard[1] <= 10_000:
         raise ValueError("its `shard` is not [I, N] with 1 <= I <= N <= 10000")
     return results
@@ -183,5 +213,7 @@ def _load_journal(path: Path) -> Results:
             verdict = msgspec.json.decode(line, type=Verdict)
             cases[verdict.record.id] = verdict.record
             verdict.declare(results.devices)
+            results.findings += verdict.findings
         results.cases, results.complete = list(cases.values()), False
+        results.findings = gathered(results.findings, results.cases)
         return _checked(results)

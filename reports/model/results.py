@@ -1,4 +1,4 @@
-"""The results of one run: the model of the results file, format 1."""
+"""The results of one run: the model of the results file, format 2."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same without findings."""
 
 CHAPTERS = ("gemm", "tolerance", "stream", "performance", "footprint")
 DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")
@@ -62,6 +63,50 @@ class DeviceRecord(Struct, kw_only=True):
     kernels: dict[str, KernelRecord] = {}
 
 
+class Sighting(Struct, kw_only=True, omit_defaults=True, frozen=True):
+    """A finding as one case met it. This is what baselines are held to."""
+
+    finding: str
+    """Its id."""
+    kernel: str | None = None
+    effect: str
+    when: tuple[str, ...] = ()
+    """The conditions that were learned in this case's dtype."""
+    shows: tuple[str, ...] = ()
+    upstream: bool = False
+    """True for a bug on the shipped list, whose id is then the finding's."""
+
+
+class Finding(Struct, kw_only=True):
+    """One cause, however many cases it spoils."""
+
+    id: str
+    title: str
+    effect: str
+    """One of `kernels.effects.EFFECTS`."""
+    reach: Literal["ordinary", "edge"]
+    """`ordinary` if it needs nothing beyond what a model does."""
+    known: str | None = None
+    """Why it is expected. Set only if it is in every case."""
+    link: str | None = None
+    baselined: bool = False
+    upstream: bool = False
+    device: str
+    kernel: str | None = None
+    dtypes: list[str] = []
+    when: list[str] = []
+    """The conditions that it needs."""
+    cases: list[str] = []
+    problem: str = ""
+    """The smallest that fails."""
+    recipe: str = ""
+    """That problem as JSON, by which it is run again."""
+    message: str = ""
+    reproducer: str = ""
+    """A script, or for an upstream bug the command that runs its witness."""
+    repeat: str = ""
+
+
 class CaseRecord(Struct, kw_only=True):
     """The verdict on one requirement for one device, kernel and dtype."""
 
@@ -93,8 +138,9 @@ class CaseRecord(Struct, kw_only=True):
 
     -1 is a failure outside any problem. After a crash or timeout: the first that failed before it.
     """
+    findings: list[Sighting] = []
     fixed: list[str] = []
-    """Known upstream bugs that should have shown in this case and did not."""
+    """Known upstream bugs that this case would have met, and that this machine does not have."""
     measurements: dict[str, Value] = {}
     series: dict[str, list[Point]] = {}
     """Measurements with one point for each size, shape or library."""
@@ -132,3 +178,4 @@ class Results(Struct, kw_only=True):
     """The sentence of each requirement, by id, in the suite's order."""
     devices: list[DeviceRecord]
     cases: list[CaseRecord]
+    findings: list[Finding] = []

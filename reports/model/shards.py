@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from msgspec.structs import replace
 
 from xconform.reports.model.files import BadInput
+from xconform.reports.model.findings import gathered
 from xconform.reports.model.results import DeviceRecord, Results
 
 
@@ -50,7 +51,7 @@ def _merged(shards: list[Results]) -> Results:
     cases = {case.id: case for shard in shards for case in shard.cases}
     if len(cases) < sum(len(shard.cases) for shard in shards):
         raise BadInput(f"these {total} shards have cases in common, so they are not of one run")
-    return replace(
+    merged = replace(
         shards[0],
         complete=not missing and all(shard.complete for shard in shards),
         date=min(shard.date for shard in shards),
@@ -62,6 +63,8 @@ def _merged(shards: list[Results]) -> Results:
         devices=[_device(same) for same in zip(*(s.devices for s in shards), strict=True)],
         cases=sorted(cases.values(), key=lambda case: (place.get(case.requirement, 0), case.id)),
     )
+    merged.findings = gathered((one for shard in shards for one in shard.findings), merged.cases)
+    return merged
 
 
 def _device(records: Sequence[DeviceRecord]) -> DeviceRecord:

@@ -167,7 +167,7 @@ FAULTS = [
         "gemm.shape.tails",
         "last-row",
         says=r"all in row \d+ \(the last\); they still hold the poison",
-        **stores_only(lambda p: np.s_[: p.m - (p.m % 64 == 1)]),
+        **stores_only(lambda p: np.s_[: p.m - (p.m % 64 == 1 < p.m)]),
     ),
     fault("gemm.shape.sweep", "one-size", pace=fast, **drops_last_term(lambda p: p.n == 203)),
     fault(

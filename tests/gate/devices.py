@@ -10,6 +10,7 @@ from pathlib import Path
 from xconform.conformance.known import KnownBug, known_bugs
 from xconform.devices import Unavailable
 from xconform.kernels import DType, Pace
+from xconform.kernels.effects import CRASH
 
 from ..doubles import NumpyDevice, NumpyKernel
 
@@ -149,6 +150,22 @@ class WrongThenCrashing(Sound):
                 segfault()
 
 
+class CrashingAtOneWidth(Sound):
+    def __init__(self, index=0):
+        super().__init__(index)
+        self.kernel.pace = lambda dtype: Pace(gflops=20, launch=0.002)
+
+    def before(self, problem):
+        if problem.n % 8 == 5:
+            segfault()
+
+
+class CrashingAndWrong(CrashingAtOneWidth):
+    def after(self, call):
+        if call.problem.m % 4 == 2:
+            spoil(call)
+
+
 class MostlyCrashing(Sound):
     def before(self, problem):
         if problem.dtype is not DType.F32:
@@ -179,23 +196,23 @@ class Visible(Sound):
 
 
 class KnownToCrash(Sound):
-    """A listed bug crashes f16. In bf16 the same problems end the process in another way."""
+    """A listed bug crashes f16. Another is listed for bf16, but its witness survives."""
 
     def __init__(self, index=0):
         super().__init__(index)
         self.facts = replace(self.facts, versions={"planted": "1"})
         bug = KnownBug(
-            id="planted",
-            reason="an upstream segfault",
+            title="an upstream segfault",
             link="https://example.org/1",
-            cases="*",
             package="planted",
-            versions="==1",
-            when=lambda problem: problem.dtype is not DType.F32,
-            symptom="the process died",
-            crashes=True,
+            kernel=lambda kernel: True,
+            effect=CRASH,
+            when="f16",
+            trigger=lambda problem: problem.dtype is DType.F16,
+            witness=ctypes.string_at,  # of address 0
         )
-        known_bugs().append(bug)
+        absent = replace(bug, trigger=lambda problem: problem.dtype is DType.BF16, witness=int)
+        known_bugs().extend([bug, absent])
 
     def before(self, problem):
         if problem.dtype is DType.F16:

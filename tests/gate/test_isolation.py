@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 from tests.gate.samples import DEVICES, case, run, statuses
-from xconform.conformance.harness.blackbox import Remains
+from xconform.conformance.engine.blackbox import Remains
 from xconform.conformance.harness.controller.supervising import Patience
+from xconform.kernels.effects import CRASH, WRONG
 from xconform.reports.model import files
 
 PLAIN = ("-k", "test_plain")
@@ -30,7 +31,7 @@ def test_each_way_of_dying_gets_its_status_and_can_be_accepted(tmp_path, cli):
     }
     cases = {case.dtype: case for case in results.cases}
     for dtype in ("f64", "f16", "bf16"):
-        assert "64x128x96" in cases[dtype].message.splitlines()[0]
+        assert " mm " in cases[dtype].message.splitlines()[0]
         assert cases[dtype].repeat.endswith(f"--case={cases[dtype].id}")
     assert "ring buffer overrun" in cases["f16"].message
     assert [c.dtype for c in results.cases if c.device_lost] == ["bf16"]
@@ -50,7 +51,7 @@ def test_hang_inside_c_is_a_timeout(tmp_path):
     assert done.returncode == 1
     hung, after = results.cases
     assert hung.status == "timeout"
-    assert "64x128x96" in hung.message
+    assert "reproducer" in hung.message
     assert after.status == "unsupported"
 
 
@@ -154,10 +155,27 @@ def test_death_on_a_host_that_is_gone_is_still_told():
     assert "the process ended" in Remains({}).account()[0]
 
 
-def test_upstream_crash_is_known_only_with_its_symptom(tmp_path):
+def test_upstream_crash_is_known_only_with_its_witness(tmp_path):
     _, results = run(tmp_path, "KnownToCrash", *PLAIN, "--dtype=f32,f16,bf16")
     assert [(case.status, case.known, case.link) for case in results.cases] == [
         ("pass", None, None),
         ("crash", "an upstream segfault", "https://example.org/1"),
         ("crash", None, None),
     ]
+
+
+def test_crash_is_one_finding_that_costs_only_its_problems_and_can_be_repeated(tmp_path, cli):
+    rows = ("-k", "shape.small or transposed or sequence", "--dtype=f32")
+    done, results = run(tmp_path, "CrashingAtOneWidth", *rows)
+    (finding,) = results.findings
+    assert (finding.effect, finding.when, finding.problem) == (CRASH, ["N % 8 = 5"], "mm 1x5x1")
+    assert done.stdout.count("replacing crashed worker") == 1
+    assert results.cases[0].problems > 3
+    script = subprocess.run([sys.executable, finding.reproducer], cwd=tmp_path, capture_output=True)
+    assert b"ring buffer overrun" in script.stderr
+
+    cli("baseline", "results.json", "--out=b.toml")
+    rows += ("--baseline=b.toml", "--seed=1")
+    assert run(tmp_path, "CrashingAtOneWidth", *rows)[0].returncode == 0
+    done, results = run(tmp_path, "CrashingAndWrong", *rows)
+    assert [x.effect for x in results.findings if not x.known] == [WRONG], done.stdout

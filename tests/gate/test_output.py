@@ -18,9 +18,7 @@ def test_diff_puts_each_change_under_its_heading(cli):
     old = run("old.json", before, 1e-4, 2**30)
     new = run("new.json", after, 1e-3, 3 * 2**29, devices=[device(bits=22)])
     expected = {
-        "New failures": "gemm.broken",
-        "Failures that the base had too": "gemm.old",
-        "Flaky cases": "gemm.shaky",
+        "Findings that the base had too": "gemm.old",
         "Fixes": "gemm.mended",
         "Lost coverage": "gemm.gone",
         "Weakened declarations": "xpu/native/f16",
@@ -30,9 +28,10 @@ def test_diff_puts_each_change_under_its_heading(cli):
     for words in ([], ["--markdown"]):
         status, text = cli("diff", old, new, *words)
         assert status == 1
+        assert all(part in text for part in ("2 new findings", "gemm.broken", "gemm.shaky"))
         assert "was 1.00 GiB, and is now 1.50 GiB" in text
         for heading, subject in expected.items():
-            assert subject in text.partition(f"{heading} (1)")[2][:75], heading
+            assert subject in text.partition(f"{heading} (1)")[2][:99], heading
 
 
 def test_three_hundred_failures_fit_a_screen_and_a_comment(cli):
@@ -44,8 +43,8 @@ def test_three_hundred_failures_fit_a_screen_and_a_comment(cli):
     lines = cli("check", "r.json")[1].splitlines()
     assert len(lines) < 30
     assert max(map(len, lines)) <= 100
-    assert lines[2].startswith("CRASH")
-    assert lines[-4] == "RED: new failures: 301"
+    assert [line.split()[1] for line in lines if line.startswith("NEW")] == ["fail:", "crash:"]
+    assert lines[-3] == "RED: 2 new findings"
     assert lines[-1] == "  xconform baseline r.json --out=baseline.toml"
     assert len(cli("check", "r.json", "--markdown")[1]) < 10_000
 

@@ -26,8 +26,8 @@ def gate(request, cli):
 
 
 RED = {
-    "pass to fail": ([case(TAILS)], [failing(1)], {}, "New failures"),
-    "pass to flaky": ([case(TAILS)], [case(TAILS, "flaky")], {}, "Flaky cases"),
+    "pass to fail": ([case(TAILS)], [failing(1)], {}, "1 new finding"),
+    "pass to flaky": ([case(TAILS)], [case(TAILS, "flaky")], {}, "NEW    flaky"),
     "pass to unsupported": ([case(TAILS)], [case(TAILS, "unsupported")], {}, "now unsupported"),
     "pass to inconclusive": ([case(TAILS)], [case(TAILS, "inconclusive")], {}, "Lost coverage"),
     "pass to missing": ([case(TAILS)], [], {}, "now missing"),
@@ -37,7 +37,7 @@ RED = {
     "no cases": ([], [], {"cases": []}, "no case ran"),
     "cut short": ([], [], {"complete": False}, "cut short"),
     "missing shard": ([], [], {"shard": (1, 2)}, "missing shards: 2"),
-    "another problem fails": ([failing(1)], [failing(1, 2)], {}, "New failures"),
+    "another problem fails": ([failing(1)], [failing(1, 2)], {}, "1 new finding"),
     "the case itself now breaks": ([failing(3)], [failing(-1, draw="")], {}, "outside"),
     "named dtype unsupported": (
         [],
@@ -48,11 +48,11 @@ RED = {
         },
         "every case of --dtype=f32 is unsupported",
     ),
-    "fail to crash": ([failing(1)], [case(TAILS, "crash")], {}, "CRASH"),
+    "fail to crash": ([failing(1)], [case(TAILS, "crash")], {}, "NEW    crash"),
     "fail to lost device": ([failing(1)], [failing(-1, draw="x", device_lost=True)], {}, "lost"),
     "wrong before a crash": ([case(TAILS, "crash")], [failing(0, status="crash")], {}, "wrong"),
-    "beside an upstream bug": ([failing(known="torch")], [failing(3)], {}, "New failures"),
-    "new case fails": ([], [failing(1)], {}, "New failures"),
+    "beside an upstream bug": ([failing(known="torch")], [failing(3)], {}, "1 new finding"),
+    "new case fails": ([], [failing(1)], {}, "1 new finding"),
     "kernel vanished": ([case("gemm.plain/xpu/triton/f32")], [], {}, "now missing"),
     "requirement vanished in a narrowed run": (
         [case(TAILS)],

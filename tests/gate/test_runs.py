@@ -2,14 +2,15 @@
 
 import os
 import re
-import shutil
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.gate.samples import DEVICES, run, statuses
+from tests.gate.samples import DEVICES, run, saved, statuses
 from tests.running import ROOT, xconform
 from xconform.reports.model import files, shards
 
@@ -18,7 +19,8 @@ PLAIN = ("-k", "test_plain")
 
 
 def verdicts(results):
-    return {c.id: (c.status, c.message.partition("reproducer")[0], c.draw) for c in results.cases}
+    cases = {c.id: (c.status, c.draw, c.failed) for c in results.cases}
+    return cases, [(one.title, sorted(one.cases)) for one in results.findings]
 
 
 def junit_names(path):
@@ -103,7 +105,7 @@ def test_baseline_gates_a_run(plain, tmp_path, cli):
 
     done, results = run(tmp_path, "Crashing", *PLAIN, "--dtype=f32,f16", "--baseline=b.toml")
     assert done.returncode == 1
-    assert "its entry expects fail" in done.stdout
+    assert "NEW    crash or hang" in done.stdout
 
 
 def test_lost_pass_is_red_in_junit_too(tmp_path, cli):
@@ -114,7 +116,8 @@ def test_lost_pass_is_red_in_junit_too(tmp_path, cli):
     assert done.returncode == 1
     assert "passed, and is now unsupported: no halves" in done.stdout
     assert len(ElementTree.parse(tmp_path / "junit.xml").findall(".//failure")) == 1
-    assert " 1 failed" in done.stdout.splitlines()[-1]
+    assert "failed" not in done.stdout.splitlines()[-1]
+    assert "1 red verdict" in done.stdout.splitlines()[-1]
 
 
 def test_one_failing_case_alone_counts_as_one(tmp_path):
@@ -129,10 +132,20 @@ def test_named_kernel_that_takes_nothing_is_red(tmp_path):
     assert "kernel idle was asked for and is unsupported: it needs a newer chip" in done.stdout
 
 
-def test_k_takes_ids_as_the_matrix_prints_them(tmp_path):
-    words = ("-k", "gemm.state and not gemm.state.s", "--dtype=f32", "--collect-only", "-q")
-    listed = re.findall(r"::(\w+)\[", run(tmp_path, "Sound", *words)[0].stdout)
-    assert listed == ["test_reused_buffers", "test_repeats"]
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("gemm.state and not gemm.state.s", ["test_reused_buffers", "test_repeats"]),
+        ("shape.small or gemm.plain", ["test_plain", "test_small"]),
+        (
+            "(LAYOUT.padded/double/numpy/f32 or test_plain) and not stream",
+            ["test_plain", "test_padded"],
+        ),
+    ],
+)
+def test_k_is_pytests_and_takes_any_part_of_an_id(tmp_path, expression, expected):
+    words = ("-k", expression, "--dtype=f32", "--collect-only", "-q")
+    assert re.findall(r"::(\w+)\[", run(tmp_path, "Sound", *words)[0].stdout) == expected
 
 
 def test_empty_selection_says_why(tmp_path):
@@ -201,8 +214,51 @@ def test_bad_option_is_refused_before_a_device_opens(tmp_path, option, says):
     assert says in done.stdout
 
 
-def test_usage_error_leaves_earlier_results_alone(plain, tmp_path):
-    earlier = shutil.copy(plain[0] / "results.json", tmp_path)
-    words = (f"--device={DEVICES}:Sound", "--case=gemm.nope", f"--results={earlier}")
-    assert xconform("run", *words, cwd=tmp_path).returncode == 4
-    assert files.load(tmp_path / "results.json") == plain[1]
+@pytest.mark.parametrize("bad", ["--case=gemm.nope", "--levle=full", "--seed=x", "--device=nope"])
+def test_run_that_never_begins_is_not_green_and_loses_nothing(tmp_path, cli, bad):
+    before = Path(saved("r.json")).read_bytes()
+    for _ in range(2):
+        words = (f"--device={DEVICES}:Sound", bad, "--results", "r.json")
+        assert xconform("run", *words, cwd=tmp_path).returncode == 4
+    status, text = cli("check", "r.json")
+    assert (status, "r.json.earlier" in text) == (1, True)
+    assert Path("r.json.earlier").read_bytes() == before
+
+
+def test_help_and_listing_leave_results_alone_and_a_whole_run_replaces_them(tmp_path, cli):
+    before, words = Path(saved("r.json")).read_bytes(), (f"--device={DEVICES}:Sound", *PLAIN)
+    for option in ("--help", "--collect-only"):
+        xconform("run", *words, "--results=r.json", option, cwd=tmp_path)
+    assert Path("r.json").read_bytes() == before
+    xconform("run", *words, "--results=r.json", "-n0", cwd=tmp_path)
+    assert [path.name for path in tmp_path.glob("r.json*")] == ["r.json"]
+
+
+def test_no_text_of_a_backend_is_a_workflow_command(tmp_path, cli):
+    (tmp_path / "loud.py").write_text(
+        "from tests.doubles import *\n"
+        "TEXT = 'no\\n::stop-commands::abc\\n  ::error::x\\r::warning::y ##[error]z'\n"
+        "class Loud(NumpyKernel):\n"
+        "    def launch(self, call, stream=None):\n"
+        "        print(TEXT)\n"
+        "        raise RuntimeError(TEXT)\n"
+    )
+    words = (
+        *PLAIN,
+        "--dtype=f32",
+        "--kernel=loud.py:Loud",
+        "--label=::notice::l",
+        "-rA",
+        "--tb=long",
+    )
+    done, _ = run(tmp_path, "Sound", *words, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    for text in (done.stdout, *(cli("check", "results.json", x)[1] for x in ("-v", "--markdown"))):
+        assert "RuntimeError" in text
+        assert not re.search(r"^\s*::|##\[", text, re.M)
+
+
+def test_repeat_command_says_that_it_reproduced_the_failure(plain, tmp_path):
+    done = xconform(*shlex.split(plain[1].findings[0].repeat)[1:], cwd=plain[0])
+    assert done.returncode == 1
+    assert "The failure is reproduced" in done.stdout
+    assert "no pass at all" not in done.stdout

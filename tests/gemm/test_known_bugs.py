@@ -1,59 +1,146 @@
-"""A known bug excuses its own problems and symptom, and nothing else."""
+"""A known bug excuses its own problems and symptoms, where its witness shows, and nothing else."""
 
 from dataclasses import replace
+from random import Random
 
+import numpy as np
 import pytest
 
-from tests.doubles import device_with
+from tests.doubles import NumpyKernel, device_with
 from tests.faults.gemm import drops_last_term
-from tests.running import ROOT, run_case
-from xconform.conformance.engine import case
-from xconform.conformance.known import KnownBug, known_bugs
+from tests.running import make_case, run_case, run_cases
+from xconform.conformance.engine import examining, sizes
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.known import KnownBug, known_bugs, raised
+from xconform.kernels import DType, Problem
+from xconform.kernels.dtypes import BASIC
+from xconform.kernels.effects import ANYWHERE, CRASH, ERROR, WRONG
+from xconform.reports.gate import accepting, diff, judging
+from xconform.reports.gate.baseline import Baseline
 
 ODD_K = KnownBug(
-    id="odd-k",
-    reason="odd K loses a term",
+    title="odd K loses a term",
     link="https://example.org/1",
-    cases="gemm.*/double/numpy/f32",
     package="library",
-    versions="<2",
-    when=lambda problem: problem.k % 2 == 1,
-    symptom="elements wrong",
+    kernel=lambda kernel: kernel.name == "numpy",
+    effect=WRONG,
+    shows=["wrong numbers", *ANYWHERE],
+    when="odd K",
+    trigger=lambda problem: problem.k % 2 == 1,
+    witness=lambda device: True,
 )
+odd = drops_last_term(lambda p: p.k % 2)
 
 
 @pytest.fixture
-def run(monkeypatch):
-    def run(wrong, bug=ODD_K, version="1.9.0.dev1+cpu"):
-        monkeypatch.setattr(case, "known_bugs", lambda: [bug])
-        device = device_with(**drops_last_term(wrong))
-        device.facts = replace(device.facts, versions={"library": version})
-        return run_case("gemm.shape.small", device)
+def having(monkeypatch):
+    """Makes a device with planted steps, beside a list of one known bug."""
 
-    return run
+    def made(steps, bug=ODD_K, **changes):
+        monkeypatch.setattr(examining, "known_bugs", lambda: [replace(bug, **changes)])
+        device = device_with(**steps)
+        device.facts = replace(device.facts, versions={bug.package: "any"})
+        return device
 
-
-def test_a_known_failure_stays_a_failure(run):
-    record = run(lambda p: p.k % 2)
-    assert (record.status, record.known, record.link) == ("fail", ODD_K.reason, ODD_K.link)
+    return made
 
 
-def test_it_hides_no_other_failure_in_the_case(run):
-    record = run(lambda p: p.k % 2 or p.m > 15)
-    assert (record.status, record.known) == ("fail", None)
-    assert 0 < len(record.failed) < record.problems / 3
+def small(device):
+    return run_case("gemm.shape.small", device)
 
 
-def test_it_excuses_no_other_symptom_or_version(run):
-    assert run(lambda p: p.k % 2, replace(ODD_K, symptom="RuntimeError")).known is None
-    assert run(lambda p: p.k % 2, version="2.1").known is None
+def test_a_known_failure_stays_a_failure_and_a_finding(having):
+    results = run_cases(having(odd), ["gemm.shape.small", "gemm.shape.tails"])
+    assert {(c.status, c.known, c.link) for c in results.cases} == {
+        ("fail", ODD_K.title, ODD_K.link)
+    }
+    assert [(x.known, x.reach, len(x.cases)) for x in results.findings] == [
+        (ODD_K.title, "edge", 2)
+    ]
 
 
-def test_a_bug_that_is_gone_is_pointed_out(run):
-    record = run(lambda p: False)
-    assert (record.status, record.fixed) == ("pass", [ODD_K.reason])
+def test_it_hides_no_other_failure_in_the_case(having):
+    record = small(having(drops_last_term(lambda p: p.k % 2 or p.m > 15)))
+    assert record.known is None
+    assert [one.when for one in record.findings if not one.upstream] == [("M >= 16", "K >= 1")]
 
 
-def test_each_shipped_bug_has_its_reproducer():
-    scripts = {path.stem for path in (ROOT / "docs" / "reproducers").glob("*.py")}
-    assert scripts == {bug.id for bug in known_bugs()}
+def test_it_needs_its_witness_its_kernel_and_a_neighbour_that_passes(having):
+    assert small(having(odd, witness=lambda device: False)).known is None
+    assert small(having(odd, witness=lambda device: 1 / 0)).known is None
+    assert small(having(odd, kernel=lambda kernel: False)).known is None
+    everywhere = small(having(drops_last_term(lambda p: True)))
+    assert [one.upstream for one in everywhere.findings] == [False]
+
+
+def test_it_needs_its_symptoms_and_the_answer_that_it_foretells(having):
+    nan = {"multiply": lambda self, call, a, b: a @ b * (np.nan if call.problem.k % 2 else 1)}
+    assert small(having(nan)).known is None
+
+    def gives(problem, values):
+        return values["a"][..., :-1] @ values["b"][..., :-1, :]
+
+    assert small(having(odd, gives=gives)).known
+    more = {"multiply": lambda self, call, a, b: a @ b + call.problem.k % 2}
+    assert small(having(more, gives=gives)).known is None
+
+
+def test_an_error_is_known_only_if_it_comes_from_where_the_witnesss_does(having):
+    def raising(how):
+        return {"validate": lambda self, call: call.problem.k % 2 and how()}
+
+    def planted():
+        raise ValueError("planted")
+
+    error = {"effect": ERROR, "shows": None, "witness": lambda device: raised(lambda: int("x"))}
+    assert small(having(raising(lambda: int("y")), **error)).known
+    assert small(having(raising(planted), **error)).known is None
+    assert small(having(raising(lambda: [][0]), **error)).known is None
+
+
+def test_a_bug_that_a_baselines_machine_did_not_have_is_red(having, tmp_path):
+    rows = ["gemm.plain", "gemm.shape.small"]
+    sound = run_cases(having({}, witness=lambda device: False), rows)
+    broken = run_cases(having(odd), rows)
+    accepting.accept([sound], path := tmp_path / "b.toml", Baseline())
+    assert judging.judge([broken], Baseline.load([path])).reasons() == ["1 new finding"]
+    assert judging.judge([broken], Baseline()).reasons() == []
+    assert diff.compare(sound, broken).reasons() == ["1 new finding"]
+    accepting.accept([broken], path, Baseline())
+    assert judging.judge([broken], Baseline.load([path])).reasons() == []
+
+
+def inside(bug):
+    random = Random(0)
+    for _ in range(100_000):
+        axes = {name: random.choice(x) for name, x in Problem.axes.items() if random.random() < 0.4}
+        size = random.choice([sizes.tiny(random), sizes.vectors(random), (2, 2, 40), (2, 2, 0)])
+        size = (2, 2, 600_000) if bug.package == "llvmpipe" else size
+        recipe = {**axes, "size": size, "result scale": True}
+        if bug.covers(problem := Problem.build(dtype := random.choice(BASIC), recipe)):
+            return dtype, recipe if bug.package != "llvmpipe" else {"size": size}
+    raise AssertionError(f"no problem meets the trigger; the last was {problem}")
+
+
+@pytest.mark.parametrize(
+    "bug", [x for x in known_bugs() if x.operation == "dense"], ids=lambda x: x.id
+)
+@pytest.mark.parametrize("fault", ["NaN", "error"])
+def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault):
+    """NaN where the bug is absent or cannot give it, and an error even where it is present."""
+
+    def launch(self, call, stream=None):
+        NumpyKernel.launch(self, call)
+        if bug.covers(call.problem) and fault == "error":
+            raise RuntimeError("planted")
+        if bug.covers(call.problem):
+            call.out.over(call.out.buffer)[...] = 99 if call.out.dtype is DType.I32 else np.nan
+
+    could_be_it = fault == "NaN" and bug.effect == WRONG and not (bug.shows or bug.gives)
+    shown = bug.effect != CRASH and not could_be_it and raised(lambda: int("x"))
+    device = having({"launch": launch}, bug, kernel=lambda _: True, witness=lambda _: shown)
+    dtype, recipe = inside(bug)
+    case = make_case("gemm.plain", device, dtype)
+    case.judge.examiner.bugs = [x for x in case.judge.examiner.bugs if x.effect != CRASH]
+    assert not case.attempt(case.fit.problem(recipe), exact)
+    assert not case.findings[0].known

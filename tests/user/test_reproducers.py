@@ -13,7 +13,7 @@ import torch
 from tests.running import make_case
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.outcome import Outcome
-from xconform.conformance.engine.reproducer import write_reproducer
+from xconform.conformance.engine.reproducer import write_reproducers
 from xconform.conformance.engine.settings import Settings
 from xconform.devices.pytorch.native import NativeKernel
 from xconform.kernels.arrangement import COLUMN, Arrangement
@@ -22,9 +22,9 @@ HEADER = "import ctypes, torch\nkept = {}\ndef gemm(a, b):\n    m, n = len(a), b
 
 
 def written(case, folder):
-    outcome = Outcome(case.spec, case.settings)
+    outcome = Outcome(replace(case.spec, named=("cpu", case.kernel.name)), case.settings)
     assert outcome.status in ("fail", "flaky")
-    write_reproducer(outcome, folder, ("cpu", case.kernel.name))
+    write_reproducers(outcome, folder)
     return Path(re.search(r"reproducer: (.*\.py)", outcome.message)[1])
 
 
@@ -52,7 +52,7 @@ FAULTS = {
     "only when large": (
         ("gemm.shape.given", "f32", (300, 301, 302)),
         "c = a @ b; c[-1, -1] += min(m, n, len(b)) >= 300; return c",
-        r"1 of 90300 elements wrong: out\[299, 300\]",
+        r"1 of 90000 elements wrong: out\[299, 299\]",
     ),
     "tf32 when large": (
         ("tolerance.probe.input-bits", "f32", (200, 200, 200)),
@@ -109,7 +109,7 @@ def test_script_needs_no_xconform_and_no_folder(cpu, load, tmp_path):
     text = written(make_case("gemm.plain", cpu, "f32", kernel), tmp_path / "out").read_text()
     blocked = f"import sys; sys.modules['xconform'] = None\n{text}"
     ran = subprocess.run([sys.executable, "-"], input=blocked, capture_output=True, text=True)
-    assert "AssertionError: 8192 of 8192 elements wrong" in ran.stderr
+    assert "AssertionError: 1 of 1 elements wrong" in ran.stderr
 
 
 def test_edited_script_is_kept(cpu, load, tmp_path):
@@ -124,8 +124,8 @@ def test_edited_script_is_kept(cpu, load, tmp_path):
 def test_folder_that_cannot_be_made_costs_only_the_script(cpu, load, tmp_path):
     kernel = load("return a @ b + 1", HEADER)
     case = make_case("gemm.plain", cpu, "f32", kernel)
-    outcome = Outcome(case.spec, case.settings)
-    write_reproducer(outcome, kernel.file, ("cpu", ""))
+    outcome = Outcome(replace(case.spec, named=("cpu", "")), case.settings)
+    write_reproducers(outcome, kernel.file)
     assert re.search("elements wrong.*none could be written", outcome.message, re.S)
 
 
@@ -171,9 +171,9 @@ def test_kernel_object_is_called_through_the_suite(cpu, load, tmp_path):
     case = only({"bias": "row", "allocate": True}, make_case("gemm.plain", cpu, "f32", kernel))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(NativeKernel, "compute", lambda self, call: torch.zeros(5, 6))
-        outcome = Outcome(case.spec, case.settings)
         named = ("cpu", f"{tmp_path / 'mine0.py'}:gemm")
-        write_reproducer(outcome, tmp_path, named)
+        outcome = Outcome(replace(case.spec, named=named), case.settings)
+        write_reproducers(outcome, tmp_path)
         script = outcome.message.rpartition("reproducer: ")[2]
         with pytest.raises(AssertionError, match="elements wrong"):
             runpy.run_path(script)

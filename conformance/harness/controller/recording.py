@@ -12,14 +12,16 @@ import pytest
 from msgspec.structs import replace
 
 from xconform.conformance.engine.verdicts import portable
-from xconform.conformance.harness.messages import VERDICT, Plan, notes
+from xconform.conformance.harness.messages import RERUN, VERDICT, Plan, notes
 from xconform.conformance.harness.options import Options
 from xconform.reports.gate import judging, markdown, terminal
-from xconform.reports.gate.baseline import Baseline, Entry, mark
-from xconform.reports.gate.changes import Judgement
+from xconform.reports.gate.baseline import Baseline
+from xconform.reports.gate.changes import Judgement, Kind, headline
+from xconform.reports.gate.expecting import Expectations
 from xconform.reports.model import files
 from xconform.reports.model.files import BadInput, Journal, Verdict
-from xconform.reports.model.results import FAILURES, FORMAT, CaseRecord, Results
+from xconform.reports.model.findings import gathered, title
+from xconform.reports.model.results import FAILURES, FORMAT, CaseRecord, Finding, Results
 
 _GATE = "conformance::gate"
 _NARROWING = ("lf", "stepwise", "deselect", "ignore", "ignore_glob")
@@ -29,11 +31,13 @@ class Recorder:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self.config = config
         self.baseline = Baseline.named(config.option.baseline)
-        self.entries: dict[str, list[Entry]] = {}
+        self.expected: dict[str, Expectations] = {}
+        self.findings: dict[str, list[Finding]] = {}
+        """By pytest's node id, as each case reported them."""
         given: Path | None = config.option.results
         self.path = given and Path(os.path.expanduser(given)).absolute()
         if self.path:
-            files.check_writable(self.path)
+            set_aside(self.path)
         self.plan: Plan | None = None
         self.cases: dict[str, CaseRecord] = {}
         """By pytest's node id."""
@@ -70,7 +74,7 @@ class Recorder:
         )
         for device in plan.devices:
             ids = (case.id for case in plan.cases.values() if case.device == device.id)
-            self.entries |= self.baseline.entries(device, ids)
+            self.expected[device.id] = Expectations(self.baseline, device, ids)
         if self.path:
             with self.writing():
                 self.journal = Journal(self.results, self.path)
@@ -98,8 +102,12 @@ class Recorder:
             if case.status in FAILURES:
                 pin = f" --problems={verdict.prefix}" if verdict.prefix else ""
                 case.repeat = self.plan.repeats[report.nodeid] + pin
-            mark(case, self.entries.get(case.id, ()))
-            _tell_pytest(report, case)
+            self.findings[report.nodeid] = verdict.findings
+            for finding in verdict.findings:
+                finding.repeat = case.repeat
+            self.expected[case.device].mark(case, {one.id: one for one in verdict.findings})
+            if report.outcome != RERUN:
+                _tell_pytest(report, case, verdict.findings)
             if self.journal:
                 with self.writing():
                     self.journal.add(verdict)
@@ -124,11 +132,15 @@ class Recorder:
         results.notes += dict.fromkeys(self.trouble)
         answered = all(case.status != "not-run" or case.message for case in results.cases)
         results.complete = bool(self.plan) and answered and not self.trouble
+        reported = (finding for some in self.findings.values() for finding in some)
+        results.findings = gathered(reported, results.cases)
+        found = judging.judge([results], self.baseline)
         if self.path:
             with self.writing():
                 files.save(results, self.path)
                 files.journal_of(self.path).unlink(missing_ok=True)
-        found = judging.judge([results], self.baseline)
+                if results.complete and results.cases:
+                    files.earlier_of(self.path).unlink(missing_ok=True)
         found.objections += self.unwritten
         try:
             markdown.add_to_step_summary(found, results.cases)
@@ -136,40 +148,56 @@ class Recorder:
             found.remarks.append(str(error))
         option = self.config.option
         advice = terminal.next_steps(found, [option.results] if self.path else [], option.baseline)
-        self.summary = terminal.verdict(found, results.cases, advice)
+        self.summary = terminal.verdict(found, results.cases, advice, option.verbose > 0)
         self.conclude(session, found)
 
     def conclude(self, session: pytest.Session, found: Judgement) -> None:
         """Make the exit code, JUnit and pytest's last line agree with the gate."""
-        stopped = 0 < (self.config.option.maxfail or 0) <= session.testsfailed  # xdist says 2
+        reporter = self.config.pluginmanager.get_plugin("terminalreporter")
+        if session.exitstatus == pytest.ExitCode.TESTS_FAILED and not found.reasons():
+            # Only the whole run could tell that an old entry was written for these failures.
+            session.exitstatus, stats = pytest.ExitCode.OK, reporter.stats if reporter else {}
+            stats.setdefault("xfailed", []).extend(stats.pop("failed", ()))
+        stopped = (
+            found.reasons() and 0 < (self.config.option.maxfail or 0) <= session.testsfailed
+        )  # xdist says 2
         if stopped or (found.reasons() and session.exitstatus == pytest.ExitCode.OK):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        if found.objections or any(c.kind.red and not c.case for c in found.changes):
+        if found.objections or any(
+            c.kind.red and c.kind is not Kind.FAILURE for c in found.changes
+        ):
             place = ("conformance", None, "gate")
             report = pytest.TestReport(_GATE, place, {}, "failed", self.summary, "call")
             self.config.hook.pytest_runtest_logreport(report=report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
-        if report.nodeid != _GATE:
-            return None
-        # The last line counts it only if it would otherwise show no failure.
-        counted = any(case.status in FAILURES and not case.known for case in self.cases.values())
-        return "" if counted else "failed", "", ""
+        """The last line counts only cases as failed, and names a red gate if none is."""
+        if report.nodeid == _GATE:
+            failed = any(case.status in FAILURES and not case.known for case in self.cases.values())
+            return "" if failed else "red verdict", "", ""
+        return ("", "", "") if report.outcome == RERUN else None
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.summary:
-            if self.config.option.verbose >= 0:
-                terminalreporter.write_line("\n" + terminal.matrices(self.results))
+            if (verbose := self.config.option.verbose) >= 0:
+                show = terminal.matrices if verbose else terminal.overview
+                terminalreporter.write_line("\n" + show(self.results))
             terminalreporter.write_line("\n" + self.summary)
 
 
-def _tell_pytest(report: pytest.TestReport, case: CaseRecord) -> None:
+def set_aside(path: Path) -> None:
+    files.set_aside(path, Results(format=FORMAT, complete=False, devices=[], cases=[]))
+
+
+def _tell_pytest(report: pytest.TestReport, case: CaseRecord, findings: list[Finding]) -> None:
     """Make the report say what the record says, for the progress line, JUnit, -x and --lf."""
     if case.status not in FAILURES:
         return
-    report.longrepr = f"{case.message}\n  repeat: {case.repeat}"
+    titled = (x if x.upstream else replace(x, title=title(x.dtypes, x.when)) for x in findings)
+    lines = [headline(x) for x in sorted(titled, key=lambda finding: finding.upstream)]
+    report.longrepr = "\n".join([*lines, case.message, f"  repeat: {case.repeat}"])
     report.outcome = "skipped" if case.known else "failed"
     if case.known:
         report.wasxfail = f"{case.status}: {case.known}"

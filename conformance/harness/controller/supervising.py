@@ -1,29 +1,34 @@
 """The controller's dealings with its workers: a death costs one case, and no more."""
 
-import re
+import dataclasses
 import shutil
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
 from textwrap import indent
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import execnet
 import msgspec
 import pytest
 from msgspec.structs import replace
 
+from xconform.conformance.engine.blackbox import SALVAGE, Remains, folder_name
+from xconform.conformance.engine.causes import Cause
+from xconform.conformance.engine.faults import death_of
 from xconform.conformance.engine.verdicts import portable
-from xconform.conformance.harness.blackbox import SALVAGE, Remains, folder_name
 from xconform.conformance.harness.controller.recording import Recorder
-from xconform.conformance.harness.messages import LINE, VERDICT, Plan
+from xconform.conformance.harness.messages import LINE, RERUN, VERDICT, Answer, Plan
+from xconform.conformance.harness.worker.records import report as enter
+from xconform.kernels.effects import WRONG
 from xconform.reports.model.files import Verdict
-from xconform.reports.model.results import CaseRecord
+from xconform.reports.model.results import CaseRecord, Status
 
 Worker = Any  # xdist's WorkerController
+_MOST_TRIES = 3  # the case; the case again, with a sandbox; only a look at its death
 
 
 class Patience:
@@ -64,6 +69,10 @@ class Supervisor:
         self.began: dict[Worker, float] = {}
         self.remains = Remains({})
         """Of the worker that died last."""
+        self.deaths: dict[str, list[dict[str, str]]] = defaultdict(list)
+        """By node id, the black boxes of the workers that the case has ended."""
+        self.killers: Counter[tuple[str, str | None]] = Counter()
+        self.first: dict[str, Worker] = {}
         self.failures = 0
         self.boxes: list[str] = []
 
@@ -88,20 +97,26 @@ class Supervisor:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
+        # JUnit keeps a test apart for each worker, and would list one that ran again twice.
+        node: Worker = getattr(report, "node", None)
+        if node:
+            vars(report)["node"] = self.first.setdefault(report.nodeid, node)
         yield
-        if (case := self.recorder.cases.get(report.nodeid)) is None:
+        if (case := self.recorder.cases.get(report.nodeid)) is None or report.outcome == RERUN:
             return
         self.failures += report.failed
         if report.when == "call":
             self.patience.see(case)
         elif report.when == "setup" and report.passed:
-            self.began[report.node] = time.monotonic()
+            self.began[node] = time.monotonic()
             stopping = 0 < (self.config.option.maxfail or 0) <= self.failures
             why_not = "stopped by -x or --maxfail" if stopping else self.patience.objection(case)
-            if why_not:
+            deaths = self.deaths.get(report.nodeid, [])
+            if why_not := "" if deaths else why_not:
                 self.recorder.cut_short(why_not)
+            answer = Answer(why_not, self.killers[case.device, case.kernel] > 1, deaths)
             with suppress(OSError):  # it has died, and xdist is about to say so
-                report.node.workerinput[LINE].send(why_not)
+                node.workerinput[LINE].send(msgspec.json.encode(answer))
 
     def pytest_testnodedown(self, node: Worker, error: object) -> None:
         output = getattr(node, "workeroutput", {})
@@ -118,14 +133,18 @@ class Supervisor:
             self.stop("\n  ".join(["a worker died while it opened the devices", *lines]))
 
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport, sched: Any) -> None:
+        case, deaths = self.recorder.cases[crashitem], self.deaths[crashitem]
+        seconds = time.monotonic() - self.began.get(report.node, time.monotonic())
+        # This verdict stands unless a new worker gives a better one.
+        setattr(report, VERDICT, msgspec.json.encode(_death(case, self.remains, seconds)).decode())
+        report.when, report.duration = "call", seconds  # JUnit counts any other as an error
+        deaths.append(dict(self.remains.files))
+        self.killers[case.device, case.kernel] += 1
+        if (self.remains.note.running or case.kernel) and len(deaths) < _MOST_TRIES:
+            report.outcome = RERUN  # type: ignore[assignment]
+            sched.pending.append(sched.collection.index(crashitem))
         # xdist puts the dead worker's next case last, which can hide a kernel's every pass.
         sched.pending.sort()
-        seconds = time.monotonic() - self.began.get(report.node, time.monotonic())
-        record = _death(self.recorder.cases[crashitem], self.remains, seconds)
-        died = Verdict(record, prefix=self.remains.note.prefix)
-        verdict = self.remains.verdict or msgspec.json.encode(died).decode()
-        setattr(report, VERDICT, verdict)
-        report.when, report.duration = "call", seconds  # JUnit counts any other as an error
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -148,23 +167,25 @@ class Supervisor:
         pytest.exit(reason.partition("\n")[0], pytest.ExitCode.TESTS_FAILED)
 
 
-def _death(case: CaseRecord, remains: Remains, seconds: float) -> CaseRecord:
+def _death(case: CaseRecord, remains: Remains, seconds: float) -> Verdict:
     note, parts = remains.note, " ".join(filter(None, (case.device, case.kernel, case.dtype)))
-    title = f"{case.requirement} [{parts}] {note.doing}".strip()
-    message = portable(title + "\n" + indent("\n".join(remains.account()), "  "))
-    bug = note.expected
-    if bug and (note.failed or not re.search(bug.symptom, message)):
-        bug = None
-    return replace(
+    fault = dataclasses.replace(death_of(remains), context=f"in {case.requirement}")
+    title = f"{case.requirement} [{parts}] {fault.problem or note.doing}".strip()
+    record = replace(
         case,
-        status="timeout" if remains.timeout else "crash",
-        known=bug.reason if bug else None,
-        link=bug.link if bug else None,
+        status=cast(Status, fault.status),
+        known=None,
+        link=None,
         baselined=False,
+        device_lost=fault.lost,
         failed=note.failed,
-        message=message,
+        message=portable(title + "\n" + indent(fault.message, "  ")),
         seconds=round(seconds, 3),
     )
+    earlier = dataclasses.replace(fault, effect=WRONG, message="a problem had failed before that")
+    faults = [fault, *(earlier for _ in note.failed)]
+    findings = enter(record, [(Cause(one), one) for one in faults], case.kernel)
+    return Verdict(record, prefix=note.prefix, findings=findings)
 
 
 def _salvage(node: Worker) -> Remains:

@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import pickle
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
@@ -9,16 +10,13 @@ from typing import Any
 
 import msgspec
 
-from xconform.conformance.engine.case import Case, Spec
-from xconform.conformance.harness.blackbox import (
-    BlackBox,
-    Deadline,
-    ExpectedCrash,
-    Note,
-    folder_name,
-)
-from xconform.conformance.harness.messages import LINE, Plan
+from xconform.conformance.engine.blackbox import BlackBox, Deadline, Note, folder_name
+from xconform.conformance.engine.case import Spec
+from xconform.conformance.engine.examining import portable_check
+from xconform.conformance.engine.judge import Judge
+from xconform.conformance.harness.messages import LINE, Answer, Plan
 from xconform.kernels import DType
+from xconform.kernels.effects import CRASH
 
 # A problem is sized to take about a second at quick, and a minute at full, at nominal speed.
 _SECONDS_A_PROBLEM = {"quick": 120, "full": 600}
@@ -54,12 +52,13 @@ class OwnProcess:
     def expect_answer(self) -> None:
         pass
 
-    def objection(self, spec: Spec) -> str:
-        culprit = self.lost.get(spec.device_id)
-        return f"the device was lost in {culprit}; without -n0 the run goes on" if culprit else ""
+    def answer(self, spec: Spec) -> Answer:
+        if culprit := self.lost.get(spec.device_id):
+            return Answer(f"the device was lost in {culprit}; without -n0 the run goes on")
+        return Answer()
 
     @contextmanager
-    def running(self, spec: Spec) -> Iterator[None]:
+    def running(self, spec: Spec, again: bool) -> Iterator[None]:
         if self.timeout:
             faulthandler.dump_traceback_later(self.timeout, file=self.stderr, exit=True)
         try:
@@ -67,10 +66,10 @@ class OwnProcess:
         finally:
             faulthandler.cancel_dump_traceback_later()
 
-    def watch(self, case: Case) -> None:
+    def watch(self, judge: Judge) -> None:
         pass
 
-    def lose(self, spec: Spec, verdict: str) -> None:
+    def lose(self, spec: Spec, why: str) -> None:
         self.lost[spec.device_id] = spec.id
 
     def close(self) -> None:
@@ -97,27 +96,30 @@ class Worker:
         """The controller answers each setup report. Plugins that rerun tests hold those back."""
         self.asked = True
 
-    def objection(self, spec: Spec) -> str:
+    def answer(self, spec: Spec) -> Answer:
         asked, self.asked = self.asked, False
         try:
-            return str(self.line.receive()) if asked else ""
+            return msgspec.json.decode(self.line.receive(), type=Answer) if asked else Answer()
         except EOFError:
             raise KeyboardInterrupt("the controller is gone") from None
 
-    def running(self, spec: Spec) -> AbstractContextManager[None]:
-        return self.box.watching(deadline(spec, self.level, self.timeout))
+    def running(self, spec: Spec, again: bool) -> AbstractContextManager[None]:
+        """Looking into a death is not held to the limit for a case."""
+        return self.box.watching(deadline(spec, self.level, None if again else self.timeout))
 
-    def watch(self, case: Case) -> None:
+    def watch(self, judge: Judge) -> None:
         def note(doing: str) -> None:
-            failed = (f.number for f in case.findings if not f.known and f.number is not None)
-            bug = case.judge.expected_crash
-            expected = ExpectedCrash(bug.reason, bug.link, bug.symptom) if bug else None
-            self.box.note(Note(doing, list(islice(failed, 1)), expected, case.prefix))
+            failed = (x.number for x in judge.failures if not (x.known or x.fault.effect == CRASH))
+            numbers = [-1 if number is None else number for number in islice(failed, 1)]
+            pickled = b""
+            if running := judge.examiner.running:
+                pickled = pickle.dumps((running[0], portable_check(running[1])))
+            self.box.note(Note(doing, pickled, numbers, judge.case.prefix))
 
-        case.note = note
+        judge.case.note = note
 
-    def lose(self, spec: Spec, verdict: str) -> None:
-        self.box.leave(verdict)
+    def lose(self, spec: Spec, why: str) -> None:
+        self.box.leave(why)
 
     def close(self) -> None:
         self.box.close()

@@ -2,15 +2,23 @@
 
 import hashlib
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
+from typing import cast
 
 import msgspec
 
+from xconform.conformance.engine import recipes
 from xconform.conformance.engine.case import Spec
+from xconform.conformance.engine.causes import Cause
+from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.outcome import Outcome
-from xconform.conformance.engine.verdicts import DeviceLost, portable
+from xconform.conformance.engine.verdicts import portable
+from xconform.kernels.effects import family
 from xconform.reports.model.files import Verdict
-from xconform.reports.model.results import CaseRecord
+from xconform.reports.model.findings import finding_id
+from xconform.reports.model.results import CaseRecord, Finding, Sighting, Status
 
 
 def planned(spec: Spec, why_not: str = "") -> CaseRecord:
@@ -28,28 +36,78 @@ def planned(spec: Spec, why_not: str = "") -> CaseRecord:
 
 def verdict_of(outcome: Outcome) -> Verdict:
     case, record = outcome.case, planned(outcome.case.spec)
-    record.status, record.seconds = outcome.status, round(outcome.seconds, 3)
-    record.message = portable(outcome.message).encode(errors="replace").decode()
+    record.status, record.seconds = cast(Status, outcome.status), round(outcome.seconds, 3)
+    record.message, failures = _text(outcome.message), outcome.judge.failures
     record.measurements, record.series = case.measurements, case.series
-    record.device_lost, record.problems = isinstance(outcome.fatal, DeviceLost), len(case.problems)
+    record.device_lost, record.problems = any(x.fault.lost for x in failures), len(case.problems)
     if case.problems:
         record.draw = hashlib.sha256(repr(case.problems).encode()).hexdigest()[:12]
-    shown = [finding.known for finding in case.findings]
-    record.fixed = [
-        bug.reason
-        for bug in case.judge.bugs
-        if not (bug in shown or bug.sporadic)
-        and (any(map(bug.covers, case.problems)) or (not bug.when and record.status == "pass"))
-    ]
-    record.failed = [-1 if finding.number is None else finding.number for finding in outcome.new]
-    if shown and not outcome.new:
-        bugs = [bug for bug in case.judge.bugs if bug in shown]
-        record.known = "; ".join(bug.reason for bug in bugs)
-        record.link = next((bug.link for bug in bugs if bug.link), None)
+    record.fixed = [bug.id for bug in outcome.absent]
+    record.failed = [-1 if failed.number is None else failed.number for failed in outcome.new]
+    met = [pair for failed in failures for pair in failed.verdict]
+    # A case of the whole device runs its products on the first kernel.
+    on_kernel = any(not cause.proof.context for cause, _ in met) and not record.kernel
+    findings = report(record, met, case.kernel.name if on_kernel else record.kernel)
     if not case.spec.dtype or record.status == "unsupported" or outcome.fatal:
-        return Verdict(record, prefix=case.prefix)
+        return Verdict(record, prefix=case.prefix, findings=findings)
     capability = {case.fit.operation.operation: case.fit.capability.limits()}
-    return Verdict(record, asdict(case.fit.arithmetic), capability, case.prefix)
+    return Verdict(record, asdict(case.fit.arithmetic), capability, case.prefix, findings)
+
+
+def report(
+    record: CaseRecord, met: Sequence[tuple[Cause, Fault]], kernel: str | None
+) -> list[Finding]:
+    """Enter the causes of a case's failures in its record, and return them as findings."""
+    findings: dict[object, Finding] = {}
+    shows: dict[object, set[str]] = defaultdict(set)
+    for cause, fault in met:
+        key = cause.bug.id if cause.bug else (family(cause.proof.effect), cause.when)
+        shows[key].update(fault.shows, cause.shows)
+        if key not in findings:
+            findings[key] = _finding(record, cause, kernel)
+    record.findings = [
+        Sighting(
+            finding=one.id,
+            kernel=one.kernel,
+            effect=one.effect,
+            when=() if one.upstream else tuple(one.when),
+            shows=tuple(sorted(map(_text, shows[key]))),
+            upstream=one.upstream,
+        )
+        for key, one in findings.items()
+    ]
+    if findings and all(one.upstream for one in findings.values()):
+        record.known = "; ".join(one.title for one in findings.values())
+        record.link = next((one.link for one in findings.values() if one.link), None)
+    return list(findings.values())
+
+
+def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
+    proof, bug = cause.proof, cause.bug
+    found = Finding(
+        id=finding_id(record.device, kernel, proof.effect, cause.when),
+        title="",
+        effect=proof.effect,
+        reach="ordinary" if cause.ordinary else "edge",
+        device=record.device,
+        kernel=kernel,
+        dtypes=[str(proof.problem.dtype)] if proof.problem else [],
+        when=list(cause.when),
+        problem=str(proof.problem or ""),
+        recipe=recipes.dumps(proof.problem),
+        message=_text(proof.message),
+        reproducer=_text(str(cause.reproducer or "")),
+    )
+    if bug:
+        found.id, found.effect, found.upstream, found.link = bug.id, bug.effect, True, bug.link
+        found.title = found.known = bug.title
+        found.when = [*filter(None, [bug.context.strip("*")]), bug.when]
+        found.reproducer = f"python -m xconform.conformance.known {bug.id} {record.device}"
+    return found
+
+
+def _text(text: str) -> str:
+    return portable(text).encode(errors="replace").decode()
 
 
 def encode(verdict: Verdict) -> str:

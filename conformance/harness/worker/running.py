@@ -3,7 +3,6 @@
 import difflib
 import gc
 import os
-import re
 from collections.abc import Generator
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +11,15 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 from xconform.conformance.catalogue import catalogue
+from xconform.conformance.engine.blackbox import Remains
 from xconform.conformance.engine.case import Spec
-from xconform.conformance.engine.outcome import Outcome
-from xconform.conformance.engine.reproducer import write_reproducer
+from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.faults import death_of
+from xconform.conformance.engine.outcome import History, Outcome
+from xconform.conformance.engine.reproducer import write_reproducers
 from xconform.conformance.engine.requirement import requirement_of
-from xconform.conformance.engine.verdicts import Failure
-from xconform.conformance.harness.messages import VERDICT, Plan, notes
+from xconform.conformance.engine.verdicts import DeviceLost, Failure
+from xconform.conformance.harness.messages import VERDICT, Answer, Plan, notes
 from xconform.conformance.harness.options import Options, repeat_command
 from xconform.conformance.harness.worker.hosting import Host
 from xconform.conformance.harness.worker.planning import Target, open_targets, spared
@@ -47,6 +49,7 @@ def share_cores() -> None:
 class Runner:
     def __init__(self, options: Options, host: Host) -> None:
         self.options, self.host = options, host
+        self.memory = Memory()
         self.targets: list[Target] = []
         self.offered: list[Spec] | None = None
         """The cases before -m, -k and the like chose among them."""
@@ -76,11 +79,9 @@ class Runner:
             items.clear()
             return (yield)
         specs = {item: spec for item in items if (spec := spec_of(item))}
-        # -k also takes ids as the matrix prints them, and their beginnings: gemm.batch.
-        dotted = re.findall(r"\w+\.[^\s()]*", session.config.option.keyword.lower())
         for item, spec in specs.items():
             item.add_marker(spec.requirement.chapter)
-            item.extra_keyword_matches.update(filter(spec.id.lower().startswith, dotted))
+            item.extra_keyword_matches.add(spec.id)
         ids = [spec.id for spec in specs.values()]
         for wanted in self.options.cases:
             if wanted not in ids:
@@ -152,31 +153,41 @@ class Runner:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool:
         spec = spec_of(pyfuncitem)
         assert spec is not None
-        why_not = self.host.objection(spec) or self.unusable.get(tuple(spec.parts))
-        verdict = Verdict(planned(spec, why_not)) if why_not else self.run(spec)
+        answer = self.host.answer(spec)
+        why_not = answer.why_not or self.unusable.get(tuple(spec.parts))
+        verdict = Verdict(planned(spec, why_not)) if why_not else self.run(spec, answer)
         record = verdict.record
-        pyfuncitem.stash[_SENT] = sent = encode(verdict)
-        if record.device_lost:
-            self.host.lose(spec, sent)
+        pyfuncitem.stash[_SENT] = encode(verdict)
         if record.status in FAILURES:
             raise (pyfuncitem.config.option.usepdb and self.error) or Failure(record.message)
         if record.status != "pass":
             pytest.skip(f"{record.status}: {record.message}")
         return True
 
-    def run(self, spec: Spec) -> Verdict:
+    def run(self, spec: Spec, answer: Answer) -> Verdict:
         self.error = None  # its frames hold device memory
-        with self.host.running(spec):
-            outcome = Outcome(spec, self.options.settings, watch=self.host.watch)
-            self.error = outcome.fatal or (outcome.finding.error if outcome.finding else None)
+        spec, history = replace(spec, named=self.named(spec)), self.history(answer)
+        with self.host.running(spec, again=bool(history.death)):
+            outcome = Outcome(spec, self.options.settings, self.host.watch, self.memory, history)
+            self.error = outcome.fatal or (outcome.failed.fault.error if outcome.failed else None)
+            if isinstance(outcome.fatal, DeviceLost):
+                self.host.lose(spec, f"{outcome.fatal}\nafter this the device answered no more")
             if isinstance(outcome.fatal, KernelUnusable):
                 see = f"the kernel cannot run: see {spec.id}"
                 cause = (*spec.parts[:2], str(outcome.fatal))
                 first = self.unusable[tuple(spec.parts)] = self.unusable.setdefault(cause, see)
                 if first != see:
                     return Verdict(planned(spec, first))
-            write_reproducer(outcome, self.options.reproducers, self.named(spec))
+            write_reproducers(outcome, self.options.reproducers)
             return verdict_of(outcome)
+
+    def history(self, answer: Answer) -> History:
+        if not (remains := [Remains(files) for files in answer.deaths]):
+            return History(answer.wary)
+        death, failed = death_of(remains[-1]), any(one.note.failed for one in remains)
+        # A case that has run out of its own time would only do so again.
+        late = death.status == "timeout" and self.host.timeout
+        return History(answer.wary, death, failed, again=len(remains) == 1 and not late)
 
     def named(self, spec: Spec) -> tuple[str, str]:
         """What opens the case's device and kernel again, from any folder."""
@@ -198,6 +209,7 @@ class Runner:
         return report
 
     def pytest_unconfigure(self) -> None:
+        self.memory.close()
         self.host.close()
         for target in self.targets:
             if target.id not in self.host.lost:

@@ -1,0 +1,55 @@
+"""Causes, which many failures may share, and what a process remembers of them between cases."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from xconform.conformance.engine.faults import Fault
+from xconform.conformance.engine.learning import Trials
+from xconform.conformance.engine.sandbox import Sandbox
+from xconform.conformance.known import Errors, KnownBug
+from xconform.kernels import Kernel
+from xconform.kernels.effects import family
+from xconform.kernels.traits import profile
+
+
+@dataclass(eq=False)
+class Cause:
+    proof: Fault
+    """The failure of its smallest problem."""
+    conditions: tuple[str, ...] = ()
+    ordinary: bool = True
+    """Whether a model can meet it."""
+    bug: KnownBug | None = None
+    trials: Trials | None = None
+    """What the conditions were learned from."""
+    shows: frozenset[str] = frozenset()
+    """The symptoms that were seen then."""
+    reproducer: Path | str | None = None
+    """Its script, or why there is none."""
+
+    @property
+    def when(self) -> tuple[str, ...]:
+        return (*filter(None, [self.proof.context]), *self.conditions)
+
+    def covers(self, problem: Any) -> bool:
+        if self.bug:
+            return self.bug.covers(problem)
+        return profile(problem).meets(self.conditions) if problem else not self.conditions
+
+    def is_like(self, fault: Fault) -> bool:
+        proof = self.proof
+        return (family(proof.effect), proof.context) == (family(fault.effect), fault.context)
+
+
+@dataclass
+class Memory:
+    causes: dict[object, list[Cause]] = field(default_factory=lambda: defaultdict(list))
+    """By kernel, operation and dtype. Each has its own, so that none widens another's."""
+    witnessed: dict[object, bool | Errors] = field(default_factory=dict)
+    sandboxes: dict[Kernel, Sandbox] = field(default_factory=dict)
+
+    def close(self) -> None:
+        for sandbox in self.sandboxes.values():
+            sandbox.close()

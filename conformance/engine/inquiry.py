@@ -1,0 +1,211 @@
+"""Puts a failure down to its causes: known bugs, causes that were met before, or a new one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+from xconform.conformance.engine.causes import Cause
+from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.examining import Examiner
+from xconform.conformance.engine.faults import EDGE_CHECKS, Fault
+from xconform.conformance.engine.learning import Probe, Trials
+from xconform.conformance.engine.pacing import cost
+from xconform.conformance.engine.reducing import dropped, likeness, nearest, reduced
+from xconform.conformance.engine.sizes import PLAIN_SIZE
+from xconform.conformance.engine.witnessing import explains
+from xconform.kernels.conditions import SOME_SIZES, SOMETIMES, WITHOUT, implies, span_of, telling
+from xconform.kernels.effects import CRASH, IMPRECISE, SLOW, family
+from xconform.kernels.traits import is_ordinary, profile
+
+Verdict = list[tuple[Cause, Fault]]
+"""Each cause with the failure that shows it."""
+
+_MOST_ALIKE = 3  # causes that differ only in their sizes
+_MOST_CAUSES = 12
+_DRAWS = 8
+# For learning one cause: nominal seconds, which keep its conditions the same in every run, and
+# real ones, which only deaths use up.
+_NOMINAL_SECONDS, _REAL_SECONDS, _CHEAP_SECONDS = 8.0, 40.0, 0.05
+
+
+def causes_of(examiner: Examiner, fault: Fault, reducible: bool | None) -> Verdict:
+    """`reducible` says whether its check takes smaller problems; None, that it takes no others."""
+    plain = examiner.plainest(fault)
+    reducible = True if plain.check is exact else reducible
+    if reducible is None or not plain.problem:
+        cause = next(iter(_suspects(examiner, plain)), None) or _unexamined(examiner, plain)
+        return [(cause, plain)]
+    if not hasattr(plain.problem, "recipe"):
+        alike = likeness(examiner.case.fit, plain.problem)
+        if not (found := alike and _Search(examiner, plain).fault(alike)):
+            return [
+                (
+                    next(iter(_suspects(examiner, plain)), None) or _unexamined(examiner, plain),
+                    plain,
+                )
+            ]
+        plain = found
+    return _attributed(examiner, plain, fault.check or exact, reducible, ())
+
+
+def _attributed(
+    examiner: Examiner, fault: Fault, check: Any, shrink: bool, cleared: Sequence[Cause]
+) -> Verdict:
+    if not (suspects := _suspects(examiner, fault)):
+        search = _Search(examiner, fault)
+        proof = search.proof(shrink)
+        if proof is not fault and (plain := examiner.plainest(proof)) is not proof:
+            return _attributed(examiner, plain, check, True, cleared)
+        cause = _learned(search, proof)
+        if not cause.covers(fault.problem):  # on the way down it met another cause
+            return [(cause, cause.proof), *_attributed(examiner, fault, check, shrink, cleared)]
+        suspects = [cause]
+    cause, avoided = suspects[0], [*cleared, *suspects]
+    if fault.flaky or not (cause.bug.trigger if cause.bug else telling(cause.conditions)):
+        return [(cause, fault)]
+    outside = nearest(
+        examiner.case.fit, fault.problem, lambda p: not any(c.covers(p) for c in avoided)
+    )
+    if not outside or cost(examiner.case.pace, outside) > 4 * cost(
+        examiner.case.pace, fault.problem
+    ):
+        return [(cause, fault)]
+    other = examiner.quietly(outside, fault.check or check)
+    if other is None or (other.effect == IMPRECISE and not cause.bug):
+        return [(cause, fault)]
+    other = examiner.plainest(other)
+    others = _attributed(examiner, other, check, shrink, avoided)
+    if any(one.is_like(fault) and one.covers(fault.problem) for one, _ in others):
+        return others
+    return [(cause, fault), *others]
+
+
+def _suspects(examiner: Examiner, fault: Fault) -> list[Cause]:
+    bugs = [bug for bug in examiner.bugs if explains(examiner, bug, fault)]
+    known = [Cause(fault, ordinary=bug.ordinary, bug=bug) for bug in bugs]
+    alike = [cause for cause in examiner.causes if cause.is_like(fault)]
+    return known + [cause for cause in alike if cause.covers(fault.problem)]
+
+
+def _unexamined(examiner: Examiner, fault: Fault, *vague: str) -> Cause:
+    """A cause with no conditions but its check. A slow problem's traits are its symptom."""
+    vague = (SOMETIMES,) if fault.flaky else vague
+    ordinary = not fault.problem or is_ordinary(profile(fault.problem))
+    cause = Cause(fault, vague, ordinary and fault.context not in EDGE_CHECKS)
+    if fault.problem and not (fault.context or vague):  # as one GEMM of a model
+        found = profile(fault.problem)
+        sizes = (f"{name} = {found.size(name)}" for name in "MNK")
+        cause.conditions = (*sizes, *telling(sorted(found.traits)))
+    examiner.causes.append(cause)
+    return cause
+
+
+def _learned(search: "_Search", proof: Fault) -> Cause:
+    examiner, fault, smallest = search.examiner, search.like, proof.problem
+    causes, fit = examiner.causes, examiner.case.fit
+    if fault.flaky or len(causes) >= _MOST_CAUSES:
+        return _unexamined(examiner, fault, SOME_SIZES)
+    if search.steady and fault.effect != IMPRECISE:
+        probe = Probe(fit, smallest, search.fails)
+        trials = probe.all()
+        if search.wavers([p for key, p in probe.problems.items() if key in trials.passed]):
+            return _unexamined(examiner, replace(proof, flaky=True))
+        conditions = (*trials.conditions(), *[SOME_SIZES] * search.spent)
+    else:  # whether it shows rests on the data, and on how loose a bound is at each size
+        plainer = filter(None, map(fit.takes, dropped(smallest.recipe)))
+        trials = Trials({profile(smallest)}, set(map(profile, plainer)))
+        conditions = tuple(telling(trials.conditions(sizes=False)))
+        if fault.effect == IMPRECISE and fault.shows:
+            small = fit.takes({**smallest.recipe, "size": fit.snap(PLAIN_SIZE)})
+            search.shows |= {"in small products"} if small and search.fault(small) else set()
+    cause = Cause(proof, conditions, trials=trials, shows=frozenset(search.shows))
+    cause = _joined(cause, [c for c in causes if c.is_like(fault) and c.trials])
+    assert cause.trials is not None
+    cause.ordinary = fault.context not in EDGE_CHECKS and "out=" not in cause.conditions
+    cause.ordinary &= any(map(is_ordinary, cause.trials.failed))
+    causes[:] = [c for c in causes if not (c.is_like(fault) and implies(c.when, cause.when))]
+    causes.append(cause)
+    return cause
+
+
+def _joined(new: Cause, alike: Sequence[Cause]) -> Cause:
+    """One cause for both, where one set of conditions fits all that was tried for either."""
+
+    def pooled(*causes: Cause) -> Trials:
+        tried = [cause.trials for cause in causes if cause.trials]
+        failed = set().union(*(trials.failed for trials in tried))
+        return Trials(failed, set().union(*(trials.passed for trials in tried)) - failed)
+
+    def traits(cause: Cause) -> list[str]:
+        return [one for one in telling(cause.conditions) if not span_of(one) and one != SOME_SIZES]
+
+    for old in alike if new.proof.effect != IMPRECISE else ():
+        trials = pooled(old, new)
+        odd = set().union(*(pooled(one).unexplained(one.conditions) for one in (old, new)))
+        if trials.unexplained(conditions := trials.conditions()) <= odd:
+            return Cause(old.proof, conditions, trials=trials, shows=old.shows | new.shows)
+    group = [*(old for old in alike if traits(old) == traits(new)), new]
+    if len(group) <= _MOST_ALIKE:
+        return new
+    trials, shows = pooled(*group), frozenset().union(*(cause.shows for cause in group))
+    conditions = tuple(x for x in trials.conditions(sizes=False) if not x.startswith(WITHOUT))
+    return Cause(group[0].proof, (*conditions, SOME_SIZES), trials=trials, shows=shows)
+
+
+class _Search:
+    """Asks of other problems whether they fail as one did, within a budget."""
+
+    def __init__(self, examiner: Examiner, like: Fault) -> None:
+        self.examiner, self.like, self.pace = examiner, like, examiner.case.pace
+        self.faults: dict[Any, Fault] = {}
+        self.shows = set(like.shows)
+        self.seconds, self.deadline, self.spent = 0.0, monotonic() + _REAL_SECONDS, False
+        self.dearest = max(4 * cost(self.pace, like.problem), _CHEAP_SECONDS)
+        self.draws, self.steady = 1, True
+
+    def fault(self, problem: Any, draw: int = 0) -> Fault | None:
+        self.seconds += cost(self.pace, problem)
+        check = self.like.check or exact
+        if self.like.effect == CRASH:
+            return self.examiner.death(problem, check, suspect=self.like.status == "timeout")
+        return self.examiner.quietly(problem, check, draw)
+
+    def proof(self, shrink: bool) -> Fault:
+        """The failure of the plainest problem. If it rests on the data, each gets several tries."""
+        like = self.like
+        if like.flaky:
+            return like
+        if like.check is not exact and like.effect != CRASH:
+            most = int(_NOMINAL_SECONDS / 40 / cost(self.pace, like.problem))
+            self.steady = all(self.fault(like.problem, draw) for draw in range(min(_DRAWS, most)))
+            self.draws = 2 if self.steady else max(min(3 * _DRAWS, most), 2)
+        fit = self.examiner.case.fit
+        smallest = reduced(fit, like.problem, lambda problem: bool(self.fails(problem)), shrink)
+        return self.faults.get(smallest, like)
+
+    def fails(self, problem: Any) -> bool | None:
+        self.spent |= self.seconds > _NOMINAL_SECONDS or monotonic() > self.deadline
+        if self.spent or cost(self.pace, problem) > self.dearest:
+            return None
+        if any(c.covers(problem) for c in self.examiner.causes if c.is_like(self.like)):
+            return None
+        lucky = 2 * (problem.out.size < 16 and self.like.effect != CRASH)  # few elements may agree
+        tries = (self.fault(problem, draw) for draw in range(self.draws + lucky))
+        if not (fault := next(filter(None, tries), None)):
+            return False
+        if family(fault.effect) != family(self.like.effect) or fault.effect == SLOW:
+            return None
+        if self.like.context and self.examiner.plainest(fault) is not fault:
+            return None
+        if any(explains(self.examiner, bug, fault) for bug in self.examiner.bugs):
+            return None
+        self.faults[problem] = replace(
+            fault, staged=fault.staged if len(self.faults) < 99 else None
+        )
+        self.shows |= fault.shows
+        return True
+
+    def wavers(self, passes: Sequence[Any]) -> bool:
+        """Whether some of the problems that passed now fail, on the same data."""
+        return self.like.effect != CRASH and any(map(self.fault, passes[:_DRAWS]))

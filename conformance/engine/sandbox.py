@@ -1,0 +1,99 @@
+"""Runs work that may crash or hang in a process of its own, which has the same device open."""
+
+import multiprocessing
+import os
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from xconform.conformance.engine.blackbox import BlackBox, Deadline, Remains
+from xconform.conformance.engine.case import Spec
+from xconform.conformance.engine.verdicts import DeviceLost
+from xconform.devices import Device, registry
+from xconform.devices.files import names_file
+from xconform.devices.user_kernel import load_kernel
+from xconform.kernels import Kernel
+
+_SECONDS_TO_OPEN = 300
+_SLOW_IMPORTS = ("ml_dtypes", "torch", "torch._dynamo", "xconform.devices.pytorch.device")
+
+
+class Sandbox:
+    """The process starts with the first work, and again after each death."""
+
+    def __init__(self, spec: Spec, kernel: Kernel) -> None:
+        self.named, self.opened = spec.named, (spec.device, kernel)
+        self.process: Any = None
+
+    def run(self, seconds: float, waiting: Callable[[], None], work: Any, *arguments: Any) -> Any:
+        """What `work(device, kernel, *arguments)` returns, or the `Remains` of its process."""
+        if self.process is None:
+            self._start(work.__module__)
+        with suppress(EOFError, OSError):
+            self.line.send((seconds, work, arguments))
+            while not self.line.poll(1):
+                waiting()
+            return self.line.recv()
+        self.process.join()
+        files = {path.name: path.read_bytes() for path in self.folder.glob("*")}
+        self.close()
+        return Remains({name: data.decode(errors="replace") for name, data in files.items()})
+
+    def _start(self, module: str) -> None:
+        methods = multiprocessing.get_all_start_methods()
+        # A device that cannot be opened again by name is inherited.
+        method = "spawn" if "fork" not in methods else "forkserver" if self.named else "fork"
+        context: Any = multiprocessing.get_context(method)
+        if method == "forkserver":  # importing takes seconds, and a fork milliseconds
+            context.set_forkserver_preload([*filter(sys.modules.get, _SLOW_IMPORTS), module])
+        self.folder = Path(tempfile.gettempdir(), f"xconform-{uuid.uuid4().hex}")
+        self.line, theirs = context.Pipe()
+        arguments = (theirs, self.folder.name, self.named or self.opened)
+        self.process = context.Process(target=_serve, args=arguments, daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def close(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.join()
+            self.line.close()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.process = None
+
+
+def reopened(device_name: str, kernel_name: str) -> tuple[Device, Kernel]:
+    """As `--device` and `--kernel` name them."""
+    device = registry.open_device(device_name)
+    if names_file(kernel_name):
+        return device, load_kernel(device, kernel_name)
+    kernels = device.kernels()
+    return device, next((kernel for kernel in kernels if kernel.name == kernel_name), kernels[0])
+
+
+def _serve(line: Connection, folder: str, target: tuple[Any, Any]) -> None:
+    box = BlackBox(folder)
+    with box.watching(Deadline(_SECONDS_TO_OPEN)):
+        if isinstance(target[0], str):
+            target = reopened(*target)
+        else:
+            threadpool_limits(1)  # a fork has none of the threads that OpenMP would wait for
+    with suppress(EOFError):
+        while True:
+            seconds, work, arguments = line.recv()
+            with box.watching(Deadline(seconds)):
+                try:
+                    answer = work(*target, *arguments)
+                except DeviceLost as lost:
+                    box.leave(f"{lost}\nafter this the device answered no more")
+            line.send(answer)
+    box.close()
+    os._exit(0)

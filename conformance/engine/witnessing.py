@@ -1,0 +1,93 @@
+"""Whether a known bug is on this machine, and whether a failure is that very bug."""
+
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.examining import Examiner
+from xconform.conformance.engine.faults import Fault, origin
+from xconform.conformance.known import Errors, KnownBug
+from xconform.devices import Device
+from xconform.kernels import Kernel
+from xconform.kernels.dtypes import widen
+from xconform.kernels.effects import CRASH, ERROR, family
+
+_WITNESS_SECONDS = 60
+
+
+def witnessed(examiner: Examiner, bug: KnownBug) -> bool | Errors:
+    """Each witness runs once in a process. One that cannot run shows nothing."""
+    device, seen = examiner.case.device, examiner.memory.witnessed
+    if (device, bug) not in seen:
+        if bug.effect == CRASH:
+            seen[device, bug] = bool(examiner.apart(_WITNESS_SECONDS, _witness, bug.witness))
+        else:
+            seen[device, bug] = _witness(device, None, bug.witness)
+    return seen[device, bug]
+
+
+def _witness(device: Device, kernel: Kernel | None, witness: Any) -> Any:
+    with suppress(Exception):
+        return witness(getattr(device, "place", device.index))
+    return False
+
+
+def explains(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
+    """All but the last rule, that the nearest problem without the trigger passes."""
+    return (
+        family(bug.effect) == family(fault.effect)
+        and bug.context in (fault.context, "*")
+        and (bug.shows is None or fault.shows <= set(bug.shows))
+        and bug.covers(fault.problem)
+        and bool(shown := witnessed(examiner, bug))
+        and (bug.effect != ERROR or _same_error(bug, fault, shown))
+        and _same_answer(bug, fault)
+        and (not examiner.case.spec.kernel or _is_inherited(examiner, bug, fault))
+    )
+
+
+def _same_error(bug: KnownBug, fault: Fault, shown: bool | Errors) -> bool:
+    """Of the witness's type, and raised where the witness's is: inside the backend itself."""
+    assert fault.error is not None
+    _, file = raised = origin(fault.error)
+    folders = getattr(sys.modules.get(bug.package), "__path__", ())
+    inside = not file or any(map(Path(file).is_relative_to, folders))
+    return inside and isinstance(shown, list) and raised in map(origin, shown)
+
+
+def _same_answer(bug: KnownBug, fault: Fault) -> bool:
+    if not (bug.gives and fault.staged):
+        return True
+    try:
+        got = widen(fault.staged.result())
+    except AssertionError:
+        return False
+    foretold = np.broadcast_to(bug.gives(fault.problem, fault.staged.values), got.shape)
+    return bool(((got == foretold) | np.isnan(foretold)).all())
+
+
+def _is_inherited(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
+    """A bug of a library excuses the kernels that call it, and no others."""
+    case = examiner.case
+    if bug.kernel(case.kernel):
+        return True
+    library = next(filter(bug.kernel, case.device.kernels()), None)
+    if not (library and case.kernel.origin == "user" and fault.check):
+        return False
+    if library.refuses(fault.problem):
+        return False
+    other = Case(replace(case.spec, kernel=library), case.settings, case.note)
+    other.judge = case.judge
+    theirs = Examiner(other, examiner.memory, examiner.wary)
+    for draw in range(16):
+        if ours := examiner.quietly(fault.problem, fault.check, draw):
+            same = theirs.quietly(fault.problem, fault.check, draw)
+            if same and ours.effect in (ERROR, CRASH):
+                return (same.effect, same.shows) == (ours.effect, ours.shows)
+            return same is not None and same.message == ours.message
+    return False

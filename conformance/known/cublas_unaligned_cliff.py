@@ -1,0 +1,30 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._timing import slowdown
+from xconform.kernels import Problem
+from xconform.kernels.effects import SLOW
+
+
+def trigger(problem: Problem) -> bool:
+    layouts = (problem.a, problem.b, problem.out)
+    unaligned = any(x.offset % 8 or max(x.strides[-2:]) % 8 for x in layouts)
+    return problem.dtype.itemsize == 2 and 1 not in problem.size and unaligned
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    odd, even = (torch.ones(x, x, dtype=torch.bfloat16, device=device) for x in (4095, 4096))
+    return slowdown(lambda: odd @ odd, lambda: even @ even) > 1.5
+
+
+BUG = KnownBug(
+    title="cuBLAS is several times slower on 16-bit rows that are not aligned to 16 bytes",
+    package="cuda",
+    effect=SLOW,
+    when="f16 or bf16, with rows or columns that start off a multiple of 16 bytes",
+    ordinary=True,
+    trigger=trigger,
+    witness=witness,
+)

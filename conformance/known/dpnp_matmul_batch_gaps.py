@@ -1,0 +1,29 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import DType, Problem
+from xconform.kernels.effects import BOUNDS
+
+
+def trigger(problem: Problem) -> bool:
+    has_gaps = problem.out.span > problem.out.size
+    return problem.dtype in (DType.F16, DType.I8) and problem.batches > 1 and has_gaps
+
+
+def witness(device: Any) -> bool:
+    import dpnp  # type: ignore[import-not-found]
+
+    a, whole = dpnp.ones((2, 2, 2), dtype="f2"), dpnp.full((2, 3, 2), 7, dtype="f2")
+    dpnp.matmul(a, a, out=whole[:, :2])
+    return bool((whole[:, :2] == 2).all() and (whole[0, 2] != 7).any())
+
+
+BUG = KnownBug(
+    title="dpnp.matmul in f16 and int8 overwrites the gaps in a batched out=",
+    package="dpnp",
+    effect=BOUNDS,
+    when="f16 or i8, and a batch in an output with gaps",
+    shows=["writes in the gaps of the output"],
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,0 +1,29 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import Problem
+from xconform.kernels.effects import WRONG
+
+
+def trigger(problem: Problem) -> bool:
+    lines = (zip(x.shape[-2:], x.strides[-2:], strict=True) for x in (problem.a, problem.b))
+    return any(step == 0 and side > 1 for line in lines for side, step in line)
+
+
+def witness(device: Any) -> bool:
+    import dpnp  # type: ignore[import-not-found]
+
+    a = dpnp.ones((4, 3, 2), dtype="f4")
+    b = dpnp.broadcast_to(dpnp.arange(12, dtype="f4").reshape(4, 1, 3), (4, 2, 3))
+    # The first matrix is read as if its second row followed its first.
+    return bool((dpnp.matmul(a, b)[0, 0] == b[0, 0] + b[1, 0]).all())
+
+
+BUG = KnownBug(
+    title="dpnp.matmul takes a broadcast row or column for contiguous, and is wrong",
+    package="dpnp",
+    effect=WRONG,
+    when="a batch in which A or B repeats one row or column",
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,0 +1,28 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import DType, Problem
+from xconform.kernels.effects import IMPRECISE
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.out_dtype is DType.F16
+
+
+def witness(device: Any) -> bool:
+    import dpnp  # type: ignore[import-not-found]
+
+    a = dpnp.array([[4096, 3]] * 2, dtype="f2")
+    return float(dpnp.matmul(a, dpnp.ones((2, 2), dtype="f2"))[0, 0]) == 4096  # 4099 rounds to 4100
+
+
+BUG = KnownBug(
+    title="on a CPU, dpnp.matmul truncates f16 results, and garbles subnormal ones",
+    package="dpnp",
+    effect=IMPRECISE,
+    when="an f16 output",
+    ordinary=True,
+    shows=["tolerance.probe.rounding", "tolerance.range.subnormals"],
+    trigger=trigger,
+    witness=witness,
+)

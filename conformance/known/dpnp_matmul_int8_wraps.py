@@ -1,0 +1,28 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import Problem
+from xconform.kernels.effects import WRONG
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.out_dtype is not problem.dtype and 1 in (problem.k, problem.out.size)
+
+
+def witness(device: Any) -> bool:
+    import dpnp  # type: ignore[import-not-found]
+
+    a = dpnp.full((3, 1), 100, dtype="i1")
+    return int(dpnp.matmul(a, a.T.copy(), dtype="i4")[0, 0]) == 10000 % 256
+
+
+BUG = KnownBug(
+    title="dpnp.matmul ignores dtype= when K is 1 or the result is one element, so int8 wraps",
+    package="dpnp",
+    effect=WRONG,
+    when="K = 1 or a result of one element, in a wider output type",
+    context="*",
+    ordinary=True,
+    trigger=trigger,
+    witness=witness,
+)

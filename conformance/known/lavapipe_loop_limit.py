@@ -1,0 +1,84 @@
+from pathlib import Path
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import Problem
+from xconform.kernels.effects import WRONG
+
+_TURNS = 65535 - 64  # the count is one for all loops of a shader, the epilogue's included
+
+
+def trigger(problem: Problem) -> bool:
+    """In software, `tiled` takes one vector load's worth of K in each turn."""
+    return problem.k > _TURNS * (8 if problem.dtype.itemsize < 4 else 4)
+
+
+def witness(_: Any) -> bool:
+    """A shader adds up 100,000 ones."""
+    import vulkan as vk
+
+    code = (Path(__file__).parent / "spirv" / "loop.spv").read_bytes()
+    instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(), None)
+    queues = [vk.VkDeviceQueueCreateInfo(queueCount=1, pQueuePriorities=[1.0])]
+    physical = next(
+        one
+        for one in vk.vkEnumeratePhysicalDevices(instance)
+        if "llvmpipe" in vk.vkGetPhysicalDeviceProperties(one).deviceName
+    )
+    device = vk.vkCreateDevice(physical, vk.VkDeviceCreateInfo(pQueueCreateInfos=queues), None)
+
+    def create(kind: str, **fields: Any) -> Any:
+        info = getattr(vk, f"Vk{kind}CreateInfo")(**fields)
+        return getattr(vk, f"vkCreate{kind}")(device, info, None)
+
+    buffer = create("Buffer", size=64, usage=vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT)
+    # lavapipe has one memory type, which the host can map.
+    memory = vk.vkAllocateMemory(device, vk.VkMemoryAllocateInfo(allocationSize=4096), None)
+    vk.vkBindBufferMemory(device, buffer, memory, 0)
+    data: Any = memoryview(vk.vkMapMemory(device, memory, 0, 12, 0)).cast("f")
+    data[0], data[1] = 100_000, 1
+
+    storage, compute = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_SHADER_STAGE_COMPUTE_BIT
+    bindings = [vk.VkDescriptorSetLayoutBinding(0, storage, 1, compute)]
+    layouts = [create("DescriptorSetLayout", pBindings=bindings)]
+    pool = create("DescriptorPool", maxSets=1, pPoolSizes=[vk.VkDescriptorPoolSize(storage, 1)])
+    wanted = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=layouts)
+    sets = vk.vkAllocateDescriptorSets(device, wanted)
+    bound = [vk.VkDescriptorBufferInfo(buffer, 0, 64)]
+    write = vk.VkWriteDescriptorSet(
+        dstSet=sets[0], descriptorCount=1, descriptorType=storage, pBufferInfo=bound
+    )
+    vk.vkUpdateDescriptorSets(device, 1, [write], 0, None)
+
+    layout = create("PipelineLayout", pSetLayouts=layouts)
+    module = create("ShaderModule", codeSize=len(code), pCode=code)
+    stage = vk.VkPipelineShaderStageCreateInfo(stage=compute, module=module, pName="main")
+    info = vk.VkComputePipelineCreateInfo(stage=stage, layout=layout)
+    pipeline = vk.vkCreateComputePipelines(device, None, 1, [info], None)[0]
+
+    wanted = vk.VkCommandBufferAllocateInfo(commandPool=create("CommandPool"), commandBufferCount=1)
+    commands, point = (
+        vk.vkAllocateCommandBuffers(device, wanted)[0],
+        vk.VK_PIPELINE_BIND_POINT_COMPUTE,
+    )
+    vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
+    vk.vkCmdBindPipeline(commands, point, pipeline)
+    vk.vkCmdBindDescriptorSets(commands, point, layout, 0, 1, sets, 0, None)
+    vk.vkCmdDispatch(commands, 1, 1, 1)
+    vk.vkEndCommandBuffer(commands)
+    queue = vk.vkGetDeviceQueue(device, 0, 0)
+    vk.vkQueueSubmit(queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands])], None)
+    vk.vkQueueWaitIdle(queue)
+    return bool(data[2] == 65535)
+
+
+BUG = KnownBug(
+    title="lavapipe ends a shader's loops after 65,535 turns, which cuts a deep K short",
+    package="llvmpipe",
+    kernel=lambda kernel: kernel.name == "tiled",
+    effect=WRONG,
+    when="K over about 262,000, or twice that in 8 and 16 bits",
+    ordinary=True,
+    trigger=trigger,
+    witness=witness,
+)

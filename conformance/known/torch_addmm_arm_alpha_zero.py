@@ -1,0 +1,28 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known.torch_baddbmm_onednn_alpha_zero import unscaled
+from xconform.kernels import Problem
+from xconform.kernels.effects import WRONG
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.alpha == 0 and problem.beta != 1 and problem.b.strides[-2] == 1
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    a = torch.ones(64, 64, device=device)
+    return bool(torch.addmm(a, a, a.T, alpha=0, beta=2).eq(1).all())
+
+
+BUG = KnownBug(
+    title="torch.addmm on Arm ignores beta when alpha is 0 and B is column-major",
+    package="torch",
+    effect=WRONG,
+    when="alpha = 0, beta other than 1, and B column-major",
+    gives=unscaled,
+    trigger=trigger,
+    witness=witness,
+)

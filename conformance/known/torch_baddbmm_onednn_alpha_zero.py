@@ -1,0 +1,37 @@
+from typing import Any
+
+import numpy as np
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import Problem
+from xconform.kernels.dtypes import Array
+from xconform.kernels.effects import WRONG
+from xconform.kernels.operation import Values
+
+
+def unscaled(problem: Problem, values: Values) -> Array:
+    """C as it was. With beta = 0, whatever the output held."""
+    return values.get("c", np.array(np.nan))
+
+
+def trigger(problem: Problem) -> bool:
+    scales_c_alone = problem.form == "baddbmm" and problem.alpha == 0 and problem.beta != 1
+    return problem.dtype.itemsize == 2 and scales_c_alone
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    halves = (torch.ones(2, 64, 64, dtype=x, device=device) for x in (torch.bfloat16, torch.half))
+    return any(torch.baddbmm(a, a, a, alpha=0, beta=2).eq(1).all() for a in halves)
+
+
+BUG = KnownBug(
+    title="torch.baddbmm through oneDNN ignores beta when alpha is 0",
+    package="torch",
+    effect=WRONG,
+    when="f16 or bf16, a batch, alpha = 0 and beta other than 1",
+    gives=unscaled,
+    trigger=trigger,
+    witness=witness,
+)

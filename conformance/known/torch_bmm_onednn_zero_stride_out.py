@@ -1,0 +1,29 @@
+from functools import partial
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import Problem
+from xconform.kernels.effects import CRASH
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.dtype.itemsize == 2 and bool(problem.batch) and 0 in problem.out.strides
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    ones = partial(torch.ones, dtype=torch.bfloat16, device=device)
+    out = ones(3, 1, 2).as_strided((3, 1, 2), (2, 0, 1))
+    torch.bmm(ones(3, 1, 1024), ones(3, 1024, 2), out=out)
+    return False
+
+
+BUG = KnownBug(
+    title="torch.bmm through oneDNN dies when a size-1 dimension of out has stride 0",
+    package="torch",
+    effect=CRASH,
+    when="f16 or bf16, a batch, and an output with a stride of 0",
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,0 +1,27 @@
+from typing import Any
+
+from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.kernels import Problem
+from xconform.kernels.effects import ERROR
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.form == "matvec" and problem.out.size == 1 and problem.out.strides[-2] == 0
+
+
+def witness(device: Any) -> Errors:
+    import torch
+
+    a, b, out = (torch.ones(size, device=device) for size in ((1, 3), (3,), (1,)))
+    torch.matmul(a, b, out=out)
+    return raised(lambda: torch.matmul(a, b, out=out.as_strided((1,), (0,))))
+
+
+BUG = KnownBug(
+    title="torch.matmul of one row and a vector on CUDA raises on an out= of stride 0",
+    package="torch",
+    effect=ERROR,
+    when="matmul of one row and a vector, into an output of stride 0",
+    trigger=trigger,
+    witness=witness,
+)

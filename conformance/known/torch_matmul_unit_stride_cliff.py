@@ -1,0 +1,31 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._timing import slowdown
+from xconform.kernels import Problem
+from xconform.kernels.effects import SLOW
+
+
+def trigger(problem: Problem) -> bool:
+    a = problem.a
+    rows_of_one_matrix = len(a.shape) == 3 and problem.m == 1 and len(problem.b.shape) == 2
+    return problem.form == "matmul" and rows_of_one_matrix and a.strides[1] != a.strides[0]
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    weights, tokens = (torch.ones(size, device=device) for size in ((1024, 1024), (256, 1, 1024)))
+    same = tokens.as_strided((256, 1, 1024), (1024, 262144, 1))
+    return slowdown(lambda: same @ weights, lambda: tokens @ weights) > 1.25
+
+
+BUG = KnownBug(
+    title="torch.matmul runs one product as a batch when a size-1 dimension has an odd stride",
+    package="torch",
+    effect=SLOW,
+    when="a batch of single rows times one matrix, with an odd stride between rows",
+    link="https://github.com/pytorch/pytorch/issues/186148",
+    trigger=trigger,
+    witness=witness,
+)

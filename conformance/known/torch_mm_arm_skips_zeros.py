@@ -1,0 +1,27 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import Problem
+from xconform.kernels.effects import WRONG
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.dtype.itemsize >= 4 and 1 in (problem.m, problem.n)
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    b = torch.full((3, 16), torch.nan, device=device)
+    return bool((torch.zeros(1, 3, device=device) @ b).eq(0).all())
+
+
+BUG = KnownBug(
+    title="torch's Arm build with NVPL loses 0 * NaN in a product with a vector",
+    package="torch",
+    effect=WRONG,
+    when="f32 or f64, with M or N = 1",
+    context="NaN or Inf inputs",
+    trigger=trigger,
+    witness=witness,
+)

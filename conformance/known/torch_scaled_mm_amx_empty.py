@@ -1,0 +1,27 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import Problem
+from xconform.kernels.effects import WRONG
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.dtype.is_fp8 and problem.k == 0
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    one, a = torch.ones((), device=device), torch.ones(2, 0, device=device).to(torch.float8_e4m3fn)
+    torch._scaled_mm(a, a.T, one, one, out_dtype=torch.float32, out=(out := 7 * one.repeat(2, 2)))
+    return bool(out.eq(7).all())
+
+
+BUG = KnownBug(
+    title="torch._scaled_mm on CPUs with AMX leaves the output unwritten when K is 0",
+    package="torch",
+    effect=WRONG,
+    when="fp8 with K = 0",
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,0 +1,32 @@
+from typing import Any
+
+from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.kernels import Problem
+from xconform.kernels.effects import ERROR
+
+
+def trigger(problem: Problem) -> bool:
+    return "row scales" in problem.calls
+
+
+def witness(device: Any) -> Errors:
+    import torch
+
+    one, a = (
+        torch.ones((), device=device),
+        torch.ones(16, 16, device=device).to(torch.float8_e4m3fn),
+    )
+    torch._scaled_mm(a, a.T, one, one, out_dtype=torch.bfloat16)
+    rows, columns = one.repeat(16, 1), one.repeat(1, 16)
+    return raised(lambda: torch._scaled_mm(a, a.T, rows, columns, out_dtype=torch.bfloat16))
+
+
+BUG = KnownBug(
+    title="torch._scaled_mm on CPUs with AMX fails an internal assertion on row-wise scales",
+    package="torch",
+    effect=ERROR,
+    when="fp8 with row-wise scales",
+    ordinary=True,
+    trigger=trigger,
+    witness=witness,
+)

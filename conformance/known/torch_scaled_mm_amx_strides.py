@@ -1,0 +1,28 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import Problem
+from xconform.kernels.effects import WRONG
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.dtype.is_fp8 and not all(x.is_dense for x in (problem.out, problem.c) if x)
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    one, a = torch.ones((), device=device), torch.ones(2, 2, device=device).to(torch.float8_e4m3fn)
+    memory = one.repeat(2, 4)
+    torch._scaled_mm(a, a.T, one, one, out_dtype=torch.float32, out=memory[:, :2])
+    return memory.tolist() == [[2, 2, 2, 2], [1, 1, 1, 1]]
+
+
+BUG = KnownBug(
+    title="torch._scaled_mm on CPUs with AMX ignores the strides of out= and of the bias",
+    package="torch",
+    effect=WRONG,
+    when="fp8, with an output or a bias that is not contiguous",
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,0 +1,24 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels.effects import WRONG
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    stream = torch.Stream(device)
+    return not (stream == None or stream != None)  # noqa: E711
+
+
+BUG = KnownBug(
+    title="a torch stream is neither equal nor unequal to None",
+    package="torch",
+    effect=WRONG,
+    when="comparing a stream with None",
+    link="https://github.com/pytorch/pytorch/issues/188033",
+    context="in stream.identity",
+    kernel=lambda kernel: True,
+    shows=[f"a {kind}stream and None: == and != are both False" for kind in ("", "generic ")],
+    witness=witness,
+)

@@ -1,0 +1,31 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug, is_interpreted
+from xconform.kernels import DType, Problem
+from xconform.kernels.effects import WRONG
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.dtype is DType.BF16 and problem.k > 0
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    from xconform.conformance.known._interpreted import dot
+
+    ones = torch.ones(32, 32, dtype=torch.bfloat16)
+    return abs(dot(ones, ones) / (32 * 0x3F80**2) - 1) < 1e-4
+
+
+BUG = KnownBug(
+    title="Triton's interpreter multiplies the bit patterns of bf16 operands as integers",
+    package="triton",
+    effect=WRONG,
+    when="bf16",
+    kernel=is_interpreted,
+    context="*",
+    ordinary=True,
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,0 +1,29 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug, is_interpreted
+from xconform.kernels import DType, Problem
+from xconform.kernels.effects import WRONG
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.dtype is DType.E4M3
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    from xconform.conformance.known._interpreted import converted
+
+    return converted(torch.nan, torch.float8_e4m3fn, torch.float32) == 480
+
+
+BUG = KnownBug(
+    title="Triton's interpreter reads an e4m3 NaN as 480",
+    package="triton",
+    effect=WRONG,
+    when="e4m3",
+    kernel=is_interpreted,
+    context="NaN or Inf inputs",
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,0 +1,30 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug, is_interpreted
+from xconform.kernels import DType, Problem
+from xconform.kernels.effects import IMPRECISE
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.dtype is DType.E5M2
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    from xconform.conformance.known._interpreted import dot
+
+    e5m2 = torch.float8_e5m2
+    return dot(torch.full((32, 32), 2.0**-16).to(e5m2), torch.eye(32).to(e5m2)) == 0
+
+
+BUG = KnownBug(
+    title="Triton's interpreter misreads subnormal e5m2 operands",
+    package="triton",
+    effect=IMPRECISE,
+    when="e5m2",
+    kernel=is_interpreted,
+    shows=["tolerance.range.subnormals"],
+    trigger=trigger,
+    witness=witness,
+)

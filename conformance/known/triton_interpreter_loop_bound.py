@@ -1,0 +1,23 @@
+from typing import Any
+
+from xconform.conformance.known import Errors, KnownBug, is_interpreted, raised
+from xconform.kernels.effects import ERROR
+
+
+def witness(device: Any) -> Errors:
+
+    from xconform.conformance.known._interpreted import count
+
+    return raised(lambda: count(4))
+
+
+BUG = KnownBug(
+    title="Triton 3.6's interpreter cannot run a loop to an argument, from NumPy 2.4 on",
+    package="triton",
+    effect=ERROR,
+    when="any product",
+    kernel=is_interpreted,
+    context="*",
+    ordinary=True,
+    witness=witness,
+)

@@ -1,0 +1,30 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug, is_interpreted
+from xconform.kernels import DType, Problem
+from xconform.kernels.effects import IMPRECISE
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.out_dtype in (DType.BF16, DType.E4M3)
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    from xconform.conformance.known._interpreted import converted
+
+    return converted(519, torch.float32, torch.bfloat16) == 516  # the nearest is 520
+
+
+BUG = KnownBug(
+    title="Triton's interpreter does not round to nearest even from f32 to bf16 or fp8",
+    package="triton",
+    effect=IMPRECISE,
+    when="a bf16 or e4m3 output",
+    kernel=is_interpreted,
+    ordinary=True,
+    shows=["tolerance.probe.rounding"],
+    trigger=trigger,
+    witness=witness,
+)

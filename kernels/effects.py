@@ -1,0 +1,18 @@
+"""What a fault can do."""
+
+WRONG = "wrong answer"
+BOUNDS = "out of bounds"
+CRASH = "crash or hang"
+ERROR = "spurious error"
+IMPRECISE = "less precise than declared"
+SLOW = "slow"
+EFFECTS = (WRONG, BOUNDS, CRASH, ERROR, IMPRECISE, SLOW)
+
+
+def family(effect: str) -> str:
+    """One wrong index spoils the answer in some layouts, and the memory around it in others."""
+    return WRONG if effect == BOUNDS else effect
+
+
+ANYWHERE = ("last row", "other rows", "last column", "other columns")
+"""The symptoms that say where wrong elements lie."""

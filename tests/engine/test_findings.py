@@ -1,0 +1,220 @@
+"""One slip is one finding with its conditions, and a baseline holds it and nothing more."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.doubles import NumpyKernel, cut, device_with
+from tests.faults.gemm import drops_last_term
+from tests.running import ROOT, run_case, run_cases
+from xconform.kernels import Capability
+from xconform.kernels.conditions import Profile, implies, span_of
+from xconform.reports.gate import accepting, diff, judging, terminal
+from xconform.reports.gate.baseline import Baseline
+from xconform.reports.gate.changes import Kind
+
+ROWS = ["gemm.plain", "gemm.shape.small", "gemm.layout.transposed", "gemm.epilogue.scalars"]
+WIDE = [*ROWS, "gemm.shape.tails", "gemm.shape.empty", "gemm.combined", "gemm.values.nonfinite"]
+WIDE += ["gemm.state.buffers", "gemm.state.sequence", "tolerance.probe.input-bits"]
+WIDE += ["tolerance.bound.random"]
+
+
+def last_element(when, change=1):
+    def store(self, call, result):
+        if when(call.problem):
+            result = np.broadcast_to(result, call.out.shape).copy()
+            result[..., -1:, -1:] += change
+        NumpyKernel.store(self, call, result)
+
+    return {"store": store}
+
+
+ACCEPTED = last_element(lambda p: p.m % 16 == 3)
+K_TAIL = drops_last_term(lambda p: p.k % 32 == 7)
+SLIPS = {
+    "M % 16 = 3": (ACCEPTED, "ordinary"),
+    "K % 32 != 0, K >= 33": (drops_last_term(lambda p: p.k > 32 and p.k % 32), "ordinary"),
+    "N % 128 in 1-80": (last_element(lambda p: 0 < p.n % 128 <= 80), "ordinary"),
+    "A column-major, M >= 9": (
+        last_element(lambda p: p.m > 8 and p.a.strides[-2] == 1),
+        "ordinary",
+    ),
+    "M*N*K >= 32769": (last_element(lambda p: p.m * p.n * p.k > 32768), "ordinary"),
+    "beta < 0": (last_element(lambda p: p.beta < 0), "edge"),
+    "K = 0": (last_element(lambda p: p.k == 0), "edge"),
+    "any product": (last_element(lambda p: True), "ordinary"),
+}
+
+
+@pytest.mark.parametrize("conditions", SLIPS)
+def test_one_slip_is_one_finding(conditions):
+    steps, reach = SLIPS[conditions]
+    (finding,) = run_cases(device_with(**steps), WIDE).findings
+    assert (finding.title, finding.reach) == (f"f32, {conditions}", reach)
+    assert finding.effect == "wrong answer"
+
+
+def test_two_slips_are_two():
+    findings = run_cases(device_with(**ACCEPTED, **K_TAIL), WIDE[:5], ["f32", "bf16"]).findings
+    assert {one.title for one in findings} == {
+        f"f32 and bf16, {x}" for x in ("M % 16 = 3", "K % 32 = 7")
+    }
+
+
+def test_a_loss_of_precision_is_one_finding_whichever_check_meets_it():
+    device = device_with(multiply=lambda self, call, a, b: cut(a, 11) @ cut(b, 11))
+    (finding,) = run_cases(device, [*WIDE, "tolerance.normwise"]).findings
+    assert (finding.effect, len(finding.cases)) == ("less precise than declared", 3)
+
+
+def test_a_fault_that_comes_and_goes_is_one_finding():
+    dice = np.random.default_rng(0)
+    (finding,) = run_cases(
+        device_with(**last_element(lambda p: dice.random() < 0.5)), ROWS
+    ).findings
+    assert finding.title == "f32, only sometimes"
+
+
+def gate(results, path):
+    return judging.judge([results], Baseline.load([path]))
+
+
+@pytest.fixture(scope="module")
+def accepted(tmp_path_factory):
+    results = run_cases(device_with(**ACCEPTED), ROWS)
+    accepting.accept([results], path := tmp_path_factory.mktemp("gate") / "b.toml", Baseline())
+    return results, path
+
+
+WORSE = {
+    "wider": last_element(lambda p: p.m % 4 == 3),
+    "everywhere": last_element(lambda p: True),
+    "one size more": last_element(lambda p: p.m % 16 == 3 or p.m == 20),
+    "a second": ACCEPTED | K_TAIL,
+    "NaN in its place": last_element(lambda p: p.m % 16 == 3, np.nan),
+    "a second inside it": ACCEPTED | drops_last_term(lambda p: p.m % 16 == 3),
+}
+
+
+@pytest.mark.parametrize("seed", range(1, 21))
+def test_under_any_seed_the_accepted_bug_is_green_and_a_worse_one_red(accepted, seed):
+    base, path = accepted
+    for name, steps in {"accepted": ACCEPTED, **WORSE}.items():
+        results = run_cases(device_with(**steps), ROWS[:2], seed=seed)
+        results.unselected = ROWS[2:]
+        for found in (gate(results, path), diff.compare(base, results)):
+            assert bool(found.reasons()) == (name != "accepted"), terminal.verdict(found, [])
+
+
+def test_an_entry_holds_to_its_dtype_and_to_what_the_bug_spared(accepted, tmp_path):
+    assert gate(run_cases(device_with(**ACCEPTED), ROWS, ["f32", "f16"]), accepted[1]).reasons()
+    plain_only = device_with(**last_element(lambda p: p.m % 16 == 3 and not p.c))
+    accepting.accept([run_cases(plain_only, ROWS)], path := tmp_path / "b.toml", Baseline())
+    assert not gate(run_cases(plain_only, ROWS, seed=1), path).reasons()
+    assert "only with M % 16 = 3, without a bias" in terminal.verdict(gate(accepted[0], path), [])
+
+
+def test_update_keeps_reasons_as_a_bug_widens_and_drops_the_entry_once_it_is_mended(
+    accepted, tmp_path
+):
+    path, ours = (
+        tmp_path / "b.toml",
+        '# see the tracker\n[[expect]]\nlink = "https://example.org/1"',
+    )
+    text = accepted[1].read_text().replace("\n[[expect]]", f"\n{ours}")
+    path.write_text(text.replace("wrong answer: f32, M % 16 = 3", "our tail"))
+    accepting.accept([wider := run_cases(device_with(**WORSE["wider"]), ROWS)], path, Baseline())
+    (entry,) = Baseline.load([path]).layers[0].expect
+    assert (entry.reason, entry.when, ours in path.read_text()) == (
+        "our tail",
+        ("M % 4 = 3",),
+        True,
+    )
+    assert not gate(wider, path).reasons()
+    assert (wider.findings[0].known, wider.findings[0].link) == (
+        "our tail",
+        "https://example.org/1",
+    )
+
+    mended = run_cases(device_with(), ROWS)
+    assert [(c.kind, c.detail) for c in gate(mended, path).changes] == [
+        (Kind.STALE, "no longer fails: our tail")
+    ]
+    accepting.accept([mended], path, Baseline())
+    assert Baseline.load([path]).layers[0].expect == []
+    assert "# see the tracker" in path.read_text()
+
+
+def released(steps, seed=0):
+    """A run like the one that the first release's baseline was made from."""
+    device = device_with(**steps, name="tiled")
+    device.type, device.facts = "board", replace(device.facts, name="Board")
+    results = run_cases(
+        device, ["gemm.plain", "gemm.shape.small", "gemm.layout.padded"], ["f16"], seed
+    )
+    results.selection, results.devices[0].os = {"dtype": ["f16"]}, "Linux x86_64"
+    return results
+
+
+def test_old_entries_accept_their_cases_with_a_warning_until_they_are_tightened(tmp_path):
+    path = Path(tmp_path, "b.toml")
+    text = (ROOT / "tests/released/baseline.toml").read_text()
+    path.write_text(text.replace('"1 of 6 elements wrong, all in row 2 (the last) and', '"Ours:'))
+    found = gate(results := released(ACCEPTED), path)
+    assert not found.reasons()
+    assert any("To tighten" in remark for remark in found.remarks)
+    assert gate(released(WORSE["everywhere"]), path).reasons()
+
+    accepting.accept([results], path, Baseline())
+    (entry,) = (layer := Baseline.load([path]).layers[0]).expect
+    assert (layer.format, entry.when, entry.reason[:5]) == (2, ("M % 16 = 3",), "Ours:")
+    assert gate(released(WORSE["wider"], seed=1), path).reasons()
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "shape.small",
+        "shape.tails",
+        "shape.sweep",
+        "shape.regimes",
+        "layers.decode",
+        "shape.vectors",
+    ],
+)
+def test_a_row_does_not_pass_on_problems_that_are_not_its_own(row):
+    tiles = Capability(multiples=(128, 128, 128))
+    record = run_case(f"gemm.{row}", device_with(capability_for=lambda *_: tiles))
+    assert record.status == "unsupported"
+
+
+def test_an_old_pass_of_such_a_row_is_a_warning_and_a_new_one_is_lost():
+    tiles = device_with(capability_for=lambda *_: Capability(multiples=(128, 128, 128)))
+    before, now = (run_cases(device, ROWS[:2]) for device in (device_with(), tiles))
+    assert diff.compare(before, now).reasons() == ["lost coverage: 1"]
+    before.format = 1
+    assert [change.kind for change in diff.compare(before, now).changes] == [Kind.UNTESTED]
+
+
+SPANS = st.one_of(
+    st.builds("M {} {}".format, st.sampled_from([">=", "<=", "="]), st.integers(0, 40)),
+    st.builds("M % {} {} 1".format, st.sampled_from([2, 3, 8]), st.sampled_from(["=", "!="])),
+    st.just("M % 16 in 1-3,9"),
+)
+
+
+@given(st.lists(SPANS, max_size=3).map(tuple), st.lists(SPANS, max_size=2).map(tuple))
+def test_one_set_of_conditions_implies_another_just_when_trying_every_size_says_so(narrow, wide):
+    problems = [Profile((m, 1, 1, 1), frozenset()) for m in range(150)]
+    assert implies(narrow, wide) == all(p.meets(wide) for p in problems if p.meets(narrow))
+
+
+def test_conditions_are_read_as_people_write_them():
+    assert span_of(" m%16 == 3") == span_of("M % 16 = 3")
+    assert span_of("K*M>=4") == span_of("M*K >= 4")
+    with pytest.raises(ValueError, match="is not a condition"):
+        span_of("M > 3")

@@ -57,6 +57,7 @@ def _parser() -> Parser:
         return added
 
     add("devices", _devices, "what is here, and why the rest is not")
+    doctor = add("doctor", _doctor, "what will run on a device, and is its arithmetic as declared")
     report = add("report", _report, "write index.html, matrix.md and badges")
     compare = add("diff", _diff, "what changed between two runs; exit 1 on a regression")
     accept = add("baseline", _baseline, "write or update a baseline that expects these results")
@@ -76,6 +77,9 @@ def _parser() -> Parser:
         each.add_argument(
             "--whole", action="store_true", help="be red if the run's options left out a pass"
         )
+    doctor.add_argument("--device", default="cpu", help="one device, as for run (default: cpu)")
+    for option in ("--kernel", "--dtype"):
+        doctor.add_argument(option, action="append", default=[], help="as for run (default: all)")
     compare.add_argument("old", type=_path, metavar="OLD.json")
     compare.add_argument("new", type=_path, metavar="NEW.json")
     compare.add_argument(
@@ -133,6 +137,18 @@ def _devices(arguments: Namespace) -> int:
         device.close()
     print(terminal.inert(tabulate(rows, ["device", "here", ""], maxcolwidths=[None, None, 78])))
     return 0
+
+
+def _doctor(arguments: Namespace) -> int:
+    from xconform.conformance.doctor import doctor
+
+    if arguments.device.strip().lower() == "all":
+        raise BadInput("doctor takes one device; xconform devices lists them")
+    kernels, dtypes = (
+        [name.strip() for text in given for name in text.split(",")]
+        for given in (arguments.kernel, arguments.dtype)
+    )
+    return 0 if doctor(arguments.device, kernels, dtypes) else RED
 
 
 def _report(arguments: Namespace) -> int:

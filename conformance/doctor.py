@@ -333,9 +333,12 @@ def _section(kernel: Kernel, found: Sequence[_Diagnosis]) -> Iterator[str]:
 def _column(found: _Diagnosis) -> dict[str, str]:
     """A promise that is not made is not probed, unless a probe measures it on the way."""
     assert found.declared
-    held, column = asdict(found.fitting) if found.fitting and found.settled else {}, {}
+    held, column = asdict(found.fitting) if found.fitting else {}, {}
     for name, promised in asdict(found.declared).items():
-        seen = found.measured.get(_label(name), held.get(name, "?") if promised else "-")
+        inferred = held.get(name, "?")
+        if inferred == promised and not (promised and found.settled):
+            inferred = "?" if promised else "-"
+        seen = found.measured.get(_label(name), inferred)
         column[_label(name)] = f"{_word(promised)}/{_word(seen)}"
     facts = {name: _word(seen) for name, seen in found.measured.items() if isinstance(seen, bool)}
     return column | {name: word for name, word in facts.items() if name not in column}

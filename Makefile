@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 EXTRAS ?= triton,vulkan
 BIN := .venv/bin
 
-.PHONY: run test test-vendors lint setup
+.PHONY: run test test-vendors test-windows lint setup
 
 run: setup
 	$(BIN)/pytest --device=$(DEVICE) $(ARGS)
@@ -14,6 +14,9 @@ test: setup
 
 test-vendors:
 	PYTHON=$(PYTHON) tests/vendors/run.sh
+
+test-windows:
+	PYTHON=$(PYTHON) TORCH='$(TORCH)' tests/windows/run.sh $(ARGS)
 
 # mypy and import-linter follow the installed names only through a link called xconform.
 lint: setup

@@ -1,5 +1,7 @@
 """What every torch backend shares, and what its kernels and streams ask of it."""
 
+import site
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -85,7 +87,10 @@ class TorchBackend(Device):
         self.module.synchronize(self.index)
 
     def libraries(self) -> Sequence[Path]:
-        return [Path(torch.__file__).parent / "lib"]
+        """On Windows torch also loads from Library/bin, where pip puts oneMKL and SYCL."""
+        prefixes = dict.fromkeys((sys.exec_prefix, sys.base_exec_prefix, site.getuserbase()))
+        shared = (Path(prefix, "Library", "bin") for prefix in prefixes)
+        return [Path(torch.__file__).parent / "lib", *filter(Path.is_dir, shared)]
 
     def run_on(self, stream: Any, work: Callable[[], None]) -> None:
         """Call `work`, which issues torch operations, so that they go to `stream`."""

@@ -70,7 +70,7 @@ class Examiner:
             check(self.case, problem, rng)
         except NO_FAILURES:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return self.fault(error, problem, check)
         finally:
             self.running = None
@@ -84,7 +84,7 @@ class Examiner:
         if not is_own and self.may_die(problem) and (death := self.death(problem, exact)):
             raise Died(death)
 
-    def fault(self, error: Exception, problem: Any, check: Check | None = None) -> Fault:
+    def fault(self, error: BaseException, problem: Any, check: Check | None = None) -> Fault:
         """Raises `DeviceLost` if the device answers no more."""
         if isinstance(error, Died):
             return error.fault
@@ -160,7 +160,7 @@ def check_alone(device: Device, kernel: Kernel, problem: Any, check: Check = exa
 def _survive(device: Device, kernel: Kernel, problem: Any, check: Check) -> None:
     try:
         check_alone(device, kernel, problem, check)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if not answers(device):
             raise DeviceLost(describe(error)) from error
 

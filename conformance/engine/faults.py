@@ -54,7 +54,7 @@ class Fault:
     """The device answered no more."""
 
 
-def fault_of(error: Exception, requirement: Requirement | None, **known: Any) -> Fault:
+def fault_of(error: BaseException, requirement: Requirement | None, **known: Any) -> Fault:
     """`requirement` is None for an exact check."""
     effect, context = check_of(requirement) if requirement else (WRONG, "")
     if not isinstance(error, Failure):

@@ -108,7 +108,7 @@ def _learned(search: "_Search", proof: Fault) -> Cause:
         return _unexamined(examiner, fault, SOME_SIZES)
     if search.steady and fault.effect != IMPRECISE:
         probe = Probe(fit, smallest, search.fails)
-        trials = probe.all()
+        trials = probe.all(few=fault.effect == CRASH)
         if search.wavers([p for key, p in probe.problems.items() if key in trials.passed]):
             return _unexamined(examiner, replace(proof, flaky=True))
         conditions = (*trials.conditions(), *[SOME_SIZES] * search.spent)

@@ -21,7 +21,7 @@ from xconform.kernels.traits import profile
 
 _ROOMY = ((6, 5, 4, 3), (7, 5, 4, 3), (5, 6, 4, 3), (3, 2))
 _GLANCE = (0, 1, 2, 3, 4, 7, 8, 16, 17, 31, 32, 33, 64, 65, 127, 128, 129, 256, 257, 1000, 1024)
-_FAR = (4096, 4097)
+_GLIMPSE, _FAR = (0, 1, 17, 128, 1025), (4096, 4097)
 _POWERS = [1 << power for power in range(1, LONGEST_PERIOD.bit_length())]
 _PERIODS = sorted({1, 5, 7, 10, 3, *_POWERS, *(3 * power for power in _POWERS[:-2])})
 _MOST_RUNS = 3  # of failing remainders; more would only be a list of what was tried
@@ -135,16 +135,16 @@ class Probe:
                 self.trials.passed.add(key)
         return self.verdicts[key]
 
-    def all(self) -> Trials:
-        """The coarse questions come first, since there may be no time for the rest."""
+    def all(self, few: bool) -> Trials:
+        """The coarse questions come first. With `few`, as when each costs a process, fewer are."""
         sizes = profile(self.fit.build(self.base)).sizes
         lines: dict[int, dict[int, bool]] = {side: {} for side in dimensions(self.base)}
         for side, line in lines.items():
             self._along(side, line, [sizes[side] + step for step in (0, -1, 1)])
-        for recipe in changed(self.fit, self.base):
+        for recipe in changed(self.fit, self.base, 2 if few else None):
             self.run(recipe)
         for side, line in lines.items():
-            self._along(side, line, [*_GLANCE, *_FAR[: 2 * (side < 3)]])
+            self._along(side, line, _GLIMPSE if few else [*_GLANCE, *_FAR[: 2 * (side < 3)]])
         for side, line in lines.items():
             if not all(failed or not length for length, failed in line.items()):
                 steps = [*range(-16, 35), *(x * p for p in _POWERS[4:] for x in (1, -1, 2, 3))]

@@ -27,11 +27,11 @@ def dropped(recipe: Recipe) -> Iterator[Recipe]:
         yield {name: choice for name, choice in recipe.items() if name != axis}
 
 
-def changed(fit: Fit, recipe: Recipe) -> Iterator[Recipe]:
-    """With one choice dropped, or changed to any other."""
+def changed(fit: Fit, recipe: Recipe, most: int | None = None) -> Iterator[Recipe]:
+    """With one choice dropped, or changed to any of the first `most` of its axis."""
     yield from dropped(recipe)
     for axis, choices in fit.operation.axes.items():
-        yield from ({**recipe, axis: choice} for choice in dict.fromkeys(choices))
+        yield from ({**recipe, axis: choice} for choice in list(dict.fromkeys(choices))[:most])
 
 
 def reduced(fit: Fit, problem: Any, fails: Callable[[Any], bool], shrink: bool = True) -> Any:

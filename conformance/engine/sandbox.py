@@ -23,7 +23,7 @@ from xconform.devices.user_kernel import load_kernel
 from xconform.kernels import Kernel
 
 _SECONDS_TO_OPEN = 300
-_SLOW_IMPORTS = ("ml_dtypes", "torch", "torch._dynamo", "xconform.devices.pytorch.device")
+_SLOW_IMPORTS = ("torch", "torch._dynamo", "xconform.devices.pytorch.device")
 
 
 class Sandbox:
@@ -53,7 +53,9 @@ class Sandbox:
         method = "spawn" if "fork" not in methods else "forkserver" if self.named else "fork"
         context: Any = multiprocessing.get_context(method)
         if method == "forkserver":  # importing takes seconds, and a fork milliseconds
-            context.set_forkserver_preload([*filter(sys.modules.get, _SLOW_IMPORTS), module])
+            context.set_forkserver_preload(
+                [*filter(sys.modules.get, _SLOW_IMPORTS), "ml_dtypes", module]
+            )
         self.folder = Path(tempfile.gettempdir(), f"xconform-{uuid.uuid4().hex}")
         self.line, theirs = context.Pipe()
         arguments = (theirs, self.folder.name, self.named or self.opened)

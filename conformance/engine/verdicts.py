@@ -54,7 +54,7 @@ def during(step: str) -> Iterator[None]:
         raise
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     """A failure's own words, or an exception with the place that raised it."""
     if isinstance(error, Failure | KernelUnusable | DeviceLost):
         return str(error)

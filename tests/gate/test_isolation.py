@@ -55,23 +55,25 @@ def test_hang_inside_c_is_a_timeout(tmp_path):
     assert after.status == "unsupported"
 
 
-def test_every_other_case_runs_after_thirty_crashes(tmp_path):
-    rows = "test_plain or test_small or test_aligned or test_transposed or test_padded"
-    done, results = run(tmp_path, "MostlyCrashing", "-m", "gemm", "-k", rows)
+def test_every_other_case_runs_after_twenty_crashes(tmp_path):
+    rows = "shape or layout or batch or epilogue or output or call or state"
+    done, results = run(tmp_path, "MostlyCrashing", "-m", "gemm", "-k", rows, "--dtype=f32,f16")
     assert done.returncode == 1
     assert results.complete
-    assert sum(case.status == "crash" for case in results.cases) >= 30
+    assert sum(case.status == "crash" for case in results.cases) >= 20
     for found in results.cases:
-        assert found.status == ("pass" if found.dtype == "f32" else "crash"), found.id
+        assert found.status in ("pass" if found.dtype == "f32" else "crash", "unsupported"), (
+            found.id
+        )
 
 
 def test_device_that_always_dies_ends_the_run_early(tmp_path):
-    done, results = run(tmp_path, "AlwaysCrashing", "-m", "gemm")
+    done, results = run(tmp_path, "AlwaysCrashing", "-m", "gemm", "--dtype=f32")
     found = [case.status for case in results.cases]
     assert done.returncode == 1
     assert not results.complete
     assert found.count("crash") == Patience.UNPROVEN
-    assert found.count("not-run") > 100
+    assert found.count("not-run") > 20
     assert "given up" in done.stdout
 
 

@@ -11,8 +11,10 @@ import psutil
 import torch
 
 from xconform.devices.device import Facts
+from xconform.devices.fences import host_memory
 from xconform.devices.host_streams import HostStream, HostStreams
 from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.kernels import Capability, DType, Pace
 from xconform.kernels.dtypes import Array, bits
 
@@ -44,6 +46,9 @@ class CpuDevice(TorchDevice):
 
     def download(self, buffer: torch.Tensor, data: Array, start: int = 0) -> None:
         bits(data)[...] = _memory(buffer, data, start)
+
+    def allocate_fenced(self, dtype: DType, count: int) -> torch.Tensor:
+        return torch.frombuffer(host_memory(count * dtype.itemsize), dtype=TORCH_DTYPES[dtype])
 
     def synchronize(self) -> None:
         self.streams.synchronize()

@@ -7,8 +7,13 @@ from dataclasses import replace
 import torch
 
 from xconform.devices.device import Facts
+from xconform.devices.fences import CudaMemory
 from xconform.devices.pytorch.backend import setting
 from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.tensors import TORCH_DTYPES
+from xconform.devices.pytorch.workbench import CudaWorkbench
+from xconform.devices.streams import Unsupported
+from xconform.devices.workbench import Workbench
 from xconform.kernels import Arithmetic, Capability, DType, Problem
 from xconform.kernels.capability import COLUMNS, ROWS
 from xconform.kernels.dtypes import FNUZ
@@ -75,6 +80,15 @@ class CudaDevice(TorchDevice):
 
     def _is_amd(self, *families: str) -> bool:
         return self.facts.details.get("architecture", "").startswith(families)
+
+    def allocate_fenced(self, dtype: DType, count: int) -> torch.Tensor:
+        if torch.version.hip or self.facts.stand_in:
+            raise Unsupported("fences are made with NVIDIA's driver")
+        memory = CudaMemory(count * dtype.itemsize, self.index)
+        return torch.as_tensor(memory, device=self.place).view(TORCH_DTYPES[dtype])
+
+    def workbench(self) -> Workbench:
+        return super().workbench() if self.facts.stand_in else CudaWorkbench(self)
 
     def lacks(self, dtype: DType) -> str | None:
         if (dtype is DType.TF32 or dtype.is_fp8) and dtype not in self.facts.matrix_units:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from xconform.devices.streams import Streams
+from xconform.devices.streams import Streams, Unsupported
+from xconform.devices.workbench import Workbench
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.kernel import Kernel
 
@@ -73,6 +74,14 @@ class Device(ABC):
     @abstractmethod
     def kernels(self) -> Sequence[Kernel]:
         """Its GEMM paths, the most trusted first, and the same objects at each call."""
+
+    def allocate_fenced(self, dtype: DType, count: int) -> Any:
+        """A buffer of whole 2 MiB with unmapped memory right before and after it. It may leak."""
+        raise Unsupported("the plugin cannot put a buffer beside unmapped memory")
+
+    def workbench(self) -> Workbench:
+        """Where the sweep makes operands and compares results: by default, on the host."""
+        return Workbench(self)
 
     def libraries(self) -> Sequence[Path]:
         """The backend's native libraries, or folders of them, for the footprint chapter."""

@@ -23,6 +23,8 @@ Values = Mapping[str, Array]
 """The elements of a problem's inputs, by operand name."""
 
 OUTPUT = "out"
+OPERATIONS: dict[str, type["Product"]] = {}
+"""By name, as they are imported."""
 
 
 class Operand(NamedTuple):
@@ -50,6 +52,9 @@ class Product(ABC):
     out_dtype: DType
     out: Layout
     """Of shape (*batch, M, N)."""
+
+    def __init_subclass__(cls) -> None:
+        OPERATIONS.setdefault(cls.operation, cls)
 
     @classmethod
     @abstractmethod

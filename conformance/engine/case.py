@@ -58,6 +58,8 @@ class Judging(Protocol):
     @property
     def bugs(self) -> Sequence[Any]: ...
     def attempt(self, problem: Any, check: Check, shrink: bool | None = None) -> bool: ...
+    def is_clear(self, problem: Any) -> bool: ...
+    def is_explained(self, problem: Any) -> bool: ...
     def examine(self, problem: Any, run: Any, rng: Generator) -> object: ...
     def about(self, problem: Any, step: str) -> AbstractContextManager[None]: ...
     def weigh(self, problem: None, error: Exception) -> object: ...
@@ -75,6 +77,8 @@ class Case:
     """What `finish` is to check, each with whether a failure may be made smaller."""
     prefix: int | None = None
     """How many of those were checked, if that rests on a measured pace."""
+    coverage: set[str] = field(default_factory=set)
+    """The names of the library's kernels that ran."""
     judge: Judging = field(init=False)
 
     @property
@@ -124,6 +128,13 @@ class Case:
     @property
     def pace(self) -> Pace:
         return pace_of(self.device, self.kernel, self.dtype)
+
+    @cached_property
+    def kept(self) -> list[tuple[Product, bool]]:
+        """Problems of earlier findings, each with whether it needs the requirement's own check."""
+        wanted = [one for one in self.settings.kept if one.is_for(self.spec.id)]
+        taken = ((self.fit.takes(one.recipe), one.own_check) for one in wanted)
+        return [(problem, own) for problem, own in taken if problem]
 
     @property
     def problems(self) -> list[Any]:

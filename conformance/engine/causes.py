@@ -8,10 +8,10 @@ from typing import Any
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.learning import Trials
 from xconform.conformance.engine.sandbox import Sandbox
+from xconform.conformance.engine.traits import profile
 from xconform.conformance.known import Errors, KnownBug
 from xconform.kernels import Kernel
-from xconform.kernels.effects import family
-from xconform.kernels.traits import profile
+from xconform.reports.model.effects import family
 
 
 @dataclass(eq=False)

@@ -17,6 +17,7 @@ Sizes = Callable[[Random], Size] | Sequence[Size]
 
 _USUAL_SECONDS, SLOWEST_LISTED_SECONDS = 0.12, 0.45
 _MOST_REFUSALS = 200
+_KEPT_DRAWS = 8  # since such a failure may rest on the data
 
 
 def check_drawn(
@@ -39,6 +40,8 @@ def check_drawn(
         if not case.problems:
             check_plain(case, check)
         return
+    if not (case.drawn or any(own and problem in case.problems for problem, own in case.kept)):
+        case.drawn += [(problem, check, shrink) for problem, own in case.kept * _KEPT_DRAWS if own]
     budget = (seconds or (_USUAL_SECONDS if callable(sizes) else inf)) * effort(case)
     slowest = budget / 2 if callable(sizes) else SLOWEST_LISTED_SECONDS * effort(case)
     slowest += 2 * (HOST_SECONDS + pace.launch)
@@ -63,7 +66,7 @@ def check_drawn(
         if case.fit.comes_to_nothing(needed):
             continue
         try:
-            problem = case.fit.mix(needed, _drawn_axes(case.random, vary, operation.common_axes))
+            problem = case.fit.mix(needed, drawn_axes(case.random, vary, operation.common_axes))
         except Unsupported as reason:
             refusal = reason
             continue
@@ -116,7 +119,7 @@ def _in_turn(random: Random, variants: Sequence[Recipe]) -> Iterator[dict[str, o
             yield {k: random.choice(v) if isinstance(v, list) else v for k, v in variant.items()}
 
 
-def _drawn_axes(random: Random, vary: Axes, common: Collection[str]) -> Recipe:
+def drawn_axes(random: Random, vary: Axes, common: Collection[str]) -> Recipe:
     """Mostly few axes leave the plain choice, since that is where the fast paths are."""
     chance = random.choice((0.03, 0.1, 0.2, 0.45))
     return {

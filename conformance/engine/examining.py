@@ -13,6 +13,7 @@ from xconform.conformance.engine.case import Case, Check, Spec
 from xconform.conformance.engine.causes import Cause, Memory
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.faults import Fault, death_of, fault_of
+from xconform.conformance.engine.fences import Fence
 from xconform.conformance.engine.pacing import cost
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.sandbox import Sandbox
@@ -28,8 +29,8 @@ from xconform.conformance.engine.verdicts import (
 from xconform.conformance.known import KnownBug, known_bugs
 from xconform.devices import Device
 from xconform.kernels import DType, Kernel
-from xconform.kernels.effects import CRASH, SLOW
 from xconform.kernels.kernel import KernelUnusable
+from xconform.reports.model.effects import CRASH, SLOW
 
 NO_FAILURES = (Unsupported, Inconclusive, KernelUnusable, DeviceLost)
 _PATIENT_SECONDS, _SUSPECT_SECONDS = 120.0, 4.0  # for any problem, and for one that should hang
@@ -61,6 +62,8 @@ class Examiner:
 
     def examine(self, problem: Any, check: Check, rng: Generator) -> Fault | None:
         """What goes wrong in checking `problem`."""
+        if isinstance(check, Fence):
+            return self.death(problem, check)
         if self.may_die(problem) and (death := self.death(problem, check)):
             return death
         self.running = problem, check
@@ -97,7 +100,10 @@ class Examiner:
     def plainest(self, fault: Fault) -> Fault:
         """The failure of the same problem on whole numbers, if it has one: that is the cause."""
         problem, timed = fault.problem, fault.effect == SLOW and "answer" not in fault.message
-        if fault.check is exact or fault.effect == CRASH or timed or not problem:
+        if isinstance(fault.check, Fence):
+            deaths = (self.death(problem, check) for check in (exact, *fault.check.parts(problem)))
+            return next(filter(None, deaths), fault) if not fault.check.operand else fault
+        if fault.check is exact or fault.fatal or timed or not problem:
             return fault
         if cost(self.case.pace, problem) > _DEAREST_SECOND_OPINION:
             return fault
@@ -146,7 +152,7 @@ class Examiner:
 def portable_check(check: Check) -> Check:
     """What another process can run in its place: only the engine's checks import by name."""
     home = getattr(check, "__module__", "").rpartition(".")[0]
-    return check if home == __package__ and "<" not in check.__qualname__ else exact
+    return check if home == __package__ and "<" not in getattr(check, "__qualname__", "") else exact
 
 
 def check_alone(device: Device, kernel: Kernel, problem: Any, check: Check = exact) -> None:

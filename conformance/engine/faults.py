@@ -11,7 +11,7 @@ from xconform.conformance.engine.blackbox import Remains
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Failure, describe
-from xconform.kernels.effects import BOUNDS, CRASH, ERROR, IMPRECISE, SLOW, WRONG
+from xconform.reports.model.effects import BOUNDS, CRASH, ERROR, IMPRECISE, SLOW, WRONG
 
 # By the beginning of a requirement's id: the effect of a failure there, and the condition that
 # stands for its check when the same problem passes on whole numbers.
@@ -53,6 +53,11 @@ class Fault:
     lost: bool = False
     """The device answered no more."""
 
+    @property
+    def fatal(self) -> bool:
+        """Whether it cost a process."""
+        return self.lost or self.status != "fail"
+
 
 def fault_of(error: BaseException, requirement: Requirement | None, **known: Any) -> Fault:
     """`requirement` is None for an exact check."""
@@ -87,7 +92,10 @@ def death_of(remains: Remains, running: tuple[Any, Any] | None = None) -> Fault:
     status = "fail" if lost else "timeout" if remains.timeout else "crash"
     shows = frozenset([{"fail": "lost device", "timeout": "hang"}.get(status, status)])
     message = lost or "\n".join(remains.account())
-    return Fault(message, CRASH, shows, "", problem, check, status=status, lost=bool(lost))
+    effect, context = CRASH, getattr(check, "context", "")
+    if context and status != "timeout":  # of a fence
+        effect, shows = BOUNDS, frozenset(["touches memory outside it"])
+    return Fault(message, effect, shows, context, problem, check, status=status, lost=bool(lost))
 
 
 def origin(error: BaseException) -> tuple[str, str]:

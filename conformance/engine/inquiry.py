@@ -13,10 +13,18 @@ from xconform.conformance.engine.learning import Probe, Trials
 from xconform.conformance.engine.pacing import cost
 from xconform.conformance.engine.reducing import dropped, likeness, nearest, reduced
 from xconform.conformance.engine.sizes import PLAIN_SIZE
+from xconform.conformance.engine.traits import is_ordinary, profile
 from xconform.conformance.engine.witnessing import explains
-from xconform.kernels.conditions import SOME_SIZES, SOMETIMES, WITHOUT, implies, span_of, telling
-from xconform.kernels.effects import CRASH, IMPRECISE, SLOW, family
-from xconform.kernels.traits import is_ordinary, profile
+from xconform.reports.model.conditions import (
+    SOME_SIZES,
+    SOMETIMES,
+    VAGUE,
+    WITHOUT,
+    implies,
+    span_of,
+    telling,
+)
+from xconform.reports.model.effects import ERROR, IMPRECISE, SLOW, family
 
 Verdict = list[tuple[Cause, Fault]]
 """Each cause with the failure that shows it."""
@@ -24,9 +32,10 @@ Verdict = list[tuple[Cause, Fault]]
 _MOST_ALIKE = 3  # causes that differ only in their sizes
 _MOST_CAUSES = 12
 _DRAWS = 8
+_MOST_HANGS = 6  # each is waited out
 # For learning one cause: nominal seconds, which keep its conditions the same in every run, and
 # real ones, which only deaths use up.
-_NOMINAL_SECONDS, _REAL_SECONDS, _CHEAP_SECONDS = 8.0, 40.0, 0.05
+_NOMINAL_SECONDS, _REAL_SECONDS, _CHEAP_SECONDS = 8.0, 30.0, 0.05
 
 
 def causes_of(examiner: Examiner, fault: Fault, reducible: bool | None) -> Verdict:
@@ -62,7 +71,11 @@ def _attributed(
             return [(cause, cause.proof), *_attributed(examiner, fault, check, shrink, cleared)]
         suspects = [cause]
     cause, avoided = suspects[0], [*cleared, *suspects]
-    if fault.flaky or not (cause.bug.trigger if cause.bug else telling(cause.conditions)):
+    if (
+        fault.flaky
+        or examiner.case.pace.compile
+        or not (cause.bug.trigger if cause.bug else telling(cause.conditions))
+    ):
         return [(cause, fault)]
     outside = nearest(
         examiner.case.fit, fault.problem, lambda p: not any(c.covers(p) for c in avoided)
@@ -85,7 +98,9 @@ def _suspects(examiner: Examiner, fault: Fault) -> list[Cause]:
     bugs = [bug for bug in examiner.bugs if explains(examiner, bug, fault)]
     known = [Cause(fault, ordinary=bug.ordinary, bug=bug) for bug in bugs]
     alike = [cause for cause in examiner.causes if cause.is_like(fault)]
-    return known + [cause for cause in alike if cause.covers(fault.problem)]
+    # Inside a cause whose conditions are clear, a known bug's neighbours fail too.
+    found = [*(cause for cause in alike if cause.covers(fault.problem)), *known]
+    return sorted(found, key=lambda cause: not set(VAGUE).isdisjoint(cause.conditions))
 
 
 def _unexamined(examiner: Examiner, fault: Fault, *vague: str) -> Cause:
@@ -104,11 +119,11 @@ def _unexamined(examiner: Examiner, fault: Fault, *vague: str) -> Cause:
 def _learned(search: "_Search", proof: Fault) -> Cause:
     examiner, fault, smallest = search.examiner, search.like, proof.problem
     causes, fit = examiner.causes, examiner.case.fit
-    if fault.flaky or len(causes) >= _MOST_CAUSES:
+    if fault.flaky or search.pace.compile or len(causes) >= _MOST_CAUSES:
         return _unexamined(examiner, fault, SOME_SIZES)
     if search.steady and fault.effect != IMPRECISE:
         probe = Probe(fit, smallest, search.fails)
-        trials = probe.all(few=fault.effect == CRASH)
+        trials = probe.all(few=fault.fatal)
         if search.wavers([p for key, p in probe.problems.items() if key in trials.passed]):
             return _unexamined(examiner, replace(proof, flaky=True))
         conditions = (*trials.conditions(), *[SOME_SIZES] * search.spent)
@@ -161,22 +176,24 @@ class _Search:
         self.faults: dict[Any, Fault] = {}
         self.shows = set(like.shows)
         self.seconds, self.deadline, self.spent = 0.0, monotonic() + _REAL_SECONDS, False
-        self.dearest = max(4 * cost(self.pace, like.problem), _CHEAP_SECONDS)
+        self.dearest = max(3 * cost(self.pace, like.problem), _CHEAP_SECONDS)
         self.draws, self.steady = 1, True
 
     def fault(self, problem: Any, draw: int = 0) -> Fault | None:
         self.seconds += cost(self.pace, problem)
         check = self.like.check or exact
-        if self.like.effect == CRASH:
-            return self.examiner.death(problem, check, suspect=self.like.status == "timeout")
+        if self.like.fatal:
+            hangs = self.like.status == "timeout"
+            self.seconds += _NOMINAL_SECONDS / _MOST_HANGS * hangs
+            return self.examiner.death(problem, check, suspect=hangs)
         return self.examiner.quietly(problem, check, draw)
 
     def proof(self, shrink: bool) -> Fault:
         """The failure of the plainest problem. If it rests on the data, each gets several tries."""
         like = self.like
-        if like.flaky:
+        if like.flaky or self.pace.compile:
             return like
-        if like.check is not exact and like.effect != CRASH:
+        if like.check is not exact and not like.fatal:
             most = int(_NOMINAL_SECONDS / 40 / cost(self.pace, like.problem))
             self.steady = all(self.fault(like.problem, draw) for draw in range(min(_DRAWS, most)))
             self.draws = 2 if self.steady else max(min(3 * _DRAWS, most), 2)
@@ -188,15 +205,17 @@ class _Search:
         self.spent |= self.seconds > _NOMINAL_SECONDS or monotonic() > self.deadline
         if self.spent or cost(self.pace, problem) > self.dearest:
             return None
+        if not problem.out.size and self.like.problem.out.size and not self._needs_no_output:
+            return None
         if any(c.covers(problem) for c in self.examiner.causes if c.is_like(self.like)):
             return None
-        lucky = 2 * (problem.out.size < 16 and self.like.effect != CRASH)  # few elements may agree
+        lucky = 2 * (problem.out.size < 16 and not self.like.fatal)  # few elements may agree
         tries = (self.fault(problem, draw) for draw in range(self.draws + lucky))
         if not (fault := next(filter(None, tries), None)):
             return False
         if family(fault.effect) != family(self.like.effect) or fault.effect == SLOW:
             return None
-        if self.like.context and self.examiner.plainest(fault) is not fault:
+        if self.like.context and not fault.fatal and self.examiner.plainest(fault) is not fault:
             return None
         if any(explains(self.examiner, bug, fault) for bug in self.examiner.bugs):
             return None
@@ -206,6 +225,10 @@ class _Search:
         self.shows |= fault.shows
         return True
 
+    @property
+    def _needs_no_output(self) -> bool:
+        return self.like.fatal or self.like.effect == ERROR
+
     def wavers(self, passes: Sequence[Any]) -> bool:
         """Whether some of the problems that passed now fail, on the same data."""
-        return self.like.effect != CRASH and any(map(self.fault, passes[:_DRAWS]))
+        return not self.like.fatal and any(map(self.fault, passes[:_DRAWS]))

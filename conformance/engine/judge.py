@@ -18,14 +18,14 @@ from xconform.conformance.engine.faults import Fault, check_of
 from xconform.conformance.engine.inquiry import Verdict, causes_of
 from xconform.conformance.engine.sizes import PLAIN_SIZE
 from xconform.conformance.engine.staging import LATEST
+from xconform.conformance.engine.traits import profile
 from xconform.conformance.engine.verdicts import Unsupported, during
 from xconform.conformance.engine.witnessing import witnessed
 from xconform.conformance.known import KnownBug
-from xconform.kernels.conditions import VAGUE, telling
-from xconform.kernels.effects import CRASH, ERROR, SLOW
-from xconform.kernels.traits import profile
+from xconform.reports.model.conditions import VAGUE, telling
+from xconform.reports.model.effects import ERROR, SLOW
 
-_MOST_VAGUE_DEATHS = 10
+_MOST_VAGUE_DEATHS, _ENOUGH = 10, 3
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Judge:
         if not (fault := examine()):
             return True
         settled = any(cause.is_like(fault) and cause.covers(problem) for cause in self._met)
-        if not (settled or fault.effect == CRASH or examine()):
+        if not (settled or fault.fatal or examine()):
             fault = replace(fault, flaky=True)
         self.record(fault, shrink, number)
         return False
@@ -93,7 +93,7 @@ class Judge:
 
     def record(self, fault: Fault, shrink: bool | None = None, number: int | None = None) -> None:
         self.failures.append(failed := self._judged(fault, shrink, number))
-        fatal = (cause for cause, _ in failed.verdict if cause.proof.effect == CRASH)
+        fatal = (cause for cause, _ in failed.verdict if cause.proof.fatal)
         self._deaths.update(cause for cause in fatal if not cause.bug)
 
     def _judged(self, fault: Fault, shrink: bool | None, number: int | None = None) -> Failed:
@@ -105,6 +105,21 @@ class Judge:
         light = [(cause, replace(one, staged=None, error=None)) for cause, one in verdict]
         first = None if self.failures else fault.error  # for --pdb
         return Failed(replace(fault, staged=None, error=first), light, number)
+
+    def is_clear(self, problem: Any) -> bool:
+        """Whether `problem` may be launched here, outside `attempt`. A death will name it."""
+        if self.examiner.may_die(problem):
+            return False
+        self.examiner.running = problem, exact
+        self.case.note("")
+        self.examiner.running = None
+        return True
+
+    def is_explained(self, problem: Any) -> bool:
+        """Whether it meets the conditions of what has already spoiled this case several times."""
+        verdicts = (cause for failed in self.failures for cause, _ in failed.verdict)
+        met = Counter(cause.bug or cause for cause in verdicts)
+        return any(count >= _ENOUGH and one.covers(problem) for one, count in met.items())
 
     def examine(self, problem: Any, run: partial[None], rng: Generator) -> Fault | None:
         """What goes wrong in checking `problem`, without recording it."""

@@ -7,7 +7,9 @@ from typing import Any
 
 from xconform.conformance.engine.fitting import Fit
 from xconform.conformance.engine.reducing import changed, dimensions, sized
-from xconform.kernels.conditions import (
+from xconform.conformance.engine.traits import profile
+from xconform.kernels.operation import Recipe
+from xconform.reports.model.conditions import (
     DIMENSIONS,
     LONGEST_PERIOD,
     PRODUCTS,
@@ -16,8 +18,6 @@ from xconform.kernels.conditions import (
     Span,
     runs,
 )
-from xconform.kernels.operation import Recipe
-from xconform.kernels.traits import profile
 
 _ROOMY = ((6, 5, 4, 3), (7, 5, 4, 3), (5, 6, 4, 3), (3, 2))
 _GLANCE = (0, 1, 2, 3, 4, 7, 8, 16, 17, 31, 32, 33, 64, 65, 127, 128, 129, 256, 257, 1000, 1024)

@@ -6,7 +6,7 @@ from xconform.conformance.engine.staging import poison
 from xconform.conformance.engine.verdicts import Failure
 from xconform.kernels import DType
 from xconform.kernels.dtypes import Array, bits, widen
-from xconform.kernels.effects import ANYWHERE
+from xconform.reports.model.effects import ANYWHERE
 
 
 def assert_equal(got: Array, expected: Array) -> None:

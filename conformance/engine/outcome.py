@@ -7,15 +7,16 @@ from textwrap import indent
 
 from xconform.conformance.engine.case import Case, Spec
 from xconform.conformance.engine.causes import Cause, Memory
+from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge import Failed, Judge
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.staging import STAGING
 from xconform.conformance.engine.transfer import assert_round_trip
 from xconform.conformance.engine.verdicts import DeviceLost, Inconclusive, Unsupported, describe
-from xconform.kernels.conditions import SOMETIMES
-from xconform.kernels.effects import CRASH, ERROR, WRONG
 from xconform.kernels.kernel import KernelUnusable
+from xconform.reports.model.conditions import SOMETIMES
+from xconform.reports.model.effects import CRASH, ERROR, WRONG
 
 
 @dataclass(frozen=True)
@@ -56,18 +57,16 @@ class Outcome:
                 if not (self._try(second) or second.failures) and self.status == "pass":
                     failed = _flaky(failed)
             judge.failures.insert(0, failed)
-        if history.death and not any(one.fault.effect == CRASH for one in judge.failures):
+        if history.death and not any(one.fault.fatal for one in judge.failures):
             judge.record(replace(history.death, context=f"in {spec.requirement.id}", check=None))
-        if history.failed and all(one.fault.effect == CRASH for one in judge.failures):
+        if history.failed and all(one.fault.fatal for one in judge.failures):
             context = f"in {spec.requirement.id}"
             judge.record(Fault("a problem had failed before that", WRONG, context=context))
         self.absent = [] if self.fatal else judge.absent_bugs()
         if not memory:
             judge.examiner.memory.close()
         self.new = [failed for failed in judge.failures if not failed.known]
-        ranked = sorted(
-            judge.failures, key=lambda f: (f.known, f.fault.effect != CRASH, f.fault.flaky)
-        )
+        ranked = sorted(judge.failures, key=lambda f: (f.known, not f.fault.fatal, f.fault.flaky))
         self.failed = ranked[0] if ranked else None
         """The failure that the message tells of."""
         if self.failed:
@@ -83,6 +82,8 @@ class Outcome:
             try:
                 if case.spec.kernel:
                     _ = case.fit  # a dtype that the kernel does not take ends here
+                for problem in (problem for problem, own in case.kept if not own):
+                    case.attempt(problem, exact)
                 case.requirement.test(case)
                 case.finish()
                 if (subject := case.requirement.subject) and not any(
@@ -119,7 +120,11 @@ class Outcome:
             and fault.problem
         ):
             fault = fault if fault.flaky or proof.flaky else proof
+        elif cause and fault.fatal and cause.proof.fatal:
+            fault = cause.proof
         lines = [self._transfer_fault(fault) or fault.message]
+        if first.fault.problem not in (None, fault.problem):
+            lines.append(f"first seen in {first.fault.problem}")
         if fault.flaky:
             lines.append("it passed on a second try")
         if first.number is not None and len(case.problems) > 1:
@@ -131,7 +136,7 @@ class Outcome:
 
     def _transfer_fault(self, fault: Fault) -> str | None:
         """No GEMM is blamed for data that does not survive the way there and back."""
-        if self.fatal or fault.effect == CRASH or not (problem := fault.problem):
+        if self.fatal or fault.fatal or not (problem := fault.problem):
             return None
         try:
             for dtype in {operand.dtype for operand in problem.operands.values()}:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from xconform.conformance.engine.fitting import Fit
+from xconform.conformance.engine.traits import profile
 from xconform.kernels.operation import Recipe
-from xconform.kernels.traits import profile
 
 
 def sized(fit: Fit, recipe: Recipe, dimension: int, length: int) -> Recipe:

@@ -21,8 +21,8 @@ from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import portable
 from xconform.kernels.dtypes import Array
-from xconform.kernels.effects import CRASH, SLOW
 from xconform.kernels.operation import OUTPUT
+from xconform.reports.model.effects import SLOW
 
 _TEMPLATE = Path(__file__).with_name("reproducer.py.jinja")
 _HANG_SECONDS = 60
@@ -45,13 +45,13 @@ def write_reproducers(outcome: Outcome, folder: Path) -> None:
 def _write(case: Case, proof: Fault, folder: Path) -> Path | None:
     if not (proof.problem and case.spec.named) or proof.effect == SLOW:
         return None
-    if not hasattr(case.device, "place") or (proof.effect == CRASH and proof.check is not exact):
+    if not hasattr(case.device, "place") or (proof.fatal and proof.check is not exact):
         script = proof.check and portable_check(proof.check) is proof.check and _replay(case, proof)
         return _save(folder, case.spec.id, script, {}) if script else None
     if proof.context and case.requirement.chapter != "gemm":
         return None
     if not proof.staged:
-        if proof.effect != CRASH or not answers(case.device):
+        if not proof.fatal or not answers(case.device):
             return None
         values = whole_numbers(case, proof.problem, np.random.default_rng(0))
         proof = replace(proof, staged=Staged(case.device, proof.problem, values))
@@ -73,12 +73,12 @@ def _replay(case: Case, proof: Fault) -> str:
         "import faulthandler",
         "from xconform.conformance.engine.examining import check_alone",
         "from xconform.conformance.engine.sandbox import reopened",
-        f"from {check.__module__} import {check.__name__}",
+        f"from {check.__module__} import *",
         "from xconform.kernels import DType, Layout",
         f"from {type(problem).__module__} import *\n",
         f"faulthandler.dump_traceback_later({_HANG_SECONDS}, exit=True)",
         "problem = " + re.sub(r"<(DType\.\w+): '[\w-]+'>", r"\1", repr(problem)),
-        f"check_alone(*reopened{case.spec.named!r}, problem, {check.__name__})",
+        f"check_alone(*reopened{case.spec.named!r}, problem, {getattr(check, '__name__', check)})",
         'print("the fault is not there")\n',
     ]
     return "\n".join(lines)
@@ -100,7 +100,7 @@ def _script(case: Case, proof: Fault, named: tuple[str, str]) -> tuple[str, Evid
     stateful = bool(proof.context) and case.requirement.id.startswith("gemm.state.")
     views = [getattr(staged.call, name) for name, x in problem.operands.items() if x.along]
     stateful = proof.flaky or (stateful and views[0].buffer is not views[1].buffer)
-    evidence = Simplifier(kernel, staged, proof.error).evidence(stateful or proof.effect == CRASH)
+    evidence = Simplifier(kernel, staged, proof.error).evidence(stateful or proof.fatal)
     source = source_of(device, kernel, problem, named)
     allocates = isinstance(kernel, UserFunction)
     dtypes = {name: TORCH_DTYPES[problem.dtype_of(name)] for name in problem.layouts}

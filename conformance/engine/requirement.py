@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from xconform.conformance.engine.fitting import Fit
+from xconform.conformance.engine.traits import profile
 from xconform.kernels import Problem
-from xconform.kernels.conditions import telling
 from xconform.kernels.dtypes import INPUTS, DType
 from xconform.kernels.operation import Product
-from xconform.kernels.traits import profile
+from xconform.reports.model.conditions import telling
 
 Test = Callable[[Any], None]
 """It takes a `Case`."""

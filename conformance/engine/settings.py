@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from xconform.conformance.engine.recipes import Kept
 from xconform.kernels import Problem
 
 
@@ -17,6 +18,8 @@ class Settings:
     """The problems in the files of `--shape`."""
     problems: int | None = None
     """How many drawn problems a kernel that states no pace gets, whatever its speed."""
+    kept: tuple[Kept, ...] = ()
+    """The problems of earlier findings, which are checked first."""
     against: str | None = None
     min_ratio: float | None = None
     thresholds: Path | None = None

@@ -13,9 +13,9 @@ from xconform.conformance.engine.verdicts import Failure
 from xconform.devices import Device
 from xconform.kernels import DType, Kernel, View
 from xconform.kernels.dtypes import Array, bits, widen
-from xconform.kernels.effects import BOUNDS
 from xconform.kernels.layout import round_up
 from xconform.kernels.operation import OUTPUT, Operand, Values
+from xconform.reports.model.effects import BOUNDS
 
 _GUARD = 512  # elements; a multiple of every alignment that a backend asks for
 _WIDEST_GUARD = 1 << 14

@@ -15,7 +15,7 @@ from xconform.conformance.known import Errors, KnownBug
 from xconform.devices import Device
 from xconform.kernels import Kernel
 from xconform.kernels.dtypes import widen
-from xconform.kernels.effects import CRASH, ERROR, family
+from xconform.reports.model.effects import CRASH, ERROR, family
 
 _WITNESS_SECONDS = 60
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from xconform.conformance.known import Errors, KnownBug, raised
 from xconform.conformance.known.dpnp_matmul_broadcast import trigger
-from xconform.kernels.effects import ERROR
+from xconform.reports.model.effects import ERROR
 
 
 def witness(device: Any) -> Errors:

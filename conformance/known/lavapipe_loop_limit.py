@@ -3,7 +3,7 @@ from typing import Any
 
 from xconform.conformance.known import KnownBug
 from xconform.kernels import Problem
-from xconform.kernels.effects import WRONG
+from xconform.reports.model.effects import WRONG
 
 _TURNS = 65535 - 64  # the count is one for all loops of a shader, the epilogue's included
 

@@ -3,7 +3,7 @@ from typing import Any
 from xconform.conformance.known import KnownBug
 from xconform.conformance.known.torch_baddbmm_onednn_alpha_zero import unscaled
 from xconform.kernels import Problem
-from xconform.kernels.effects import WRONG
+from xconform.reports.model.effects import WRONG
 
 
 def trigger(problem: Problem) -> bool:

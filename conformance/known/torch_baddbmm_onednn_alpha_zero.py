@@ -5,8 +5,8 @@ import numpy as np
 from xconform.conformance.known import KnownBug
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import Array
-from xconform.kernels.effects import WRONG
 from xconform.kernels.operation import Values
+from xconform.reports.model.effects import WRONG
 
 
 def unscaled(problem: Problem, values: Values) -> Array:

@@ -3,7 +3,7 @@ from typing import Any
 
 from xconform.conformance.known import KnownBug
 from xconform.kernels import Problem
-from xconform.kernels.effects import CRASH
+from xconform.reports.model.effects import CRASH
 
 
 def trigger(problem: Problem) -> bool:

@@ -3,7 +3,7 @@ from typing import Any
 from xconform.conformance.known import Errors, KnownBug, raised
 from xconform.conformance.known._strides import has_short_unit_stride
 from xconform.kernels import Problem
-from xconform.kernels.effects import ERROR
+from xconform.reports.model.effects import ERROR
 
 
 def trigger(problem: Problem) -> bool:

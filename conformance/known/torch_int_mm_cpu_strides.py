@@ -3,7 +3,7 @@ from typing import Any
 from xconform.conformance.known import KnownBug
 from xconform.conformance.known._strides import has_short_unit_stride
 from xconform.kernels import DType, Problem
-from xconform.kernels.effects import WRONG
+from xconform.reports.model.effects import WRONG
 
 
 def trigger(problem: Problem) -> bool:

@@ -3,7 +3,7 @@ from typing import Any
 from xconform.conformance.known import KnownBug
 from xconform.conformance.known._timing import slowdown
 from xconform.kernels import Problem
-from xconform.kernels.effects import SLOW
+from xconform.reports.model.effects import SLOW
 
 
 def trigger(problem: Problem) -> bool:

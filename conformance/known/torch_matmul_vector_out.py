@@ -2,7 +2,7 @@ from typing import Any
 
 from xconform.conformance.known import KnownBug
 from xconform.kernels import Problem
-from xconform.kernels.effects import BOUNDS
+from xconform.reports.model.effects import BOUNDS
 
 
 def trigger(problem: Problem) -> bool:

@@ -2,7 +2,7 @@ from typing import Any
 
 from xconform.conformance.known import KnownBug
 from xconform.kernels import DType, Problem
-from xconform.kernels.effects import ANYWHERE, WRONG
+from xconform.reports.model.effects import ANYWHERE, WRONG
 
 
 def trigger(problem: Problem) -> bool:

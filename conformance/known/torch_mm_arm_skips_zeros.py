@@ -2,7 +2,7 @@ from typing import Any
 
 from xconform.conformance.known import KnownBug
 from xconform.kernels import Problem
-from xconform.kernels.effects import WRONG
+from xconform.reports.model.effects import WRONG
 
 
 def trigger(problem: Problem) -> bool:

@@ -2,7 +2,7 @@ from typing import Any
 
 from xconform.conformance.known import Errors, KnownBug, raised
 from xconform.kernels import Problem
-from xconform.kernels.effects import ERROR
+from xconform.reports.model.effects import ERROR
 
 
 def trigger(problem: Problem) -> bool:

@@ -1,7 +1,7 @@
 from typing import Any
 
 from xconform.conformance.known import KnownBug
-from xconform.kernels.effects import WRONG
+from xconform.reports.model.effects import WRONG
 
 
 def witness(device: Any) -> bool:

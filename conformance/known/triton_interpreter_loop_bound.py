@@ -1,7 +1,7 @@
 from typing import Any
 
 from xconform.conformance.known import Errors, KnownBug, is_interpreted, raised
-from xconform.kernels.effects import ERROR
+from xconform.reports.model.effects import ERROR
 
 
 def witness(device: Any) -> Errors:

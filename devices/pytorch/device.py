@@ -8,7 +8,9 @@ from xconform.devices.pytorch.inductor.kernel import inductor_kernels
 from xconform.devices.pytorch.native import NativeKernel
 from xconform.devices.pytorch.streams import torch_streams
 from xconform.devices.pytorch.triton.kernel import triton_kernels
+from xconform.devices.pytorch.workbench import TorchWorkbench
 from xconform.devices.streams import Streams
+from xconform.devices.workbench import Workbench
 from xconform.kernels import Kernel
 
 
@@ -21,6 +23,10 @@ class TorchDevice(TorchBackend):
 
     def make_streams(self) -> Streams | None:
         return torch_streams(self)
+
+    def workbench(self) -> Workbench:
+        """A backend that lacks some of torch's plain operators should return the default."""
+        return super().workbench() if self.facts.stand_in else TorchWorkbench(self)
 
     def kernels(self) -> Sequence[Kernel]:
         return self._kernels

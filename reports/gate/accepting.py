@@ -9,8 +9,6 @@ from typing import Any
 
 import msgspec
 
-from xconform.kernels.conditions import implies
-from xconform.kernels.effects import family
 from xconform.reports.gate import drafting, judging, records
 from xconform.reports.gate.baseline import LARGEST_BASELINE, Baseline, Entry, Layer, parse
 from xconform.reports.gate.drafting import Values
@@ -18,6 +16,8 @@ from xconform.reports.gate.editing import blocks_of, new_block, text_of
 from xconform.reports.gate.expecting import Expectations
 from xconform.reports.gate.records import Record
 from xconform.reports.model import files
+from xconform.reports.model.conditions import implies
+from xconform.reports.model.effects import family
 from xconform.reports.model.files import BadInput
 from xconform.reports.model.findings import in_order
 from xconform.reports.model.results import FAILURES, FORMAT, CaseRecord, DeviceRecord, Results

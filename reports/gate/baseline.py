@@ -17,11 +17,11 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
-from xconform.kernels.conditions import VAGUE, implies, span_of
-from xconform.kernels.effects import EFFECTS, family
 from xconform.reports.gate.patterns import Index
 from xconform.reports.gate.records import SPEED_SLACK, Record, layered
 from xconform.reports.model import files
+from xconform.reports.model.conditions import VAGUE, implies, span_of
+from xconform.reports.model.effects import EFFECTS, family
 from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Sighting
 
 LARGEST_BASELINE = 16 * 2**20

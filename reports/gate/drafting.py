@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from xconform.kernels.conditions import implies
 from xconform.reports.gate.changes import cause
+from xconform.reports.model.conditions import implies
 from xconform.reports.model.findings import in_order, title
 from xconform.reports.model.results import FAILURES, CaseRecord, Finding, Sighting
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from xconform.reports.gate.changes import Change, Judgement, Kind, counted
+from xconform.reports.model.effects import WRONG
 from xconform.reports.model.findings import in_order
 from xconform.reports.model.results import DTYPES, CaseRecord, DeviceRecord, Results
 
@@ -40,7 +41,7 @@ def overview(results: Results) -> str:
         lines.append(_heading(device) + f"; {sum(case.seconds for case in cases):.0f} s in cases")
         by_kernel: dict[str, dict[str, list[CaseRecord]]] = defaultdict(lambda: defaultdict(list))
         for case in cases:
-            if case.dtype or not case.kernel:
+            if case.dtype or (not case.kernel and case.requirement.startswith("stream.")):
                 column = case.dtype or case.requirement.partition(".")[0]
                 by_kernel[case.kernel or "device"][column].append(case)
         untested = defaultdict(list)
@@ -48,14 +49,14 @@ def overview(results: Results) -> str:
             states = defaultdict(list)
             for column in in_order(columns):
                 if (state := _state(columns[column])) == "-":
-                    untested[columns[column][0].message].append(f"{kernel} {column}")
+                    untested[kernel].append(column)
                 else:
                     states[state].append(column)
             told = "   ".join(f"{state}: {' '.join(names)}" for state, names in states.items())
             lines += [f"  {kernel:<8} {told}"] if told else []
         if untested:
-            told = "; ".join(f"{some(names, 3)} ({why[:70]})" for why, names in untested.items())
-            lines.append(f"  not tested: {told}")
+            told = "; ".join(f"{kernel} {' '.join(names)}" for kernel, names in untested.items())
+            lines.append(f"  not tested: {told} (-v says why)")
     return "\n".join(map(wrap, lines))
 
 
@@ -106,7 +107,13 @@ def next_steps(
 def tally(cases: Sequence[CaseRecord]) -> str:
     counts = Counter("known" if case.known else case.status for case in cases)
     listed = ", ".join(f"{n} {status}" for status, n in counts.most_common()) or "no cases"
-    return f"{listed}; {counted(sum(case.problems for case in cases), 'problem')} checked"
+    return f"{listed}; {work(cases)} checked"
+
+
+def work(cases: Sequence[CaseRecord]) -> str:
+    kernels = len({(case.device, crc) for case in cases for crc in case.coverage})
+    problems = counted(sum(case.problems for case in cases), "problem")
+    return f"{problems} on {counted(kernels, 'distinct kernel')}" if kernels else problems
 
 
 def wrap(text: str, margin: str = "") -> str:
@@ -161,7 +168,9 @@ def _matrix(title: str, cases: Sequence[CaseRecord]) -> str:
     ]
     # As a row, the heading is not padded, which leaves room for nine columns.
     table = tabulate([["", *columns], *rows], tablefmt="plain", disable_numparse=True)
-    return f"{wrap(title)}\n{table}"
+    reasons = {case.dtype: case.message for case in cases[::-1] if case.dtype in idle}
+    lines = [wrap(f"{dtype}: {reasons[dtype]}", "  ") for dtype in idle]
+    return "\n".join([wrap(title), *lines, table])
 
 
 def _cell(case: CaseRecord) -> str:
@@ -219,7 +228,11 @@ def _known(changes: Sequence[Change]) -> str:
         ordinary = sum(finding.reach == "ordinary" for finding in upstream)
         reach = f", {ordinary} in ordinary use" if ordinary else ", all edge cases"
         told.insert(0, counted(len(upstream), "upstream bug") + reach * bool(upstream[0].id))
-    return f"known  {'; '.join(told)} (-v lists them)"
+    # What silently spoils a model's own products is never only a count.
+    grave = (c for c in changes if c.finding and c.finding.upstream and c.finding.id)
+    lines = [c.subject for c in grave if c.subject.startswith(f"{WRONG}, ordinary")]
+    first = f"known  {'; '.join(told)} (-v lists them)"
+    return "\n".join([first, *(wrap(line, " " * 7) for line in lines)])
 
 
 def some(subjects: Sequence[str], most: int = 6) -> str:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from xconform.kernels.conditions import span_of
+from xconform.reports.model.conditions import span_of
 from xconform.reports.model.findings import gathered
 from xconform.reports.model.results import (
     FORMAT,

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from xconform.kernels.conditions import VAGUE, implies, telling
-from xconform.kernels.effects import EFFECTS, family
+from xconform.reports.model.conditions import VAGUE, implies, telling
+from xconform.reports.model.effects import EFFECTS, family
 from xconform.reports.model.results import DTYPES, CaseRecord, Finding, Sighting
 
 

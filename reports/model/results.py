@@ -83,7 +83,7 @@ class Finding(Struct, kw_only=True):
     id: str
     title: str
     effect: str
-    """One of `kernels.effects.EFFECTS`."""
+    """One of `effects.EFFECTS`."""
     reach: Literal["ordinary", "edge"]
     """`ordinary` if it needs nothing beyond what a model does."""
     known: str | None = None
@@ -141,6 +141,8 @@ class CaseRecord(Struct, kw_only=True):
     findings: list[Sighting] = []
     fixed: list[str] = []
     """Known upstream bugs that this case would have met, and that this machine does not have."""
+    coverage: list[int] = []
+    """The CRC-32 of the name of each of the library's kernels that ran, where a device can tell."""
     measurements: dict[str, Value] = {}
     series: dict[str, list[Point]] = {}
     """Measurements with one point for each size, shape or library."""
@@ -159,6 +161,8 @@ class Results(Struct, kw_only=True):
     """When the run began, in ISO 8601 and UTC."""
     label: str = ""
     seed: int = 0
+    seeds: list[int] = []
+    """Those of the rounds of a hunt."""
     level: Literal["quick", "full"] = "quick"
     against: str | None = None
     """The kernel that the others were timed against, if one was named."""

@@ -12,10 +12,10 @@ from tests.doubles import NumpyKernel, cut, device_with
 from tests.faults.gemm import drops_last_term
 from tests.running import ROOT, run_case, run_cases
 from xconform.kernels import Capability
-from xconform.kernels.conditions import Profile, implies, span_of
 from xconform.reports.gate import accepting, diff, judging, terminal
 from xconform.reports.gate.baseline import Baseline
 from xconform.reports.gate.changes import Kind
+from xconform.reports.model.conditions import Profile, implies, span_of
 
 ROWS = ["gemm.plain", "gemm.shape.small", "gemm.layout.transposed", "gemm.epilogue.scalars"]
 WIDE = [*ROWS, "gemm.shape.tails", "gemm.shape.empty", "gemm.combined", "gemm.values.nonfinite"]

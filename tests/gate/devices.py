@@ -10,7 +10,7 @@ from pathlib import Path
 from xconform.conformance.known import KnownBug, known_bugs
 from xconform.devices import Unavailable
 from xconform.kernels import DType, Pace
-from xconform.kernels.effects import CRASH
+from xconform.reports.model.effects import CRASH
 
 from ..doubles import NumpyDevice, NumpyKernel
 

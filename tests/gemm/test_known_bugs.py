@@ -14,9 +14,9 @@ from xconform.conformance.engine.exact import exact
 from xconform.conformance.known import KnownBug, known_bugs, raised
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import BASIC
-from xconform.kernels.effects import ANYWHERE, CRASH, ERROR, WRONG
 from xconform.reports.gate import accepting, diff, judging
 from xconform.reports.gate.baseline import Baseline
+from xconform.reports.model.effects import ANYWHERE, CRASH, ERROR, WRONG
 
 ODD_K = KnownBug(
     title="odd K loses a term",

@@ -170,7 +170,7 @@ def test_kernel_object_is_called_through_the_suite(cpu, load, tmp_path):
     """)
     case = only({"bias": "row", "allocate": True}, make_case("gemm.plain", cpu, "f32", kernel))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(NativeKernel, "compute", lambda self, call: torch.zeros(5, 6))
+        patch.setattr(NativeKernel, "compute", lambda self, call: torch.zeros(call.out.shape))
         named = ("cpu", f"{tmp_path / 'mine0.py'}:gemm")
         outcome = Outcome(replace(case.spec, named=named), case.settings)
         write_reproducers(outcome, tmp_path)

@@ -16,7 +16,6 @@ from xconform.conformance.engine.examining import portable_check
 from xconform.conformance.engine.judge import Judge
 from xconform.conformance.harness.messages import LINE, Answer, Plan
 from xconform.kernels import DType
-from xconform.kernels.effects import CRASH
 
 # A problem is sized to take about a second at quick, and a minute at full, at nominal speed.
 _SECONDS_A_PROBLEM = {"quick": 120, "full": 600}
@@ -109,7 +108,7 @@ class Worker:
 
     def watch(self, judge: Judge) -> None:
         def note(doing: str) -> None:
-            failed = (x.number for x in judge.failures if not (x.known or x.fault.effect == CRASH))
+            failed = (x.number for x in judge.failures if not (x.known or x.fault.fatal))
             numbers = [-1 if number is None else number for number in islice(failed, 1)]
             pickled = b""
             if running := judge.examiner.running:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -12,10 +13,11 @@ import msgspec
 from xconform.conformance.engine import recipes
 from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.causes import Cause
+from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.verdicts import portable
-from xconform.kernels.effects import family
+from xconform.reports.model.effects import family
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.findings import finding_id
 from xconform.reports.model.results import CaseRecord, Finding, Sighting, Status
@@ -42,6 +44,7 @@ def verdict_of(outcome: Outcome) -> Verdict:
     record.device_lost, record.problems = any(x.fault.lost for x in failures), len(case.problems)
     if case.problems:
         record.draw = hashlib.sha256(repr(case.problems).encode()).hexdigest()[:12]
+    record.coverage = sorted({zlib.crc32(name.encode()) for name in case.coverage})
     record.fixed = [bug.id for bug in outcome.absent]
     record.failed = [-1 if failed.number is None else failed.number for failed in outcome.new]
     met = [pair for failed in failures for pair in failed.verdict]
@@ -94,7 +97,9 @@ def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
         dtypes=[str(proof.problem.dtype)] if proof.problem else [],
         when=list(cause.when),
         problem=str(proof.problem or ""),
-        recipe=recipes.dumps(proof.problem),
+        recipe=recipes.dumps(proof.problem, own_check=proof.check is not exact)
+        if proof.check
+        else "",
         message=_text(proof.message),
         reproducer=_text(str(cause.reproducer or "")),
     )

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from xconform.kernels.conditions import WITHOUT, Profile
 from xconform.kernels.layout import Layout
 from xconform.kernels.operation import Product
 from xconform.kernels.operations.dense import Problem
+from xconform.reports.model.conditions import WITHOUT, Profile
 
 _CALLS = {
     "batch": "a batch",

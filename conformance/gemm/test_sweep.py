@@ -1,0 +1,165 @@
+"""A library is thousands of kernels behind a heuristic, and a bug lives in one of them."""
+
+from collections.abc import Iterator
+from itertools import count, islice
+from random import Random
+from typing import Any
+
+from xconform.conformance.engine import signs
+from xconform.conformance.engine.case import TOO_SLOW, Case
+from xconform.conformance.engine.drawing import drawn_axes, effort
+from xconform.conformance.engine.pacing import cost
+from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.verdicts import Unsupported
+from xconform.conformance.gemm import screen
+from xconform.kernels import Pace, Problem
+from xconform.kernels.arrangement import ALIASED, COLUMN, OFFSETS, ROW, STEPPED
+from xconform.kernels.operation import Recipe, Size
+from xconform.kernels.operations.dense import ALPHAS, AXES, BETAS
+
+_SECONDS, _SECONDS_ON_DEVICE = 1.0, 9.0  # nominal
+_LAUNCH_SECONDS = 0.001
+_MOST_ELEMENTS, _SLOWEST_SECONDS = 2**25, 0.04
+_CHUNK, _GUIDED = 500, 0.4  # problems at a time, and the most of them that follow new kernels
+_DEAR_SECONDS = 0.02
+# Libraries copy the other layouts to these before they choose a kernel.
+_RARE = (*ALIASED, *STEPPED, "expanded")
+_VARY = {axis: [x for x in AXES[axis] if x not in _RARE] for axis in AXES if "unit" not in axis}
+
+
+@requirement("gemm.sweep")
+def test_library(case: Case) -> None:
+    """Thousands of products are right, with M, N and K up to 131,072 and any mix of options."""
+    quick, nominal = screen.Screen(case), case.kernel.pace(case.dtype)
+    per_element = quick.bench.seconds_per_element
+    budget = (_SECONDS if per_element else _SECONDS_ON_DEVICE) * effort(case)
+
+    def seconds(pace: Pace, problem: Problem) -> float:
+        if not per_element:
+            return max(_LAUNCH_SECONDS, pace.launch)
+        elements = sum(layout.size for layout in problem.layouts.values())
+        return _LAUNCH_SECONDS / 2 + pace.seconds(problem) + per_element * elements
+
+    leads: list[Recipe] = []
+    stream, spent, measured, done = _problems(case, nominal, leads), 0.0, 0.0, 0
+    while spent < budget:
+        chunk = []
+        for problem in islice(stream, _CHUNK):
+            spent += seconds(nominal, problem)
+            if nominal.assumed:  # it gets the first of the same problems
+                measured += case.pace.seconds(problem)
+                if done == case.settings.problems or (
+                    measured > 2 * budget and not case.settings.problems
+                ):
+                    spent = budget
+                    break
+                case.prefix = done = done + 1
+            chunk.append(problem)
+            if spent >= budget:
+                break
+        if not chunk:
+            break
+        _check(case, quick, chunk, leads)
+    if not case.problems:
+        raise Unsupported(TOO_SLOW)
+    if case.coverage:
+        case.measurements["distinct kernels"] = len(case.coverage)
+
+
+def _check(case: Case, quick: screen.Screen, chunk: list[Problem], leads: list[Recipe]) -> None:
+    suspects, names = quick.suspects(chunk)
+    if len(names) != len(chunk):
+        routes = map(case.kernel.route, chunk)
+        names = [{route.name} if route else set() for route in routes]
+    for problem, own in zip(chunk, names, strict=True):
+        leads += [vars(problem)["recipe"]] * (not own <= case.coverage)
+        case.coverage |= own
+    flagged = set(map(id, suspects))
+    case.problems.extend(problem for problem in chunk if id(problem) not in flagged)
+    # The ordinary check has the last word.
+    for problem in sorted(suspects, key=lambda problem: cost(case.pace, problem)):
+        if cost(case.pace, problem) < _DEAR_SECONDS or not case.judge.is_explained(problem):
+            case.judge.attempt(problem, screen.on_signs, shrink=True)
+
+
+def _problems(case: Case, pace: Pace, leads: list[Recipe]) -> Iterator[Any]:
+    """Each kind in turn. One that is too large is drawn again, so that no kind is crowded out."""
+    random, kinds = case.random, (_any, _decode, _any, _two_long, _any, _any, _tall_and_thin, _any)
+    misses = 0
+    for turn in count():
+        guided = leads and random.random() < _GUIDED
+        lead = leads.pop(random.randrange(len(leads))) if guided else None
+        for _ in range(50):
+            needed, wanted = _near(random, lead) if lead else kinds[turn % len(kinds)](random)
+            size = case.fit.snap(needed)
+            (m, n, k), most = size, 1e9 * pace.gflops * _SLOWEST_SECONDS
+            if max(m * n, m * k, k * n) > _MOST_ELEMENTS or 2 * m * n * k > most:
+                continue
+            if not lead:
+                orders = {name: random.choice((ROW, COLUMN)) for name in "ab"}
+                wanted = {**orders, **drawn_axes(random, _VARY, ("bias", "allocate")), **wanted}
+            try:
+                problem = case.fit.mix({"size": size}, wanted)
+            except Unsupported:
+                continue
+            largest = max(layout.span for layout in problem.layouts.values())
+            if largest <= _MOST_ELEMENTS and problem.flops <= most and screen.takes(problem):
+                yield problem
+                misses = 0
+                break
+        else:
+            if (misses := misses + 1) > 2 * len(kinds):
+                return
+
+
+def _side(random: Random, low: float, high: float) -> int:
+    """Log-uniform from 2**low to 2**high, and mostly a multiple of 8, as fast kernels want."""
+    side = round(2 ** random.uniform(low, high))
+    multiple = random.choice((1, 8, 8, 8, 8, 16, 64))
+    return side if side < multiple else side // multiple * multiple
+
+
+def _shuffled(random: Random, *sides: int) -> Size:
+    m, n, k = random.sample(sides, 3)
+    return m, n, k
+
+
+def _any(random: Random) -> tuple[Size, Recipe]:
+    return (_side(random, 0, 17), _side(random, 0, 17), _side(random, 0, 17)), {}
+
+
+def _decode(random: Random) -> tuple[Size, Recipe]:
+    """A few rows, in one matrix or as a batch, times a weight that is large or narrow."""
+    rows = random.choice((1, 1, random.randint(2, 8), random.randint(9, 32)))
+    n, k = _side(random, *random.choice(((1, 7), (7, 14), (10, 13)))), _side(random, 10, 14)
+    if random.random() < 0.2:
+        return (1, n, k), {"batch": ((rows,), ()), "call": random.choice(("matmul", "linear"))}
+    return (rows, n, k), {}
+
+
+def _two_long(random: Random) -> tuple[Size, Recipe]:
+    return _shuffled(random, _side(random, 9, 14), _side(random, 9, 13), _side(random, 0, 6)), {}
+
+
+def _tall_and_thin(random: Random) -> tuple[Size, Recipe]:
+    size = _shuffled(random, _side(random, 13, 17), _side(random, 0, 5), _side(random, 0, 5))
+    scalars = {"alpha": random.choice((1.0, *ALPHAS[:-1])), "beta": random.choice((1.0, *BETAS))}
+    return size, {"bias": random.choice(("full", "row")), **scalars}
+
+
+def _near(random: Random, lead: Recipe) -> tuple[Size, Recipe]:
+    """Likely the same kernel, or its sibling: with other tails, scalars or alignments."""
+    size, recipe = list(lead["size"]), {axis: lead[axis] for axis in lead if axis != "size"}
+    for side in random.sample(range(3), random.randint(1, 2)):
+        step = random.choice((1, 8, 8, 8, 8)) * random.choice((-1, 1))
+        step *= random.randint(1, max(size[side] // random.choice((32, 256)), 4))
+        size[side] = min(max(size[side] + step, 1), signs.LONGEST)
+    others: list[Recipe] = [
+        {},
+        {},
+        {},
+        {f"{random.choice(('a', 'b', 'out'))}.offset": random.choice(OFFSETS)},
+    ]
+    others += [{random.choice("ab"): random.choice((ROW, COLUMN))}, {"bias": "row"}]
+    others.append({"bias": "full", "alpha": random.choice(ALPHAS), "beta": random.choice(BETAS)})
+    return (size[0], size[1], size[2]), {**recipe, **random.choice(others)}

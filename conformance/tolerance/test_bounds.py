@@ -173,6 +173,6 @@ def _again(case: Case, problem: Problem, rng: Generator) -> None:
         return
     fewer = case.fit.problem({"size": (few, problem.n, problem.k)})
     part = Staged(case.device, fewer, {**staged.values, "a": staged.values["a"][:few]})
-    with during(f"with only {few} of the rows"):
+    with case.judge.about(fewer, f"with only {few} of the rows"):
         assert_within(case, part, got := part.run(case.kernel))
-    case.record_least("batch invariant", np.array_equal(bits(got), runs[0][:few]))
+        case.record_least("batch invariant", np.array_equal(bits(got), runs[0][:few]))

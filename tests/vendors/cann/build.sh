@@ -19,6 +19,9 @@ linked=$(nm -D -u -j "$package"/lib/*.so "$package"/_C*.so |
     echo "__attribute__((weak)) long $name() {"
     echo "  fputs(\"the stand-in for CANN has no $name\\n\", stderr); abort(); }"
   done
+  # An operator that the stand-in lacks raises. Left out, it would be sent to CANN's compiler.
+  grep -aoE 'aclnn\w+GetWorkspaceSize' "$package/lib/libtorch_npu.so" | sort -u |
+    sed -E 's/(.*)GetWorkspaceSize/__attribute__((weak)) int \1() { return 1; }\n__attribute__((weak)) int &() { return 1; }/'
 } >placeholders.c
 
 gcc -c -fPIC placeholders.c

@@ -70,7 +70,7 @@ def test_a_crash_costs_one_case_and_a_baseline_accepts_it(xconform, folder):
     before, crashed, after = cases(folder / "crash.json").values()
     assert [case["status"] for case in (before, crashed, after)] == ["pass", "crash", "pass"]
     assert "access violation" in crashed["message"]
-    assert "64x128x96" in crashed["message"]
+    assert "in launch at devices.py" in crashed["message"]
     xconform("baseline", "crash.json", "--out", "baseline.toml")
     xconform(*run, "--baseline=baseline.toml", "--results=again.json")
     xconform("diff", "crash.json", "again.json")
@@ -82,7 +82,7 @@ def test_a_hang_is_a_timeout(xconform, folder):
     xconform(*run, "--results=hang.json", status=1)
     hung, after = cases(folder / "hang.json").values()
     assert (hung["status"], after["status"]) == ("timeout", "pass")
-    assert "64x128x96" in hung["message"]
+    assert "in launch at devices.py" in hung["message"]
 
 
 def test_a_wrong_kernel_gets_a_reproducer_that_fails(xconform, folder):

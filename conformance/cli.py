@@ -34,7 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot take every chip's name
     gc.set_threshold(200_000)  # by default, collecting takes a third of the time on large results
-    arguments = _parser().parse_args(words)
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(words)
+    arguments.rest = rest
+    if rest and arguments.command is not _hunt:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         status: int = arguments.command(arguments)
     except BadInput as error:
@@ -52,10 +56,18 @@ def _parser() -> Parser:
     commands.add_parser("run", help="run the suite; takes pytest's options (xconform run --help)")
 
     def add(name: str, command: Callable[[Namespace], int], text: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=text, description=text)
+        added = commands.add_parser(name, help=text, description=text, allow_abbrev=name != "hunt")
         added.set_defaults(command=command)
         return added
 
+    hunt = add("hunt", _hunt, "run with fresh seeds until the time is up; takes the options of run")
+    hunt.add_argument("--minutes", type=float, required=True, metavar="N")
+    hunt.add_argument("--seed", type=int, help="the first seed (default: a random one)")
+    hunt.add_argument("--keep", type=_path, metavar="FILE", help="replay these, add new findings")
+    hunt.add_argument("--results", type=_path, metavar="FILE.json")
+    hunt.add_argument("--junitxml", "--junit-xml", type=_path, metavar="FILE.xml")
+    hunt.add_argument("--baseline", action="append", default=[], metavar="FILE")
+    hunt.add_argument("-v", "--verbose", action="store_true", help="tell every finding in full")
     add("devices", _devices, "what is here, and why the rest is not")
     doctor = add("doctor", _doctor, "what will run on a device, and is its arithmetic as declared")
     report = add("report", _report, "write index.html, matrix.md and badges")
@@ -115,6 +127,12 @@ def run(words: Sequence[str]) -> int:
             *words,
         ]
     )
+
+
+def _hunt(arguments: Namespace) -> int:
+    from xconform.conformance.hunt import Hunt
+
+    return Hunt(arguments, arguments.rest).run()
 
 
 def _devices(arguments: Namespace) -> int:

@@ -1,7 +1,7 @@
 """What every operation says of its problems, which is all that the engine knows of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from types import SimpleNamespace
@@ -89,6 +89,11 @@ class Product(ABC):
     @property
     def calls(self) -> Collection[str]:
         """What it needs of a kernel beyond a plain product, in the words of `Capability.calls`."""
+        return ()
+
+    @property
+    def traits(self) -> Iterable[str]:
+        """What else a fault may depend on, beside its sizes, layouts and `calls`, in words."""
         return ()
 
     def call(self, views: Mapping[str, View]) -> Any:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from xconform.devices import Device, Facts
+from xconform.devices.fences import host_memory
 from xconform.kernels import DType, Kernel, Pace
 
 
@@ -62,6 +63,9 @@ class NumpyDevice(Device):
 
     def allocate(self, dtype, count):
         return np.empty(count, dtype.numpy)
+
+    def allocate_fenced(self, dtype, count):
+        return np.frombuffer(host_memory(count * dtype.itemsize), dtype.numpy)
 
     def upload(self, buffer, data, start=0):
         buffer[start : start + data.size] = data

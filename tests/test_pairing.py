@@ -24,6 +24,6 @@ def test_planted_fault_is_caught(fault):
         record = run_case(fault.requirement, device, fault.dtype, settings=fault.settings)
     finally:
         device.close()
-    assert record.status in ("fail", "flaky"), record.message
+    assert record.status in ("fail", "flaky", "crash"), record.message
     assert not record.known
     assert re.search(fault.says, record.message), record.message

@@ -24,6 +24,7 @@ Check = Callable[["Case", Any, Generator], None]
 """Runs a problem on data from the generator, and raises if the backend is wrong."""
 Value = bool | int | float | str
 TOO_SLOW = "its problems are too large for this kernel's pace"
+_KEPT_DRAWS = 8  # since a failure may rest on the data
 _OVERRUN = 2  # times the nominal cost of its problems, which a kernel that states no pace may take
 
 
@@ -60,9 +61,9 @@ class Judging(Protocol):
     def attempt(self, problem: Any, check: Check, shrink: bool | None = None) -> bool: ...
     def is_clear(self, problem: Any) -> bool: ...
     def is_explained(self, problem: Any) -> bool: ...
-    def examine(self, problem: Any, run: Any, rng: Generator) -> object: ...
+    def examine(self, problem: Any, check: Check, rng: Generator) -> object: ...
     def about(self, problem: Any, step: str) -> AbstractContextManager[None]: ...
-    def weigh(self, problem: None, error: Exception) -> object: ...
+    def weigh(self, error: Exception) -> object: ...
 
 
 @dataclass
@@ -79,6 +80,7 @@ class Case:
     """How many of those were checked, if that rests on a measured pace."""
     coverage: set[str] = field(default_factory=set)
     """The names of the library's kernels that ran."""
+    replayed: set[Check] = field(default_factory=set)
     judge: Judging = field(init=False)
 
     @property
@@ -127,21 +129,23 @@ class Case:
 
     @property
     def pace(self) -> Pace:
-        return pace_of(self.device, self.kernel, self.dtype)
+        return pace_of(self.device, self.kernel, self.dtype, self.fit.operation)
 
-    @cached_property
-    def kept(self) -> list[tuple[Product, bool]]:
-        """Problems of earlier findings, each with whether it needs the requirement's own check."""
-        wanted = [one for one in self.settings.kept if one.is_for(self.spec.id)]
-        taken = ((self.fit.takes(one.recipe), one.own_check) for one in wanted)
-        return [(problem, own) for problem, own in taken if problem]
+    def replay(self, check: Check, own: bool = True) -> None:
+        """Check the problems kept from earlier findings that need their `own` check, or do not."""
+        if check in self.replayed:
+            return
+        self.replayed.add(check)
+        wanted = (x for x in self.settings.kept if x.own_check == own and x.is_for(self.spec.id))
+        for problem in filter(None, (self.fit.takes(one.recipe) for one in wanted)):
+            all(self.judge.attempt(problem, check, True) for _ in range(_KEPT_DRAWS))
 
     @property
     def problems(self) -> list[Any]:
         return self.judge.problems
 
     @property
-    def findings(self) -> list[Any]:
+    def failures(self) -> list[Any]:
         return self.judge.failures
 
     def record_most(self, name: str, value: float) -> None:

@@ -17,7 +17,6 @@ Sizes = Callable[[Random], Size] | Sequence[Size]
 
 _USUAL_SECONDS, SLOWEST_LISTED_SECONDS = 0.12, 0.45
 _MOST_REFUSALS = 200
-_KEPT_DRAWS = 8  # since such a failure may rest on the data
 
 
 def check_drawn(
@@ -40,8 +39,7 @@ def check_drawn(
         if not case.problems:
             check_plain(case, check)
         return
-    if not (case.drawn or any(own and problem in case.problems for problem, own in case.kept)):
-        case.drawn += [(problem, check, shrink) for problem, own in case.kept * _KEPT_DRAWS if own]
+    case.replay(check)
     budget = (seconds or (_USUAL_SECONDS if callable(sizes) else inf)) * effort(case)
     slowest = budget / 2 if callable(sizes) else SLOWEST_LISTED_SECONDS * effort(case)
     slowest += 2 * (HOST_SECONDS + pace.launch)

@@ -95,6 +95,7 @@ def death_of(remains: Remains, running: tuple[Any, Any] | None = None) -> Fault:
     effect, context = CRASH, getattr(check, "context", "")
     if context and status != "timeout":  # of a fence
         effect, shows = BOUNDS, frozenset(["touches memory outside it"])
+        message = f"it touched {context}: {message}"
     return Fault(message, effect, shows, context, problem, check, status=status, lost=bool(lost))
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,7 +59,7 @@ class Judge:
 
         Unless `shrink` is None, `check` takes plainer problems too, and with it smaller ones.
         """
-        if self._is_doomed(problem):
+        if self._is_doomed(problem, check):
             return False
         number = len(self.problems)
         self.problems.append(problem)
@@ -83,10 +82,12 @@ class Judge:
         sure = (failed for failed in self.failures if not failed.fault.flaky)
         return {cause for failed in sure for cause, _ in failed.verdict if not cause.bug}
 
-    def _is_doomed(self, problem: Any) -> bool:
+    def _is_doomed(self, problem: Any, check: Check) -> bool:
         """Each death costs a process, so a case does not repeat one whose conditions are clear."""
+        end = getattr(check, "end", None)  # of a fence
         return any(
             cause.covers(problem)
+            and getattr(cause.proof.check, "end", end) == end
             and count >= (_MOST_VAGUE_DEATHS if set(VAGUE) & set(cause.conditions) else 1)
             for cause, count in self._deaths.items()
         )
@@ -121,9 +122,9 @@ class Judge:
         met = Counter(cause.bug or cause for cause in verdicts)
         return any(count >= _ENOUGH and one.covers(problem) for one, count in met.items())
 
-    def examine(self, problem: Any, run: partial[None], rng: Generator) -> Fault | None:
+    def examine(self, problem: Any, check: Check, rng: Generator) -> Fault | None:
         """What goes wrong in checking `problem`, without recording it."""
-        return self.examiner.examine(problem, run.func, rng)
+        return self.examiner.examine(problem, check, rng)
 
     @contextmanager
     def about(self, problem: Any, step: str) -> Iterator[None]:
@@ -147,9 +148,9 @@ class Judge:
             if plain is fault:
                 raise
 
-    def weigh(self, problem: None, error: Exception) -> Failed:
+    def weigh(self, error: Exception) -> Failed:
         """A failure outside any problem. Raises `DeviceLost` if the device answers no more."""
-        latest, fault = LATEST.get(), self.examiner.fault(error, problem)
+        latest, fault = LATEST.get(), self.examiner.fault(error, None)
         if isinstance(error, Died):
             return self._judged(fault, True)
         # A kernel that is wrong by itself spoils whatever is built on it.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, permutations
 from typing import Any
 
 from xconform.conformance.engine.fitting import Fit
@@ -151,6 +151,14 @@ class Probe:
                 self._along(side, line, [sizes[side] + step for step in steps])
                 while self._along(side, line, _doubtful(line, (*self.fit.multiples, 1)[side])):
                     pass
+        # Only trading one dimension for another tells two limits from one on their product.
+        limited = [side for side, line in lines.items() if side < 3 and _has_limit(line)]
+        for shorter, longer in permutations(limited, 2):
+            failing = [x for x, failed in lines[shorter].items() if failed]
+            for length in {max(min(failing) // 2, 1), 2 * max(failing)}:
+                traded = sized(self.fit, self.base, shorter, length)
+                other = sizes[longer] * sizes[shorter] // length + (length < sizes[shorter])
+                self.run(sized(self.fit, traded, longer, max(other, 1)))
         return self.trials
 
     def _along(self, side: int, line: dict[int, bool], lengths: Collection[int]) -> bool:
@@ -162,6 +170,11 @@ class Probe:
                 problem = self.fit.build(recipe)
                 line |= {profile(problem).sizes[side]: failed} if failed or problem.out.size else {}
         return len(line) > before
+
+
+def _has_limit(line: Mapping[int, bool]) -> bool:
+    failing = [length for length, failed in line.items() if failed]
+    return bool(failing) and any(x and not min(failing) <= x <= max(failing) for x in line)
 
 
 def _doubtful(line: Mapping[int, bool], step: int) -> list[int]:

@@ -82,8 +82,7 @@ class Outcome:
             try:
                 if case.spec.kernel:
                     _ = case.fit  # a dtype that the kernel does not take ends here
-                for problem in (problem for problem, own in case.kept if not own):
-                    case.attempt(problem, exact)
+                case.replay(exact, own=False)
                 case.requirement.test(case)
                 case.finish()
                 if (subject := case.requirement.subject) and not any(
@@ -101,7 +100,7 @@ class Outcome:
                     Fault(str(error), ERROR, context="the kernel cannot run", error=error)
                 )
             except Exception as error:
-                return judge.weigh(None, error)
+                return judge.weigh(error)
         except DeviceLost as lost:
             self.fatal, told = lost, f"{lost}\nafter this the device answered no more"
             shows, context = frozenset(["lost device"]), f"in {case.requirement.id}"

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from xconform.conformance.engine.fitting import fit
 from xconform.conformance.engine.staging import Staged
 from xconform.devices import Device
-from xconform.kernels import DType, Kernel, Pace
+from xconform.kernels import DType, Kernel, Pace, Problem
 from xconform.kernels.operation import Product
 
 # Nominal host costs of making and checking a problem.
@@ -46,9 +46,11 @@ class MeasuredPace(Pace):
 
 
 @cache
-def pace_of(device: Device, kernel: Kernel, dtype: DType) -> Pace:
+def pace_of(
+    device: Device, kernel: Kernel, dtype: DType, operation: type[Product] = Problem
+) -> Pace:
     """The pace that the kernel states, or else one from a short measurement."""
-    stated, found = kernel.pace(dtype), fit(kernel, dtype)
+    stated, found = kernel.pace(dtype), fit(kernel, dtype, operation)
     if not stated.assumed or stated.compile:
         return stated
 

@@ -1,7 +1,7 @@
 """A problem's recipe as one line of JSON, so that a later run can check that problem again."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -22,23 +22,26 @@ class Kept:
     """Whether it takes more than whole numbers to show the fault."""
 
     def is_for(self, case_id: str) -> bool:
-        return any(fnmatchcase(case_id, pattern) for pattern in self.cases)
+        return any(fnmatchcase(case_id.lower(), pattern.strip().lower()) for pattern in self.cases)
 
 
-def loads(text: str, cases: Sequence[str]) -> Kept:
-    """Raises `ValueError` unless `text` is what `dumps` writes."""
+def kept(plain: Mapping[str, Any], cases: Sequence[str]) -> Kept:
+    """Raises `ValueError` unless `plain` is what `dumps` writes."""
     try:
-        plain = json.loads(text)
-        operation, dtype = OPERATIONS[plain.pop("operation")], DType.parse(plain.pop("dtype"))
-        own_check, recipe = plain.pop("own check", False), {x: _choice(plain[x]) for x in plain}
+        recipe = {name: _choice(choice) for name, choice in plain.items()}
+        operation, dtype = OPERATIONS[recipe.pop("operation")], DType.parse(recipe.pop("dtype"))
+        own_check = recipe.pop("own check", False)
+        if strays := recipe.keys() - {"size", "result scale", *operation.axes}:
+            raise LookupError(min(strays))
         problem = operation.build(dtype, recipe)
         if (
-            min(problem.size) < 0
+            not all(isinstance(side, int) for side in problem.size)
+            or min(problem.size) < 0
             or max(max(x.span, x.size) for x in problem.layouts.values()) > 2**30
         ):
             raise ValueError("a size is negative, or an operand is past 2^30 elements")
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError) as error:
-        raise ValueError(f"{text[:80]} is not a recipe: {error!r}") from None
+        raise ValueError(f"{json.dumps(plain)[:80]} is not a problem: {error!r}") from None
     return Kept(tuple(cases), recipe, own_check)
 
 

@@ -20,6 +20,8 @@ class Settings:
     """How many drawn problems a kernel that states no pace gets, whatever its speed."""
     kept: tuple[Kept, ...] = ()
     """The problems of earlier findings, which are checked first."""
+    until: float | None = None
+    """When a hunt ends, as `time.time` has it."""
     against: str | None = None
     min_ratio: float | None = None
     thresholds: Path | None = None

@@ -18,7 +18,7 @@ _PERIOD = 4099  # a prime. Each repeat has the other sign, so that the sums come
 
 @cache
 def _walk() -> tuple[Array, Array, Array]:
-    rows, columns = np.random.default_rng(0).choice(np.float32([-1, 1]), (2, _PERIOD, 8))
+    rows, columns = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (2, _PERIOD, 8))
     sums = np.zeros((_PERIOD + 1, 8, 8), np.float32)
     for k, (row, column) in enumerate(zip(rows, columns, strict=True)):
         row *= np.where(row * (sums[k] * column).sum(1) > 0, -1, 1)

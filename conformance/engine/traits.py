@@ -1,11 +1,9 @@
 """The traits of a problem: what it has beyond a plain product, read off its operands."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 
 from xconform.kernels.layout import Layout
 from xconform.kernels.operation import Product
-from xconform.kernels.operations.dense import Problem
 from xconform.reports.model.conditions import WITHOUT, Profile
 
 _CALLS = {
@@ -18,14 +16,14 @@ _CALLS = {
 }
 _EXOTIC = (
     *("stepped", "overlapping", "offset", "padded", "size-1 stride", "with gaps", "alpha", "beta"),
-    *("in-place", "result scale", "out not contiguous", "C not contiguous"),
+    *("in-place", "result scale", "out not contiguous", "C not contiguous", "1-D"),
 )
 
 
 @lru_cache(256)
 def profile(problem: Product) -> Profile:
     traits = {_CALLS.get(call, call) for call in problem.calls}
-    traits.update(_of_dense(problem) if isinstance(problem, Problem) else ())
+    traits.update(problem.traits)
     if problem.out_dtype is not problem.dtype.outputs[0]:
         traits |= {"another output type", f"{problem.out_dtype} output"}
     for name, operand in problem.operands.items():
@@ -45,17 +43,6 @@ def is_ordinary(found: Profile) -> bool:
     """Whether a model might issue it: dense or transposed operands, a batch, a bias, none empty."""
     traits = (trait for trait in found.traits if not trait.startswith(WITHOUT))
     return all(found.sizes) and not any(word in trait for trait in traits for word in _EXOTIC)
-
-
-def _of_dense(problem: Problem) -> Iterator[str]:
-    yield f"through {problem.form}"
-    if c := problem.c:
-        yield "a bias"
-        yield "a full C" if c.shape == problem.out.shape else f"a broadcast {len(c.shape)}-D C"
-        for name, value in (("alpha", problem.alpha), ("beta", problem.beta)):
-            kinds = {"other than 1": value != 1, "= 0": not value, "< 0": value < 0}
-            kinds["not whole"] = value % 1 != 0
-            yield from (f"{name} {kind}" for kind, holds in kinds.items() if holds)
 
 
 @lru_cache(1024)

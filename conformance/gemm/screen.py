@@ -1,7 +1,7 @@
 """A quick look at thousands of dense products, on operands whose product is in a table."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -14,7 +14,7 @@ from xconform.conformance.engine.exact import assert_right, noise
 from xconform.conformance.engine.staging import Staged, poison
 from xconform.devices import Device
 from xconform.devices.workbench import Workbench
-from xconform.kernels import DType, Problem
+from xconform.kernels import DType, Layout, Problem
 from xconform.kernels.dtypes import Array
 
 _POOL = 2**21  # picks; an operand with more lines, or C with more elements, is not screened
@@ -22,25 +22,40 @@ _ADDENDS, _SCALES = np.array([-3, -2, -1, 1, 2, 3, 4, -4] * 2), np.array([1, 2] 
 
 
 @cache
-def workbench_of(device: Device) -> Workbench:
+def _bench(device: Device) -> Workbench:
     return device.workbench()
+
+
+@cache
+def _picks(device: Device) -> Any:
+    return _bench(device).indices(np.random.default_rng(0).integers(signs.KINDS, size=2 * _POOL))
+
+
+@cache
+def _table(device: Device, name: str, dtype: DType) -> Any:
+    tables = {"addends": _ADDENDS, "scales": _SCALES, "poison": poison(dtype).reshape(())}
+    tables |= zip(("rows", "columns", "sums"), (*signs.lines(), signs.sums()), strict=True)
+    return _bench(device).array(tables[name], dtype)
 
 
 def takes(problem: Problem) -> bool:
     """Each element of an input must be its own, and the answer fit the output's type."""
-    layouts = [problem.layouts[name] for name in problem.layouts if name != "out"]
-    shared = any(x.size > x.span or (len(x.shape) > 1 and x.overlaps) for x in layouts)
     small = max(problem.m, problem.n) * problem.batches < _POOL and problem.k <= signs.LONGEST
+    shared = any(map(_shares, problem.layouts.values()))
     return small and not (shared or problem.out_dtype.is_fp8 or 0 in problem.size)
+
+
+def _shares(layout: Layout) -> bool:
+    expanded = any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True))
+    return expanded or (len(layout.shape) > 1 and layout.overlaps)
 
 
 class Screen:
     def __init__(self, case: Case) -> None:
-        self.case, self.bench = case, workbench_of(case.device)
-        self.rows, self.columns = (self.bench.array(x, case.dtype) for x in signs.lines())
-        self.sums = self.bench.wide(self.bench.array(signs.sums()))
-        self.picks = self.bench.indices(case.rng.integers(signs.KINDS, size=2 * _POOL))
-        self._tables: dict[tuple[str, DType], Any] = {}
+        self.case, self.bench, self.picks = case, _bench(case.device), _picks(case.device)
+        self._table = partial(_table, case.device)
+        self.rows, self.columns = (self._table(name, case.dtype) for name in ("rows", "columns"))
+        self.sums = self.bench.wide(self._table("sums", DType.F32))
 
     def suspects(self, problems: Sequence[Problem]) -> tuple[list[Problem], list[set[str]]]:
         """Those that came out wrong or did not run, and the names of the kernels of the others."""
@@ -95,12 +110,6 @@ class Screen:
     def _picked(self, shape: tuple[int, ...]) -> Any:
         start = self.case.random.randrange(_POOL)
         return self.picks[start : start + prod(shape)].reshape(shape)
-
-    def _table(self, name: str, dtype: DType) -> Any:
-        if (name, dtype) not in self._tables:
-            tables = {"addends": _ADDENDS, "scales": _SCALES, "poison": poison(dtype).reshape(())}
-            self._tables[name, dtype] = self.bench.array(tables[name], dtype)
-        return self._tables[name, dtype]
 
 
 def on_signs(case: Case, problem: Problem, rng: Generator) -> None:

@@ -111,7 +111,7 @@ def test_many(case: Case) -> None:
         batch = {"batch": ((count,), (count,))}
         check_drawn(case, exact, batch, sizes=[size], vary=axes("a", "b", "bias", "beta", "alpha"))
     case.finish()
-    if not case.findings and all(problem.batches < 2**16 for problem in case.problems):
+    if not case.failures and all(problem.batches < 2**16 for problem in case.problems):
         many = case.fit.problem({"size": case.fit.snap((2, 3, 2)), "batch": ((65539,), (65539,))})
         if cost(case.pace, many) > _SLOWEST_SECONDS:
             raise Unsupported("a batch past 65,535 is too large for this kernel's pace")

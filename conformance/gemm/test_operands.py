@@ -1,5 +1,7 @@
 """The epilogue, the output, and the forms of the call."""
 
+from contextlib import suppress
+
 from numpy.random import Generator
 
 from xconform.conformance.engine import sizes
@@ -80,7 +82,11 @@ def test_output_dtype(case: Case) -> None:
     check_drawn(case, exact, *variants, vary=axes_before("out_dtype"), seconds=0.25)
 
 
-@requirement("gemm.output.strided", sizes="any")
+@requirement(
+    "gemm.output.strided",
+    sizes="any",
+    subject=(lambda p: not p.out.is_dense or p.out.offset, "output that is strided or misaligned"),
+)
 def test_output_strides(case: Case) -> None:
     """A transposed, padded, stepped or misaligned output is filled, and its gaps are left alone."""
     choices: list[Recipe] = [
@@ -112,10 +118,18 @@ def test_matmul(case: Case) -> None:
 
 @requirement("gemm.call.linear", sizes="any")
 def test_linear(case: Case) -> None:
-    """linear is right, with and without a bias."""
+    """linear is right in all ranks of its input, weight and bias, and without a bias."""
     _needs_forms(case)
     variants = ({"call": "linear", "b": COLUMN}, {"call": "linear"})
     check_drawn(case, exact, *variants, vary=axes_before("row scales"), seconds=0.2)
+    ranks = [
+        {"call": "linear of vectors", "b": COLUMN, "bias": bias, "batch": (batch, ())}
+        for batch in ((), (3,), (2, 3))
+        for bias in (None, "row", "scalar")
+    ]
+    for size in ((3, 7, 5), (1, 7, 5), (3, 1, 5), (1, 1, 5)) * (not case.settings.shapes):
+        with suppress(Unsupported):
+            check_drawn(case, exact, *ranks, sizes=[size] * len(ranks))
 
 
 def _needs_forms(case: Case) -> None:
@@ -123,7 +137,14 @@ def _needs_forms(case: Case) -> None:
         raise Unsupported("the kernel has a single entry point")
 
 
-@requirement("gemm.combined", sizes="any")
+def _has_options(problem: Problem) -> bool:
+    return bool(problem.batch or problem.c) or any(x.traits() for x in problem.layouts.values())
+
+
+_OPTIONS = (_has_options, "layout, batch or epilogue beyond a plain product")
+
+
+@requirement("gemm.combined", sizes="any", subject=_OPTIONS)
 def test_combined(case: Case) -> None:
     """Sizes, layouts, alignments, batches, epilogues, outputs and calls are right together."""
     check_drawn(case, exact, vary=AXES, seconds=0.7)
@@ -132,7 +153,7 @@ def test_combined(case: Case) -> None:
     check_drawn(case, exact, sizes=case.random.sample(sizes.large(case.random)[:10], 3), vary=AXES)
 
 
-@requirement("gemm.search")
+@requirement("gemm.search", subject=(lambda p: any(x % 2 for x in p.size), "odd size"))
 def test_search(case: Case) -> None:
     """Problems of any size up to 300, with any mix of options, are right."""
     check_drawn(case, exact, sizes=sizes.even, vary=AXES, seconds=0.25)

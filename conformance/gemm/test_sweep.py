@@ -1,6 +1,7 @@
 """A library is thousands of kernels behind a heuristic, and a bug lives in one of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count, islice
 from random import Random
 from typing import Any
@@ -18,8 +19,10 @@ from xconform.kernels.operation import Recipe, Size
 from xconform.kernels.operations.dense import ALPHAS, AXES, BETAS
 
 _SECONDS, _SECONDS_ON_DEVICE = 1.0, 9.0  # nominal
+_HUNTING = 3  # times as many
 _LAUNCH_SECONDS = 0.001
 _MOST_ELEMENTS, _SLOWEST_SECONDS = 2**25, 0.04
+_USUAL_SHARE = 1 / 24  # of those
 _CHUNK, _GUIDED = 500, 0.4  # problems at a time, and the most of them that follow new kernels
 _DEAR_SECONDS = 0.02
 # Libraries copy the other layouts to these before they choose a kernel.
@@ -30,9 +33,11 @@ _VARY = {axis: [x for x in AXES[axis] if x not in _RARE] for axis in AXES if "un
 @requirement("gemm.sweep")
 def test_library(case: Case) -> None:
     """Thousands of products are right, with M, N and K up to 131,072 and any mix of options."""
+    case.replay(screen.on_signs)
     quick, nominal = screen.Screen(case), case.kernel.pace(case.dtype)
     per_element = quick.bench.seconds_per_element
     budget = (_SECONDS if per_element else _SECONDS_ON_DEVICE) * effort(case)
+    budget *= _HUNTING if case.settings.until else 1
 
     def seconds(pace: Pace, problem: Problem) -> float:
         if not per_element:
@@ -41,7 +46,12 @@ def test_library(case: Case) -> None:
         return _LAUNCH_SECONDS / 2 + pace.seconds(problem) + per_element * elements
 
     leads: list[Recipe] = []
-    stream, spent, measured, done = _problems(case, nominal, leads), 0.0, 0.0, 0
+    stream, spent, measured, done = (
+        _problems(case, nominal, leads, thrifty=bool(per_element)),
+        0.0,
+        0.0,
+        0,
+    )
     while spent < budget:
         chunk = []
         for problem in islice(stream, _CHUNK):
@@ -82,18 +92,22 @@ def _check(case: Case, quick: screen.Screen, chunk: list[Problem], leads: list[R
             case.judge.attempt(problem, screen.on_signs, shrink=True)
 
 
-def _problems(case: Case, pace: Pace, leads: list[Recipe]) -> Iterator[Any]:
-    """Each kind in turn. One that is too large is drawn again, so that no kind is crowded out."""
-    random, kinds = case.random, (_any, _decode, _any, _two_long, _any, _any, _tall_and_thin, _any)
+def _problems(case: Case, pace: Pace, leads: list[Recipe], thrifty: bool) -> Iterator[Any]:
+    """Each kind in turn. One that is too large is drawn again, so that no kind is crowded out.
+
+    Where size costs time, few problems may be near the limits.
+    """
+    random, kinds = case.random, _KINDS
     misses = 0
     for turn in count():
         guided = leads and random.random() < _GUIDED
         lead = leads.pop(random.randrange(len(leads))) if guided else None
+        share = min(_USUAL_SHARE / (1 - random.random()) ** 0.6, 1) if thrifty else 1
+        room, most = share * _MOST_ELEMENTS, 1e9 * pace.gflops * _SLOWEST_SECONDS * share**0.5
         for _ in range(50):
             needed, wanted = _near(random, lead) if lead else kinds[turn % len(kinds)](random)
-            size = case.fit.snap(needed)
-            (m, n, k), most = size, 1e9 * pace.gflops * _SLOWEST_SECONDS
-            if max(m * n, m * k, k * n) > _MOST_ELEMENTS or 2 * m * n * k > most:
+            m, n, k = size = case.fit.snap(needed)
+            if max(m * n, m * k, k * n) > room or 2 * m * n * k > most:
                 continue
             if not lead:
                 orders = {name: random.choice((ROW, COLUMN)) for name in "ab"}
@@ -103,7 +117,7 @@ def _problems(case: Case, pace: Pace, leads: list[Recipe]) -> Iterator[Any]:
             except Unsupported:
                 continue
             largest = max(layout.span for layout in problem.layouts.values())
-            if largest <= _MOST_ELEMENTS and problem.flops <= most and screen.takes(problem):
+            if largest <= room and problem.flops <= most and screen.takes(problem):
                 yield problem
                 misses = 0
                 break
@@ -128,23 +142,37 @@ def _any(random: Random) -> tuple[Size, Recipe]:
     return (_side(random, 0, 17), _side(random, 0, 17), _side(random, 0, 17)), {}
 
 
-def _decode(random: Random) -> tuple[Size, Recipe]:
-    """A few rows, in one matrix or as a batch, times a weight that is large or narrow."""
-    rows = random.choice((1, 1, random.randint(2, 8), random.randint(9, 32)))
-    n, k = _side(random, *random.choice(((1, 7), (7, 14), (10, 13)))), _side(random, 10, 14)
+def _decode(fewest: int, most: int, random: Random) -> tuple[Size, Recipe]:
+    """A few rows, in one matrix or as a batch, times a large weight."""
+    rows, n, k = random.randint(fewest, most), _side(random, 10, 14), _side(random, 10, 14)
     if random.random() < 0.2:
         return (1, n, k), {"batch": ((rows,), ()), "call": random.choice(("matmul", "linear"))}
     return (rows, n, k), {}
 
 
-def _two_long(random: Random) -> tuple[Size, Recipe]:
-    return _shuffled(random, _side(random, 9, 14), _side(random, 9, 13), _side(random, 0, 6)), {}
+def _narrow(random: Random) -> tuple[Size, Recipe]:
+    """One row or a few, times a deep weight of few columns."""
+    rows = random.choice((1, 1, random.randint(2, 32)))
+    return (rows, _side(random, 1, 8), _side(random, 10, 14)), {}
+
+
+def _two_long(short: int, random: Random) -> tuple[Size, Recipe]:
+    m, n, k = (_side(random, 0, 6) if i == short else _side(random, 10, 14) for i in range(3))
+    return (m, n, k), {}
 
 
 def _tall_and_thin(random: Random) -> tuple[Size, Recipe]:
     size = _shuffled(random, _side(random, 13, 17), _side(random, 0, 5), _side(random, 0, 5))
     scalars = {"alpha": random.choice((1.0, *ALPHAS[:-1])), "beta": random.choice((1.0, *BETAS))}
     return size, {"bias": random.choice(("full", "row")), **scalars}
+
+
+_SPECIAL: list[Callable[[Random], tuple[Size, Recipe]]] = [
+    *(partial(_decode, *rows) for rows in ((1, 1), (2, 8), (9, 32))),
+    *(partial(_two_long, short) for short in range(3)),
+    *(_narrow, _tall_and_thin) * 3,
+]
+_KINDS = [kind for special in _SPECIAL for kind in (special, _any, _any)]
 
 
 def _near(random: Random, lead: Recipe) -> tuple[Size, Recipe]:

@@ -13,7 +13,7 @@ from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import FLOATS
-from xconform.kernels.operations.dense import AXES
+from xconform.kernels.operations.dense import AXES, TRANSPOSES, axes
 
 # Not alpha: whether alpha = 0 hides a NaN differs between sound libraries.
 _VARY = {axis: AXES[axis] for axis in AXES if axis not in ("alpha", "out_dtype")}
@@ -62,6 +62,29 @@ def _with_nonfinite(case: Case, problem: Problem, rng: Generator) -> None:
     flat = values[spoiled].flat
     for place in rng.choice([0, -1, *rng.integers(len(flat), size=3)], rng.integers(1, 4)):
         flat[place] = rng.choice(specials)
+    assert_right(case, Staged(case.device, problem, values))
+
+
+@requirement("gemm.values.nonfinite-edges", dtypes=FLOATS, sizes="filled")
+def test_nonfinite_edges(case: Case) -> None:
+    """NaN and Inf at the edges of tiles and in K tails reach exactly their own row or column."""
+    if not case.kernel.arithmetic(case.dtype).nonfinite:
+        raise Unsupported("the kernel declares that it does not keep NaN and Inf")
+    for kind in (sizes.tails, sizes.middling):
+        check_drawn(case, _at_edges, {}, *TRANSPOSES, sizes=kind, seconds=0.08)
+    check_drawn(case, _at_edges, sizes=sizes.small, vary=axes("batch", "a", "b"), seconds=0.04)
+
+
+def _at_edges(case: Case, problem: Problem, rng: Generator) -> None:
+    """A third of the rows of A, or of the columns of B, each get one."""
+    values, k = whole_numbers(case, problem, rng), problem.k
+    lines = values["a"] if rng.random() < 0.5 else values["b"].swapaxes(-1, -2)
+    tails = [k // tile * tile for tile in (2, 4, 8, 16, 32, 64, 128)]
+    edges = [0, 0, 0, 1, 2, k - 1, k - 1, k - 1, k - 2, *tails, *(start - 1 for start in tails)]
+    spoiled = np.nonzero(rng.random(lines.shape[:-1]) < 1 / 3)
+    specials = [np.nan, np.inf, -np.inf][: 3 if problem.dtype.has_infinity else 1]
+    places, chosen = (rng.choice(x, spoiled[0].size) for x in (np.clip(edges, 0, k - 1), specials))
+    lines[*spoiled, places] = chosen
     assert_right(case, Staged(case.device, problem, values))
 
 

@@ -1,18 +1,25 @@
 """The command line."""
 
+import argparse
+import json
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from xconform.conformance.engine import recipes
+from xconform.conformance.engine.recipes import Kept
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.verdicts import portable
 from xconform.kernels import Problem, recorded
 from xconform.kernels.dtypes import DType
+from xconform.reports.gate.baseline import Baseline
+from xconform.reports.model import kept
+from xconform.reports.model.files import BadInput, blaming
 from xconform.reports.model.results import CaseRecord
 
 _REPRODUCERS = "xconform-reproducers"
@@ -28,6 +35,8 @@ class Options:
     shard: tuple[int, int] | None
     settings: Settings
     reproducers: Path = Path(_REPRODUCERS)
+    replaying: tuple[str, ...] = ()
+    """The options that name files of kept problems."""
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -47,6 +56,8 @@ def add_options(parser: pytest.Parser) -> None:
     several("--case", "ID", "run just this case")
     several("--baseline", "FILE.toml", "gate the run on these expectations")
     add = group.addoption
+    add("--keep", type=Path, metavar="FILE", help="first check the findings that a hunt kept here")
+    add("--until", type=float, help=argparse.SUPPRESS)
     add(
         "--level",
         type=str.lower,
@@ -102,20 +113,40 @@ def read_options(config: pytest.Config) -> Options:
             cases=listed(config, "case"),
             shard=None if option.shard is None else _shard(option.shard),
             reproducers=Path(os.path.expanduser(option.reproducers)),
+            replaying=(
+                *(f"--keep={path}" for path in filter(None, [option.keep])),
+                *(f"--baseline={text}" for text in option.baseline),
+            ),
             settings=Settings(
                 seed=option.seed,
                 level=option.level,
                 shapes=tuple(_shape(text) for text in shapes if text not in files),
                 recorded=_recorded(files, dtypes),
                 problems=option.problems,
+                kept=tuple(_kept(config)),
+                until=option.until,
                 against=option.against,
                 min_ratio=option.min_ratio,
                 thresholds=option.thresholds,
                 hold=option.hold,
             ),
         )
-    except ValueError as error:
+    except (ValueError, BadInput) as error:
         raise pytest.UsageError(str(error)) from None
+
+
+def _kept(config: pytest.Config) -> Iterator[Kept]:
+    """The problems in the file of `--keep`, and those of a baseline's entries."""
+    path = config.option.keep
+    for line in kept.load(path.expanduser()) if path else ():
+        with blaming(path, "cannot be replayed"):
+            yield recipes.kept(line.problem, line.cases)
+    for layer in Baseline.named(config.option.baseline).layers:
+        for entry in (entry for entry in layer.expect if entry.recipe and entry.seen_in):
+            where = f"{entry.seen_in}/{entry.id.partition('/')[2]}"
+            with blaming(Path("the baseline"), f"has a bad recipe for {entry.id}"):
+                cases = [f"{where}/{dtype}" for dtype in entry.dtypes]
+                yield recipes.kept(json.loads(entry.recipe), cases)
 
 
 def _shape(text: str) -> tuple[int, int, int]:
@@ -154,6 +185,8 @@ def repeat_command(options: Options, record: CaseRecord, device: str) -> str:
     if record.kernel and not record.dtype:  # then it decides which dtype a user's kernel runs in
         words += [f"--dtype={dtype}" for dtype in options.dtypes]
     words += [f"--shape={shape}" for shape in options.shapes]
+    words += options.replaying if any(one.is_for(record.id) for one in settings.kept) else ()
+    words += [f"--until={2**40}"] * bool(settings.until)  # a hunt's sweep is longer
     for name in ("level", "against", "min_ratio", "thresholds", "hold"):
         if (value := getattr(settings, name)) != getattr(usual, name):
             words.append(f"--{name.replace('_', '-')}={value}")

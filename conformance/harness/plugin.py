@@ -26,6 +26,7 @@ _SUITE = Path(__file__).parent.parent
 _PATH_OPTIONS = (
     "--results",
     "--baseline",
+    "--keep",
     "--thresholds",
     "--shape",
     "--reproducers",

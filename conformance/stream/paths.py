@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 
 from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case
@@ -79,7 +78,7 @@ def sound(case: Case, recipes: Iterable[Recipe]) -> list[Problem]:
     """
     problems = [] if case.kernel.origin == "reference" else _cheap(case, recipes)
     spared = (p for p in problems if not any(bug.covers(p) for bug in case.judge.bugs))
-    return [p for p in spared if not case.judge.examine(p, partial(exact, case), case.rng)]
+    return [p for p in spared if not case.judge.examine(p, exact, case.rng)]
 
 
 def _cheap(case: Case, recipes: Iterable[Recipe]) -> list[Problem]:

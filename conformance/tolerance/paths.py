@@ -11,6 +11,7 @@ _LISTED = [(64, 64, 64), (256, 256, 256), (128, 128, 2048), (65, 72, 8200), (17,
 _LISTED += [*sizes.skinny(2048), (1032, 1024, 24), (520, 512, 528)]
 _LISTED += [(264, 256, 64), (4104, 24, 32), (24, 4104, 32)]
 _LISTED += [(1024, 1024, 1024), (2048, 2048, 2048)]
+_DECODE = [(1, 1024, 4096), (4, 1024, 4096), (16, 1024, 2048), (32, 512, 4096)]
 _TRANSPOSED = ((24, 16, 2056), (136, 128, 72))
 
 
@@ -33,6 +34,8 @@ def on_every_path(case: Case, check: Check, probe: bool = False) -> None:
         axes["batch"] = [(a, b) for a, b in axes["batch"] if a == b]
     # A probe that is made smaller has fewer samples, and reads too high.
     check_drawn(case, check, sizes=_LISTED, shrink=not probe)
+    if case.dtype.itemsize == 2:  # where split-K partial sums may be kept in the output's type
+        check_drawn(case, check, sizes=_DECODE, shrink=not probe)
     some = case.random.sample(sizes.regimes(case.random)[:260], 260)
     check_drawn(case, check, sizes=some, seconds=0.1, shrink=not probe)
     for listed in _TRANSPOSED:

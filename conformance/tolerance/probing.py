@@ -37,7 +37,7 @@ def selector(problem: Problem, name: str, rng: Generator) -> Array:
 def unsupported_unless(case: Case, exercised: Callable[[], object], reason: str) -> None:
     """Check the drawn problems. They make no pass unless they `exercised` the requirement."""
     case.finish()
-    if not (case.findings or exercised()):
+    if not (case.failures or exercised()):
         raise Unsupported(reason)
 
 

@@ -63,7 +63,9 @@ def native_call(problem: Problem) -> str:
     if problem.dtype is DType.I8:
         return f"torch._int_mm(a, b{out})"
     if problem.form == "linear":
-        return f"torch.nn.functional.linear(a, b.mT{', c' * bool(problem.c)})"
+        x, weight = (x + "[0]" * (x[0] in problem.vectors) for x in ("a", "b.mT"))
+        back = "[..., None]" * ("b" in problem.vectors) + "[None]" * ("a" in problem.vectors)
+        return f"torch.nn.functional.linear({x}, {weight}{', c' * bool(problem.c)}){back}"
     if problem.form in ("matvec", "vecmat"):
         axis = -1 if problem.form == "matvec" else -2
         operands = "a, b.squeeze(-1)" if axis == -1 else "a.squeeze(-2), b"

@@ -60,7 +60,7 @@ class CudaWorkbench(TorchWorkbench):
             self.device.synchronize()
         assert profile.profiler is not None
         events = profile.profiler.kineto_results.events()
-        kernels = (x for x in events if x.device_type() == torch.autograd.DeviceType.CUDA)
+        kernels = (x for x in events if x.device_type().name == "CUDA")
         inside = False
         for _, name in sorted((x.correlation_id(), x.name()) for x in kernels):
             if "spin_kernel" in name:

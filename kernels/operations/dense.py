@@ -71,7 +71,7 @@ AXES: Axes = {
     "out.offset": (0, *OFFSETS),
     "out.stack": ("dense", *STACKS),
     "inplace": (False, True),
-    "call": ("blas", "matmul", "linear", "vector"),
+    "call": ("blas", "matmul", "linear", "vector", "linear of vectors"),
     "relaxed": (False, True),
 }
 _PLAIN = {axis: choices[0] for axis, choices in AXES.items()} | {"result scale": False}
@@ -101,13 +101,14 @@ class Problem(Product):
     f32: `scale_a` is () or (M, 1), `scale_b` is () or (1, N), and `scale_out`, which comes only
     with an fp8 output, is ().
 
-    `form`, `output` and `relaxed` never change the right answer, so a kernel with a single entry
-    point ignores them:
+    The last four fields never change the right answer, so a kernel with a single entry point
+    ignores them:
 
     - `form` is the library call. `matvec` and `vecmat` are `matmul` with a 1-D operand.
     - `output` is `given` (`out=`), `fresh` (the library may allocate the result) or `inplace`
       (C and `out` are the same view).
     - `relaxed` allows a faster, less precise reduction, such as fp8 fast accumulation.
+    - `vectors` are the operands that `linear` is given as 1-D: an A of one row, a B of one column.
     """
 
     dtype: DType
@@ -124,6 +125,7 @@ class Problem(Product):
     form: Form = "mm"
     output: Output = "given"
     relaxed: bool = False
+    vectors: str = ""
 
     operation = "dense"
     axes = AXES
@@ -147,8 +149,12 @@ class Problem(Product):
         out = arranged({} if fresh else chosen, "out", (*batch, m, n))
         out_dtype = dtype.outputs[chosen["out_dtype"] % len(dtype.outputs)]
         more: dict[str, Any] = {}
-        if chosen["bias"]:
-            shape = _bias_shape("row" if form == "linear" else chosen["bias"], batch, m, n)
+        if chosen["call"] == "linear of vectors":
+            more["vectors"] = "a" * (m == 1 and not batch) + "b" * (n == 1)
+        if bias := chosen["bias"]:
+            if form == "linear" and bias != "scalar":  # it takes a bias of the weight's rank less 1
+                bias = "scalar" if "b" in more.get("vectors", "") else "row"
+            shape = _bias_shape(bias, batch, m, n)
             alpha, beta = (1.0, 1.0) if form == "linear" else (chosen["alpha"], chosen["beta"])
             if dtype.is_integer:  # odd ones too, since no bound checks these
                 alpha, beta = (x if x.is_integer() else float(round(6 * x)) for x in (alpha, beta))
@@ -209,6 +215,18 @@ class Problem(Product):
         }
         return [name for name, needed in needs.items() if needed]
 
+    @property
+    def traits(self) -> Iterator[str]:
+        yield f"through {self.form}"
+        yield from (f"{name.upper()} 1-D" for name in self.vectors)
+        if c := self.c:
+            yield "a bias"
+            yield "a full C" if c.shape == self.out.shape else f"a broadcast {len(c.shape)}-D C"
+            for name, value in (("alpha", self.alpha), ("beta", self.beta)):
+                kinds = {"other than 1": value != 1, "= 0": not value, "< 0": value < 0}
+                kinds["not whole"] = value % 1 != 0
+                yield from (f"{name} {kind}" for kind, holds in kinds.items() if holds)
+
     def call(self, views: Mapping[str, View]) -> Call:
         return Call(self, **views)
 
@@ -267,6 +285,7 @@ class Problem(Product):
             "allocating": self.output == "fresh",
             "in place": self.output == "inplace",
             "relaxed reduction": self.relaxed,
+            **{f"{name.upper()} 1-D": True for name in self.vectors},
         }
         return ", ".join(parts + [flag for flag, holds in flags.items() if holds])
 
@@ -290,7 +309,7 @@ class Call:
 def _call(chosen: Recipe) -> tuple[Form, tuple[int, ...], tuple[int, ...]]:
     """The form of the call, and the batch dimensions of A and B."""
     (m, n, _), (a_batch, b_batch), call = chosen["size"], chosen["batch"], chosen["call"]
-    if call == "linear":
+    if call.startswith("linear"):
         return "linear", a_batch or b_batch, ()
     if chosen["bias"]:
         return "baddbmm" if a_batch or b_batch else "addmm", a_batch[-1:], b_batch[-1:]

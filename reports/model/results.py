@@ -163,6 +163,8 @@ class Results(Struct, kw_only=True):
     seed: int = 0
     seeds: list[int] = []
     """Those of the rounds of a hunt."""
+    unreached: list[str] = []
+    """The ids of the cases that a hunt had no time for."""
     level: Literal["quick", "full"] = "quick"
     against: str | None = None
     """The kernel that the others were timed against, if one was named."""

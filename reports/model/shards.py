@@ -55,16 +55,22 @@ def _merged(shards: list[Results]) -> Results:
         shards[0],
         complete=not missing and all(shard.complete for shard in shards),
         date=min(shard.date for shard in shards),
+        seeds=[seed for shard in shards for seed in shard.seeds],
+        unreached=[id for shard in shards for id in shard.unreached],
         shard=None,
         missing_shards=missing,
         notes=[*notes, *(f"Shard {number}/{total} is missing." for number in missing)],
         unselected=list(dict.fromkeys(id for shard in shards for id in shard.unselected)),
         requirements=requirements,
-        devices=[_device(same) for same in zip(*(s.devices for s in shards), strict=True)],
+        devices=joined_devices(shards),
         cases=sorted(cases.values(), key=lambda case: (place.get(case.requirement, 0), case.id)),
     )
     merged.findings = gathered((one for shard in shards for one in shard.findings), merged.cases)
     return merged
+
+
+def joined_devices(runs: Sequence[Results]) -> list[DeviceRecord]:
+    return [_device(same) for same in zip(*(run.devices for run in runs), strict=True)]
 
 
 def _device(records: Sequence[DeviceRecord]) -> DeviceRecord:

@@ -118,7 +118,7 @@ def test_known_crash_does_not_hide_a_wrong_answer_before_it(tmp_path):
     done, results = run(tmp_path, "WrongThenCrashing", *words)
     assert done.returncode == 1
     assert (results.cases[1].status, results.cases[1].known) == ("crash", None)
-    assert [one.effect for one in results.findings if not one.known][0] == WRONG
+    assert next(one.effect for one in results.findings if not one.known) == WRONG
 
 
 def test_without_a_worker_a_lost_device_is_not_blamed_on_later_cases(tmp_path):

@@ -143,4 +143,4 @@ def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault):
     case = make_case("gemm.plain", device, dtype)
     case.judge.examiner.bugs = [x for x in case.judge.examiner.bugs if x.effect != CRASH]
     assert not case.attempt(case.fit.problem(recipe), exact)
-    assert not case.findings[0].known
+    assert not case.failures[0].known

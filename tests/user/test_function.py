@@ -86,7 +86,7 @@ def test_fault_is_an_ordinary_failure(cpu, load, body, says):
     """)
     case = make_case("gemm.shape.given", cpu, "f32", kernel)
     case.attempt(case.fit.plain(5, 7, 3), exact)
-    assert re.search(says, case.findings[0].message)
+    assert re.search(says, case.failures[0].fault.message)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_only_what_is_declared_is_taken(cpu, load, declared, recipe):
     kernel = load(f"\n        @declare({declared}){source}")
     case = make_case("gemm.plain", cpu, "f32", kernel)
     case.attempt(case.fit.problem(recipe), exact)
-    assert case.findings == []
+    assert case.failures == []
 
 
 def test_fp8_kernel_gets_its_scales_layout_and_multiples(cpu, load):

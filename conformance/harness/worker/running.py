@@ -3,8 +3,10 @@
 import difflib
 import gc
 import os
+import time
 from collections.abc import Generator
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,7 @@ from xconform.devices.files import names_file
 from xconform.kernels.kernel import KernelUnusable
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.results import FAILURES
+from xconform.reports.model.rounds import TIME_IS_UP
 from xconform.reports.model.shards import in_shard
 
 _SENT = pytest.StashKey[str]()
@@ -91,10 +94,16 @@ class Runner:
         chosen = (item for item, spec in specs.items() if self.selects(spec))
         items[:] = sorted(
             (item for item in chosen if not spared(specs[item], self.options)),
-            key=lambda item: order[specs[item].requirement.id],
+            key=lambda item: (not self.is_urgent(specs[item]), order[specs[item].requirement.id]),
         )
         yield
         self.offered = list(specs.values())  # not after another plugin's usage error
+
+    def is_urgent(self, spec: Spec) -> bool:
+        """Kept findings come first, and in a hunt the sweep, which finds the most in its time."""
+        settings = self.options.settings
+        sweeps = bool(settings.until) and spec.requirement.id == "gemm.sweep"
+        return sweeps or any(one.is_for(spec.id) for one in settings.kept)
 
     def selects(self, spec: Spec) -> bool:
         cases = self.options.cases
@@ -155,6 +164,8 @@ class Runner:
         assert spec is not None
         answer = self.host.answer(spec)
         why_not = answer.why_not or self.unusable.get(tuple(spec.parts))
+        if time.time() > (self.options.settings.until or inf):
+            why_not = why_not or TIME_IS_UP * (not answer.deaths)
         verdict = Verdict(planned(spec, why_not)) if why_not else self.run(spec, answer)
         record = verdict.record
         pyfuncitem.stash[_SENT] = encode(verdict)

@@ -50,7 +50,7 @@ class Workbench:
 
     @contextmanager
     def tracing(self, names: list[set[str]]) -> Iterator[Callable[[], None]]:
-        """Call what it gives before and after each launch.
+        """Call what it gives before each launch.
 
         When it ends, `names` has the names of the kernels of each, if the device can tell.
         """

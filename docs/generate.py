@@ -31,8 +31,8 @@ results, as a finding marked known, and does not fail the run. It does fail it a
 [baseline](ci.md) from a machine that did not have the bug. A user's kernel is excused only where it
 fails exactly as the library under it does.
 
-To run a witness: `python -m xconform.conformance.known ID DEVICE`. The witnesses for Arm and AMX
-have run only on processors that do not have those bugs.
+To run a witness: `python -m xconform.conformance.known ID DEVICE`. The witnesses for Arm have
+run only on processors that do not have those bugs.
 `python docs/generate.py` writes this page.
 """
 

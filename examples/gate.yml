@@ -1,5 +1,5 @@
 # Gates each pull request on four GPU runners. Copy it to .github/workflows/, and change the
-# runner labels, the device and the step that builds the backend.
+# runner labels, the device and the step that builds the backend. hunt.yml is its nightly companion.
 # Set the repository variable XCONFORM to what pip should install: a git+https address or a wheel.
 name: Conformance
 

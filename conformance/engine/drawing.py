@@ -120,8 +120,6 @@ def _in_turn(random: Random, variants: Sequence[Recipe]) -> Iterator[dict[str, o
 def drawn_axes(random: Random, vary: Axes, common: Collection[str]) -> Recipe:
     """Mostly few axes leave the plain choice, since that is where the fast paths are."""
     chance = random.choice((0.03, 0.1, 0.2, 0.45))
-    return {
-        axis: random.choice(vary[axis][1:] or vary[axis])
-        for axis in random.sample(list(vary), len(vary))
-        if random.random() < chance + 0.3 * (axis in common)
-    }
+    chosen = [axis for axis in vary if random.random() < chance + 0.3 * (axis in common)]
+    random.shuffle(chosen)
+    return {axis: random.choice(vary[axis][1:] or vary[axis]) for axis in chosen}

@@ -173,7 +173,7 @@ class _Search:
 
     def __init__(self, examiner: Examiner, like: Fault) -> None:
         self.examiner, self.like, self.pace = examiner, like, examiner.case.pace
-        self.faults: dict[Any, Fault] = {}
+        self.latest = like
         self.shows = set(like.shows)
         self.seconds, self.deadline, self.spent = 0.0, monotonic() + _REAL_SECONDS, False
         self.dearest = max(3 * cost(self.pace, like.problem), _CHEAP_SECONDS)
@@ -199,7 +199,7 @@ class _Search:
             self.draws = 2 if self.steady else max(min(3 * _DRAWS, most), 2)
         fit = self.examiner.case.fit
         smallest = reduced(fit, like.problem, lambda problem: bool(self.fails(problem)), shrink)
-        return self.faults.get(smallest, like)
+        return self.latest if self.latest.problem == smallest else like
 
     def fails(self, problem: Any) -> bool | None:
         self.spent |= self.seconds > _NOMINAL_SECONDS or monotonic() > self.deadline
@@ -219,9 +219,9 @@ class _Search:
             return None
         if any(explains(self.examiner, bug, fault) for bug in self.examiner.bugs):
             return None
-        self.faults[problem] = replace(
-            fault, staged=fault.staged if len(self.faults) < 99 else None
-        )
+        if fault.error:  # its frames hold operands, and hold it in turn
+            fault.error.with_traceback(None)
+        self.latest = fault
         self.shows |= fault.shows
         return True
 

@@ -36,9 +36,16 @@ class Trials:
 
     def conditions(self, sizes: bool = True) -> tuple[str, ...]:
         """The fewest that every failure meets and that leave out all the passes which they can."""
+        if not sizes:
+            return self._fewest(())
+        # A limit on a product of sizes is the last resort.
+        tries = (self._fewest(DIMENSIONS), self._fewest((*DIMENSIONS, *PRODUCTS)))
+        return min(tries, key=lambda conditions: len(self.unexplained(conditions)))
+
+    def _fewest(self, sizes: Collection[str]) -> tuple[str, ...]:
         pool = self._traits()
         if sizes:  # among equals, the first is taken
-            limits = [str(span) for name in (*DIMENSIONS, *PRODUCTS) for span in self._spans(name)]
+            limits = [str(span) for name in sizes for span in self._spans(name)]
             pool = sorted([*pool, *limits], key=lambda one: _rank(one, limits))
         excludes = {one: {p for p in self.passed if not p.meets([one])} for one in pool}
         chosen, left = [], set(self.passed)
@@ -95,6 +102,8 @@ def _rank(condition: str, limits: Collection[str]) -> tuple[int, int]:
 def _periodic(name: str, line: Mapping[int, bool]) -> Span | None:
     """The remainders that fail, by the shortest period that fits between the ends of the line."""
     failing = [length for length, failed in line.items() if failed]
+    if len(failing) < 3:  # any two are one period apart
+        return None
     inside = {x: failed for x, failed in line.items() if min(failing) <= x <= max(failing)}
     for period in (period for period in _PERIODS if period <= max(failing) - min(failing)):
         seen = {x % period: failed for x, failed in inside.items()}

@@ -36,7 +36,7 @@ class Sandbox:
     def run(self, seconds: float, waiting: Callable[[], None], work: Any, *arguments: Any) -> Any:
         """What `work(device, kernel, *arguments)` returns, or the `Remains` of its process."""
         if self.process is None:
-            self._start(work.__module__)
+            self._start()
         with suppress(EOFError, OSError):
             self.line.send((seconds, work, arguments))
             while not self.line.poll(1):
@@ -47,15 +47,12 @@ class Sandbox:
         self.close()
         return Remains({name: data.decode(errors="replace") for name, data in files.items()})
 
-    def _start(self, module: str) -> None:
-        methods = multiprocessing.get_all_start_methods()
+    def _start(self) -> None:
         # A device that cannot be opened again by name is inherited.
-        method = "spawn" if "fork" not in methods else "forkserver" if self.named else "fork"
+        method = "spawn" if sys.platform == "win32" else "forkserver" if self.named else "fork"
         context: Any = multiprocessing.get_context(method)
-        if method == "forkserver":  # importing takes seconds, and a fork milliseconds
-            context.set_forkserver_preload(
-                [*filter(sys.modules.get, _SLOW_IMPORTS), "ml_dtypes", module]
-            )
+        if method == "forkserver":
+            warm_up()
         self.folder = Path(tempfile.gettempdir(), f"xconform-{uuid.uuid4().hex}")
         self.line, theirs = context.Pipe()
         arguments = (theirs, self.folder.name, self.named or self.opened)
@@ -70,6 +67,18 @@ class Sandbox:
             self.line.close()
             shutil.rmtree(self.folder, ignore_errors=True)
             self.process = None
+
+
+def warm_up() -> None:
+    """Begin the process that sandboxes are forked from: importing takes seconds, a fork none."""
+    if sys.platform != "win32":
+        from multiprocessing import forkserver
+
+        engine = f"{__package__}.witnessing"
+        forkserver.set_forkserver_preload(
+            [*filter(sys.modules.get, _SLOW_IMPORTS), "ml_dtypes", engine]
+        )
+        forkserver.ensure_running()
 
 
 def reopened(device_name: str, kernel_name: str) -> tuple[Device, Kernel]:

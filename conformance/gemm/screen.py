@@ -1,6 +1,7 @@
 """A quick look at thousands of dense products, on operands whose product is in a table."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from math import prod
 from typing import Any
@@ -46,6 +47,8 @@ def takes(problem: Problem) -> bool:
 
 
 def _shares(layout: Layout) -> bool:
+    if layout.is_dense:
+        return False
     expanded = any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True))
     return expanded or (len(layout.shape) > 1 and layout.overlaps)
 
@@ -57,10 +60,12 @@ class Screen:
         self.rows, self.columns = (self._table(name, case.dtype) for name in ("rows", "columns"))
         self.sums = self.bench.wide(self._table("sums", DType.F32))
 
-    def suspects(self, problems: Sequence[Problem]) -> tuple[list[Problem], list[set[str]]]:
+    def suspects(
+        self, problems: Sequence[Problem], trace: bool
+    ) -> tuple[list[Problem], list[set[str]]]:
         """Those that came out wrong or did not run, and the names of the kernels of the others."""
         suspects, launched, pending, names = [], [], [], list[set[str]]()
-        with self.bench.tracing(names) as mark:
+        with self.bench.tracing(names) if trace else nullcontext(lambda: None) as mark:
             for problem in problems:
                 call, expected = self._staged(problem)
                 clear = self.case.judge.is_clear(problem)
@@ -70,7 +75,6 @@ class Screen:
                         self.case.kernel.launch(call)
                 except Exception:
                     clear = False
-                mark()
                 result = call.result or call.out
                 if clear and result.shape == problem.out.shape:
                     pending.append(self.bench.differs(result, expected, noise(self.case)))

@@ -24,6 +24,8 @@ _LAUNCH_SECONDS = 0.001
 _MOST_ELEMENTS, _SLOWEST_SECONDS = 2**25, 0.04
 _USUAL_SHARE = 1 / 24  # of those
 _CHUNK, _GUIDED = 500, 0.4  # problems at a time, and the most of them that follow new kernels
+# After a chunk with few new kernels: one chunk in so many is traced, and time passes faster.
+_FEW_KERNELS, _TRACED, _HURRY = 20, 8, 2
 _DEAR_SECONDS = 0.02
 # Libraries copy the other layouts to these before they choose a kernel.
 _RARE = (*ALIASED, *STEPPED, "expanded")
@@ -46,16 +48,13 @@ def test_library(case: Case) -> None:
         return _LAUNCH_SECONDS / 2 + pace.seconds(problem) + per_element * elements
 
     leads: list[Recipe] = []
-    stream, spent, measured, done = (
-        _problems(case, nominal, leads, thrifty=bool(per_element)),
-        0.0,
-        0.0,
-        0,
-    )
+    hurries = case.settings.level == "quick" and not case.settings.until
+    stream = _problems(case, nominal, leads, thrifty=bool(per_element))
+    spent, measured, done, dull = 0.0, 0.0, 0, 0
     while spent < budget:
         chunk = []
         for problem in islice(stream, _CHUNK):
-            spent += seconds(nominal, problem)
+            spent += seconds(nominal, problem) * (_HURRY if dull and hurries else 1)
             if nominal.assumed:  # it gets the first of the same problems
                 measured += case.pace.seconds(problem)
                 if done == case.settings.problems or (
@@ -69,15 +68,20 @@ def test_library(case: Case) -> None:
                 break
         if not chunk:
             break
-        _check(case, quick, chunk, leads)
+        # Tracing takes a third of the time, so it is mostly left off once it finds little.
+        before, trace = len(case.coverage), dull % _TRACED == 0
+        _check(case, quick, chunk, leads, trace)
+        dull = dull + 1 if before and len(case.coverage) - before < _FEW_KERNELS else 0
     if not case.problems:
         raise Unsupported(TOO_SLOW)
     if case.coverage:
         case.measurements["distinct kernels"] = len(case.coverage)
 
 
-def _check(case: Case, quick: screen.Screen, chunk: list[Problem], leads: list[Recipe]) -> None:
-    suspects, names = quick.suspects(chunk)
+def _check(
+    case: Case, quick: screen.Screen, chunk: list[Problem], leads: list[Recipe], trace: bool
+) -> None:
+    suspects, names = quick.suspects(chunk, trace)
     if len(names) != len(chunk):
         routes = map(case.kernel.route, chunk)
         names = [{route.name} if route else set() for route in routes]

@@ -13,9 +13,10 @@ import pytest
 
 from xconform.conformance.harness.controller.recording import Recorder, set_aside
 from xconform.conformance.harness.controller.supervising import Supervisor
-from xconform.conformance.harness.options import Options, add_options, read_options
+from xconform.conformance.harness.options import Options, add_options, listed, read_options
 from xconform.conformance.harness.worker.hosting import OwnProcess, Worker
 from xconform.conformance.harness.worker.running import Runner
+from xconform.devices.sharing import usual_workers
 from xconform.reports.gate.terminal import inert
 from xconform.reports.model.files import BadInput
 from xconform.reports.model.results import CHAPTERS
@@ -85,22 +86,31 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 
 
 def _choose_workers(config: pytest.Config) -> None:
-    """Cases run in one worker unless told otherwise, so that a crash costs only its case."""
+    """Cases run in workers unless told otherwise, so that a crash costs only its case."""
     option = config.option
     if option.dist not in ("no", "load"):
         raise pytest.UsageError(f"--dist={option.dist} could run a case twice; leave it out")
     if option.tx:
         option.dist = "load"
     elif option.numprocesses is None and not (option.usepdb or option.trace):
-        option.numprocesses = 1
+        option.numprocesses = _usual_workers(config)
+    if option.numprocesses not in (None, 0, 1):  # or idle threads spin on another worker's core
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if option.maxworkerrestart is None:
         option.maxworkerrestart = sys.maxsize  # the supervisor decides when to give up
-    option.maxschedchunk = option.maxschedchunk or 1  # so that -x leaves few to call off
     # Workers keep the memory that they free. Asking the system anew takes a quarter of their time.
     os.environ.setdefault("MALLOC_MMAP_MAX_", "0")
     os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
     given = config.invocation_params
     config.invocation_params = replace(given, args=tuple(_joined(given.args)))
+
+
+def _usual_workers(config: pytest.Config) -> int:
+    """One for a short run, for a user's code, and where `gemm.huge` needs the memory."""
+    option, devices = config.option, listed(config, "device") or ("cpu",)
+    narrow = option.keyword or option.case or option.shape or option.markexpr in CHAPTERS[2:]
+    own = any(":" in name for name in option.kernel)
+    return 1 if narrow or own or option.level == "full" else min(map(usual_workers, devices))
 
 
 def _joined(words: Iterable[str]) -> Iterator[str]:

@@ -7,15 +7,12 @@ import pytest
 
 from xconform.conformance.engine.case import Spec
 from xconform.conformance.harness.controller.recording import Recorder
-from xconform.conformance.harness.messages import notes
 from xconform.conformance.harness.worker.running import spec_of
 from xconform.conformance.performance.thresholds import read_thresholds
 from xconform.conformance.performance.yardsticks import AGAINST, named_kernel
 from xconform.devices.files import LoadError
 from xconform.reports.gate.against import against_table
 from xconform.reports.model.files import BadInput
-
-_ALONE = "timing needs the device to itself"
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -36,18 +33,11 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     specs = {item: spec_of(item) for item in items}
-    timed = {item: s for item, s in specs.items() if s and s.requirement.chapter == "performance"}
-    compared = {item: spec for item, spec in timed.items() if spec.requirement.id == AGAINST}
-    shared = getattr(config, "workerinput", {}).get("workercount", 1) > 1
+    compared = {item: s for item, s in specs.items() if s and s.requirement.id == AGAINST}
     if config.option.against is not None:
-        if shared:
-            raise pytest.UsageError(f"--against cannot run in several workers: {_ALONE}")
         _check_against(config, list(compared.values()))
-        return
-    if shared and timed:
-        notes(config).append(f"The performance chapter is left out: {_ALONE}. Run it without -n.")
-    left_out = timed if shared else compared
-    items[:] = [item for item in items if item not in left_out]
+    else:
+        items[:] = [item for item in items if item not in compared]
 
 
 def _check_against(config: pytest.Config, specs: list[Spec]) -> None:

@@ -23,6 +23,7 @@ BUG = KnownBug(
     title="cuBLAS is several times slower on 16-bit rows that are not aligned to 16 bytes",
     package="cuda",
     effect=SLOW,
+    context="*",
     when="f16 or bf16, with rows or columns that start off a multiple of 16 bytes",
     ordinary=True,
     trigger=trigger,

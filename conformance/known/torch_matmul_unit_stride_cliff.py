@@ -24,6 +24,7 @@ BUG = KnownBug(
     title="torch.matmul runs one product as a batch when a size-1 dimension has an odd stride",
     package="torch",
     effect=SLOW,
+    context="*",
     when="a batch of single rows times one matrix, with an odd stride between rows",
     link="https://github.com/pytorch/pytorch/issues/186148",
     trigger=trigger,

@@ -29,6 +29,10 @@ def missing_operator(device_type: str, problem: Problem) -> str | None:
         name = "_scaled_mm" if problem.dtype.is_fp8 else "_int_mm"
     elif problem.out_dtype is not problem.dtype.outputs[0]:
         return _missing(device_type, name, ".dtype_out" if given else ".dtype")
+    elif problem.vectors:
+        name = {"a": "linear", "b": "mv", "ab": "dot"}[problem.vectors]
+        added = problem.c and _missing(device_type, "add", ".out")
+        return _missing(device_type, name, "") or added or None
     elif problem.output == "inplace":
         return _missing(device_type, name, "_")
     return _missing(device_type, name, ".out" if given else "")

@@ -54,17 +54,16 @@ class TorchWorkbench(Workbench):
 class CudaWorkbench(TorchWorkbench):
     @contextmanager
     def tracing(self, names: list[set[str]]) -> Iterator[Callable[[], None]]:
-        """The profiler lists kernels in order, and an empty sleep marks each end of a launch."""
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        """The profiler lists kernels in order, and an empty sleep marks each launch."""
+        options: dict[str, Any] = {"use_device": "cuda", "use_cpu": False, "use_kineto": True}
+        with torch.autograd.profiler.profile(**options) as profile:
             yield lambda: torch.cuda._sleep(0)
             self.device.synchronize()
-        assert profile.profiler is not None
-        events = profile.profiler.kineto_results.events()
-        kernels = (x for x in events if x.device_type().name == "CUDA")
-        inside = False
-        for _, name in sorted((x.correlation_id(), x.name()) for x in kernels):
+        events = profile.kineto_results.events()
+        cuda = torch._C._autograd.DeviceType.CUDA
+        kernels = [(x.correlation_id(), x.name()) for x in events if x.device_type() == cuda]
+        for _, name in sorted(kernels):
             if "spin_kernel" in name:
-                inside = not inside
-                names += [set()] * inside
-            elif inside and "at::native" not in name and not name.startswith("Mem"):
+                names.append(set())
+            elif names and "at::native" not in name and not name.startswith("Mem"):
                 names[-1].add(name)

@@ -94,7 +94,7 @@ WORSE = {
     "wider": last_element(lambda p: p.m % 4 == 3),
     "everywhere": last_element(lambda p: True),
     "one size more": last_element(lambda p: p.m % 16 == 3 or p.m == 20),
-    "a second": ACCEPTED | K_TAIL,
+    "a second": ACCEPTED | drops_last_term(lambda p: p.k % 4 == 3),
     "NaN in its place": last_element(lambda p: p.m % 16 == 3, np.nan),
     "a second inside it": ACCEPTED | drops_last_term(lambda p: p.m % 16 == 3),
 }

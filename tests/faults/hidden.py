@@ -86,5 +86,10 @@ FAULTS = [
     fault("gemm.fence", "past A", says="after A", **touches("a", True)),
     fault("gemm.fence", "before B", "f16", says="before B", **touches("b", False)),
     fault("gemm.fence", "K tail", says="after B", **touches("b", True, lambda p: p.k % 16)),
-    fault("gemm.fence", "past the bias", says="after C", **touches("c", True)),
+    fault(
+        "gemm.fence",
+        "past the bias",
+        says="after C",
+        **touches("c", True, lambda p: p.output != "inplace"),
+    ),
 ]

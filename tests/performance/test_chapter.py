@@ -10,7 +10,9 @@ import pytest
 from tests.performance.simulated import Simulated, SimulatedKernel, Stamp, slow_when
 from tests.running import run_case
 from xconform.conformance.catalogue import catalogue
+from xconform.conformance.engine import examining
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.known import torch_matmul_unit_stride_cliff
 from xconform.conformance.performance.encoder import Encoder
 from xconform.kernels import DType, Problem
 from xconform.kernels.arrangement import COLUMN
@@ -73,7 +75,10 @@ def test_a_kernel_built_on_the_library_must_keep_its_speed_on_vectors():
     assert status(elsewhere=2, on_a_vector=16) == "pass"  # its own code, with one path for all
 
 
-def test_a_known_cliff_hides_no_other():
+def test_a_known_cliff_hides_no_other(monkeypatch):
+    shown = [replace(torch_matmul_unit_stride_cliff.BUG, witness=lambda device: True)]
+    monkeypatch.setattr(examining, "known_bugs", lambda: shown)
+
     def unfolded(problem):
         return problem.batches > 1 and not problem.a.is_dense
 

@@ -1,6 +1,6 @@
 """--against, --min-ratio and --thresholds, through the command."""
 
-import json
+import re
 
 import pytest
 
@@ -19,7 +19,6 @@ ONE_SHAPE = ("-m", "performance", "-k", "against", "--dtype=f32", "--shape=64x48
         (["--against=numpy", "--min-ratio=nan"], "must be a number over 0"),
         (["--against=cublas"], "has no kernel 'cublas'; choose from numpy"),
         (["--against=numpy", "-m", "gemm"], "nothing to time"),
-        (["--against=numpy", "-n2"], "cannot run in several workers"),
         (["--thresholds=absent.toml"], "absent.toml cannot be read"),
     ],
 )
@@ -61,10 +60,10 @@ def test_a_comparison_that_timed_nothing_is_not_green():
     assert "--against timed nothing" in ran.stdout
 
 
-def test_several_workers_leave_the_chapter_out_and_say_so(tmp_path):
-    file = tmp_path / "results.json"
-    ran = xconform("run", DOUBLE, "-n2", "-k", "transfer or test_launch", f"--results={file}")
-    results = json.loads(file.read_text())
-    assert ran.returncode == 0, ran.stdout
-    assert "performance chapter is left out" in results["notes"][0]
-    assert not [case for case in results["cases"] if case["id"].startswith("performance.")]
+def test_among_several_workers_a_timing_begins_when_all_else_has_ended(tmp_path):
+    words = ("-n2", "-v", "-k", "gemm.shape.tails or test_launch", "--dtype=f32,f16,bf16")
+    ran = xconform("run", DOUBLE, *words)
+    ended = re.findall(r"\[gw\d\].* conformance/(\w+)/|\[gw\d\].* (\w+)/test_", ran.stdout)
+    chapters = ["".join(found) for found in ended]
+    assert chapters == sorted(chapters)
+    assert set(chapters) == {"gemm", "performance"}

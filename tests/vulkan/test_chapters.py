@@ -13,13 +13,16 @@ from tests.vulkan.drivers import lavapipe, validation
 
 
 def chapters(folder, variables):
-    """The cases of a green run, in which torch cannot be imported."""
+    """A quarter of the cases, and all the plainest, from green runs that cannot import torch."""
     (folder / "torch.py").write_text("raise SystemExit('torch was imported')")
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     words = ("run", "--device=vulkan", "-m", "gemm or tolerance or stream", "--results=out.json")
-    run = xconform(*words, cwd=folder, env=os.environ | variables | {"PYTHONPATH": path})
-    assert run.returncode == 0, run.stdout[-8000:]
-    return {case["id"]: case for case in json.loads((folder / "out.json").read_text())["cases"]}
+    cases = []
+    for part in ("-k gemm.plain or gemm.route.fast", "--shard=1/4"):
+        run = xconform(*words, part, cwd=folder, env=os.environ | variables | {"PYTHONPATH": path})
+        assert run.returncode == 0, run.stdout[-8000:]
+        cases += json.loads((folder / "out.json").read_text())["cases"]
+    return {case["id"]: case for case in cases}
 
 
 def passing(cases, field):

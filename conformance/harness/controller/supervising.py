@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Generator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from textwrap import indent
 from typing import Any, NoReturn, cast
@@ -21,13 +22,13 @@ from xconform.conformance.engine.causes import Cause
 from xconform.conformance.engine.faults import death_of
 from xconform.conformance.engine.verdicts import portable
 from xconform.conformance.harness.controller.recording import Recorder
+from xconform.conformance.harness.controller.scheduling import Scheduler, Worker, needs_quiet
 from xconform.conformance.harness.messages import LINE, RERUN, VERDICT, Answer, Plan
 from xconform.conformance.harness.worker.records import report as enter
 from xconform.reports.model.effects import WRONG
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.results import CaseRecord, Status
 
-Worker = Any  # xdist's WorkerController
 _MOST_TRIES = 3  # the case; the case again, with a sandbox; only a look at its death
 
 
@@ -76,6 +77,11 @@ class Supervisor:
         self.failures = 0
         self.boxes: list[str] = []
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config) -> Scheduler:
+        self.scheduler = Scheduler(config, lambda: self.recorder.cases)
+        return self.scheduler
+
     def pytest_configure_node(self, node: Worker) -> None:
         node.workerinput[LINE] = node.gateway.newchannel()
         self.boxes.append(folder_name(node.workerinput))
@@ -108,15 +114,22 @@ class Supervisor:
         if report.when == "call":
             self.patience.see(case)
         elif report.when == "setup" and report.passed:
-            self.began[node] = time.monotonic()
-            stopping = 0 < (self.config.option.maxfail or 0) <= self.failures
-            why_not = "stopped by -x or --maxfail" if stopping else self.patience.objection(case)
-            deaths = self.deaths.get(report.nodeid, [])
-            if why_not := "" if deaths else why_not:
-                self.recorder.cut_short(why_not)
-            answer = Answer(why_not, self.killers[case.device, case.kernel] > 1, deaths)
-            with suppress(OSError):  # it has died, and xdist is about to say so
-                node.workerinput[LINE].send(msgspec.json.encode(answer))
+            if needs_quiet(case):
+                self.scheduler.waiting[node] = partial(self.answer, node, report.nodeid)
+                self.scheduler.release()
+            else:
+                self.answer(node, report.nodeid)
+
+    def answer(self, node: Worker, nodeid: str) -> None:
+        case, deaths = self.recorder.cases[nodeid], self.deaths.get(nodeid, [])
+        self.began[node] = time.monotonic()
+        stopping = 0 < (self.config.option.maxfail or 0) <= self.failures
+        why_not = "stopped by -x or --maxfail" if stopping else self.patience.objection(case)
+        if why_not := "" if deaths else why_not:
+            self.recorder.cut_short(why_not)
+        answer = Answer(why_not, self.killers[case.device, case.kernel] > 1, deaths)
+        with suppress(OSError):  # it has died, and xdist is about to say so
+            node.workerinput[LINE].send(msgspec.json.encode(answer))
 
     def pytest_testnodedown(self, node: Worker, error: object) -> None:
         output = getattr(node, "workeroutput", {})

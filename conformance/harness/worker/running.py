@@ -20,6 +20,7 @@ from xconform.conformance.engine.faults import death_of
 from xconform.conformance.engine.outcome import History, Outcome
 from xconform.conformance.engine.reproducer import write_reproducers
 from xconform.conformance.engine.requirement import requirement_of
+from xconform.conformance.engine.sandbox import warm_up
 from xconform.conformance.engine.verdicts import DeviceLost, Failure
 from xconform.conformance.harness.messages import VERDICT, Answer, Plan, notes
 from xconform.conformance.harness.options import Options, repeat_command
@@ -111,6 +112,8 @@ class Runner:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if sum("gemm" in item.keywords for item in session.items) > 100:  # there will be fences
+            warm_up()
         gc.freeze()  # or each full collection walks all that importing torch has made
         self.host.announce(None if self.offered is None else self.plan(session))
 

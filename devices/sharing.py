@@ -1,0 +1,22 @@
+"""How many processes a device gets when the command line does not say."""
+
+import os
+import subprocess
+from contextlib import suppress
+
+_MOST, _MIB_EACH = 6, 3000
+
+
+def usual_workers(device: str) -> int:
+    """One, unless the device is known to take more. This imports no backend."""
+    cores = os.cpu_count() or 1
+    name = device.partition(":")[0].strip().lower()
+    if name == "cpu":
+        return min(cores, 2)
+    if name == "cuda":
+        asked = ["nvidia-smi", "--query-gpu=compute_mode,memory.free", "--format=csv,noheader"]
+        with suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
+            gpus = subprocess.check_output(asked, text=True, timeout=30).splitlines()
+            room = min(int(x.split()[1]) // _MIB_EACH * x.startswith("Default") for x in gpus)
+            return max(min(cores, room, _MOST), 1)
+    return 1

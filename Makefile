@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 EXTRAS ?= triton,vulkan
 BIN := .venv/bin
 
-.PHONY: run test test-vendors test-windows lint setup
+.PHONY: run test test-vendors test-windows lint site setup
 
 run: setup
 	$(BIN)/pytest --device=$(DEVICE) $(ARGS)
@@ -17,6 +17,9 @@ test-vendors:
 
 test-windows:
 	PYTHON=$(PYTHON) TORCH='$(TORCH)' tests/windows/run.sh $(ARGS)
+
+site: setup
+	$(BIN)/xconform report docs/results/*.json --out site $(ARGS)
 
 # mypy and import-linter follow the installed names only through a link called xconform.
 lint: setup

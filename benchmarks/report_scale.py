@@ -1,6 +1,6 @@
 """Times `xconform report` on 50 devices of 5,000 cases, then the page in headless Chromium.
 
-Exits 1 if the build takes over 30 s or 1 GB, or if any action on the page takes over 2 s.
+Exits 1 if the build takes over 20 s or 1 GB, or if any action on the page takes over 2 s.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ import psutil
 from playwright.sync_api import sync_playwright
 from tabulate import tabulate
 
-from xconform.kernels.dtypes import INPUTS
 from xconform.reports.model import files
-from xconform.reports.model.results import CaseRecord, DeviceRecord, KernelRecord, Results
+from xconform.reports.model.results import CaseRecord, DeviceRecord, Finding, KernelRecord, Results
 
 Row = tuple[str, float, float, float | None]
 
-DEVICES = 50
+DEVICES, FINDINGS = 50, 20
+DTYPES = ("f64", "f32", "f16", "bf16", "i8", "e4m3", "w4a16", "mxfp4")
 KERNELS = {"native": KernelRecord()} | {
     name: KernelRecord(origin="reference") for name in ("triton", "tiled", "coopmat", "other")
 }
@@ -43,7 +43,8 @@ def made_up_case(requirement: str, kernel: str, dtype: str, rng: random.Random) 
     sizes = [4**power for power in range(2, 8)]
     if rng.random() < 0.05:
         case.status, case.repeat = "fail", f"xconform run --device=cuda --case={id}"
-        case.message = f"{id}\n" + "  64 of 16448 elements wrong, all in the last row\n" * 4
+        wrong = f"  {rng.randrange(9999)} of 16448 elements wrong, all in the last row\n"
+        case.message = f"{id} [] mm 257x64x{rng.randrange(9999)}\n{wrong * 4}"
     if requirement.startswith("tolerance"):
         case.measurements = {"share of bound": rng.random(), "input bits": 11}
     if requirement == "tolerance.rule-0":
@@ -55,15 +56,35 @@ def made_up_case(requirement: str, kernel: str, dtype: str, rng: random.Random) 
     return case
 
 
+def made_up_findings(number: int, cases: list[CaseRecord]) -> list[Finding]:
+    failed = [case.id for case in cases if case.status == "fail"]
+    return [
+        Finding(
+            id=f"chip-{number}-bug-{n}",
+            title=f"M % 16 = {n}",
+            effect="wrong answer",
+            reach="edge" if n % 4 else "ordinary",
+            device="cuda",
+            when=[f"M % 16 = {n}", "K >= 33"],
+            problem="mm 257x2x33",
+            cases=failed[n::FINDINGS],
+        )
+        for n in range(FINDINGS)
+    ]
+
+
 def made_up_run(number: int) -> Results:
+    """Every second run is of format 1, and so has no findings."""
     rng = random.Random(number)
-    grid = itertools.product(REQUIREMENTS, KERNELS, map(str, INPUTS))
+    grid = itertools.product(REQUIREMENTS, KERNELS, DTYPES)
+    cases = [made_up_case(*where, rng) for where in grid]
     return Results(
-        format=1,
+        format=1 + number % 2,
         complete=True,
         requirements=REQUIREMENTS,
         devices=[DeviceRecord(id="cuda", name=f"Chip {number}", kernels=KERNELS)],
-        cases=[made_up_case(*where, rng) for where in grid],
+        cases=cases,
+        findings=made_up_findings(number, cases) if number % 2 else [],
     )
 
 
@@ -80,7 +101,7 @@ def time_build(folder: Path) -> list[Row]:
     if child.returncode:
         sys.exit("xconform report failed")
     return [
-        ("build, s", time.perf_counter() - began, 30, cpu),
+        ("build, s", time.perf_counter() - began, 20, cpu),
         ("peak, MB", peak / 1e6, 1000, None),
     ]
 
@@ -102,11 +123,14 @@ def time_page(index: Path) -> list[Row]:
             page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
             return f"{name}, s", time.perf_counter() - began, 2, main_thread() - cpu
 
-        click = "document.querySelector('#grid .fail a').click()"
+        click = "document.querySelector('#grid :is(.ordinary, .unrated) a').click()"
+        compare = "go({a: index.devices[0].slug, b: index.devices[1].slug})"
         return [
             timed("load the page", lambda: page.goto(index.as_uri()), "#grid td"),
             timed("filter", lambda: page.select_option("[name=show]", "failures"), "#grid td"),
             timed("open a cell", lambda: page.evaluate(click), "#cell article"),
+            timed("compare", lambda: page.evaluate(compare), "#differences td"),
+            timed("search", lambda: page.fill("[name=q]", "last row"), "#grid td"),
         ]
 
 

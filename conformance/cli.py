@@ -89,6 +89,12 @@ def _parser() -> Parser:
         each.add_argument(
             "--whole", action="store_true", help="be red if the run's options left out a pass"
         )
+    report.add_argument(
+        "--site-url", default="", metavar="URL", help="where the site will be, for badges' Markdown"
+    )
+    report.add_argument(
+        "--send-to", default="", metavar="ADDRESS", help="web or email address for others' results"
+    )
     doctor.add_argument("--device", default="cpu", help="one device, as for run (default: cpu)")
     for option in ("--kernel", "--dtype"):
         doctor.add_argument(option, action="append", default=[], help="as for run (default: all)")
@@ -172,7 +178,8 @@ def _doctor(arguments: Namespace) -> int:
 def _report(arguments: Namespace) -> int:
     from xconform.reports.site import build
 
-    build([files.load(path) for path in arguments.results], arguments.out)
+    runs = [files.load(path) for path in arguments.results]
+    build(runs, arguments.out, arguments.site_url, arguments.send_to)
     print(f"wrote {arguments.out / 'index.html'}")
     return 0
 

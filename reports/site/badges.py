@@ -6,14 +6,16 @@ from dataclasses import dataclass
 
 from xconform.reports.model.results import DTYPES
 from xconform.reports.site.entries import Entry
-from xconform.reports.site.text import clip
-from xconform.reports.site.verdicts import Kind, Verdict
+from xconform.reports.site.text import clip, is_file_name
+from xconform.reports.site.verdicts import OPERATIONS, OTHERS, Verdict
+from xconform.reports.site.wording import KINDS
 
-_COUNTED: dict[Kind, str] = {
-    "yes": "yes",
-    "partial": "so far",
-    "except": "with exceptions",
-    "no": "no",
+_COUNTED = {
+    "ordinary": "with faults in ordinary use",
+    "unrated": "with failures",
+    "edge": "with edge cases only",
+    "partial": "partly checked",
+    "fine": "fine",
 }
 
 
@@ -21,27 +23,31 @@ _COUNTED: dict[Kind, str] = {
 class Badge:
     label: str
     message: str
-    kind: Kind
+    kind: str
 
 
 def badges(entry: Entry, answers: Mapping[str, Verdict]) -> dict[str, Badge]:
     """By file name: one for the device, and one for each dtype."""
     # A badge travels without its page, so it carries the page's warnings.
     warnings = [m for m in entry.marks if m in ("stand-in", "software", "reference kernels")]
-    name = clip(entry.device.name, 32) + (f" ({', '.join(warnings)})" if warnings else "")
-    found = {f"{entry.slug}.svg": _overall(entry, name, Counter(answers[d].kind for d in DTYPES))}
-    for dtype in DTYPES:
-        answer = answers[dtype]
-        message = answer.word.lower()
-        if answer.kind not in ("yes", "untested"):
-            message += f"{' ' if answer.kind == 'except' else ': '}{clip(answer.detail, 60)}"
-        found[f"{entry.slug}.{dtype}.svg"] = Badge(f"{dtype} on {name}", message, answer.kind)
+    name = f"{clip(entry.name, 32)} ({', '.join([clip(entry.backend, 20), *warnings])})"
+    dtypes = {d: one for d, one in answers.items() if d not in (*OPERATIONS, *OTHERS)}
+    found = {f"{entry.slug}.svg": _overall(entry, name, Counter(a.kind for a in dtypes.values()))}
+    for dtype, answer in dtypes.items():
+        if dtype in DTYPES or is_file_name(dtype):
+            message = (
+                answer.phrase if answer.kind == "ordinary" else KINDS[answer.kind].name.lower()
+            )
+            message += (
+                f" ({entry.doubts[0]} run)" if entry.doubts and answer.kind in _COUNTED else ""
+            )
+            found[f"{entry.slug}.{dtype}.svg"] = Badge(f"{dtype} on {name}", message, answer.kind)
     return found
 
 
-def _overall(entry: Entry, name: str, counts: Counter[Kind]) -> Badge:
+def _overall(entry: Entry, name: str, counts: Counter[str]) -> Badge:
     if not (kinds := [kind for kind in _COUNTED if counts[kind]]):
         return Badge(name, "untested", "untested")
     parts = [f"{counts[kind]} {_COUNTED[kind]}" for kind in kinds]
-    parts += entry.doubts
-    return Badge(name, f"dtypes: {', '.join(parts)}", kinds[-1])
+    parts += [f"{mark} run" for mark in entry.doubts]
+    return Badge(name, f"dtypes: {', '.join(parts)}", kinds[0])

@@ -1,11 +1,12 @@
 """Sorts runs into entries: one for each device that can be told from the others."""
 
-import hashlib
+from __future__ import annotations
+
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -19,43 +20,16 @@ from xconform.reports.model.results import (
     KernelRecord,
     Results,
 )
+from xconform.reports.site import names
+from xconform.reports.site.causes import Cause, by_cause
+from xconform.reports.site.runs import Failure, Run, began, chapter, digest, in_order, key
+from xconform.reports.site.standing import standing
 
-_UNDATED = datetime.min.replace(tzinfo=UTC)
 _SHARD_GAP = timedelta(hours=12)  # longer than a queue for runners, shorter than a night
+_MOST_VERSIONS = 10
 
 
-def chapter(case: CaseRecord) -> str:
-    return case.requirement.partition(".")[0]
-
-
-def in_order(found: Iterable[str | None], usual: Sequence[str]) -> list[str]:
-    """Each name once: the usual ones in their order, then the rest as they came."""
-    names = dict.fromkeys(name for name in found if name)
-    return [name for name in usual if name in names] + [n for n in names if n not in usual]
-
-
-@dataclass(frozen=True)
-class Run:
-    """One device's part of a run."""
-
-    results: Results
-    device: DeviceRecord
-    cases: Sequence[CaseRecord]
-
-    @property
-    def began(self) -> datetime | None:
-        return None if (moment := _began(self.results)) == _UNDATED else moment
-
-    @property
-    def day(self) -> str:
-        return self.began.date().isoformat() if self.began else "undated"
-
-    @property
-    def narrowed(self) -> bool:
-        return any(self.results.selection.values())
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
     """A row of the site. `runs` are oldest first."""
 
@@ -70,6 +44,21 @@ class Entry:
     def backend(self) -> str:
         return _backend(self.device)
 
+    @cached_property
+    def name(self) -> str:
+        return names.of_device(self.device)
+
+    @cached_property
+    def about(self) -> list[str]:
+        """What tells it from another row of that name."""
+        device = self.device
+        told = [names.of_api(self.backend, device), names.of_driver(device), device.os, self.label]
+        return [part for part in told if part]
+
+    @property
+    def software(self) -> str:
+        return names.of_software(self.device)
+
     @property
     def label(self) -> str:
         return self.runs[-1].results.label
@@ -77,7 +66,7 @@ class Entry:
     @cached_property
     def shown(self) -> list[Run]:
         """The newest whole run, and the narrowed ones that add to it, on the newest software."""
-        same = [run for run in self.runs if _agree(run.device.versions, self.device.versions)]
+        same = [run for run in self.runs if run.has_software_of(self.runs[-1])]
         # A quick run lacks some of a full one's cases, so it only updates that.
         whole = [(run.results.level == "full", i) for i, run in enumerate(same) if not run.narrowed]
         _, start = max(whole, default=(False, 0))
@@ -86,23 +75,47 @@ class Entry:
         return earlier + same[start:]
 
     @cached_property
+    def failures(self) -> list[Failure]:
+        """Those of any run that no later one has checked again."""
+        return [*standing(self.runs)][-1]
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        return by_cause(self.failures)
+
+    @cached_property
     def cases(self) -> list[CaseRecord]:
         """The verdict that stands on each case."""
-        standing: dict[str, CaseRecord] = {}
-        for run in self.shown:
-            for case in run.cases:
-                if (old := standing.get(key(case))) is None or _replaces(run, case, old):
-                    standing[key(case)] = case
-        return list(standing.values())
+        found: dict[str, tuple[Run, CaseRecord]] = {}
+        shown = ((run, *pair) for run in self.shown for pair in run.by_key.items())
+        for run, name, case in shown:
+            if case.status not in FAILURES and _replaces(run, case, found.get(name)):
+                found[name] = run, case
+        failing: dict[str, tuple[Run, CaseRecord]] = {}
+        for one in self.failures:
+            if (name := key(one.case)) not in failing or one.run.is_as_deep_as(failing[name][0]):
+                failing[name] = one.run, one.case
+        return [case for _, case in (found | failing).values()]
+
+    @cached_property
+    def earlier(self) -> list[Entry]:
+        """This row as it was on each earlier version of its software, newest first."""
+        pairs = enumerate(zip(self.runs, self.runs[1:], strict=False), 1)
+        ends = [end for end, (run, later) in pairs if not run.has_software_of(later)]
+        return [
+            Entry(f"{self.slug}.{digest(self.runs[end - 1].results.date, 8)}", self.runs[:end])
+            for end in ends[::-1][:_MOST_VERSIONS]
+        ]
 
     @cached_property
     def kernels(self) -> dict[str, KernelRecord]:
         """Every kernel, the vendor's first. Only `native` is the vendor's without saying so."""
         found = {
             name: KernelRecord(origin="vendor" if name == "native" else "reference")
-            for name in in_order((case.kernel for case in self.cases), ())
+            for name in in_order(case.kernel for case in self.cases)
         }
-        for run in self.shown:
+        carried = {one.run for one in self.failures}
+        for run in (run for run in self.runs if run in carried or run in self.shown):
             for name, kernel in run.device.kernels.items():
                 before, found[name] = found.get(name, kernel), replace(kernel)
                 found[name].include(before)
@@ -119,6 +132,13 @@ class Entry:
         ours = [name for name, k in kernels if k.origin == "reference" and not k.interpreted]
         # A file that lists no kernels may have left the library out. Only these two stand for one.
         return ours if self.device.kernels else [n for n in ours if n in ("tiled", "coopmat")]
+
+    @cached_property
+    def own_causes(self) -> list[Cause]:
+        """All but those that are only in reference kernels which do not speak for the device."""
+        ours = {name for name, kernel in self.kernels.items() if kernel.origin == "reference"}
+        aside = ours.difference(self.basis)
+        return [c for c in self.causes if any(f.case.kernel not in aside for f in c.failures)]
 
     @cached_property
     def borrows(self) -> bool:
@@ -147,17 +167,24 @@ class Entry:
     @property
     def doubts(self) -> list[str]:
         """Why passes alone do not make a yes."""
-        return [f"{mark} run" for mark in ("incomplete", "partial") if mark in self.marks]
+        return [mark for mark in ("incomplete", "partial") if mark in self.marks]
 
+    @cached_property
+    def levels(self) -> dict[str, list[str]]:
+        """The chapters that were run at each level, full first."""
+        runs = sorted(self.shown, key=lambda run: run.results.level == "full")
+        deepest = {chapter(case): run.results.level for run in runs for case in run.cases}
+        return {
+            level: [name for name in in_order(deepest, CHAPTERS) if deepest[name] == level]
+            for level in in_order(deepest.values(), ["full"])
+        }
 
-def key(case: CaseRecord) -> str:
-    """The id of a case, less its device's, which depends on what else was in the run."""
-    return case.id.replace(f"/{case.device}", "", 1)
-
-
-def _agree(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
-    """A run lists only the packages that it needed."""
-    return all(new.get(package, version) == version for package, version in old.items())
+    @property
+    def notes(self) -> list[str]:
+        """What its runs say that they left out, unless another run has it."""
+        have = tuple(f"The {name} chapter " for some in self.levels.values() for name in some)
+        told = in_order(note for run in self.shown for note in run.results.notes)
+        return [note for note in told if not note.startswith(have)]
 
 
 def _adds_chapters(run: Run, covered: set[str]) -> bool:
@@ -165,17 +192,19 @@ def _adds_chapters(run: Run, covered: set[str]) -> bool:
     return covered.isdisjoint(chapters) if run.narrowed else not chapters <= covered
 
 
-def _replaces(run: Run, new: CaseRecord, old: CaseRecord) -> bool:
-    """A case that did not run changes nothing, and a pass on given shapes clears no failure."""
-    if new.status == "not-run":
-        return False
-    return new.status in FAILURES or not run.results.selection.get("shape")
+def _replaces(run: Run, new: CaseRecord, old: tuple[Run, CaseRecord] | None) -> bool:
+    """A case that did not run changes nothing, and a pass gives way only to as deep a run."""
+    if old is None:
+        return True
+    return new.status != "not-run" and (old[1].status != "pass" or run.is_as_deep_as(old[0]))
 
 
 def sort_out(runs: Sequence[Results]) -> list[Entry]:
     """Real chips first, then by backend and name."""
     history: dict[tuple[tuple[str, ...], str], list[Run]] = defaultdict(list)
-    for model, run in (part for results in _merged(runs) for part in _split(results)):
+    merged = _merged(runs)
+    upstream = {one.title: one.id for run in merged for one in run.findings if one.upstream}
+    for model, run in (part for results in merged for part in _split(results, upstream)):
         # Taken out and put back, so that the keys end up in the order of their newest runs.
         history[model, run.device.driver] = [*history.pop((model, run.device.driver), []), run]
     found: dict[str, Entry] = {}
@@ -183,7 +212,7 @@ def sort_out(runs: Sequence[Results]) -> list[Entry]:
         # The newest driver takes the plain name, so that a link to a badge survives an update.
         slug = _slug(model)
         while slug in found:
-            slug += f"-{_digest(driver)}"
+            slug += f"-{digest(driver)}"
         found[slug] = Entry(slug, own)
     return sorted(found.values(), key=_rank)
 
@@ -191,24 +220,16 @@ def sort_out(runs: Sequence[Results]) -> list[Entry]:
 def _merged(runs: Sequence[Results]) -> list[Results]:
     """Oldest first, with shards merged only if they share a driver and began close together."""
     batches: dict[object, list[list[Results]]] = defaultdict(list)
-    for run in sorted(runs, key=_began):
+    for run in sorted(runs, key=began):
         own = batches[run.label, *((d.name, d.driver, d.os) for d in run.devices)]
-        if not own or _began(run) - _began(own[-1][-1]) > _SHARD_GAP:
+        if not own or began(run) - began(own[-1][-1]) > _SHARD_GAP:
             own.append([])
         own[-1].append(run)
     merged = (run for own in batches.values() for batch in own for run in shards.merge(batch))
-    return sorted(merged, key=_began)
+    return sorted(merged, key=began)
 
 
-def _began(results: Results) -> datetime:
-    try:
-        moment = datetime.fromisoformat(results.date)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
-        return _UNDATED
-
-
-def _split(results: Results) -> Iterable[tuple[tuple[str, ...], Run]]:
+def _split(results: Results, upstream: Mapping[str, str]) -> Iterable[tuple[tuple[str, ...], Run]]:
     """Each device's part, with all that tells it from other devices, the driver aside."""
     cases = defaultdict(list)
     for case in results.cases:
@@ -217,7 +238,8 @@ def _split(results: Results) -> Iterable[tuple[tuple[str, ...], Run]]:
     for device in results.devices:
         model = (_backend(device), device.name, results.label, device.os, str(device.stand_in))
         twins[*model, device.driver] += 1
-        yield (*model, str(twins[*model, device.driver])), Run(results, device, cases[device.id])
+        run = Run(results, device, cases[device.id], upstream)
+        yield (*model, str(twins[*model, device.driver])), run
 
 
 def _backend(device: DeviceRecord) -> str:
@@ -226,14 +248,10 @@ def _backend(device: DeviceRecord) -> str:
 
 def _slug(model: tuple[str, ...]) -> str:
     words = re.findall("[a-z0-9]+", " ".join(model[:3]).lower())
-    return f"{'-'.join(words)[:40].rstrip('-') or 'device'}-{_digest(model)}"
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:6]
+    return f"{'-'.join(words)[:40].rstrip('-') or 'device'}-{digest(model)}"
 
 
 def _rank(entry: Entry) -> tuple[bool, bool, bool, str, str, str]:
     device = entry.device
     lesser = (device.stand_in, device.kind == "software", device.kind == "cpu")
-    return (*lesser, entry.backend, device.name.casefold(), entry.label)
+    return (*lesser, entry.backend, entry.name.casefold(), entry.label)

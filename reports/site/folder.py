@@ -5,7 +5,7 @@ from pathlib import Path
 
 from xconform.reports.model import files
 
-_OURS = ("badges/*.svg", "devices/*.html", "devices/*.js")
+_OURS = ("assets/*", "badges/*.svg", "devices/*.html", "devices/*.js", "findings/*.html")
 
 
 def write(pages: Mapping[str, str], out: Path) -> None:

@@ -1,13 +1,13 @@
 """Picks out of a device's cases the figures that its page shows."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xconform.reports.model.results import DTYPES, CaseRecord, Point, Value
-from xconform.reports.site.entries import Entry, chapter, in_order
+from xconform.reports.site.entries import Entry
 from xconform.reports.site.plots import Line, Plot, Points, plot
+from xconform.reports.site.runs import chapter, in_order
 
 _MOST_PLOTS, _MOST_LINES = 16, 6
 
@@ -38,15 +38,6 @@ class Reading:
         )
 
 
-@dataclass(frozen=True)
-class FastPath:
-    kernel: str | None
-    dtype: str | None
-    gain: float
-    fast_error: Value | None
-    plain_error: Value | None
-
-
 def arithmetic(entry: Entry) -> dict[str, dict[str, list[Reading]]]:
     """By kernel and dtype, a reading for each of `COLUMNS`."""
     measured: dict[str, dict[str, dict[str, Value]]] = defaultdict(dict)
@@ -55,7 +46,7 @@ def arithmetic(entry: Entry) -> dict[str, dict[str, list[Reading]]]:
     for case in entry.cases:
         if case.kernel and case.dtype and case.measurements and chapter(case) == "tolerance":
             own = measured[case.kernel].setdefault(case.dtype, {})
-            shares = [_positive(m, "share of bound") for m in (own, case.measurements)]
+            shares = [positive(m, "share of bound") for m in (own, case.measurements)]
             own |= case.measurements
             if any(shares):
                 own["share of bound"] = max(shares)
@@ -75,30 +66,13 @@ def _readings(measured: Mapping[str, Value], declared: Mapping[str, Value]) -> l
 
 def error_plots(entry: Entry) -> list[Plot]:
     lines = defaultdict(list)
-    for case, series in _series(entry, "error against K"):
+    for case, series in series_of(entry, "error against K"):
         error, bound = (
-            _drawable([(_positive(point, "k"), _positive(point, y)) for point in series])
+            _drawable([(positive(point, "k"), positive(point, y)) for point in series])
             for y in ("error", "bound")
         )
         lines[case.dtype or "any dtype"].append(Line(case.kernel or "device", error, bound))
     return _plots(lines)
-
-
-def throughput_plots(entry: Entry) -> list[Plot]:
-    lines = defaultdict(list)
-    timed = list(_series(entry, "throughput"))
-    # The other requirements time awkward products on purpose.
-    plain = [pair for pair in timed if pair[0].requirement == "performance.throughput"]
-    for case, series in plain or timed:
-        every = _drawable([(_side(point), _positive(point, "tflops")) for point in series])
-        points = list(dict(every).items())  # sorted, so the fastest of each size stays
-        lines[case.dtype or "any dtype"].append(Line(case.kernel or "device", points))
-    return _plots(lines)
-
-
-def _side(point: Point) -> float:
-    """Of the cube that takes as much work."""
-    return math.cbrt(math.prod(_positive(point, name) for name in "mnk"))
 
 
 def _plots(lines: Mapping[str, Sequence[Line]]) -> list[Plot]:
@@ -122,28 +96,14 @@ def _span(line: Line) -> float:
 def libraries(entry: Entry) -> list[tuple[str, float]]:
     """Each library and its bytes, largest first."""
     sizes = {
-        str(point.get("name", "")): _positive(point, "bytes")
-        for _, series in _series(entry, "libraries")
+        str(point.get("name", "")): positive(point, "bytes")
+        for _, series in series_of(entry, "libraries")
         for point in series
     }
     return sorted(((name, size) for name, size in sizes.items() if size), key=lambda p: -p[1])
 
 
-def fast_paths(entry: Entry) -> list[FastPath]:
-    return [
-        FastPath(
-            case.kernel,
-            case.dtype,
-            gain,
-            case.measurements.get("fast relative L2"),
-            case.measurements.get("plain relative L2"),
-        )
-        for case in entry.cases
-        if (gain := _positive(case.measurements, "fast path gain"))
-    ]
-
-
-def _series(entry: Entry, name: str) -> Iterator[tuple[CaseRecord, list[Point]]]:
+def series_of(entry: Entry, name: str) -> Iterator[tuple[CaseRecord, list[Point]]]:
     return ((case, case.series[name]) for case in entry.cases if name in case.series)
 
 
@@ -151,7 +111,7 @@ def _drawable(points: Points) -> Points:
     return sorted(point for point in points if all(point))
 
 
-def _positive(values: Mapping[str, Value], name: str) -> float:
+def positive(values: Mapping[str, Value], name: str) -> float:
     """The named value, or 0 if it has no place on a logarithmic scale."""
     value = values.get(name)
     return float(value) if isinstance(value, int | float) and 1e-99 < value < 1e99 else 0.0

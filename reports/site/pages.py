@@ -1,87 +1,124 @@
 """Renders every file of the site."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
+from textwrap import dedent
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from xconform.reports.gate import markdown
+from xconform.reports.model.conditions import WITHOUT, telling
+from xconform.reports.model.findings import listed
 from xconform.reports.model.libraries import size_text
-from xconform.reports.model.results import DTYPES, FAILURES, CaseRecord, Results
-from xconform.reports.site import matrix, measurements, plots, text, wording
+from xconform.reports.model.results import Results
+from xconform.reports.site import matrix, measurements, names, plots, speeds, states, text, wording
+from xconform.reports.site.addresses import Addresses
 from xconform.reports.site.badges import badges
-from xconform.reports.site.entries import Entry, in_order, sort_out
+from xconform.reports.site.causes import Cause
+from xconform.reports.site.entries import Entry, sort_out
 from xconform.reports.site.history import history
-from xconform.reports.site.verdicts import Verdict, state, verdicts
+from xconform.reports.site.regions import region
+from xconform.reports.site.verdicts import OPERATIONS, OTHERS, Verdict, alike, topics, verdicts
 
-_ASSETS = ("site.css", "groups.js", "matrix.js", "cell.js")
+_ASSETS = ("site.css", "copy.js", "groups.js", "cell.js", "matrix.js", "compare.js", "view.js")
+Answers = Mapping[str, Mapping[str, Verdict]]
+"""By a user's kernel, or "" for the device's own library, and then by topic."""
 
 
-def pages(runs: Sequence[Results]) -> dict[str, str]:
+def pages(runs: Sequence[Results], addresses: Addresses) -> dict[str, str]:
     """The text of each file, by path."""
     entries = sort_out(runs)
-    dtypes = in_order([*DTYPES, *(c.dtype for entry in entries for c in entry.cases)], DTYPES)
-    answers = {entry.slug: verdicts(entry) for entry in entries}
-    sentences = matrix.requirements(entries)
+    groups, sentences = topics(entries), matrix.requirements(entries)
+    asked = [topic for group in groups.values() for topic in group]
+    dtypes = [topic for topic in asked if topic not in (*OPERATIONS, *OTHERS)]
+    answers = {entry: _answers(entry, asked) for entry in entries}
+    cells = {entry: matrix.cells(entry) for entry in entries}
+    findings = _findings(entries)
     tested = {entry.backend for entry in entries if not entry.device.stand_in}
     jinja = _environment()
     jinja.globals |= {
+        "addresses": addresses,
         "entries": entries,
         "answers": answers,
+        "findings": findings,
+        "groups": groups,
+        "dtypes": dtypes,
         "sentences": sentences,
         "marks": {mark: wording.MARKS[mark] for entry in entries for mark in entry.marks},
         "untested": {name: what for name, what in wording.BACKENDS.items() if name not in tested},
     }
     source = files(__package__) / "templates"
     found = {f"assets/{name}": (source / name).read_text("utf-8") for name in _ASSETS}
+    index = matrix.Index(sentences, dtypes)
     for entry in entries:
-        found |= _device_files(jinja, entry, answers[entry.slug])
-    found["matrix.md"] = jinja.get_template("matrix.md.jinja").render()
+        index.add(entry, cells[entry])
+        found |= _device_files(jinja, entry, answers[entry][""])
+        found |= _details(entry, cells[entry], answers[entry][""])
+        for old in entry.earlier:
+            found |= _details(old, matrix.cells(old), verdicts(old, asked))
+    for whole, places in findings.items():
+        page = jinja.get_template("finding.html.jinja").render(places=places, whole=whole)
+        found[f"findings/{whole.slug}.html"] = page
+    found |= _script("assets/search.js", index.search(f for e in entries for f in e.failures))
+    found["matrix.md"] = jinja.get_template("matrix.md.jinja").render(cells=cells)
     found["index.html"] = jinja.get_template("index.html.jinja").render(
-        index=matrix.index(entries, sentences, dtypes),
-        dtypes=dtypes,
+        index=index.data(),
+        torch=any(names.uses_torch(entry.backend, entry.device) for entry in entries),
         empty_runs=[run for run in runs if not run.devices],
-        fast_paths=[(e, path) for e in entries for path in measurements.fast_paths(e)],
+        fast_paths=[(entry, path) for entry in entries for path in speeds.fast_paths(entry)],
     )
     return found
+
+
+def _answers(entry: Entry, asked: Sequence[str]) -> Answers:
+    users = [name for name, kernel in entry.kernels.items() if kernel.origin == "user"]
+    return {kernel: verdicts(entry, asked, kernel) for kernel in ["", *users]}
+
+
+def _findings(entries: Sequence[Entry]) -> dict[Cause, list[tuple[Entry, Cause]]]:
+    """Each finding with the devices that have it, worst first.
+
+    Those in xconform's own kernels come last, since nobody's program runs them.
+    """
+
+    own = {cause for entry in entries for cause in entry.own_causes}
+    places = [(entry, cause) for entry in entries for cause in entry.causes]
+    found = defaultdict(list)
+    for entry, cause in sorted(places, key=lambda pair: (pair[1] not in own, pair[1].rank)):
+        found[cause.slug].append((entry, cause))
+    return {
+        Cause(slug, [one for _, cause in some for one in cause.failures]): some
+        for slug, some in found.items()
+    }
 
 
 def _device_files(
     jinja: Environment, entry: Entry, answers: Mapping[str, Verdict]
 ) -> Iterator[tuple[str, str]]:
-    told = {id(case) for verdict in answers.values() for case in verdict.failures}
+    own = badges(entry, answers)
     page = jinja.get_template("device.html.jinja").render(
         entry=entry,
-        other_failures=[c for c in entry.cases if c.status in FAILURES and id(c) not in told],
+        badges=own,
         arithmetic=measurements.arithmetic(entry),
         error_plots=measurements.error_plots(entry),
-        throughput_plots=measurements.throughput_plots(entry),
+        speeds=speeds.by_shape(entry),
+        races=speeds.races(entry),
         libraries=measurements.libraries(entry),
         history=history(entry),
     )
     yield f"devices/{entry.slug}.html", page
-    # A script, since a page that is opened from disk may not fetch JSON.
-    details = text.script_data(matrix.details(entry))
-    yield f"devices/{entry.slug}.js", f'loadedDetails.set("{entry.slug}", {details});'
-    for name, badge in badges(entry, answers).items():
+    for name, badge in own.items():
         yield f"badges/{name}", jinja.get_template("badge.svg.jinja").render(badge=badge)
 
 
-def _tally(cases: Sequence[CaseRecord]) -> str:
-    counts = Counter(map(state, cases))
-    told = (
-        f"{counts[name]} {words}" for name, (_, words) in wording.STATES.items() if counts[name]
-    )
-    return ", ".join(told) or "no cases"
+def _details(entry: Entry, cells: matrix.Cells, answers: Mapping[str, Verdict]) -> dict[str, str]:
+    return _script(f"devices/{entry.slug}.js", matrix.details(entry, cells, answers))
 
 
-def _by_cause(failures: Sequence[CaseRecord]) -> list[list[CaseRecord]]:
-    """Failures with one known reason go together, after those that have none."""
-    groups = defaultdict(list)
-    for place, case in enumerate(sorted(failures, key=lambda case: bool(case.known))):
-        groups[case.known or place].append(case)
-    return list(groups.values())
+def _script(path: str, data: object) -> dict[str, str]:
+    """Data as a script, since a page that is opened from disk may not fetch JSON."""
+    return {path: f'loaded.set("{path}", {text.script_data(data)});'}
 
 
 def _environment() -> Environment:
@@ -95,26 +132,32 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     jinja.filters |= {
-        "by_cause": _by_cause,
-        "cells": matrix.cells,
+        "alike": alike,
         "clip": text.clip,
+        "counted": wording.counted,
+        "dedent": dedent,
         "figure": text.figure,
+        "inputs": states.inputs,
+        "listed": listed,
         "md": markdown.escape,
         "md_target": text.markdown_target,
+        "region": region,
+        "script_command": text.script_command,
         "script_data": text.script_data,
         "set": set,
+        "shape": text.size,
         "size": size_text,
-        "subject": wording.subject,
         "summary": matrix.summary,
-        "state": state,
-        "tally": _tally,
-        "web_link": text.web_link,
+        "tally": states.tally,
+        "telling": telling,
     }
     jinja.globals |= {
         "COLUMNS": measurements.COLUMNS,
-        "DTYPES": DTYPES,
+        "EFFECTS": wording.EFFECTS,
+        "KINDS": wording.KINDS,
         "MARKS": wording.MARKS,
-        "STATES": wording.STATES,
+        "WITHOUT": WITHOUT,
         "frame": plots,
+        "bug_report": lambda **given: jinja.get_template("bug-report.md.jinja").render(**given),
     }
     return jinja

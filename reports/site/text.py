@@ -1,6 +1,8 @@
 """Turns the values of a results file into text that is safe to show."""
 
 import re
+import shlex
+from collections.abc import Sequence
 from urllib.parse import quote
 
 import msgspec
@@ -44,3 +46,20 @@ def figure(value: Value | None) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
     return "" if value is None else str(value)
+
+
+def is_file_name(text: str) -> bool:
+    """Whether `text` can be part of a path and of an address as it is."""
+    return bool(re.fullmatch("[a-z0-9][a-z0-9-]{0,79}", text))
+
+
+def size(sides: Sequence[int]) -> str:
+    return "x".join(map(str, sides))
+
+
+def script_command(reproducer: str) -> str:
+    """The command that runs a finding's reproducer, or nothing if it says why there is none."""
+    if reproducer.startswith("python -m "):
+        return reproducer
+    path = f"./{reproducer}" if reproducer.startswith("-") else reproducer
+    return shlex.join(["python", path]) if path.endswith(".py") else ""

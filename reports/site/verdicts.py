@@ -1,150 +1,172 @@
-"""Answers "can I use this dtype on this device?", and the same for streams and for speed."""
+"""Answers "can I use this dtype on this device?", and so for operations, streams and speed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+from xconform.reports.model.findings import listed
 from xconform.reports.model.results import DTYPES, FAILURES, CaseRecord
-from xconform.reports.site.entries import Entry, chapter
-from xconform.reports.site.wording import STATES, subjects
+from xconform.reports.site import names
+from xconform.reports.site.causes import Cause
+from xconform.reports.site.entries import Entry
+from xconform.reports.site.runs import chapter, in_order, key
+from xconform.reports.site.text import clip
+from xconform.reports.site.wording import EFFECTS, KINDS, counted
 
-Kind = Literal["yes", "except", "no", "unsupported", "partial", "untested"]
-_SIGNS = {"yes": "✓", "except": "!", "no": "✕", "unsupported": "\N{EN DASH}", "partial": "?"}
-_WORDS = {"yes": "Yes", "except": "Yes, except", "partial": "Yes so far", "untested": "Untested"}
-_SPEED_WORDS = {"yes": "Passes", "except": "Slow for", "partial": "Fine so far"}
-_FEW = 3  # so many failures are exceptions, even if little else ran
+OPERATIONS = ("grouped", "fused", "backward")
+OTHERS = ("streams", "speed")
 
 
 @dataclass(frozen=True)
 class Verdict:
-    kind: Kind
-    word: str
-    detail: str
-    """Reads on from the word."""
+    kind: str
+    """One of `KINDS`."""
+    phrase: str
+    """A sentence, less its subject, its capital and its full stop."""
     cases: Sequence[CaseRecord] = ()
     """What it rests on."""
+    causes: Sequence[Cause] = ()
+    """Worst first."""
 
     @property
     def sign(self) -> str:
-        return _SIGNS.get(self.kind, "○")
+        return KINDS[self.kind].sign
 
     @property
-    def failures(self) -> list[CaseRecord]:
-        return [case for case in self.cases if case.status in FAILURES]
+    def sentence(self) -> str:
+        return self.phrase[:1].upper() + self.phrase[1:]
+
+    @property
+    def named(self) -> list[Cause]:
+        """The causes that the first page names after the sentence."""
+        return _named(self.causes)
+
+    @property
+    def has_more(self) -> bool:
+        return 0 < len(self.named) < sum(cause.reach == self.kind for cause in self.causes)
 
 
-def state(case: CaseRecord) -> str:
-    return "known" if case.known and case.status in FAILURES else case.status
+def _named(causes: Sequence[Cause]) -> list[Cause]:
+    ordinary = [cause for cause in causes if cause.reach == "ordinary"]
+    return ordinary[:2] or [cause for cause in causes[:1] if cause.reach == "unrated"]
 
 
-def verdicts(entry: Entry) -> dict[str, Verdict]:
-    """By topic: each dtype, then "streams" and "speed"."""
+def topics(entries: Iterable[Entry]) -> dict[str, list[str]]:
+    """What the site answers about, in groups."""
+    seen = {(case.dtype, case.requirement) for entry in entries for case in entry.cases}
+    dtypes = {*DTYPES, *(dtype for dtype, _ in seen if dtype)}.difference(OPERATIONS, OTHERS)
+    operations = in_order((_operation(id) for _, id in seen), OPERATIONS)
+    found = names.families(dtypes) | {"operations": operations, "device": list(OTHERS)}
+    return {name: own for name, own in found.items() if own}
+
+
+def _operation(requirement: str) -> str | None:
+    first, second, *_ = *requirement.split(".", 2), ""
+    return second if first == "gemm" and second in OPERATIONS else None
+
+
+def verdicts(entry: Entry, asked: Iterable[str], kernel: str = "") -> dict[str, Verdict]:
+    """By topic: for the device's own library, or for one `kernel`."""
     if entry.device.stand_in:
-        return dict.fromkeys([*DTYPES, "streams", "speed"], _verdict("untested", "a stand-in"))
-    own = [case for case in entry.cases if case.kernel in (None, *entry.basis)]
-    answers = [c for c in own if chapter(c) in ("gemm", "tolerance") and not _is_route(c)]
-    timings = [case for case in own if chapter(case) == "performance"]
-    timings += [case for case in own if _is_route(case) and case.status in FAILURES]
-    return {
-        **{dtype: _dtype(entry, answers, dtype) for dtype in DTYPES},
-        "streams": _streams(entry, [case for case in own if chapter(case) == "stream"]),
-        "speed": _speed(entry, timings),
-    }
+        return dict.fromkeys(asked, Verdict("untested", "not tested on real hardware"))
+    kernels = {kernel} if kernel else {None, *entry.basis}
+    cases = defaultdict(list)
+    for case in entry.cases:
+        if case.kernel in kernels:
+            for topic in _topics_of(case):
+                cases[topic].append(case)
+    causes = defaultdict(list)
+    for cause in entry.causes:
+        for case in cause.cases:
+            causes[key(case)].append(cause)
+    # Naming a kernel is the only way to run a user's, so that does not make its run partial.
+    alone = (run for run in entry.shown if set(run.results.selection) == {"kernel"})
+    whole = any(kernel in run.device.kernels for run in alone)
+    doubts = [f"the run was {mark}" for mark in entry.doubts if not (whole and mark == "partial")]
+    found = {}
+    for topic in asked:
+        own = cases[topic]
+        if topic not in (*OPERATIONS, *OTHERS) and any(c.status == "pass" for c in own):
+            own = own + cases[None]
+        found[topic] = _judge(entry, topic, own, causes, doubts.copy())
+    return found
 
 
-def _is_route(case: CaseRecord) -> bool:
-    """A missed fast path is slow, not wrong, and a taken one says nothing of the time."""
-    return case.requirement.startswith("gemm.route.")
+def _topics_of(case: CaseRecord) -> Iterator[str | None]:
+    """None stands for every dtype that was tested."""
+    failed, name = case.status in FAILURES, chapter(case)
+    # A missed fast path is slow, and a taken one says nothing of the time or of the answer.
+    route = case.requirement.startswith("gemm.route.")
+    if name == "stream":
+        yield "streams"
+    elif name == "performance" or route:
+        if failed or not route:
+            yield "speed"
+        if failed and case.dtype:
+            yield case.dtype
+    elif name != "footprint":
+        yield from filter(None, [_operation(case.requirement)])
+        if failed or case.dtype:
+            yield case.dtype
 
 
-def _dtype(entry: Entry, answers: Sequence[CaseRecord], dtype: str) -> Verdict:
-    cases = [case for case in answers if case.dtype == dtype]
-    verdict = _judge(entry, cases)
-    if verdict.kind == "unsupported" and entry.borrows:
-        return _verdict("untested", "no kernel for it", cases)
-    if verdict.kind in ("unsupported", "untested"):
-        return verdict
-    # Our kernels are alternatives to each other. Of a vendor's, the first is the one in daily use.
-    main = next(iter(entry.kernels), None)
-    if fault := _ruin([case for case in cases if entry.borrows or case.kernel in (main, None)]):
-        return _verdict("no", "; ".join([fault, *entry.doubts[:1]]), cases)
-    return _judge(entry, cases + [case for case in answers if case.dtype is None])
-
-
-def _ruin(cases: Sequence[CaseRecord]) -> str:
-    """Why no kernel that was tried is fit for use, or "" if one is."""
-    by_kernel = defaultdict(list)
-    for case in _tried(cases):
-        by_kernel[case.kernel].append(case)
-    faults = [_broad_fault(own) for own in by_kernel.values()]
-    return faults[0] if faults and all(faults) else ""
-
-
-def _tried(cases: Sequence[CaseRecord]) -> list[CaseRecord]:
-    return [case for case in cases if case.status == "pass" or case.status in FAILURES]
-
-
-def _broad_fault(tried: Sequence[CaseRecord]) -> str:
-    failed = [case for case in tried if case.status != "pass"]
-    if any(case.requirement == "gemm.plain" for case in failed):
-        return "plain products fail"
-    if len(failed) == len(tried):
-        return "no check passes"
-    # An upstream bug is narrow, however many requirements meet it. A baseline may excuse anything.
-    broad = Counter(chapter(case) for case in failed if case.baselined or not case.known)
-    for name, total in Counter(map(chapter, tried)).items():
-        if broad[name] > max(total / 2, _FEW):
-            return f"most {'precision checks' if name == 'tolerance' else 'checks'} fail"
-    return ""
-
-
-def _streams(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
-    verdict = _judge(entry, cases)
-    if verdict.failures and (fault := _broad_fault(_tried(cases))):
-        return _verdict("no", fault, cases)
-    if verdict.kind in ("yes", "partial") and entry.device.streams == "emulated":
-        return replace(verdict, kind="partial", word="Emulated")
-    return verdict
-
-
-def _speed(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
-    verdict = _judge(entry, cases)
-    if verdict.kind == "unsupported":
-        return _verdict("untested", "not timed", cases)
-    return replace(verdict, word=_SPEED_WORDS.get(verdict.kind, verdict.word))
-
-
-def _judge(entry: Entry, cases: Sequence[CaseRecord]) -> Verdict:
-    counts = Counter(case.status for case in cases)
-    undecided = [f"{counts[s]} {STATES[s][1]}" for s in ("not-run", "inconclusive") if counts[s]]
-    if any(status in counts for status in FAILURES):
-        return _verdict("except", "; ".join([_exceptions(cases), *entry.doubts[:1]]), cases)
-    if counts and counts.keys() == {"unsupported"}:
-        return _verdict("unsupported", "unsupported", cases)
+def _judge(
+    entry: Entry,
+    topic: str,
+    cases: Sequence[CaseRecord],
+    causes: Mapping[str, Sequence[Cause]],
+    doubts: list[str],
+) -> Verdict:
+    counts: Counter[str] = Counter(case.status for case in cases)
+    for status, how in (("not-run", "did not run"), ("inconclusive", "gave no verdict")):
+        doubts += [f"{counted(counts[status], 'check')} {how}"] * bool(counts[status])
+    if topic == "streams" and entry.device.streams == "emulated":
+        doubts.append("the streams are emulated")
+    if failed := [case for case in cases if case.status in FAILURES]:
+        met = {cause for case in failed for cause in causes[key(case)]}
+        ranked = [cause for cause in entry.causes if cause in met]
+        doubts += ["no check passes"] * (not counts["pass"])
+        return Verdict(ranked[0].reach, _failing(entry, cases, ranked, doubts), cases, ranked)
+    if counts.keys() == {"unsupported"}:
+        if topic == "speed":
+            return Verdict("untested", "not timed", cases)
+        if entry.borrows and cases[0].kernel in entry.basis:
+            return Verdict("untested", "not tested, as xconform has no kernel for it here", cases)
+        return Verdict("unsupported", "not supported", cases)
     if not counts["pass"]:
-        return _verdict("untested", ", ".join(undecided), cases)
-    if doubts := entry.doubts + undecided:
-        return _verdict("partial", doubts[0], cases)
-    lacking = f", {counts['unsupported']} unsupported" if counts["unsupported"] else ""
-    return _verdict("yes", f"{counts['pass']} pass{lacking}", cases)
+        return Verdict("untested", "not tested", cases)
+    if doubts:
+        return Verdict("partial", f"nothing failed, but {doubts[0]}", cases)
+    return Verdict("fine", "passes every check", cases)
 
 
-def _blamed(case: CaseRecord) -> str:
-    """A known error that a tolerance case met on its way is no loss of precision."""
-    stray = case.known and chapter(case) == "tolerance" and "expected" not in case.message
-    return "gemm.combined" if stray else case.requirement
+def _failing(
+    entry: Entry, cases: Sequence[CaseRecord], causes: Sequence[Cause], doubts: Sequence[str]
+) -> str:
+    reach = causes[0].reach
+    leading = [cause for cause in causes if cause.reach == reach]
+    does = listed(in_order(EFFECTS.get(cause.finding.effect, "fails") for cause in _named(causes)))
+    told = f"{does} in ordinary use"
+    if reach == "unrated":
+        told = f"{does} on some inputs, perhaps in ordinary use"
+    elif reach == "edge":
+        so_far = f"fails only in edge cases so far, but {doubts[0]}" if doubts else ""
+        told = so_far or "is fine in ordinary use, but fails in edge cases"
+    asides = []
+    culprits = in_order(kernel for cause in leading for kernel in cause.kernels)
+    tried = {case.kernel for case in cases if case.status == "pass" or case.status in FAILURES}
+    if (blamed := [name for name in culprits if name in tried]) and tried - {None, *blamed}:
+        asides.append(f"with {clip(listed(blamed), 60)}")
+    runs = [one.run for cause in leading for one in cause.failures]
+    if not any(run.has_software_of(entry.runs[-1]) for run in runs):
+        asides.append("on earlier software, and not checked again")
+    return f"{told} ({'; '.join(asides)})" if asides else told
 
 
-def _exceptions(cases: Sequence[CaseRecord]) -> str:
-    """What fails, and in which kernel if the others are clear."""
-    failed = [case for case in cases if case.status in FAILURES]
-    names = subjects(map(_blamed, failed))
-    told = ", ".join(names[:2]) + (f" and {len(names) - 2} more" if names[2:] else "")
-    culprit, *more = {case.kernel for case in failed}
-    sound = {case.kernel for case in cases if case.status == "pass"} - {culprit, None}
-    return f"{told} ({culprit})" if culprit and sound and not more else told
-
-
-def _verdict(kind: Kind, detail: str, cases: Sequence[CaseRecord] = ()) -> Verdict:
-    return Verdict(kind, _WORDS.get(kind, "No"), detail, cases)
+def alike(answers: Mapping[str, Verdict]) -> list[tuple[list[str], Verdict]]:
+    """Each answer once, with the topics that have it, worst first."""
+    groups = defaultdict(list)
+    for topic, one in answers.items():
+        groups[one.kind, one.phrase, one.has_more, *one.named].append(topic)
+    found = ((own, answers[own[0]]) for own in groups.values())
+    return sorted(found, key=lambda pair: list(KINDS).index(pair[1].kind))

@@ -1,42 +1,79 @@
 """The plain words of the site."""
 
-from collections.abc import Iterable
+from typing import NamedTuple
+
+from xconform.reports.model import effects
+
+
+class Backend(NamedTuple):
+    what: str
+    needs: str
+    """What must be installed before xconform."""
+    extra: str = ""
+
+
+class Words(NamedTuple):
+    sign: str
+    name: str
+    meaning: str
+
 
 BACKENDS = {
-    "cuda": "NVIDIA GPU",
-    "xpu": "Intel GPU",
-    "npu": "Ascend NPU",
-    "vulkan": "Vulkan device",
-    "cpu": "CPU",
+    "cuda": Backend("NVIDIA GPU", "a build of PyTorch for CUDA"),
+    "xpu": Backend("Intel GPU", "a build of PyTorch for XPU"),
+    "npu": Backend("Ascend NPU", "CANN, PyTorch and torch-npu"),
+    "vulkan": Backend("Vulkan device", "a Vulkan driver and loader", "[vulkan]"),
+    "cpu": Backend("CPU", ""),
+}
+
+# Each kind of answer, worst first. The first three are also the reach of a finding.
+KINDS = {
+    "ordinary": Words(
+        "✕",
+        "Affects ordinary use",
+        "A model can meet a failure or a large slowdown, with dense or transposed operands, "
+        "a batch or a bias.",
+    ),
+    "unrated": Words(
+        "▲",
+        "May affect ordinary use",
+        "Something fails, and the results file does not record who meets it.",
+    ),
+    "edge": Words(
+        "!",
+        "Edge cases only",
+        "What fails needs something unusual, such as odd strides, an empty size or NaN inputs.",
+    ),
+    "partial": Words("?", "Partly checked", "Nothing failed, but not every check gave a verdict."),
+    "fine": Words("✓", "Fine", "Every check that applies passes."),
+    "unsupported": Words("\N{EN DASH}", "Unsupported", "The library does not offer it."),
+    "untested": Words("○", "Untested", "There are no results for it."),
+}
+
+EFFECTS = {
+    effects.WRONG: "gives wrong answers",
+    effects.BOUNDS: "reads or writes out of bounds",
+    effects.CRASH: "crashes or hangs",
+    effects.ERROR: "raises errors",
+    effects.IMPRECISE: "loses precision",
+    effects.SLOW: "is slow",
 }
 
 MARKS = {
     "stand-in": "A pretend device or runtime. It says nothing about real hardware.",
     "incomplete": "The run was cut short, or a shard of it is missing.",
-    "partial": "The run was narrowed to some kernels, dtypes, shapes or cases.",
+    "partial": "The run was narrowed to some kernels, dtypes, shapes or checks.",
     "software": "The driver runs on the CPU. It says nothing about a GPU.",
     "reference kernels": "The backend has no GEMM library, so xconform's kernels stand for one.",
     "emulated streams": "Streams are scheduled on the host by xconform, not by the backend.",
 }
 
-# The sign and the words for each state of a case, worst first. A cell shows its worst state.
-STATES = {
-    "crash": ("✕", "crash"),
-    "timeout": ("✕", "timeout"),
-    "fail": ("✕", "fail"),
-    "flaky": ("✕", "flaky"),
-    "known": ("!", "known failure"),
-    "not-run": ("○", "not run"),
-    "inconclusive": ("?", "inconclusive"),
-    "pass": ("✓", "pass"),
-    "unsupported": ("\N{EN DASH}", "unsupported"),
-}
+_MIXED = "combinations of layouts and options"
 
-_MIXED = "mixed options"
-
-# What comes after "except", by the longest prefix of a requirement's id.
+# By the longest prefix of a requirement's id.
 _SUBJECTS = {
     "gemm.alignment": "misaligned inputs",
+    "gemm.backward": "backward products",
     "gemm.batch": "some batches",
     "gemm.call.linear": "some linear calls",
     "gemm.call.matmul": "some matmul calls",
@@ -48,6 +85,9 @@ _SUBJECTS = {
     "gemm.epilogue.scalars": "alpha and beta",
     "gemm.epilogue.scales": "input scales",
     "gemm.errors": "argument checks",
+    "gemm.fence": "operands beside unmapped memory",
+    "gemm.fused": "fused activations",
+    "gemm.grouped": "grouped products",
     "gemm.huge": "huge sizes",
     "gemm.layers": "a model's shapes",
     "gemm.layout": "strided inputs",
@@ -58,15 +98,16 @@ _SUBJECTS = {
     "gemm.output.inplace": "in-place output",
     "gemm.output.strided": "strided output",
     "gemm.plain": "plain products",
-    "gemm.route": "want of the fast path",
+    "gemm.route": "a missed fast path",
     "gemm.search": _MIXED,
     "gemm.shape": "some sizes",
     "gemm.shape.deep": "very deep K",
     "gemm.shape.empty": "empty sizes",
-    "gemm.shape.long": "very long sides",
+    "gemm.shape.long": "a very long dimension",
     "gemm.shape.tails": "ragged sizes",
     "gemm.shape.vectors": "vectors",
     "gemm.state": "repeated calls",
+    "gemm.sweep": "randomly drawn sizes",
     "gemm.transfer": "transfers",
     "gemm.values": "special values",
     "gemm.values.nonfinite": "NaN and Inf",
@@ -103,16 +144,13 @@ _SUBJECTS = {
 }
 
 
-def subjects(requirements: Iterable[str]) -> list[str]:
-    """Each subject once. Lost precision spoils every product, so it comes first. Mixed options
-    mostly meet the same bugs again, so they come last."""
-    ranked = sorted(requirements, key=lambda id: not id.startswith("tolerance.probe."))
-    return sorted(dict.fromkeys(map(subject, ranked)), key=lambda name: name == _MIXED)
-
-
 def subject(requirement: str) -> str:
     """What a requirement is about, in a word or three."""
     parts = requirement.split(".", 4)
     prefixes = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
     own = " ".join(parts[1:] or parts).replace("-", " ")
     return next((_SUBJECTS[prefix] for prefix in prefixes if prefix in _SUBJECTS), own)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

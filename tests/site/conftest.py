@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if not path:
@@ -19,7 +19,7 @@ def browser():
 def page(browser):
     """A tab that fails its test on a script error, an alert or a request to the network."""
     trouble = []
-    context = browser.new_context(offline=True)
+    context = browser.new_context(offline=True, permissions=["clipboard-read"])
     page = context.new_page()
     page.on("pageerror", trouble.append)
     page.on("dialog", lambda dialog: (trouble.append(dialog), dialog.dismiss()))

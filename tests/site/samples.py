@@ -1,6 +1,12 @@
 """Small results, made to order."""
 
-from xconform.reports.model.results import CaseRecord, DeviceRecord, KernelRecord, Results
+import tarfile
+from itertools import product
+from pathlib import Path
+
+import msgspec
+
+from xconform.reports.model.results import CaseRecord, DeviceRecord, Finding, KernelRecord, Results
 
 SENTENCES = {
     "gemm.plain": "A small product is right.",
@@ -49,7 +55,7 @@ def hostile(text=HOSTILE):
         text: [{text: text}],
         "libraries": [{"name": text, "bytes": 5}],
         "error against K": [{"k": 4, "error": 0.1, "bound": 0.2}, {"k": text}],
-        "throughput": [{"m": 4, "n": 4, "k": 4, "tflops": 2.0}],
+        "throughput": [{"m": 4, "n": 4, "k": 4, "tflops": 2.0, "against": text, "call": text}],
     }
     measurements = {text: text, "input bits": text, "fast path gain": 2, "fast relative L2": text}
     told = {"message": text, "repeat": text, "measurements": measurements, "series": series}
@@ -73,8 +79,44 @@ def hostile(text=HOSTILE):
         "notes": [text],
         "requirements": {f"gemm.{text}": text},
     }
+    cases.append(case("gemm.search", "fail", **where))
+    words = dict.fromkeys(["title", "problem", "message", "repeat", "known", "recipe"], text)
+    odd = {"when": [text, "K = nonsense"], "reproducer": f"{text}.py", "link": "javascript:x"}
+    findings = [finding(cases[-1:], f"../{text}", effect=text, baselined=True, **words, **odd)]
     return [
         only(cases[:3], on, date=text, selection={text: [text]}, **fields),
-        only(cases, on, **fields),
+        only(cases, on, findings=findings, **fields),
         only([], devices=[], date=text, **fields),
     ]
+
+
+def finding(cases, id="found-1", reach="ordinary", effect="wrong answer", **fields):
+    usual = {"title": f"Title of {id}", "device": cases[0].device, "kernel": cases[0].kernel}
+    usual |= {"cases": [one.id for one in cases], "dtypes": [one.dtype for one in cases]}
+    return Finding(id=id, reach=reach, effect=effect, **usual | fields)
+
+
+def found(cases, *findings, **fields):
+    """A run of format 2."""
+    return run(cases, format=2, findings=list(findings), **fields)
+
+
+def runtime():
+    """A device with many kernels, dtypes and operations."""
+    kernels = {f"provider-{n}": KernelRecord() for n in range(5)}
+    on = device(id="onnxruntime", type="onnxruntime", name="Chip R", kernels=kernels)
+    dtypes = "f32 f16 c64 c128 w4a16 w8a16 e4m3-block mxfp8 mxfp4 nvfp4 e4m3fnuz e5m2fnuz posit8"
+    ids = ["gemm.plain", "gemm.sweep", "gemm.grouped.a", "gemm.fused.a", "gemm.backward.a"]
+    cases = {
+        (id, kernel, dtype): case(id, "pass", kernel, dtype, on.id)
+        for id, kernel, dtype in product(ids, kernels, dtypes.split())
+    }
+    (failing := cases["gemm.grouped.a", "provider-2", "mxfp4"]).status = "fail"
+    return only(cases.values(), on, format=2, findings=[finding([failing], "lost-group")])
+
+
+def published(*names):
+    """The results that the first release published: those named, or all."""
+    with tarfile.open(Path(__file__).with_name("results-14a675e.tar.xz")) as archive:
+        chosen = [f"{name}.json" for name in names] or archive.getnames()
+        return [msgspec.json.decode(archive.extractfile(x).read(), type=Results) for x in chosen]

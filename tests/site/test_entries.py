@@ -3,9 +3,8 @@ import re
 import pytest
 
 from tests.site.samples import HOSTILE, case, device, only, passes, run
-from xconform.reports.model.results import CHAPTERS, KernelRecord
+from xconform.reports.model.results import CHAPTERS
 from xconform.reports.site.entries import sort_out
-from xconform.reports.site.history import history
 
 LATER = "2026-03-02T10:00:00+00:00"
 
@@ -56,7 +55,7 @@ def test_a_missing_shard_is_not_taken_from_another_run(fields):
 
 
 def test_the_newest_whole_run_stands_alone():
-    earlier = run([case("gemm.huge", "fail")], date="2026-03-02T11:00:00+02:00")
+    earlier = run([case("gemm.huge")], date="2026-03-02T11:00:00+02:00")
     assert "gemm.huge" not in statuses(run(date=LATER), earlier)
 
 
@@ -80,42 +79,26 @@ def test_passes_on_older_software_are_not_carried_over():
     assert len(statuses(run(on=device(versions={"torch": "3", "triton": "3"})), newer)) == 3
 
 
-def test_a_pass_on_given_shapes_clears_no_failure():
-    newer = run(selection={"shape": ["8x8x8"]}, date=LATER)
-    assert statuses(run([case("gemm.plain", "fail")]), newer)["gemm.plain"] == "fail"
-
-
-def test_history_tells_what_changed():
-    def on(bits, torch):
-        kernel = KernelRecord(arithmetic={"f16": {"accumulator_bits": bits}})
-        return device(kernels={"native": kernel}, versions={"torch": torch})
-
-    old = run([case("gemm.a", "fail"), case("gemm.b"), case("gemm.c"), case("gemm.d")], on(24, "1"))
-    old.cases.append(case("gemm.f", "fail"))
-    cases = [case("gemm.a"), case("gemm.b", "crash"), case("gemm.c", "unsupported")]
-    cases.append(case("gemm.e", "fail"))
-    (entry,) = sort_out([run(cases, on(22, "2"), date=LATER), old])
-    newest, first = history(entry)
-    assert first.changes is None
-    assert newest.changes == {
-        "Newly failing": ["gemm.b/native/f16: pass → crash"],
-        "Declarations": ["native f16 accumulator_bits: 24 → 22 (weaker)"],
-        "No longer checked": [
-            "gemm.c/native/f16: pass → unsupported",
-            "gemm.d/native/f16: pass → absent",
-            "gemm.f/native/f16: fail → absent",
-        ],
-        "Fixed": ["gemm.a/native/f16: fail → pass"],
-        "First checked": ["gemm.e/native/f16: fail"],
-        "Software": ["torch: 1 → 2"],
-    }
-
-
-def test_a_later_quick_run_keeps_a_failure_that_only_full_can_see():
-    full = run([case("gemm.huge", "fail")], level="full")
-    assert statuses(full, run(date=LATER))["gemm.huge"] == "fail"
-
-
 def test_an_earlier_quick_run_adds_the_timings_that_a_full_run_on_several_workers_lacks():
     quick = run([case("performance.launch")])
     assert "performance.launch" in statuses(quick, run(level="full", date=LATER))
+
+
+def test_a_quick_pass_does_not_replace_a_full_one():
+    full, quick = (
+        run([case("gemm.a", problems=90)], level="full"),
+        run([case("gemm.a")], date=LATER),
+    )
+    assert sort_out([full, quick])[0].cases[-1].problems == 90
+
+
+@pytest.mark.parametrize(
+    ("name", "driver", "shown"),
+    [
+        ("llvmpipe (LLVM 15.0.6, 256 bits)", "llvmpipe Mesa 22.3.6 (LLVM 15.0.6)", "lavapipe 22"),
+        ("Intel(R) Xeon(R) Gold 6248 CPU @ 2.50GHz", "AVX512", "Intel Xeon Gold 6248"),
+        ("AMD EPYC 7763 64-Core Processor", "AVX2", "AMD EPYC 7763"),
+    ],
+)
+def test_devices_have_the_names_that_people_use(name, driver, shown):
+    assert sort_out([run(on=device(name=name, driver=driver))])[0].name == shown

@@ -1,13 +1,30 @@
 import json
+import re
+import shlex
 import shutil
+import subprocess
+import sys
+from html import unescape
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.site.samples import case, device, hostile, only, passes, run
+from tests.site.samples import (
+    HOSTILE,
+    case,
+    device,
+    finding,
+    found,
+    hostile,
+    only,
+    passes,
+    published,
+    run,
+    runtime,
+)
 from xconform.conformance.cli import main
-from xconform.reports.model.files import BadInput
+from xconform.reports.model.files import BadInput, save
 from xconform.reports.model.results import KernelRecord
 from xconform.reports.site import build
 
@@ -35,29 +52,29 @@ def test_a_file_with_only_the_required_fields_renders(tmp_path):
     least = {"format": 1, "complete": True, "devices": [{"id": "xpu", "name": "X"}], "cases": cases}
     (tmp_path / "r.json").write_text(json.dumps(least))
     assert main(["report", str(tmp_path / "r.json"), "--out", str(tmp_path / "a" / "b")]) == 0
-    assert badge(tmp_path / "a" / "b", "*.f32.svg") == "f32 on X: yes"
+    assert badge(tmp_path / "a" / "b", "*.f32.svg") == "f32 on X (xpu): fine"
     matrix = read(tmp_path / "a" / "b", "matrix.md")
     assert "| gemm.plain | ✓ f32 | ✕ fail f32 |" in matrix
-    assert "Ascend NPU (npu) | ○ Untested" in matrix
+    assert "| Ascend NPU (npu) | | everything |" in matrix
     assert "Intel GPU" not in matrix
 
 
 def test_a_stand_in_leaves_its_backend_untested(tmp_path):
     build([run(on=device(stand_in=True))], tmp_path)
-    assert "NVIDIA GPU (cuda) | ○ Untested" in read(tmp_path, "matrix.md")
-    assert badge(tmp_path, "*.f16.svg") == "f16 on Chip A (stand-in): untested"
+    assert "| NVIDIA GPU (cuda) | everything |" in read(tmp_path, "matrix.md")
+    assert badge(tmp_path, "*.f16.svg") == "f16 on Chip A (cuda, stand-in): untested"
 
 
 def test_a_device_with_no_cases_is_untested(tmp_path):
     build([only([])], tmp_path)
-    assert badge(tmp_path, "*-??????.svg") == "Chip A: untested"
+    assert badge(tmp_path, "*-??????.svg") == "Chip A (cuda): untested"
 
 
 def test_a_badge_carries_the_warnings_of_its_row(tmp_path):
     on = device(kind="software", kernels={"tiled": KernelRecord(origin="reference")})
     build([only(passes(kernel="tiled"), on, complete=False)], tmp_path)
-    name = "Chip A (software, reference kernels)"
-    assert badge(tmp_path, "*.f16.svg") == f"f16 on {name}: yes so far: incomplete run"
+    name = "Chip A (cuda, software, reference kernels)"
+    assert badge(tmp_path, "*.f16.svg") == f"f16 on {name}: partly checked (incomplete run)"
     assert "reference kernels" in read(tmp_path, "index.html")
 
 
@@ -68,7 +85,7 @@ def test_hostile_text_stays_text_in_markdown(tmp_path):
         tokens = [token for block in blocks for token in [block, *(block.children or [])]]
         return [token for token in tokens if not token.type.startswith("text")]
 
-    tame, wild = structure(hostile("word")), structure(hostile())
+    tame, wild = structure(hostile("a word")), structure(hostile())
     assert [token.type for token in wild] == [token.type for token in tame]
     links = [token.attrs["href"] for token in wild if token.type == "link_open"]
     assert links == ["https://a.test/%22%3E%3Cb%3E%29"]
@@ -101,7 +118,7 @@ def test_the_same_results_give_the_same_bytes_in_any_order(tmp_path):
 
 def test_a_rebuild_removes_stale_pages_and_nothing_else(tmp_path):
     out = tmp_path / "site"
-    build([run(on=device(name="Old"))], out)
+    build([run([case("gemm.a", "fail")], device(name="Old"))], out)
     shutil.copy(next(out.glob("badges/*")), out / "badges" / "mine.svg")
     for name in ("notes.md", "devices/mine.html"):
         (out / name).write_text("mine")
@@ -124,3 +141,88 @@ def test_an_unwritable_folder_is_bad_input(tmp_path, out):
     (tmp_path / "file").touch()
     with pytest.raises(BadInput, match="cannot be written"):
         build([run()], tmp_path / out)
+
+
+def commands(page):
+    return [unescape(text) for text in re.findall(r'"command"><pre>(.*?)</pre>', page, re.S)]
+
+
+def test_hostile_text_stays_text_in_a_bug_report_and_in_a_command(tmp_path):
+    def structure(text):
+        build(hostile(text), tmp_path)
+        (page,) = (x for x in contents(tmp_path / "findings").values() if "A baseline accepts" in x)
+        script, _, report = commands(page)
+        blocks = MarkdownIt("commonmark").parse(report)
+        tokens = [token.type for block in blocks for token in [block, *(block.children or [])]]
+        return script, [token for token in tokens if not token.startswith("text")]
+
+    (_, tame), (script, wild) = structure("word"), structure(HOSTILE)
+    assert wild == tame
+    assert len(shlex.split(script)) == 2
+
+
+@pytest.mark.parametrize("newer", [[], [runtime(), found([])]], ids=["alone", "beside new ones"])
+def test_the_first_releases_results_keep_their_pages_and_badges(tmp_path, newer):
+    build([*published(), *newer], tmp_path)
+    site = contents(tmp_path)
+    slugs = ["cpu-amd-epyc-426b4e", "cuda-nvidia-h200-c03bf5", "vulkan-nvidia-h200-e6deed"]
+    slugs += [
+        f"vulkan-llvmpipe-llvm-{x}" for x in ("15-0-6-256-bits-d5077c", "23-1-1-256-bits-6f20cb")
+    ]
+    dtypes = ["f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2"]
+    for slug in slugs:
+        assert {f"badges/{slug}{x}.svg" for x in ["", *(f".{d}" for d in dtypes)]} <= site.keys()
+        for anchor in [*dtypes, "streams", "speed", "history", "badges"]:
+            assert f'id="{anchor}"' in site[f"devices/{slug}.html"]
+    for name, text in site.items():
+        for target in re.findall(r'(?:href|src)="(?!https:|data:)([^"#]+)', text):
+            assert ((tmp_path / name).parent / target).is_file(), name
+
+
+def test_badges_tell_ordinary_use_from_edge_cases(tmp_path):
+    cases = [case("gemm.a", "fail", dtype=dtype) for dtype in ("i8", "bf16", "f32")]
+    findings = finding(cases[:1], effect="spurious error"), finding(cases[1:2], "other", "edge")
+    build([found([*cases, *passes(dtype="bf16")], *findings)], tmp_path)
+    said = {
+        x: badge(tmp_path, f"*.{x}.svg").partition(": ")[2] for x in ("i8", "bf16", "f32", "f16")
+    }
+    assert said == {
+        "i8": "raises errors in ordinary use",
+        "bf16": "edge cases only",
+        "f32": "may affect ordinary use",
+        "f16": "fine",
+    }
+    colours = {
+        re.search('rx="3" fill="(.*?)"', read(tmp_path, f"badges/*.{x}.svg"))[1] for x in said
+    }
+    assert len(colours) == 4
+    assert "| i8 | f32 | bf16 | f16 | f64, tf32, " in read(tmp_path, "matrix.md")
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--site-url=example.org",
+        "--site-url=https://",
+        "--site-url=https://[",
+        "--site-url=https://example.org/?page",
+        "--send-to=javascript:alert(1)",
+        "--send-to=me at home",
+    ],
+)
+def test_a_bad_address_is_one_error(tmp_path, capsys, option):
+    save(run(), tmp_path / "r.json")
+    assert main(["report", str(tmp_path / "r.json"), f"--out={tmp_path / 'site'}", option]) == 4
+    assert capsys.readouterr().err.startswith(f"xconform: error: {option} is not ")
+    assert not (tmp_path / "site").exists()
+
+
+def test_a_report_needs_neither_numpy_nor_torch_nor_pytest(tmp_path):
+    save(runtime(), tmp_path / "r.json")
+    script = (
+        "import sys; sys.modules.update(numpy=None, torch=None, pytest=None);"
+        "from xconform.conformance.cli import main;"
+        "sys.exit(main(['report', 'r.json', '--out=site', '--send-to=me@example.org']))"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert 'href="mailto:me@example.org"' in read(tmp_path, "site/index.html")

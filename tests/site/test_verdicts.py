@@ -1,86 +1,123 @@
 import pytest
 
-from tests.site.samples import case, device, only, passes, run
+from tests.site.samples import case, device, finding, found, only, passes, run, runtime
 from xconform.devices import registry
 from xconform.kernels.dtypes import INPUTS
 from xconform.reports.model.results import DTYPES, KernelRecord
-from xconform.reports.site import entries, wording
-from xconform.reports.site.verdicts import verdicts
+from xconform.reports.site import entries, states, wording
+from xconform.reports.site.verdicts import topics, verdicts
 
 OURS = {name: KernelRecord(origin="reference") for name in ("tiled", "coopmat")}
+FINE = "fine: passes every check"
+EDGE = "edge: is fine in ordinary use, but fails in edge cases"
+UNRATED = "unrated: fails on some inputs, perhaps in ordinary use"
+UNTESTED = "untested: not tested"
 
 
-def answer(results, topic="f16"):
-    (entry,) = entries.sort_out([results])
-    verdict = verdicts(entry)[topic]
-    return f"{verdict.word}: {verdict.detail}"
+def answer(results, topic="f16", kernel=""):
+    (entry,) = entries.sort_out(results if isinstance(results, list) else [results])
+    verdict = verdicts(entry, [topic], kernel)[topic]
+    return f"{verdict.kind}: {verdict.phrase}"
 
 
 @pytest.mark.parametrize(
     ("cases", "expected"),
     [
-        ([], "Yes: 3 pass"),
-        ([case("gemm.huge", "unsupported")], "Yes: 3 pass, 1 unsupported"),
-        ([case("gemm.shape.tails", "fail")], "Yes, except: ragged sizes"),
-        ([case("gemm.shape.tails", "fail", known="a bug")], "Yes, except: ragged sizes"),
-        ([case("gemm.huge", "timeout")], "Yes, except: huge sizes"),
-        ([case("gemm.brand-new", "flaky")], "Yes, except: brand new"),
-        ([case("gemm.transfer", "fail", dtype=None)], "Yes, except: transfers"),
-        ([case("gemm.plain", "fail")], "No: plain products fail"),
-        ([case("gemm.plain", "crash")], "No: plain products fail"),
-        ([case(f"gemm.{n}", "fail") for n in "abcd"], "No: most checks fail"),
-        ([case(f"tolerance.{n}", "fail") for n in "abcd"], "No: most precision checks fail"),
-        ([case(f"gemm.{n}", "fail", known="bug") for n in "abcd"], "Yes, except: a, b and 2 more"),
-        (
-            [case(f"gemm.{n}", "fail", known="later", baselined=True) for n in "abcd"],
-            "No: most checks fail",
-        ),
-        (
-            [case(id, "fail") for id in ("gemm.search", "gemm.huge", "tolerance.probe.input-bits")],
-            "Yes, except: lost input bits, huge sizes and 1 more",
-        ),
-        ([case(f"gemm.{n}", "fail") for n in "abc"], "Yes, except: a, b and 1 more"),
-        (passes(status="unsupported"), "No: unsupported"),
-        (passes(status="not-run"), "Untested: 3 not run"),
-        ([case("gemm.huge", "not-run")], "Yes so far: 1 not run"),
-        ([case("gemm.huge", "inconclusive")], "Yes so far: 1 inconclusive"),
-        (passes(status="fail", kernel="triton"), "Yes: 3 pass"),
-        (passes(status="fail", dtype="f32"), "Yes: 3 pass"),
-        ([case("performance.cliff", "fail"), case("stream.wait", "fail")], "Yes: 3 pass"),
+        ([], FINE),
+        ([case("gemm.huge", "unsupported")], FINE),
+        ([case("gemm.shape.tails", "fail")], UNRATED),
+        ([case("gemm.shape.tails", "fail", known="a bug")], UNRATED),
+        ([case("gemm.shape.tails", "fail", known="later", baselined=True)], UNRATED),
+        ([case("gemm.huge", "timeout")], UNRATED),
+        ([case("gemm.brand-new", "flaky")], UNRATED),
+        ([case("gemm.transfer", "fail", dtype=None)], UNRATED),
+        ([case("gemm.plain", "crash")], "ordinary: fails in ordinary use"),
+        (passes(status="unsupported"), "unsupported: not supported"),
+        (passes(status="not-run"), UNTESTED),
+        ([case("gemm.huge", "not-run")], "partial: nothing failed, but 1 check did not run"),
+        ([case("gemm.a", "inconclusive")], "partial: nothing failed, but 1 check gave no verdict"),
+        (passes(status="fail", kernel="triton"), FINE),
+        (passes(status="fail", dtype="f32"), FINE),
+        ([case("stream.wait", "fail")], FINE),
     ],
 )
-def test_the_answer_for_a_dtype(cases, expected):
+def test_the_answer_from_a_file_without_findings(cases, expected):
     assert answer(run(cases)) == expected
+
+
+@pytest.mark.parametrize(
+    ("met", "expected"),
+    [
+        ([("gemm.a", "edge", "crash or hang"), ("gemm.b", "edge", "wrong answer")], EDGE),
+        ([("performance.a", "edge", "slow")], EDGE),
+        ([("performance.a", "ordinary", "slow")], "ordinary: is slow in ordinary use"),
+        (
+            [("gemm.a", "edge", "wrong answer"), ("gemm.b", "ordinary", "spurious error")],
+            "ordinary: raises errors in ordinary use",
+        ),
+        (
+            [("performance.a", "ordinary", "slow"), ("gemm.b", "ordinary", "wrong answer")],
+            "ordinary: gives wrong answers and is slow in ordinary use",
+        ),
+    ],
+)
+def test_what_ordinary_use_meets_leads_the_answer(met, expected):
+    cases = [case(id, "fail") for id, *_ in met]
+    findings = [finding([one], one.id, *rest) for one, (_, *rest) in zip(cases, met, strict=True)]
+    assert answer(found(cases, *findings)) == expected
+
+
+def test_a_failure_without_a_finding_outranks_edge_cases():
+    cases = [case("gemm.a", "fail"), case("gemm.b", "fail")]
+    assert answer(found(cases, finding(cases[:1], reach="edge"))) == UNRATED
+
+
+def test_an_old_failure_gets_a_reach_only_from_the_same_device():
+    old = run([case("gemm.a", "fail", known="A bug on CUDA", draw="a")])
+    cases = [case("gemm.b", "fail")]
+    bug = finding(cases, "a-bug", "edge", title="A bug", upstream=True)
+    assert answer([old, found(cases, bug, date="2026-04-01")]) == EDGE
+    rows = entries.sort_out([old, found(cases, bug, on=device(name="Chip B"))])
+    assert [(one.slug, one.reach) for row in rows for one in row.causes] == [
+        ("a-bug", "unrated"),
+        ("a-bug", "edge"),
+    ]
+
+
+def test_a_failure_on_earlier_software_says_so():
+    old = run([case("gemm.huge", "fail")], device(versions={"torch": "1"}))
+    new = run(on=device(versions={"torch": "2"}), date="2026-04-01")
+    assert answer([old, new]) == f"{UNRATED} (on earlier software, and not checked again)"
 
 
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"complete": False}, "Yes so far: incomplete run"),
-        ({"shard": (1, 2)}, "Yes so far: incomplete run"),
-        ({"selection": {"shape": ["8x8x8"]}}, "Yes so far: partial run"),
-        ({"on": device(stand_in=True)}, "Untested: a stand-in"),
+        ({"complete": False}, "partial: nothing failed, but the run was incomplete"),
+        ({"shard": (1, 2)}, "partial: nothing failed, but the run was incomplete"),
+        ({"selection": {"shape": ["8x8x8"]}}, "partial: nothing failed, but the run was partial"),
+        ({"on": device(stand_in=True)}, "untested: not tested on real hardware"),
     ],
 )
-def test_passes_in_a_doubtful_run_are_no_plain_yes(fields, expected):
+def test_passes_in_a_doubtful_run_are_not_fine(fields, expected):
     assert answer(run(**fields)) == expected
 
 
-def test_a_lone_failure_is_no_kind_of_yes():
-    lone = only([case("gemm.huge", "fail")], selection={"case": ["gemm.huge"]})
-    assert answer(lone) == "No: no check passes; partial run"
+def test_an_edge_case_in_a_partial_run_promises_nothing_of_ordinary_use():
+    cases = [case("gemm.huge", "fail")]
+    lone = only(cases, findings=[finding(cases, reach="edge")], selection={"case": ["gemm.huge"]})
+    assert answer(lone) == "edge: fails only in edge cases so far, but the run was partial"
 
 
 def test_a_pass_with_no_dtype_speaks_for_none():
-    assert answer(run([case("gemm.transfer", dtype=None)]), "bf16") == "Untested: "
+    assert answer(run([case("gemm.transfer", dtype=None)]), "bf16") == UNTESTED
 
 
 def test_a_reference_kernel_does_not_stand_for_a_library_that_was_left_out():
     on = device(kernels={"triton": KernelRecord(origin="reference")})
-    narrowed = only(passes(kernel="triton"), on, selection={"kernel": ["triton"]})
-    assert answer(narrowed) == "Untested: "
-    assert answer(only(passes(kernel="triton"), device(kernels={}))) == "Untested: "
-    assert answer(only(passes(kernel="tiled"), device(kernels={}))) == "Yes: 3 pass"
+    assert answer(only(passes(kernel="triton"), on, selection={"kernel": ["triton"]})) == UNTESTED
+    assert answer(only(passes(kernel="triton"), device(kernels={}))) == UNTESTED
+    assert answer(only(passes(kernel="tiled"), device(kernels={}))) == FINE
 
 
 def test_a_backend_with_no_library_rests_on_the_reference_kernels():
@@ -88,41 +125,69 @@ def test_a_backend_with_no_library_rests_on_the_reference_kernels():
     cases += passes(kernel="tiled", dtype="e4m3", status="unsupported")
     cases += [*passes(kernel="tiled", dtype="i8"), case("gemm.plain", "fail", "coopmat", "i8")]
     results = only(cases, device(kernels=OURS))
-    assert answer(results).startswith("Yes: ")
-    assert answer(results, "e4m3") == "Untested: no kernel for it"
-    assert answer(results, "i8") == "Yes, except: plain products (coopmat)"
+    assert answer(results) == FINE
+    assert answer(results, "e4m3") == "untested: not tested, as xconform has no kernel for it here"
+    assert answer(results, "i8") == "ordinary: fails in ordinary use (with coopmat)"
 
 
-def test_a_second_vendor_kernel_neither_saves_nor_sinks_the_library():
-    on = device(kernels={"native": KernelRecord(), "graph": KernelRecord()})
-    results = run([*passes(kernel="graph"), case("gemm.plain", "fail")], on)
-    assert answer(results) == "No: plain products fail"
-    results = run(passes(kernel="graph", status="fail"), on)
-    assert answer(results).endswith("and 1 more (graph)")
+def test_a_users_kernel_has_answers_of_its_own():
+    on = device(kernels={"mine": KernelRecord(origin="user")})
+    cases = [*passes(kernel="mine"), case("gemm.a", "fail", "mine", "f32")]
+    results = only(cases, on, selection={"kernel": ["mine"]})
+    assert (answer(results, "f16", "mine"), answer(results, "f32", "mine")) == (FINE, UNRATED)
+    assert answer(results, "f32") == UNTESTED
 
 
 def test_streams_and_speed_have_their_own_answers():
     waits = [case(f"stream.{name}", kernel=None, dtype=None) for name in ("wait", "fork")]
-    results = run([*waits, case("stream.pool", "fail"), case("performance.odd-sizes", "fail")])
-    assert answer(results, "streams") == "Yes, except: pool"
-    assert answer(results, "speed") == "Slow for: odd sizes"
-    lost = [case(f"stream.{name}", "fail", kernel=None, dtype=None) for name in "abcd"]
-    assert answer(run([*lost, case("stream.kernel")]), "streams") == "No: most checks fail"
-    assert answer(run(waits, device(streams="emulated")), "streams") == "Emulated: 2 pass"
+    results = run([*waits, case("stream.pool", "fail"), case("performance.odd-sizes")])
+    assert (answer(results, "streams"), answer(results, "speed")) == (UNRATED, FINE)
+    emulated = run(waits, device(streams="emulated"))
+    assert answer(emulated, "streams") == "partial: nothing failed, but the streams are emulated"
 
 
-def test_a_missed_fast_path_is_slow_and_not_wrong():
-    missed = run([case("gemm.route.fast", "fail")])
-    assert answer(missed) == "Yes: 3 pass"
-    assert answer(missed, "speed") == "Slow for: want of the fast path"
-    assert answer(run([case("gemm.route.fast")]), "speed") == "Untested: "
+def test_a_fast_path_counts_under_speed_only_if_it_is_missed():
+    assert answer(run([case("gemm.route.fast", "fail")]), "speed") == UNRATED
+    assert answer(run([case("gemm.route.fast")]), "speed") == UNTESTED
+
+
+def test_new_dtypes_and_operations_are_grouped():
+    assert topics(entries.sort_out([runtime()])) == {
+        "32 and 64 bits": ["f64", "f32", "tf32"],
+        "16 bits": ["f16", "bf16"],
+        "fp8": ["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"],
+        "integer": ["i8", "w4a16", "w8a16"],
+        "block-scaled": ["e4m3-block", "mxfp4", "mxfp8", "nvfp4"],
+        "complex": ["c128", "c64"],
+        "other dtypes": ["posit8"],
+        "operations": ["grouped", "fused", "backward"],
+        "device": ["streams", "speed"],
+    }
+    wrong = "ordinary: gives wrong answers in ordinary use (with provider-2)"
+    assert [answer(runtime(), x) for x in ("grouped", "mxfp4", "fused")] == [wrong, wrong, FINE]
+
+
+@pytest.mark.parametrize(
+    ("one", "expected"),
+    [
+        (case("gemm.a", problems=58), "58 inputs checked"),
+        (case("gemm.a", "fail", problems=58, failed=[3]), "1 of 58 inputs wrong"),
+        (
+            case("gemm.a", "fail", problems=58, message="x\n  2 of 58 problems failed"),
+            "2 of 58 inputs wrong",
+        ),
+        (
+            case("gemm.a", "fail", problems=9, failed=[3], message="x\n  OSError: y"),
+            "1 of 9 inputs failed",
+        ),
+        (case("performance.a", "fail", problems=9, failed=[3]), "1 of 9 inputs slow"),
+        (case("gemm.a", "crash", problems=1), "failed after 1 input"),
+    ],
+)
+def test_counts_say_what_they_count(one, expected):
+    assert states.inputs(one) == expected
 
 
 def test_the_site_knows_the_suites_names():
     assert DTYPES == INPUTS
     assert wording.BACKENDS.keys() == registry.BUILT_IN.keys()
-
-
-def test_a_known_error_in_a_probe_is_not_told_as_lost_precision():
-    met = case("tolerance.probe.input-bits", "fail", known="ldc", message="RuntimeError: ldc is 0")
-    assert "mixed options" in answer(run([met]))

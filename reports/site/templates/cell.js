@@ -1,21 +1,35 @@
-// Shows the cases of one cell. A device's details are loaded when one of its cells first opens.
+// Shows the cases of one cell. A device's details are loaded when they are first needed.
 "use strict";
 
-const index = JSON.parse(document.getElementById("index").textContent);
-const states = index.states.map(([name, sign, words]) => ({ name, sign, words }));
-const loadedDetails = new Map();
-const dialog = document.getElementById("cell");
+const byId = (id) => document.getElementById(id);
+const index = JSON.parse(byId("index").textContent);
+const states = index.states.map(([kind, word]) => ({ kind, word }));
+const fails = ({ kind }) => ["ordinary", "unrated", "edge"].includes(kind);
+const loaded = new Map();
+const loading = new Map();
+const dialog = byId("cell");
 
-function detailsOf(slug) {
-  return new Promise((resolve, reject) => {
-    if (loadedDetails.has(slug)) return resolve(loadedDetails.get(slug));
-    const onload = () => resolve(loadedDetails.get(slug));
-    document.head.append(element("script", { src: `devices/${slug}.js`, onload, onerror: reject }));
-  });
+// The script at `src` puts its data in `loaded`.
+function load(src) {
+  if (!loading.has(src)) {
+    loading.set(src, new Promise((resolve, reject) => {
+      const onerror = () => reject(new Error(`${src} did not load.`));
+      document.head.append(element("script", { src, onload: () => resolve(loaded.get(src)), onerror }));
+    }));
+  }
+  return loading.get(src);
 }
 
-function signOf(state) {
-  return element("i", { className: "sign", ariaHidden: "true" }, state.sign);
+function signOf(kind) {
+  return element("i", { className: "sign", ariaHidden: "true" }, index.kinds[kind][0]);
+}
+
+function marked(kind, text = index.kinds[kind][1]) {
+  return element("span", { className: `reach ${kind}` }, signOf(kind), text);
+}
+
+function findingLink(slug, { title }) {
+  return element("a", { href: `findings/${slug}.html` }, title);
 }
 
 function figure(value) {
@@ -27,50 +41,63 @@ function figure(value) {
   return Math.abs(short) < 0.001 ? short.toExponential() : String(short);
 }
 
-function seriesTable([name, points]) {
-  const keys = [...new Set(points.flatMap(Object.keys))];
-  const row = (tag, values) => element("tr", {}, values.map((v) => element(tag, {}, figure(v))));
-  const rows = points.map((point) => row("td", keys.map((key) => point[key])));
-  const table = element("table", { className: "figures" }, row("th", keys), rows);
-  const scroll = element("div", { className: "scroll" }, table);
-  return element("details", {}, element("summary", {}, name), scroll);
+function tableView(heads, rows, className = "figures") {
+  const head = element("thead", {}, element("tr", {}, heads.map((x) => element("th", { scope: "col" }, x))));
+  const body = rows.map((row) => element("tr", {}, row.map((x) => element("td", {}, x))));
+  return element("div", { className: "scroll" }, element("table", { className }, head, element("tbody", {}, body)));
 }
 
-function caseView(one) {
-  const state = states.find(({ name }) => name === one.state);
+function seriesView([name, points], kernel) {
+  const named = { call: "product", tflops: "TFLOP/s", ratio: "speed ratio", low: "ratio from", high: "ratio to" };
+  if (name === "throughput") points = points.map(({ call, m, n, k, tflops, against, ratio, low, high, ...rest }) =>
+    ({ kernel, call: call ?? `${m}x${n}x${k}`, tflops, against, ratio, low, high, ...rest }));
+  const keys = [...new Set(points.flatMap(Object.keys))];
+  const heads = keys.map((key) => (Object.hasOwn(named, key) ? named[key] : key));
+  const rows = points.map((point) => keys.map((key) => figure(point[key])));
+  return element("details", {}, element("summary", {}, name), tableView(heads, rows));
+}
+
+function commandView(text) {
+  const button = element("button", { type: "button", className: "copy", ariaLabel: "Copy the repeat command" }, "Copy");
+  return element("div", { className: "command" }, element("pre", {}, text), button);
+}
+
+function caseView(one, findings, several) {
+  const state = states[one.state];
   const facts = (one.measurements ?? []).map(([name, value]) => `${name}: ${figure(value)}`);
-  if (one.problems) facts.unshift(`${one.problems} problem${one.problems === 1 ? "" : "s"}`);
-  const words = one.state === "known" && one.status !== "fail" ? `known ${one.status}` : state.words;
+  const word = state.word === "known failure" && one.status !== "fail" ? `known ${one.status}` : state.word;
   const heading = element("h3", {},
-    element("b", {}, one.dtype ?? "any"),
-    element("span", { className: state.name }, signOf(state), words),
-    element("small", {}, facts.join(" · ")));
-  const link = one.link && element("a", { href: one.link, rel: "noopener noreferrer nofollow" }, one.link);
+    element("b", {}, several && `${one.kernel || "device"} `, one.dtype ?? "any"),
+    marked(state.kind, word),
+    element("small", {}, [one.inputs, ...facts].filter(Boolean).join(" · ")));
   return element("article", {}, heading,
-    (one.known || link) && element("p", {}, one.known, " ", link),
-    one.message && element(one.state === "unsupported" ? "small" : "pre", {}, one.message),
-    one.repeat && element("pre", { className: "command" }, one.repeat),
-    (one.series ?? []).map(seriesTable));
+    (one.findings ?? []).map((slug) =>
+      element("p", {}, findingLink(slug, findings[slug]), " ", marked(findings[slug].reach))),
+    one.message && element(state.kind === "unsupported" ? "small" : "pre", {}, one.message),
+    one.repeat && commandView(one.repeat),
+    (one.series ?? []).map((series) => seriesView(series, one.kernel)));
 }
 
 async function openCell(device, column, [id, sentence], dtype) {
-  const kernel = column.kernel && `${column.kernel} (${column.origin} kernel)`;
+  const kernels = column.parts.map(({ kernel }) => kernel);
+  const named = column.parts.map(({ kernel, origin }) => kernel && `${kernel} (${origin} kernel)`);
   const cases = element("div", {}, "Loading…");
-  document.getElementById("cell-body").replaceChildren(
+  byId("cell-body").replaceChildren(
     element("h2", { id: "cell-title" }, id),
     element("p", { className: "sentence" }, sentence),
     element("p", { className: "lead" },
       element("a", { href: `devices/${device.slug}.html` }, device.name),
-      ["", ...[...device.about, kernel, ...device.marks].filter(Boolean)].join(" · ")),
+      ["", ...[...device.about, ...named, ...device.marks].filter(Boolean)].join(" · ")),
     cases);
   if (!dialog.open) dialog.showModal();
   try {
-    const details = await detailsOf(device.slug);
-    const own = details.find((cell) => cell[0] === column.kernel && cell[1] === id)?.[2] ?? [];
-    const rank = (one) => states.findIndex(({ name }) => name === one.state);
-    const shown = own.filter((one) => !dtype || !one.dtype || one.dtype === dtype);
-    cases.replaceChildren(...shown.sort((a, b) => rank(a) - rank(b)).map(caseView));
-  } catch {
-    cases.replaceChildren(`The details are in devices/${device.slug}.js, which did not load.`);
+    const { cells, findings } = await load(`devices/${device.slug}.js`);
+    const own = cells.filter((cell) => kernels.includes(cell[0]) && cell[1] === id);
+    const shown = own.flatMap(([kernel, , some]) => some.map((one) => ({ ...one, kernel })))
+      .filter((one) => !dtype || !one.dtype || one.dtype === dtype)
+      .sort((a, b) => a.state - b.state);
+    cases.replaceChildren(...shown.map((one) => caseView(one, findings, own.length > 1)));
+  } catch (error) {
+    cases.replaceChildren(error.message);
   }
 }

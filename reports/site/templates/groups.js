@@ -4,7 +4,7 @@
 // Strings among the children become text nodes, so nothing from a results file is parsed as HTML.
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.flat().filter(Boolean));
+  made.append(...children.flat(2).filter(Boolean));
   return made;
 }
 
@@ -18,6 +18,10 @@ function groupBy(items, keyOf) {
   return groups;
 }
 
+function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
 function medianGains(rows) {
   const byDtype = groupBy(rows.filter((row) => row.dataset.gain), (row) => row.dataset.dtype);
   return [...byDtype].map(([dtype, own]) => {
@@ -29,7 +33,7 @@ function medianGains(rows) {
 
 function groupHeading(table, name, rows) {
   const count = new Set(rows.map((row) => row.dataset.slug)).size;
-  const about = [`${count} device${count === 1 ? "" : "s"}`, ...medianGains(rows)].join(" · ");
+  const about = [counted(count, "device"), ...medianGains(rows)].join(" · ");
   const title = element("span", {}, name || "none", " ", element("small", {}, about));
   const colSpan = table.tHead.rows[0].cells.length;
   return element("tr", { className: "group" }, element("th", { colSpan }, title));

@@ -11,6 +11,7 @@ on:
 
 permissions:
   contents: read
+  pages: read
 
 concurrency:
   group: pages
@@ -33,11 +34,17 @@ jobs:
         run: |
           pip install --no-deps "${XCONFORM:?set the repository variable XCONFORM}"
           pip install jinja2 msgspec packaging tabulate tomlkit
+      - id: pages
+        uses: actions/configure-pages@v5
       - name: Build the site
         shell: bash
+        env:
+          SITE: ${{ steps.pages.outputs.base_url }}
+          SEND_TO: ${{ github.server_url }}/${{ github.repository }}/pulls
         run: |
           shopt -s globstar
-          xconform report results/**/*.json --out "$RUNNER_TEMP/site"
+          xconform report results/**/*.json --out "$RUNNER_TEMP/site" \
+            --site-url "$SITE" --send-to "$SEND_TO"
       - uses: actions/upload-pages-artifact@v4
         with:
           path: ${{ runner.temp }}/site

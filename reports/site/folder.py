@@ -1,5 +1,6 @@
 """Puts a site into a folder that may hold an older site, and other people's files."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -23,7 +24,10 @@ def write(pages: Mapping[str, str], out: Path) -> None:
                 )
         for name, text in pages.items():
             (out / name).parent.mkdir(parents=True, exist_ok=True)
-            files.write(out / name, f"{text.rstrip()}\n\n{_stamp(name)}\n".encode())
+            # Not `files.write`: to sync thousands of files takes longer than to build them again.
+            draft = (out / name).with_name(f".draft.{os.getpid()}")
+            draft.write_bytes(f"{text.rstrip()}\n\n{_stamp(name)}\n".encode())
+            draft.replace(out / name)
         found = {path.relative_to(out).as_posix() for ours in _OURS for path in out.glob(ours)}
         for name in found - pages.keys():
             if _stamped(out, name):

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from xconform.reports.model.results import CHAPTERS, DTYPES, CaseRecord
-from xconform.reports.site import speeds
 from xconform.reports.site.entries import Entry
 from xconform.reports.site.runs import Failure, began, in_order, key
+from xconform.reports.site.speeds import Speeds
 from xconform.reports.site.states import STATES, State, inputs, states
 from xconform.reports.site.text import clip, size
 from xconform.reports.site.verdicts import Verdict
@@ -42,9 +43,14 @@ def cells(entry: Entry) -> Cells:
 
 def summary(cell: Sequence[tuple[CaseRecord, State]]) -> str:
     """A cell as text: each state with its dtypes, worst first."""
+    return _summary(tuple((case.dtype, state) for case, state in cell))
+
+
+@lru_cache(maxsize=4096)
+def _summary(cell: tuple[tuple[str | None, State], ...]) -> str:
     dtypes = defaultdict(list)
-    for case, state in cell:
-        dtypes[state].append(case.dtype)
+    for dtype, state in cell:
+        dtypes[state].append(dtype)
     told = []
     for state in sorted(dtypes, key=_PLACES.__getitem__):
         own = " ".join(in_order(dtypes[state], DTYPES))
@@ -114,7 +120,7 @@ class Index:
         return {"texts": list(self.texts), "findings": {x: list(found[x]) for x in found}}
 
 
-def details(entry: Entry, columns: Cells, answers: Mapping[str, Verdict]) -> object:
+def details(entry: Entry, columns: Cells, answers: Mapping[str, Verdict], speeds: Speeds) -> object:
     """What an open cell and a comparison show."""
     causes = defaultdict(list)
     for cause in entry.causes:
@@ -138,7 +144,7 @@ def details(entry: Entry, columns: Cells, answers: Mapping[str, Verdict]) -> obj
         },
         "speeds": [
             [f"{dtype} {size(shape)}", kernel, tflops]
-            for dtype, shapes in speeds.by_shape(entry).items()
+            for dtype, shapes in speeds.items()
             for shape, kernels in shapes.items()
             for kernel, tflops in kernels.items()
         ],

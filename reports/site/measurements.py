@@ -114,4 +114,4 @@ def _drawable(points: Points) -> Points:
 def positive(values: Mapping[str, Value], name: str) -> float:
     """The named value, or 0 if it has no place on a logarithmic scale."""
     value = values.get(name)
-    return float(value) if isinstance(value, int | float) and 1e-99 < value < 1e99 else 0.0
+    return float(value) if isinstance(value, (int, float)) and 1e-99 < value < 1e99 else 0.0

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 from textwrap import dedent
 
@@ -53,10 +54,11 @@ def pages(runs: Sequence[Results], addresses: Addresses) -> dict[str, str]:
     index = matrix.Index(sentences, dtypes)
     for entry in entries:
         index.add(entry, cells[entry])
-        found |= _device_files(jinja, entry, answers[entry][""])
-        found |= _details(entry, cells[entry], answers[entry][""])
+        own, timed = answers[entry][""], speeds.by_shape(entry)
+        found |= _device_files(jinja, entry, own, timed)
+        found |= _details(entry, cells[entry], own, timed)
         for old in entry.earlier:
-            found |= _details(old, matrix.cells(old), verdicts(old, asked))
+            found |= _details(old, matrix.cells(old), verdicts(old, asked), speeds.by_shape(old))
     for whole, places in findings.items():
         page = jinja.get_template("finding.html.jinja").render(places=places, whole=whole)
         found[f"findings/{whole.slug}.html"] = page
@@ -94,7 +96,7 @@ def _findings(entries: Sequence[Entry]) -> dict[Cause, list[tuple[Entry, Cause]]
 
 
 def _device_files(
-    jinja: Environment, entry: Entry, answers: Mapping[str, Verdict]
+    jinja: Environment, entry: Entry, answers: Mapping[str, Verdict], timed: speeds.Speeds
 ) -> Iterator[tuple[str, str]]:
     own = badges(entry, answers)
     page = jinja.get_template("device.html.jinja").render(
@@ -102,7 +104,7 @@ def _device_files(
         badges=own,
         arithmetic=measurements.arithmetic(entry),
         error_plots=measurements.error_plots(entry),
-        speeds=speeds.by_shape(entry),
+        speeds=timed,
         races=speeds.races(entry),
         libraries=measurements.libraries(entry),
         history=history(entry),
@@ -112,8 +114,10 @@ def _device_files(
         yield f"badges/{name}", jinja.get_template("badge.svg.jinja").render(badge=badge)
 
 
-def _details(entry: Entry, cells: matrix.Cells, answers: Mapping[str, Verdict]) -> dict[str, str]:
-    return _script(f"devices/{entry.slug}.js", matrix.details(entry, cells, answers))
+def _details(
+    entry: Entry, cells: matrix.Cells, answers: Mapping[str, Verdict], timed: speeds.Speeds
+) -> dict[str, str]:
+    return _script(f"devices/{entry.slug}.js", matrix.details(entry, cells, answers, timed))
 
 
 def _script(path: str, data: object) -> dict[str, str]:
@@ -139,7 +143,7 @@ def _environment() -> Environment:
         "figure": text.figure,
         "inputs": states.inputs,
         "listed": listed,
-        "md": markdown.escape,
+        "md": cache(markdown.escape),
         "md_target": text.markdown_target,
         "region": region,
         "script_command": text.script_command,

@@ -10,7 +10,7 @@ from xconform.reports.model.conditions import DIMENSIONS, PRODUCTS, Span, span_o
 from xconform.reports.site.causes import Cause
 from xconform.reports.site.plots import Axis
 
-_LEFT, _RIGHT, _USUAL = 64, 500, 2**16
+_LEFT, _RIGHT, _USUAL = 64, 490, 2**16
 _SIZE = re.compile(r"\b(\d{1,12})x(\d{1,12})x(\d{1,12})\b")
 
 

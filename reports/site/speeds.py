@@ -17,6 +17,8 @@ _AGAINST_A_KERNEL = (
     "performance.fast-path",
 )
 Size = tuple[int, ...]
+Speeds = dict[str, dict[Size, dict[str, float]]]
+"""The best TFLOP/s by dtype, size and kernel."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,9 @@ class Race:
         return self.tflops / self.ratio
 
 
-def by_shape(entry: Entry) -> dict[str, dict[Size, dict[str, float]]]:
-    """The best TFLOP/s by dtype, size and kernel. Least work first."""
-    found: dict[str, dict[Size, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+def by_shape(entry: Entry) -> Speeds:
+    """Least work first."""
+    found: Speeds = defaultdict(lambda: defaultdict(dict))
     for case, series in series_of(entry, "throughput"):
         if not (case.dtype and case.kernel) or case.requirement == "performance.workload":
             continue
@@ -78,5 +80,7 @@ def fast_paths(entry: Entry) -> list[Race]:
 
 
 def _size(point: Point) -> Size:
-    size = tuple(int(positive(point, name)) for name in "mnk")
-    return size if all(size) else ()
+    match point:
+        case {"m": int(m), "n": int(n), "k": int(k)} if min(m, n, k) > 0:
+            return m, n, k
+    return ()

@@ -44,7 +44,7 @@ def figure(value: Value | None) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:.3g}"
+        return f"{value:,.0f}" if 999 < abs(value) < 1e6 else f"{value:.3g}"
     return "" if value is None else str(value)
 
 

@@ -31,8 +31,8 @@ KINDS = {
     "ordinary": Words(
         "✕",
         "Affects ordinary use",
-        "A model can meet a failure or a large slowdown, with dense or transposed operands, "
-        "a batch or a bias.",
+        "A model can meet it: the failure or large slowdown needs nothing beyond dense or "
+        "transposed operands, a batch or a bias.",
     ),
     "unrated": Words(
         "▲",

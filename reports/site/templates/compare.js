@@ -65,6 +65,7 @@ function differences([a, b], names) {
 async function drawComparison() {
   const [place, { a, b }] = [byId("differences"), view];
   if (!(a && b)) return place.replaceChildren();
+  place.replaceChildren("Loading…");
   const names = ["a", "b"].map((name) => control(name).selectedOptions[0].text);
   const sides = Promise.all([a, b].map((slug) => load(`devices/${slug}.js`)));
   const parts = await sides.then((both) => differences(both, names), (error) => [error.message]);

@@ -35,14 +35,17 @@ def badges(entry: Entry, answers: Mapping[str, Verdict]) -> dict[str, Badge]:
     found = {f"{entry.slug}.svg": _overall(entry, name, Counter(a.kind for a in dtypes.values()))}
     for dtype, answer in dtypes.items():
         if dtype in DTYPES or is_file_name(dtype):
-            message = (
-                answer.phrase if answer.kind == "ordinary" else KINDS[answer.kind].name.lower()
-            )
-            message += (
-                f" ({entry.doubts[0]} run)" if entry.doubts and answer.kind in _COUNTED else ""
-            )
+            message = _message(answer)
+            if entry.doubts and answer.kind in _COUNTED:
+                message += f" ({entry.doubts[0]} run)"
             found[f"{entry.slug}.{dtype}.svg"] = Badge(f"{dtype} on {name}", message, answer.kind)
     return found
+
+
+def _message(answer: Verdict) -> str:
+    if answer.kind == "ordinary":
+        return answer.phrase
+    return "fails, " * (answer.kind == "unrated") + KINDS[answer.kind].name.lower()
 
 
 def _overall(entry: Entry, name: str, counts: Counter[str]) -> Badge:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
 
+from xconform.reports.model import findings
 from xconform.reports.model.effects import EFFECTS
 from xconform.reports.model.results import DTYPES, CaseRecord, Finding
 from xconform.reports.site.runs import Failure, Reach, in_order, key
@@ -41,12 +42,19 @@ class Cause:
         return "ordinary" if plain else "unrated"
 
     @cached_property
+    def brief(self) -> str:
+        """The finding's title. One that lists dtypes gets those of every run."""
+        finding = self.finding
+        generated = finding.title == findings.title(finding.dtypes, finding.when)
+        return findings.title(self.dtypes, finding.when) if generated else finding.title
+
+    @cached_property
     def title(self) -> str:
         finding = self.finding
         if finding.upstream or not self.proof.rated:
             return finding.title
         where = f" in {finding.kernel}" if finding.kernel else ""
-        return f"{finding.effect.capitalize()}{where}: {finding.title}"
+        return f"{finding.effect.capitalize()}{where}: {self.brief}"
 
     @cached_property
     def link(self) -> str:

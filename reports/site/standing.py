@@ -1,5 +1,6 @@
 """Which failures still stand after later runs."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from xconform.reports.model.results import CaseRecord
@@ -17,22 +18,31 @@ def standing(runs: Sequence[Run]) -> Iterator[list[Failure]]:
 
 
 def _is_checked_by(run: Run, old: Failure) -> bool:
-    case = run.by_key.get(key(old.case))
-    return bool(case and (old.finding.id in case.fixed or repeats(run, case, old.run, old.case)))
+    if not (case := run.by_key.get(key(old.case))):
+        return False
+    # A hunt's case has the findings of all its rounds, and the inputs of only one.
+    own = _seed(old.run, old.finding.repeat or old.case.repeat) == _seed(old.run, old.case.repeat)
+    return old.finding.id in case.fixed or (own and repeats(run, case, old.run, old.case))
 
 
 def repeats(run: Run, case: CaseRecord, old_run: Run, old: CaseRecord) -> bool:
     """Whether the files show that `case` checked every input that `old` did."""
-    new_results, old_results = run.results, old_run.results
-    if case.status not in ("pass", "fail") or new_results.seed != old_results.seed:
+    if case.status not in ("pass", "fail") or _seed(run, case.repeat) != _seed(old_run, old.repeat):
         return False
     if case.draw == old.draw:
         return bool(case.draw) or (run.is_as_deep_as(old_run) and case.problems >= old.problems)
     # A crash or a slow kernel stops a case part of the way through a list that the options fix.
     stopped = old.status in ("crash", "timeout") or "--problems=" in old.repeat
-    new_options, old_options = (
-        (one.format, one.version, one.level, one.seeds, one.selection.get("shape"))
-        for one in (new_results, old_results)
-    )
-    alike = old_results.format > 1 and new_options == old_options
+    alike = _options(run) == _options(old_run) and run.results.format > 1 and not run.results.seeds
     return stopped and alike and case.problems > old.problems
+
+
+def _options(run: Run) -> object:
+    results = run.results
+    return results.format, results.version, results.level, results.seeds, run.shapes
+
+
+def _seed(run: Run, repeat: str) -> int:
+    """Of the round that a repeat command tells of, or else of the first."""
+    named = run.results.seeds and re.search(r" --seed=(\d{1,30})", repeat)
+    return int(named[1]) if named else [*run.results.seeds, run.results.seed][0]

@@ -57,8 +57,10 @@ def inputs(case: CaseRecord) -> str:
     if case.status not in FAILURES:
         return f"{every} checked"
     # Failures of known bugs are counted in the message alone.
-    told = re.search(r"^\s*(\d{1,9}) of \d+ \w+ failed$", case.message, re.M)
-    count = int(told[1]) if told else sum(number >= 0 for number in case.failed)
+    told = re.search(r"^\s*(\d{1,9}) of (\d{1,9}) \w+ failed$", case.message, re.M)
+    count = sum(number >= 0 for number in case.failed)
+    if told:
+        count, every = int(told[1]), counted(int(told[2]), "input")
     raised = case.status != "fail" or re.search(r"^\s*\w*(Error|Exception)\b", case.message, re.M)
     how = "slow" if chapter(case) == "performance" else "failed" if raised else "wrong"
     return f"{count:,} of {every} {how}" if count else f"failed after {every}"

@@ -5,25 +5,33 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 
-@pytest.fixture(scope="package")
-def browser():
+@pytest.fixture(scope="module")
+def tab():
+    """One for all tests, since a new one takes a second."""
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if not path:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up("no chromium on PATH; on Debian: apt-get install chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        browser = playwright.chromium.launch(executable_path=path)
+        yield browser.new_context(offline=True, permissions=["clipboard-read"]).new_page()
 
 
 @pytest.fixture
-def page(browser):
+def page(tab):
     """A tab that fails its test on a script error, an alert or a request to the network."""
     trouble = []
-    context = browser.new_context(offline=True, permissions=["clipboard-read"])
-    page = context.new_page()
-    page.on("pageerror", trouble.append)
-    page.on("dialog", lambda dialog: (trouble.append(dialog), dialog.dismiss()))
-    page.on("request", lambda sent: sent.url.startswith("file:") or trouble.append(sent))
-    yield page
-    context.close()
+    watchers = {
+        "pageerror": lambda error: trouble.append(error),
+        "dialog": lambda dialog: (trouble.append(dialog), dialog.dismiss()),
+        "request": lambda sent: sent.url.startswith("file:") or trouble.append(sent),
+    }
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    tab.emulate_media(color_scheme="light")
+    for event, watcher in watchers.items():
+        tab.on(event, watcher)
+    yield tab
+    tab.goto("about:blank")
+    for event, watcher in watchers.items():
+        tab.remove_listener(event, watcher)
     assert trouble == []

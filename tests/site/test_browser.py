@@ -298,7 +298,7 @@ def test_a_devices_page_has_its_causes_figures_and_badges(page, site):
     bound, error = page.locator("#error g polyline").evaluate_all(heights)
     assert error[0] > error[1] > error[2] > bound[0] > bound[1] > bound[2]
     page.wait_for_load_state()
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 9
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
     home, name = "https://site.test/gemm", page.url.rpartition("/")[2].removesuffix(".html")
     markdown = f"[![xconform f16]({home}/badges/{name}.f16.svg)]({home}/devices/{name}.html#f16)"
     assert copied(page, "the badge for f16") == markdown
@@ -312,7 +312,7 @@ def test_a_full_run_followed_by_a_quick_one(page, wide):
     expect(page.locator(".facts")).to_contain_text("Levelfull; quick for performance")
     expect(page.locator("#findings")).to_contain_text("raises on an out= of stride 0")
     expect(
-        page.get_by_alt_text("f64 on NVIDIA H200 (cuda): may affect ordinary use")
+        page.get_by_alt_text("f64 on NVIDIA H200 (cuda): fails, may affect ordinary use")
     ).to_be_visible()
     expect(page.locator("main .edge")).to_have_count(0)
 

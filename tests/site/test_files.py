@@ -189,7 +189,7 @@ def test_badges_tell_ordinary_use_from_edge_cases(tmp_path):
     assert said == {
         "i8": "raises errors in ordinary use",
         "bf16": "edge cases only",
-        "f32": "may affect ordinary use",
+        "f32": "fails, may affect ordinary use",
         "f16": "fine",
     }
     colours = {

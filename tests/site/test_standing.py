@@ -129,3 +129,21 @@ def test_a_full_run_after_a_quick_one_breaks_nothing_and_drops_nothing():
     quick = run([case("gemm.a", draw="a"), case("performance.launch")])
     full = run([case("gemm.a", "fail", draw="b")], level="full", date=LATER)
     assert list(changes(quick, full)) == ["Failing on inputs not checked before"]
+
+
+def test_repeating_one_round_of_a_hunt_clears_only_what_that_round_met():
+    bad = case("gemm.a", "fail", draw="a", repeat="xconform run --seed=6")
+    findings = [finding([bad], f"round-{n}", repeat=f"xconform run --seed={n}") for n in (6, 7)]
+    hunt = found([bad], *findings, seeds=[5, 6, 7])
+    for seed, left in [(0, ["round-6", "round-7"]), (6, ["round-7"])]:
+        again = found([case("gemm.a", draw="a")], seed=seed, date=LATER)
+        assert [one.slug for one in sort_out([hunt, again])[0].causes] == left
+
+
+def test_a_narrower_run_takes_no_dtype_out_of_a_findings_title():
+    def met(dtypes, title, **fields):
+        cases = [case("gemm.a", "fail", dtype=dtype, draw=title) for dtype in dtypes]
+        return found(cases, finding(cases, title=f"{title}, M = 3", when=["M = 3"]), **fields)
+
+    (entry,) = sort_out([met(["f32", "f16"], "f32 and f16"), met(["f32"], "f32", date=LATER)])
+    assert [one.title for one in entry.causes] == ["Wrong answer in native: f32 and f16, M = 3"]

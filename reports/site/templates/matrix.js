@@ -2,7 +2,7 @@
 "use strict";
 
 // A page is bounded, so that drawing stays quick however many results there are.
-const PAGE = { devices: 6, kernels: 8, cells: 1500, rows: 200, findings: 20 };
+const PAGE = { devices: 6, kernels: 8, cells: 1000, rows: 200, findings: 20 };
 const SHOW = new Map([
   ["failures", fails],
   ["new", (state) => fails(state) && state.word !== "known failure"],

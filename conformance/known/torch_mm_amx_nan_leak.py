@@ -1,12 +1,33 @@
 from typing import Any
 
+import numpy as np
+
 from xconform.conformance.known import KnownBug
 from xconform.kernels import DType, Problem
+from xconform.kernels.dtypes import Array
+from xconform.kernels.operation import Values
 from xconform.reports.model.effects import ANYWHERE, WRONG
 
 
 def trigger(problem: Problem) -> bool:
-    return problem.dtype is DType.BF16 and problem.k > 32 and problem.k % 32 != 0
+    tail = problem.k % (32 if problem.k > 32 else 2)
+    return (
+        problem.dtype is DType.BF16
+        and tail > 0
+        and max(problem.m * problem.batches, problem.n) > 16
+    )
+
+
+def gives(problem: Problem, values: Values) -> Array:
+    """A line is spoiled by what follows it in memory: the next line, or the NaN in a gap."""
+    foretold = problem.reference(values)
+    # For an output that is not row-major, torch multiplies B' by A'.
+    for name in "a" if problem.out.is_dense and problem.m > 1 < problem.n else "ab":
+        layout = problem.layouts[name]
+        finite = np.isfinite(values[name]).all(-1 if name == "a" else -2, keepdims=True)
+        gapless = layout.size == layout.span
+        foretold = np.where(np.roll(finite, -1) & gapless, foretold, np.nan)
+    return foretold
 
 
 def witness(device: Any) -> bool:
@@ -18,12 +39,13 @@ def witness(device: Any) -> bool:
 
 
 BUG = KnownBug(
-    title="torch's bf16 product on CPUs with AMX spreads NaN and Inf to the row above",
+    title="torch's bf16 product on CPUs with AMX takes NaN from past the end of a row",
     package="torch",
     effect=WRONG,
-    when="bf16, with K over 32 and no multiple of it",
-    context="NaN or Inf inputs",
+    when="bf16 with a K tail, and NaN or Inf in the next row of A or in the gap before it",
+    context="*",
     shows=["NaN", *ANYWHERE],
     trigger=trigger,
+    gives=gives,
     witness=witness,
 )

@@ -14,12 +14,14 @@ from xconform.devices.device import Facts
 from xconform.devices.fences import host_memory
 from xconform.devices.host_streams import HostStream, HostStreams
 from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.limits import usual_operation
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.kernels import Capability, DType, Pace
 from xconform.kernels.dtypes import Array, bits
 
 # On two cores with AVX2, where torch multiplies the narrow types in plain loops.
 _GFLOPS = {DType.F64: 40, DType.F32: 80, DType.TF32: 80, DType.F16: 2, DType.BF16: 2, DType.I8: 2}
+_GFLOPS |= {DType.C64: 80, DType.C128: 40, DType.W4A16: 2, DType.W8A16: 2}
 _CAPABILITIES: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # torch 2.11 on
 # Those by which torch chooses a GEMM.
 _EXTENSIONS = ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16", "neon")
@@ -70,6 +72,9 @@ class CpuDevice(TorchDevice):
     def native_capability(self, dtype: DType, usual: Capability) -> Capability:
         halves = dtype in (DType.F16, DType.BF16)
         return Capability(name="torch on the CPU", outputs=(dtype,)) if halves else usual
+
+    def native_operation(self, operation: str, dtype: DType) -> Capability | None:
+        return usual_operation(operation, dtype)
 
     def pace(self, dtype: DType) -> Pace:
         return Pace(gflops=_GFLOPS.get(dtype, _FP8_GFLOPS), launch=0.0001)

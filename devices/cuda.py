@@ -10,6 +10,7 @@ from xconform.devices.device import Facts
 from xconform.devices.fences import CudaMemory
 from xconform.devices.pytorch.backend import setting
 from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.limits import GROUPED, INT4, ODD_GROUPS, usual_operation
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.workbench import CudaWorkbench
 from xconform.devices.streams import Unsupported
@@ -111,6 +112,26 @@ class CudaDevice(TorchDevice):
             return replace(usual, multiples=(1, 16, 16), layouts=layouts, aligned=aligned)
         return usual
 
+    def native_operation(self, operation: str, dtype: DType) -> Capability | None:
+        usual = usual_operation(operation, dtype)
+        if torch.version.hip:  # whose own limits for the others are not declared here
+            return usual if operation in ("complex", "backward", "fused") else None
+        major = torch.cuda.get_device_properties(self.index).major
+        if operation == "block-scaled":
+            return _block_scaled(dtype, major)
+        if dtype is DType.W4A16:
+            calls = [x for x in INT4.calls or () if "f32" not in x and x != "f16 activations"]
+            return replace(INT4, calls=calls, multiples=(1, 8, 32)) if major >= 8 else None
+        if operation == "grouped" and dtype is DType.E4M3 and major == 9:
+            layouts = {**GROUPED.layouts, "a": ROWS, "b": COLUMNS}
+            usual = replace(
+                GROUPED, name="_scaled_grouped_mm", layouts=layouts, multiples=(1, 16, 16)
+            )
+        if usual and "grouped" in operation:  # its kernel asserts these, which loses the device
+            unfit = ODD_GROUPS[operation == "grouped" and not dtype.is_fp8 :]
+            return replace(usual, calls=[x for x in usual.calls or () if x not in unfit])
+        return usual
+
     def native_refuses(self, problem: Problem) -> str | None:
         if problem.dtype is DType.I8 and problem.dtype not in self.facts.matrix_units:
             # It has only cuBLASLt and hipBLASLt to call (ROCm/TheRock issue 6175).
@@ -140,6 +161,30 @@ class CudaDevice(TorchDevice):
         if problem.relaxed and problem.dtype in _REDUCED_SUMS:
             return setting(_MATMUL, _REDUCED_SUMS[problem.dtype], True)
         return nullcontext()
+
+
+def _block_scaled(dtype: DType, major: int) -> Capability | None:
+    """Blocks of 128 need Hopper, and the others Blackwell."""
+    if major != 9 if dtype is DType.E4M3_BLOCK else major < 10:
+        return None
+    usual = Capability(name="scaled_mm", layouts={"a": ("row-major",), "b": ("column-major",)})
+    if dtype is not DType.E4M3_BLOCK:
+        calls: tuple[str, ...] = (
+            "1x32 by 1x32 blocks",
+            "1x16 by 1x16 blocks",
+            "swizzled scales",
+            "global scales",
+        )
+        calls = (*calls, "no global scales")
+        return replace(usual, multiples=(1, 16, 32), least=(1, 16, 32), calls=calls)
+    blocks = ("1x128 by 128x128 blocks", "1x128 by 1x128 blocks", "128x128 by 1x128 blocks")
+    return replace(
+        usual,
+        multiples=(4, 16, 128),
+        least=(4, 16, 128),
+        calls=(*blocks, "unswizzled scales", "scales filled with NaN", "B in e5m2"),
+        tries=("128x128 scales not in fours", "a short last block"),
+    )
 
 
 def _driver() -> str:

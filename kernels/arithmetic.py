@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
 
-from xconform.kernels.dtypes import DType
+from xconform.kernels.dtypes import SCHEMES, DType
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,21 @@ class Arithmetic:
     exact_sums: bool = True
     """False if a sum of terms of both signs may be off in the accumulator's last bits, even where
     it needs no rounding: the f16 and bf16 matrix units of AMD's RDNA3, which keep 22 bits."""
+    keeps_activations: bool = True
+    """False if, beside integer weights, activations are scaled to int8 block by block."""
 
     @staticmethod
     def standard(dtype: DType) -> Arithmetic:
         """What sound libraries give for `dtype`, on ordinary or on matrix units."""
         plain = Arithmetic(dtype.bits, dtype.exponent_bits, 24)
         match dtype:
-            case DType.F64:
+            case DType.F64 | DType.C128:
                 return replace(plain, accumulator_bits=53)
             case DType.TF32:
                 return replace(plain, input_bits=11, nearest=False, subnormals=False)
             case DType.F16:
                 return replace(plain, nearest=False)
-            case DType.BF16:
+            case _ if dtype is DType.BF16 or dtype in SCHEMES:
                 return replace(plain, nearest=False, subnormals=False)
             case _ if dtype.is_fp8:
                 return replace(plain, accumulator_bits=14, nearest=False)
@@ -70,4 +72,4 @@ class Arithmetic:
         ]
 
 
-_EXACTING = (DType.F64, DType.I8)
+_EXACTING = (DType.F64, DType.C128, DType.I8)

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from xconform.kernels.layout import Layout, round_up
-from xconform.kernels.operation import Recipe
+from xconform.kernels.operation import Axes, Recipe
 
 
 class Arrangement(NamedTuple):
@@ -37,6 +37,11 @@ OFFSETS = (1, 2, 3, 4, 8, 16)
 STACKS = ("gapped", "aligned gaps", "interleaved", "innermost", "swapped")
 INPUTS = (ROW, *(COLUMN,) * 16, *PADDED, *STEPPED, *ALIASED)
 OUTPUTS = (ROW, *(COLUMN,) * 8, *PADDED, *STEPPED)
+
+
+def layout_axes(*names: str) -> Axes:
+    """Every layout and alignment of these inputs."""
+    return dict.fromkeys(names, INPUTS) | {f"{name}.offset": (0, *OFFSETS) for name in names}
 
 
 def arranged(recipe: Recipe, name: str, shape: tuple[int, ...]) -> Layout:

@@ -30,9 +30,16 @@ class Capability:
     """What it takes beyond a plain product. Of a dense one: "batch", "broadcast", "bias", "addmm"
     (any other C, alpha and beta), "row scales", "result scale", "out=", "in-place update",
     "relaxed mode", "matmul" and "linear"."""
+    tries: Collection[str] = ()
+    """Calls that it can be given and does not promise. It must be right, or raise."""
     outputs: Collection[DType] | None = None
     promotes: bool = False
     """Given inputs of two types, it may convert one instead of raising."""
+
+    def beyond(self) -> "Capability":
+        """What a kernel that checks its operands can be given."""
+        calls = self.calls and (*self.calls, *self.tries)
+        return Capability(name=self.name, calls=calls, outputs=self.outputs)
 
     def limits(self) -> dict[str, int | list[str]]:
         """As results hold it: a number for each limit on a size, and a list of what is taken."""

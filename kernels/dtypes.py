@@ -27,6 +27,19 @@ class DType(StrEnum):
     E4M3FNUZ = "e4m3fnuz"
     E5M2FNUZ = "e5m2fnuz"
     I32 = "i32"  # only ever an output
+    C64 = "c64"
+    C128 = "c128"
+    # Schemes of elements and scales, whose operands each have one of the other types.
+    W4A16 = "w4a16"
+    W8A16 = "w8a16"
+    E4M3_BLOCK = "e4m3-block"
+    MXFP8 = "mxfp8"
+    MXFP4 = "mxfp4"
+    NVFP4 = "nvfp4"
+    # Only ever storage: of pairs of 4-bit numbers, of MX's scales, and of a result that is wrong.
+    U8 = "u8"
+    E8M0 = "e8m0"
+    I64 = "i64"
 
     @classmethod
     def parse(cls, text: str) -> DType:
@@ -49,7 +62,11 @@ class DType(StrEnum):
 
     @cached_property
     def is_integer(self) -> bool:
-        return self in (DType.I8, DType.I32)
+        return self in (DType.I8, DType.I32, DType.U8, DType.I64)
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return self in (DType.C64, DType.C128)
 
     @cached_property
     def is_fp8(self) -> bool:
@@ -64,7 +81,7 @@ class DType(StrEnum):
 
     @cached_property
     def exponent_bits(self) -> int:
-        return 0 if self.is_integer else 8 * self.itemsize - self.bits
+        return 0 if self.is_integer else int(self._float.bits) - self.bits
 
     @cached_property
     def largest(self) -> float:
@@ -76,7 +93,7 @@ class DType(StrEnum):
 
     @property
     def _float(self) -> Any:
-        return import_module("ml_dtypes").finfo(self.numpy)
+        return import_module("numpy" if self.is_complex else "ml_dtypes").finfo(self.numpy)
 
     @cached_property
     def has_infinity(self) -> bool:
@@ -92,6 +109,8 @@ class DType(StrEnum):
                 DType.F16,
                 DType.E4M3FNUZ if self in FNUZ else DType.E4M3,
             )
+        if self in SCHEMES:
+            return (DType.BF16, DType.F32, DType.F16)
         if self in (DType.F16, DType.BF16):
             return (self, DType.F32)
         return ({DType.I8: DType.I32, DType.TF32: DType.F32}.get(self, self),)
@@ -102,8 +121,10 @@ FNUZ = (DType.E4M3FNUZ, DType.E5M2FNUZ)
 BASIC = tuple(map(DType, ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")))
 """What a kernel that lists no capabilities is sent."""
 INPUTS = BASIC
-FLOATS = tuple(dtype for dtype in DType if not dtype.is_integer)
+"""Those of the dense product."""
+FLOATS = tuple(dtype for dtype in (*BASIC, *FNUZ) if not dtype.is_integer)
 FP8 = (DType.E4M3, DType.E5M2, *FNUZ)
+SCHEMES = tuple(map(DType, ("w4a16", "w8a16", "e4m3-block", "mxfp8", "mxfp4", "nvfp4")))
 MOST_USED = (DType.F32, DType.F16, DType.BF16)
 
 _NUMPY = {
@@ -118,6 +139,12 @@ _NUMPY = {
     DType.E4M3FNUZ: "float8_e4m3fnuz",
     DType.E5M2FNUZ: "float8_e5m2fnuz",
     DType.I32: "int32",
+    DType.C64: "complex64",
+    DType.C128: "complex128",
+    **dict.fromkeys(SCHEMES, "bfloat16"),  # their usual output
+    DType.U8: "uint8",
+    DType.E8M0: "float8_e8m0fnu",
+    DType.I64: "int64",
 }
 
 _SPELLINGS = {
@@ -131,8 +158,16 @@ _SPELLINGS = {
     DType.E5M2: "bf8 f8e5m2 fp8e5m2 fp8_e5m2 float8_e5m2",
     DType.E4M3FNUZ: "fp8_e4m3fnuz float8_e4m3fnuz",
     DType.E5M2FNUZ: "fp8_e5m2fnuz float8_e5m2fnuz",
+    DType.C64: "complex64 cfloat",
+    DType.C128: "complex128 cdouble",
+    DType.W4A16: "int4",
+    DType.W8A16: "",
+    DType.E4M3_BLOCK: "e4m3_block fp8-block",
+    DType.MXFP8: "",
+    DType.MXFP4: "",
+    DType.NVFP4: "",
 }
-_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_UNSIGNED = {size: np.dtype(f"u{size}" if size < 16 else "V16") for size in (1, 2, 4, 8, 16)}
 
 
 def bits(array: Array) -> Array:
@@ -142,6 +177,8 @@ def bits(array: Array) -> Array:
 
 def widen(array: Array, wide: type[np.floating] = np.float64) -> Array:
     """`array` in a float type that holds it exactly. It may be the same memory."""
+    if array.dtype.kind == "c":
+        return array.astype(np.result_type(array, wide), copy=False)
     # NumPy converts f16 and fp8 slowly.
     if array.dtype == np.float16 or (array.itemsize == 1 and array.dtype.kind != "i"):
         # In the order of its memory, which `take` would not keep.

@@ -8,7 +8,6 @@ from numpy.random import Generator
 
 from xconform.kernels.dtypes import Array, DType, bits
 from xconform.kernels.layout import Layout
-from xconform.kernels.operation import Operand
 
 # A sum of terms of random sign passes 8 standard deviations with a chance under 3e-14 (Hoeffding).
 _DEVIATIONS = 8
@@ -17,21 +16,23 @@ _LARGEST = 7  # e5m2 has three bits
 _PERIODS = (65_537, 65_539, 65_543)
 
 
-def factors(rng: Generator, left: Operand, right: Operand, room: float) -> tuple[Array, Array]:
+def factors(
+    rng: Generator, left: Layout, right: Layout, dtype: DType, room: float
+) -> tuple[Array, Array]:
     """Two matrices whose product stays within `room`, partial sums included.
 
     That makes split-K and double rounding harmless. They are nonzero, so that each term counts,
     unless K is too deep even for sums of 1 and -1.
     """
-    k = left.layout.shape[-1]
+    k = left.shape[-1]
     largest_term = int(room / max(min(k, _DEVIATIONS * sqrt(k)), 1))
     largest_left = min(max(isqrt(largest_term), 1), _LARGEST)
     largest_right = min(max(largest_term // largest_left, 1), _LARGEST)
-    x = nonzero(rng, left.layout, largest_left, left.dtype, pool=1)
-    y = nonzero(rng, right.layout, largest_right, right.dtype, pool=2)
+    x = nonzero(rng, left, largest_left, dtype, pool=1)
+    y = nonzero(rng, right, largest_right, dtype, pool=2)
     if not largest_term:
         terms = int(max(room, (room / _DEVIATIONS) ** 2))
-        _thin(bits(x), bits(y), left.layout.overlaps, right.layout.overlaps, terms, rng)
+        _thin(bits(x), bits(y), left.overlaps, right.overlaps, terms, rng)
     return x, y
 
 
@@ -40,6 +41,21 @@ def nonzero(rng: Generator, layout: Layout, largest: int, dtype: DType, pool: in
     if max(layout.shape, default=0) >= _PERIODS[pool]:  # a sum would meet the same terms again
         return layout.shaped(_drawn(rng, layout.size, largest, dtype))
     return from_pool(_pool(largest, dtype, pool), layout, rng)
+
+
+def neighbours_differ(rng: Generator, shape: tuple[int, ...], kinds: int) -> Array:
+    """Numbers below `kinds`, none equal to one beside it, or a wrong index would show nothing."""
+    steps = (rng.integers(1, kinds, side).cumsum() for side in shape)
+    return np.asarray(sum(np.ix_(*steps), np.zeros(shape, int)) % kinds)
+
+
+def normal(rng: Generator, layout: Layout, dtype: DType, wide: bool = False) -> Array:
+    """Clear of the ends of the range. If `wide`, at times far past that of f16, where they fit."""
+    drawn = layout.shaped(rng.standard_normal(layout.size))
+    drawn = np.copysign(np.maximum(abs(drawn), max(dtype.smallest_normal, 2.0**-14)), drawn)
+    if dtype.is_complex:
+        return np.asarray(drawn + 1j * normal(rng, layout, DType.F32))
+    return np.asarray(drawn * 2.0 ** (20 * wide * (dtype.exponent_bits >= 8) * rng.integers(2)))
 
 
 def from_pool(twice: Array, layout: Layout, rng: Generator) -> Array:

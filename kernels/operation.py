@@ -11,8 +11,9 @@ import numpy as np
 from numpy.random import Generator
 
 from xconform.kernels.arithmetic import Arithmetic
-from xconform.kernels.dtypes import Array, DType
+from xconform.kernels.dtypes import Array, DType, widen
 from xconform.kernels.layout import Layout, View
+from xconform.kernels.numbers import normal
 
 Size = tuple[int, int, int]
 Axes = Mapping[str, Sequence[Any]]
@@ -36,17 +37,23 @@ class Operand(NamedTuple):
     """Its contents must not reach the result."""
     in_output: bool = False
     """It is the output's own memory."""
+    constant: bool = False
+    """A weight, or the like: it may be packed once, before the first launch."""
 
 
 class Product(ABC):
     """One problem, apart from any device and data. An operation is a frozen dataclass of these."""
 
     operation: ClassVar[str]
+    dtypes: ClassVar[Sequence[DType]] = ()
+    """Those that it is checked in, the most usual first."""
     axes: ClassVar[Axes]
     common_axes: ClassVar[Collection[str]] = ()
     """Those that open up whole code paths, and so are drawn more often."""
     usual_axes: ClassVar[Axes] = {}
     """What varies in a requirement that names nothing."""
+    helpers: ClassVar[Sequence[Callable[..., Array]]] = ()
+    """The NumPy functions that `formula` calls. A reproducer gets their source."""
 
     dtype: DType
     out_dtype: DType
@@ -78,13 +85,53 @@ class Product(ABC):
     def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         """Inputs on which no order of summation rounds, in the kernel or in f32."""
 
-    @abstractmethod
-    def terms(self, values: Values) -> tuple[Array, Array]:
-        """The product and what is added to it, in NumPy: never in torch, which is under test."""
+    def real_numbers(self, rng: Generator) -> dict[str, Array]:
+        """Inputs for the derived bound."""
+        inputs = ((name, x) for name, x in self.operands.items() if name != OUTPUT)
+        return {name: normal(rng, x.layout, x.dtype) for name, x in inputs}
 
     @abstractmethod
-    def formula(self, read: str, scalar: Callable[[float], float] = float) -> str:
-        """The result as NumPy source, with each operand's name put through the format `read`."""
+    def formula(self, read: str, magnitude: bool = False) -> str:
+        """The result as NumPy source, with each operand's name put through the format `read`.
+
+        With `magnitude`, the sum of the absolute values of its terms.
+        """
+
+    def terms(self, values: Values) -> tuple[Array, Array]:
+        """The product and what is added to it, in NumPy: never in torch, which is under test."""
+        return self._evaluated(self.formula("{}"), values), np.zeros(())
+
+    def magnitude(self, values: Values) -> Array:
+        """Of the first of those."""
+        return self._evaluated(self.formula("{}", magnitude=True), values)
+
+    def _evaluated(self, source: str, values: Values) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(eval(source, {x.__name__: x for x in self.helpers}, dict(values)))
+
+    def settled(self, expected: Array) -> tuple[Array, Array | float]:
+        """On whole numbers, the output for an exact result, and how far it may be off."""
+        with np.errstate(over="ignore"):
+            return widen(expected.astype(self.out_dtype.numpy), np.float32), 0.0
+
+    def leeway(self, arithmetic: Arithmetic, values: Values, magnitude: Array) -> Array | float:
+        """On real numbers, the error of steps other than the sum and the last rounding."""
+        return 0.0
+
+    @cached_property
+    def parts(self) -> Sequence[Any]:
+        """The dense products that a library may make of it, and whose known bugs it then has."""
+        return ()
+
+    @property
+    def depth(self) -> int:
+        """The most terms in one sum."""
+        return self.k
+
+    @property
+    def undefined(self) -> tuple[slice, ...] | None:
+        """The part of the output that may hold anything. The formula gives zeros there."""
+        return None
 
     @property
     def calls(self) -> Collection[str]:
@@ -98,7 +145,7 @@ class Product(ABC):
 
     def call(self, views: Mapping[str, View]) -> Any:
         """What `Kernel.launch` is given."""
-        return SimpleNamespace(problem=self, result=None, **views)
+        return SimpleNamespace(problem=self, result=None, prepared=None, **views)
 
     def reference(self, values: Values) -> Array:
         """The result in the type of `values`, not yet rounded to the output's."""
@@ -129,7 +176,7 @@ class Product(ABC):
     @property
     def allocates(self) -> bool:
         """Whether the library may allocate the result."""
-        return False
+        return True
 
     @property
     def m(self) -> int:
@@ -155,3 +202,13 @@ class Product(ABC):
     @property
     def flops(self) -> int:
         return 2 * self.out.size * self.k
+
+    def __str__(self) -> str:
+        parts = [f"{self.operation} {self.m}x{self.n}x{self.k}", *self.calls]
+        parts += [f"to {self.out_dtype}"] * (self.out_dtype is not self.dtype.outputs[0])
+        return ", ".join([*parts, *self._layouts_told()])
+
+    def _layouts_told(self) -> Iterator[str]:
+        for name, layout in self.layouts.items():
+            if traits := layout.traits():
+                yield f"{name.upper() if name in 'abc' else name} {' and '.join(traits)}"

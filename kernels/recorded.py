@@ -1,16 +1,18 @@
 """The file of the GEMMs that a model issues, which `--shape=FILE.json` reads."""
 
+import json
 from collections.abc import Mapping
 from math import isfinite
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 
-from xconform.kernels.dtypes import DType
+from xconform.kernels.dtypes import BASIC, FNUZ, DType
 from xconform.kernels.layout import Layout
 from xconform.kernels.operations.dense import Form, Problem
+from xconform.kernels.recipes import problem_of
 
 LARGEST_OPERAND = 2**28  # elements; the host holds each several times over in float64
 _LARGEST_FILE = 2**24  # bytes
@@ -54,6 +56,8 @@ class Gemm(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
     def problem(self) -> Problem:
         dtype, a, b = DType.parse(self.dtype), self.a.layout(), self.b.layout()
+        if dtype not in (*BASIC, *FNUZ):
+            raise ValueError(f"there is no dense product in {dtype}")
         form = _FORMS.get((len(a.shape), self.c is not None))
         if not form or b.shape[:-1] != (*a.shape[:-2], a.shape[-1]):
             raise ValueError(f"{a.shape} cannot be multiplied by {b.shape}")
@@ -75,8 +79,10 @@ class Gemm(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
-    format: Literal[1]
-    gemms: Annotated[list[Gemm], msgspec.Meta(min_length=1)]
+    format: Literal[1, 2]
+    gemms: list[Gemm]
+    others: list[dict[str, Any]] = []
+    """Since format 2: the recipes of products that are not dense, each with its `calls`."""
 
 
 def _broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
@@ -86,29 +92,37 @@ def _broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
         return False
 
 
-def save(calls: Mapping[Gemm, int], path: Path) -> None:
-    """One line for each GEMM, so that one is easily left out."""
-    counted = (msgspec.structs.replace(gemm, calls=count) for gemm, count in calls.items())
-    lines = b",\n".join(map(msgspec.json.encode, counted))
-    path.write_bytes(b'{"format": 1, "gemms": [\n' + lines + b"\n]}\n")
+def save(calls: Mapping[Gemm | str, int], path: Path) -> None:
+    """One line for each product, so that one is easily left out. A string is a recipe's JSON."""
+    gemms = [msgspec.structs.replace(x, calls=n) for x, n in calls.items() if isinstance(x, Gemm)]
+    others = [json.loads(x) | {"calls": n} for x, n in calls.items() if isinstance(x, str)]
+    first, second = (b",\n".join(map(msgspec.json.encode, some)) for some in (gemms, others))
+    more = b', "others": [\n' + second + b"\n]" if others else b""
+    path.write_bytes(b'{"format": %d, "gemms": [\n%b\n]%b}\n' % (1 + bool(others), first, more))
 
 
-def load(path: Path) -> list[Problem]:
+def load(path: Path) -> list[Any]:
     """Raises `ValueError` with a message that names the file."""
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
         if len(data) > _LARGEST_FILE:
             raise ValueError("it is past the limit of 16 MiB")
-        gemms = msgspec.json.decode(data.decode("utf-8-sig"), type=_File).gemms
+        held = msgspec.json.decode(data.decode("utf-8-sig"), type=_File)
+        gemms: list[Any] = [*held.gemms, *held.others]
+        if not gemms:
+            raise ValueError("its `gemms` are empty")
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
-    except (ValueError, msgspec.DecodeError) as error:
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise ValueError(f"{path} is not a recording of GEMMs: {error}") from None
     problems = []
     for number, gemm in enumerate(gemms, 1):
         try:
-            problems.append(gemm.problem())
+            if isinstance(gemm, Gemm):
+                problems.append(gemm.problem())
+            else:
+                problems.append(problem_of({x: gemm[x] for x in gemm.keys() - {"calls"}}))
         except ValueError as error:
             raise ValueError(f"{path}, GEMM {number}: {error}") from None
     return problems

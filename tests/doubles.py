@@ -4,7 +4,8 @@ import numpy as np
 
 from xconform.devices import Device, Facts
 from xconform.devices.fences import host_memory
-from xconform.kernels import DType, Kernel, Pace
+from xconform.kernels import Capability, DType, Kernel, Pace
+from xconform.kernels.dtypes import widen
 
 
 class NumpyKernel(Kernel):
@@ -47,6 +48,36 @@ class NumpyKernel(Kernel):
 
     def store(self, call, result):
         call.out.over(call.out.buffer)[...] = result
+
+
+class AnyKernel(Kernel):
+    """Takes every operation but the dense one, and computes its formula."""
+
+    name = "numpy"
+    validates = True
+
+    def capability_for(self, operation, dtype):
+        return None if operation == "dense" else Capability()
+
+    def pace(self, dtype):
+        return Pace(gflops=20, launch=0.0005)
+
+    def launch(self, call, stream=None):
+        self.validate(call)
+        values = {x: self.load(getattr(call, x), x) for x in call.problem.operands if x != "out"}
+        with np.errstate(all="ignore"):
+            self.store(call, self.compute(call.problem, values))
+
+    def validate(self, call):
+        pass
+
+    def load(self, view, name):
+        return widen(view.over(view.buffer), np.float64 if view.dtype.bits > 24 else np.float32)
+
+    def compute(self, problem, values):
+        return problem.reference(values)
+
+    store = NumpyKernel.store
 
 
 def accumulator(dtype):

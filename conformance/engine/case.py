@@ -107,7 +107,8 @@ class Case:
         for kernel in [self.spec.kernel] if self.spec.kernel else self.device.kernels():
             for dtype in [self.spec.dtype] if self.spec.dtype else dtypes:
                 try:
-                    return fit(kernel, dtype, self.requirement.operation)
+                    found = fit(kernel, dtype, self.requirement.operation)
+                    return found.beyond() if self.requirement.beyond else found
                 except Unsupported as reason:
                     reasons.append(reason)
         raise reasons[0]
@@ -137,7 +138,8 @@ class Case:
             return
         self.replayed.add(check)
         wanted = (x for x in self.settings.kept if x.own_check == own and x.is_for(self.spec.id))
-        for problem in filter(None, (self.fit.takes(one.recipe) for one in wanted)):
+        recipes = (x.recipe for x in wanted if x.operation == self.fit.operation.operation)
+        for problem in filter(None, map(self.fit.takes, recipes)):
             all(self.judge.attempt(problem, check, True) for _ in range(_KEPT_DRAWS))
 
     @property

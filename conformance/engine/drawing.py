@@ -5,13 +5,14 @@ from itertools import count, cycle
 from math import inf
 from random import Random
 
-from xconform.conformance.engine.case import TOO_SLOW, Case, Check
+from xconform.conformance.engine.case import TOO_SLOW, Case, Check, Spec
 from xconform.conformance.engine.pacing import HOST_SECONDS, cost
 from xconform.conformance.engine.sizes import PLAIN_SIZE, any_size
-from xconform.devices import Device, Unsupported
+from xconform.devices import Unsupported
 from xconform.kernels import Kernel
-from xconform.kernels.dtypes import MOST_USED
+from xconform.kernels.dtypes import MOST_USED, SCHEMES
 from xconform.kernels.operation import Axes, Recipe, Size
+from xconform.kernels.operations import FAMILIES
 
 Sizes = Callable[[Random], Size] | Sequence[Size]
 
@@ -99,16 +100,26 @@ def effort(case: Case) -> float:
     share = 1.0
     if kernel.origin == "user":  # it is alone in its run
         share = 3
-    elif is_second(kernel, case.device):
+    elif kernel.origin == "reference" and kernel.interpreted and not is_second(case.spec, kernel):
+        share = 0.3
+    elif is_second(case.spec, kernel):
         share = 0.06 if kernel.interpreted else 0.3  # it says less of the device than its library
-    if case.dtype not in MOST_USED:
+    if case.fit.operation in FAMILIES:
+        share *= 0.5
+    elif case.dtype not in MOST_USED:
         share *= 0.3
     return share * (2.5 if case.settings.level == "full" else 1)
 
 
-def is_second(kernel: Kernel, device: Device) -> bool:
-    """Whether it is a reference kernel on a device that has a library of its own."""
-    return kernel.origin == "reference" and device.kernels()[0].origin == "vendor"
+def is_second(spec: Spec, kernel: Kernel) -> bool:
+    """Whether it is a reference kernel beside a library that has the same operation."""
+    library, operation = spec.device.kernels()[0], spec.requirement.operation
+    alone = (
+        spec.dtype
+        and spec.dtype in SCHEMES
+        and not library.capability_for(operation.operation, spec.dtype)
+    )
+    return kernel.origin == "reference" and library.origin == "vendor" and not alone
 
 
 def _in_turn(random: Random, variants: Sequence[Recipe]) -> Iterator[dict[str, object]]:

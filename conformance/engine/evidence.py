@@ -3,13 +3,14 @@
 import base64
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from xconform.conformance.engine.mismatch import first_of
 from xconform.conformance.engine.staging import Staged
-from xconform.kernels import Kernel
+from xconform.kernels import DType, Kernel
 from xconform.kernels.dtypes import Array, widen
 from xconform.kernels.operation import Values
 
@@ -47,6 +48,8 @@ class Simplifier:
             # Where a check let the kernel choose, as between a subnormal and zero, so does this.
             agreed = ~_wrong(self._right(self.values), expected, 0.0)
             self.allowed = np.where(agreed, getattr(error, "allowed", 0.0), np.inf)
+            if self.problem.undefined:
+                self.allowed[self.problem.undefined] = np.inf
 
     def evidence(self, stateful: bool) -> Evidence:
         """A `stateful` failure does not come from one call, so no other data can be tried."""
@@ -63,7 +66,8 @@ class Simplifier:
             yield self._spelled(self.values, self.allowed)
         yield from self._drawn_anew(stateful)
         if max(layout.size for layout in self.problem.layouts.values()) <= _LARGEST_PACKED:
-            yield from self._one_element()
+            with suppress(ValueError, IndexError):  # its output is not of rows and columns
+                yield from self._one_element()
             yield self._spelled(self.values, self.allowed)
 
     def _spelled(self, values: Values, allowed: Array | None) -> Evidence:
@@ -72,6 +76,11 @@ class Simplifier:
 
     def _drawn_anew(self, trusted: bool) -> Iterator[Evidence]:
         """Random data like the original, for a fault that does not depend on single values."""
+        if any(
+            operand.dtype is DType.U8 or operand.constant
+            for operand in self.problem.operands.values()
+        ):
+            return
         inputs = {name: _drawn_like(value) for name, value in self.values.items()}
         names = {"np": np, "rng": np.random.default_rng(0)}
         values = {name: np.asarray(eval(source, names)) for name, source in inputs.items()}
@@ -128,8 +137,7 @@ class Simplifier:
             return widen(exact.astype(self.problem.out_dtype.numpy)) if self.rounded else exact
 
     def _magnitude(self, values: Values) -> Array:
-        product, addend = self.problem.terms({name: abs(x) for name, x in values.items()})
-        return np.asarray(abs(product) + abs(addend))
+        return np.asarray(self.problem.magnitude(values) + abs(self.problem.terms(values)[1]))
 
 
 def _wrong(got: Array, expected: Array, allowed: Array | float) -> Array:
@@ -162,7 +170,8 @@ def _spell(value: Array) -> str:
     if 0 < value.size <= _LISTED_ELEMENTS:
         return f"np.array({_listed(value)})"
     with np.errstate(all="ignore"):
-        kinds = ("<i1", "<f2", "<f4", "<f8")
+        kinds: tuple[str, ...] = ("<i1", "<f2", "<f4", "<f8")
+        kinds = ("<c8", "<c16") if value.dtype.kind == "c" else kinds
         kind = next(k for k in kinds if np.array_equal(value.astype(k), value, equal_nan=True))
     packed = base64.b64encode(zlib.compress(value.astype(kind).tobytes(), 9)).decode()
     return f"unpack({kind!r}, {value.shape}, {packed!r})"

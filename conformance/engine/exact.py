@@ -18,14 +18,25 @@ def exact(case: Case, problem: Product, rng: Generator) -> None:
 
 def assert_right(case: Case, staged: Staged) -> None:
     """Run what is staged, whose sums must need no rounding, in the kernel or in f32."""
-    assert_exact(case, staged.run(case.kernel), staged.expected(np.float32))
+    assert_result(case, staged, staged.run(case.kernel))
 
 
-def assert_exact(case: Case, got: Array, expected: Array) -> None:
+def assert_result(case: Case, staged: Staged, got: Array) -> None:
+    expected, allowed = staged.problem.settled(exact := staged.expected(np.float32))
+    if expected is not exact and not case.fit.arithmetic.full_partials:  # its sums do round
+        allowed = allowed + 2.0 ** (1 - staged.problem.out_dtype.bits) * _magnitude(staged)
+    assert_exact(case, got, expected, allowed)
+
+
+def _magnitude(staged: Staged) -> Array:
+    return np.asarray(staged.problem.magnitude(staged.values))
+
+
+def assert_exact(case: Case, got: Array, expected: Array, allowed: Array | float = 0.0) -> None:
     """`got` is the product of whole numbers that is `expected`."""
-    allowed = noise(case)
+    allowed = allowed + noise(case)
     try:
-        assert_equal(got, snapped(expected, widen(got), allowed) if allowed else expected)
+        assert_equal(got, snapped(expected, widen(got), allowed) if np.any(allowed) else expected)
     except Failure as failure:
         failure.expected, failure.allowed = widen(expected), allowed
         raise

@@ -30,7 +30,7 @@ from xconform.conformance.known import KnownBug, known_bugs
 from xconform.devices import Device
 from xconform.kernels import DType, Kernel
 from xconform.kernels.kernel import KernelUnusable
-from xconform.reports.model.effects import CRASH, SLOW
+from xconform.reports.model.effects import CRASH, ERROR, SLOW
 
 NO_FAILURES = (Unsupported, Inconclusive, KernelUnusable, DeviceLost)
 _PATIENT_SECONDS, _SUSPECT_SECONDS = 120.0, 4.0  # for any problem, and for one that should hang
@@ -74,7 +74,9 @@ class Examiner:
         except NO_FAILURES:
             raise
         except (Exception, SystemExit) as error:
-            return self.fault(error, problem, check)
+            fault = self.fault(error, problem, check)
+            refused = fault.effect == ERROR and self.case.requirement.beyond
+            return None if refused and self.case.kernel.refuses(problem) else fault
         finally:
             self.running = None
             STAGING.reset(screen)
@@ -127,10 +129,13 @@ class Examiner:
     @property
     def _fatal_bugs(self) -> list[KnownBug]:
         """Those that may be here: a witness runs only after a death, since it takes seconds."""
+        kernel = self.case.spec.kernel
         return [
             bug
             for bug in self.bugs
-            if bug.effect == CRASH and self.memory.witnessed.get((self.case.device, bug), True)
+            if bug.effect == CRASH
+            and self.memory.witnessed.get((self.case.device, bug), True)
+            and not (kernel and kernel.origin != "user" and not bug.kernel(kernel))
         ]
 
     def death(self, problem: Any, check: Check, suspect: bool = False) -> Fault | None:

@@ -23,6 +23,11 @@ class Fit:
     capability: Capability
     home: Recipe
     """The plainest choices that the kernel takes."""
+    is_beyond: bool = False
+
+    def beyond(self) -> "Fit":
+        """Takes sizes and layouts outside the kernel's limits too."""
+        return replace(self, capability=self.capability.beyond(), is_beyond=True)
 
     @property
     def multiples(self) -> Size:
@@ -48,6 +53,8 @@ class Fit:
         return problem
 
     def refuses(self, problem: Any) -> str | None:
+        if self.is_beyond:
+            return self.capability.refuses(problem)
         return outside(self.kernel, problem) or self.kernel.refuses(problem)
 
     def problem(self, recipe: Recipe) -> Any:
@@ -83,9 +90,11 @@ class Fit:
 @cache
 def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit:
     """Raises `Unsupported` if the kernel takes no plain product of `dtype`."""
-    capability = kernel.capability_for(operation.operation, dtype) or Capability()
+    listed = kernel.capability_for(operation.operation, dtype)
+    capability = listed or Capability()
     reasons = []
-    for side, home in product(_SIDES, operation.homes(dtype)):
+    homes = list(operation.homes(dtype)) if listed else [{}]
+    for side, home in product(_SIDES, homes):
         found = Fit(kernel, dtype, operation, capability, home)
         try:
             size = found.plain(side, side, side).size

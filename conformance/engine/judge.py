@@ -47,7 +47,7 @@ class Judge:
         self.examiner = Examiner(case, memory or Memory(), wary)
         self.problems: list[Any] = []
         self.failures: list[Failed] = []
-        self._deaths: Counter[Cause] = Counter()
+        self._deaths: Counter[Cause | KnownBug] = Counter()
 
     @property
     def bugs(self) -> list[KnownBug]:
@@ -85,17 +85,20 @@ class Judge:
     def _is_doomed(self, problem: Any, check: Check) -> bool:
         """Each death costs a process, so a case does not repeat one whose conditions are clear."""
         end = getattr(check, "end", None)  # of a fence
-        return any(
-            cause.covers(problem)
-            and getattr(cause.proof.check, "end", end) == end
-            and count >= (_MOST_VAGUE_DEATHS if set(VAGUE) & set(cause.conditions) else 1)
-            for cause, count in self._deaths.items()
-        )
+
+        def dooms(cause: Cause | KnownBug, count: int) -> bool:
+            if isinstance(cause, KnownBug):
+                return True
+            vague = not set(VAGUE).isdisjoint(cause.conditions)
+            alike = getattr(cause.proof.check, "end", end) == end
+            return alike and count >= (_MOST_VAGUE_DEATHS if vague else 1)
+
+        return any(x.covers(problem) and dooms(x, count) for x, count in self._deaths.items())
 
     def record(self, fault: Fault, shrink: bool | None = None, number: int | None = None) -> None:
         self.failures.append(failed := self._judged(fault, shrink, number))
         fatal = (cause for cause, _ in failed.verdict if cause.proof.fatal)
-        self._deaths.update(cause for cause in fatal if not cause.bug)
+        self._deaths.update(cause.bug or cause for cause in fatal)
 
     def _judged(self, fault: Fault, shrink: bool | None, number: int | None = None) -> Failed:
         if fault.effect == SLOW and fault.problem:
@@ -180,6 +183,7 @@ class Judge:
             if bug.context in ("", "*", context)
             and (bug.effect == SLOW) == slow
             and (not kernel or bug.kernel(kernel))
+            and self.case.requirement.operation.operation in bug.operations
             and (
                 any(map(bug.covers, self.problems)) or (bug.context == context and not bug.trigger)
             )

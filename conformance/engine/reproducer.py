@@ -1,6 +1,8 @@
 """Writes a GEMM failure as a script that needs only torch, NumPy and the kernel."""
 
+import ast
 import hashlib
+import inspect
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -74,7 +76,8 @@ def _replay(case: Case, proof: Fault) -> str:
         "from xconform.conformance.engine.examining import check_alone",
         "from xconform.conformance.engine.sandbox import reopened",
         f"from {check.__module__} import *",
-        "from xconform.kernels import DType, Layout",
+        "from xconform.kernels import DType, Layout, Problem",
+        "from xconform.kernels.operations import *",
         f"from {type(problem).__module__} import *\n",
         f"faulthandler.dump_traceback_later({_HANG_SECONDS}, exit=True)",
         "problem = " + re.sub(r"<(DType\.\w+): '[\w-]+'>", r"\1", repr(problem)),
@@ -89,7 +92,7 @@ def _script(case: Case, proof: Fault, named: tuple[str, str]) -> tuple[str, Evid
 
     # Only a torch device gets here, and others never import torch.
     from xconform.devices.pytorch.device import TorchDevice
-    from xconform.devices.pytorch.source import source_of
+    from xconform.devices.pytorch.source import script_source
     from xconform.devices.pytorch.tensors import TORCH_DTYPES
     from xconform.devices.pytorch.user.function import UserFunction
 
@@ -101,7 +104,7 @@ def _script(case: Case, proof: Fault, named: tuple[str, str]) -> tuple[str, Evid
     views = [getattr(staged.call, name) for name, x in problem.operands.items() if x.along]
     stateful = proof.flaky or (stateful and views[0].buffer is not views[1].buffer)
     evidence = Simplifier(kernel, staged, proof.error).evidence(stateful or proof.fatal)
-    source = source_of(device, kernel, problem, named)
+    source = script_source(device, kernel, problem, named)
     allocates = isinstance(kernel, UserFunction)
     dtypes = {name: TORCH_DTYPES[problem.dtype_of(name)] for name in problem.layouts}
     operands = list(_operands(staged, evidence, dtypes, source.takes_out))
@@ -122,13 +125,21 @@ def _script(case: Case, proof: Fault, named: tuple[str, str]) -> tuple[str, Evid
         guarded=sum("guarded(" in line for line in operands),
         guard=staged.views[OUTPUT].offset,
         formula=problem.formula,
-        abs=abs,
+        helpers=[_plain_source(x) for x in problem.helpers if evidence.allowed],
         allocates=allocates,
         stateful=stateful and problem.flops,
         earlier=proof.problem if allocates and proof.problem != problem else None,
         turns=min(ceil(_SECONDS / kernel.pace(problem.dtype).seconds(problem)), _MOST_TURNS),
     )
     return script, evidence
+
+
+def _plain_source(function: Any) -> str:
+    """Without its annotations, whose names the script does not have."""
+    tree: Any = ast.parse(inspect.getsource(function)).body[0]
+    for node in (tree, *tree.args.args):
+        node.returns = node.annotation = None
+    return ast.unparse(tree) + "\n"
 
 
 def _printable(text: str) -> list[str]:

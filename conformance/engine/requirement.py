@@ -1,8 +1,10 @@
 """Requirements: the rows of the matrix."""
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, Literal
 
 from xconform.conformance.engine.fitting import Fit
@@ -10,6 +12,7 @@ from xconform.conformance.engine.traits import profile
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import INPUTS, DType
 from xconform.kernels.operation import Product
+from xconform.kernels.operations import FAMILIES
 from xconform.reports.model.conditions import telling
 
 Test = Callable[[Any], None]
@@ -42,6 +45,8 @@ class Requirement:
     """Its problems, for a kernel that can begin to compile them early."""
     spare: bool = False
     """A quick run spares a reference kernel this, on a device with a library of its own."""
+    beyond: bool = False
+    """Its problems may be outside the limits of the kernel, which may then raise."""
     subject: tuple[Callable[[Any], object], str] | None = None
     """Which problems its sentence is about, and a name for one. Without any it cannot pass."""
 
@@ -57,6 +62,20 @@ def requirement(id: str, **options: Any) -> Callable[[Test], Test]:
         sentence = " ".join((inspect.getdoc(test) or "").split("\n\n")[0].split())
         test.__dict__["requirement"] = Requirement(id, sentence, test, **options)
         return test
+
+    return declare
+
+
+def in_each_family(id: str, first_only: bool = False, **options: Any) -> Callable[[Test], None]:
+    """Make a requirement for each operation but the dense one. `{}` stands for its name."""
+
+    def declare(test: Test) -> None:
+        for operation, subject in FAMILIES.items():
+            own = FunctionType(test.__code__, test.__globals__)
+            own.__doc__, name = (test.__doc__ or "").format(subject), operation.operation
+            dtypes = operation.dtypes[: 1 if first_only else None]
+            marked = requirement(id.format(name), operation=operation, dtypes=dtypes, **options)
+            test.__globals__[f"{test.__name__}_{re.sub('[.-]', '_', name)}"] = marked(own)
 
     return declare
 

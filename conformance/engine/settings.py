@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from xconform.conformance.engine.recipes import Kept
+from xconform.conformance.engine.keeping import Kept
 from xconform.kernels import Problem
 
 

@@ -29,13 +29,15 @@ _PIECE = bytearray(1 << 21)
 @cache
 def poison(dtype: DType) -> Array:
     """Fills the output beforehand: a NaN that no arithmetic makes."""
+    if dtype.is_complex:
+        return np.tile(poison(DType(f"f{4 * dtype.itemsize}")), 2).view(dtype.numpy)
     if dtype.is_integer:
         return np.full(dtype.itemsize, 0x6B, np.uint8).view(dtype.numpy)
     return (bits(np.full(1, np.nan, dtype.numpy)) | 1).view(dtype.numpy)
 
 
 def poisoned(dtype: DType, count: int) -> Array:
-    return np.full(count, bits(poison(dtype))[0]).view(dtype.numpy)
+    return bits(poison(dtype)).repeat(count).view(dtype.numpy)
 
 
 def download(device: Device, view: View, count: int | None = None) -> Array:
@@ -110,6 +112,7 @@ class Staged:
                 self.held[source] = elements.copy() if name == OUTPUT else elements
             self.device.upload(view.buffer, sent)
         self.call.result = None
+        self.call.prepared = None if values else self.call.prepared
 
     @property
     def values(self) -> dict[str, Array]:
@@ -148,7 +151,10 @@ class Staged:
                 self._is_intact(view, sent) if now is None else (bits(now) == bits(sent)).all()
             ):
                 raise self._damage(name, download(self.device, view, sent.size))
-        return written if self.call.result is None else self._returned(self.call.result)
+        got = written if self.call.result is None else self._returned(self.call.result)
+        if self.problem.undefined:
+            got[self.problem.undefined] = 0
+        return got
 
     def _is_intact(self, view: View, sent: Array) -> bool:
         """Read back in pieces, into memory that is in the cache and compares without a copy."""

@@ -27,7 +27,7 @@ def profile(problem: Product) -> Profile:
     if problem.out_dtype is not problem.dtype.outputs[0]:
         traits |= {"another output type", f"{problem.out_dtype} output"}
     for name, operand in problem.operands.items():
-        label = name.upper() if len(name) == 1 else name
+        label = name.upper() if name in ("a", "b", "c") else name
         for trait in _of_layout(operand.layout, operand.dtype.itemsize):
             plain = trait.removeprefix(WITHOUT)
             traits.add(f"{WITHOUT * (plain != trait)}{label} {plain}")

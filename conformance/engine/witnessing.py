@@ -63,12 +63,20 @@ def _same_error(bug: KnownBug, fault: Fault, shown: bool | Errors) -> bool:
 def _same_answer(bug: KnownBug, fault: Fault) -> bool:
     if not (bug.gives and fault.staged):
         return True
+    if fault.problem.operation not in bug.operations:
+        return any(_would_harm(bug, part) for part in bug.spoiled(fault.problem))
     try:
         got = widen(fault.staged.result())
     except AssertionError:
         return False
     foretold = np.broadcast_to(bug.gives(fault.problem, fault.staged.values), got.shape)
     return bool(((got == foretold) | np.isnan(foretold)).all())
+
+
+def _would_harm(bug: KnownBug, part: Any) -> bool:
+    assert bug.gives is not None
+    ones = {name: np.ones(layout.shape, np.float32) for name, layout in part.layouts.items()}
+    return bool((bug.gives(part, ones) != part.reference(ones)).any())
 
 
 def _is_inherited(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:

@@ -11,6 +11,7 @@ from xconform.kernels import Problem
 def recorded_problems(case: Case) -> list[Problem]:
     """Each as it was recorded, or else as near as the kernel takes it. The case notes how many."""
     own = [problem for problem in case.settings.recorded if problem.dtype is case.dtype]
+    own = [problem for problem in own if type(problem) is Problem]
     if not own:
         raise Unsupported(f"no GEMM was recorded in {case.dtype}")
     taken = [next((p for p in _nearest(case, one) if not case.fit.refuses(p)), None) for one in own]

@@ -6,19 +6,25 @@ from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn
 from xconform.conformance.engine.fences import Fence, require_fences
-from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.kernels.operation import Size
 
 
 @requirement("gemm.fence", sizes="filled")
 def test_fence(case: Case) -> None:
     """No operand is read or written outside its memory, even if the value is then thrown away."""
-    fenced(case)
+    _fenced(case)
 
 
-def fenced(case: Case) -> None:
+@in_each_family("gemm.fence.{}", sizes="filled")
+def test_family(case: Case) -> None:
+    """{} read and write no operand outside its memory."""
+    _fenced(case)
+
+
+def _fenced(case: Case) -> None:
     require_fences(case.device)
-    vary = {axis: x for axis, x in case.fit.operation.axes.items() if "offset" not in axis}
+    vary = {axis: x for axis, x in case.fit.operation.axes.items() if not axis.endswith(".offset")}
     for end, seconds in ((True, 0.15), (False, 0.05)):
         check_drawn(case, Fence(end), sizes=_flush, seconds=seconds / 2)
         check_drawn(case, Fence(end), sizes=_flush, vary=vary, seconds=seconds)

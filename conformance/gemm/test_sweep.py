@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count, islice
+from itertools import combinations, count, cycle, islice
+from math import prod
 from random import Random
 from typing import Any
 
 from xconform.conformance.engine import signs
 from xconform.conformance.engine.case import TOO_SLOW, Case
-from xconform.conformance.engine.drawing import drawn_axes, effort
+from xconform.conformance.engine.drawing import check_drawn, drawn_axes, effort
+from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.pacing import cost
-from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.gemm import screen
 from xconform.kernels import Pace, Problem
@@ -76,6 +78,20 @@ def test_library(case: Case) -> None:
         raise Unsupported(TOO_SLOW)
     if case.coverage:
         case.measurements["distinct kernels"] = len(case.coverage)
+
+
+@in_each_family("gemm.sweep.{}")
+def test_family(case: Case) -> None:
+    """{} are right at sizes up to 131,072, with any mix of options."""
+    kinds = cycle(_KINDS)
+
+    def size(random: Random) -> Size:
+        kind = next(kinds)
+        while max(map(prod, combinations(found := kind(random)[0], 2))) > _MOST_ELEMENTS // 16:
+            pass
+        return found
+
+    check_drawn(case, exact, sizes=size, vary=case.fit.operation.axes, seconds=0.7)
 
 
 def _check(

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from xconform.conformance.engine import recipes
-from xconform.conformance.engine.recipes import Kept
+from xconform.conformance.engine import keeping
+from xconform.conformance.engine.keeping import Kept
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.verdicts import portable
 from xconform.kernels import Problem, recorded
@@ -49,7 +49,7 @@ def add_options(parser: pytest.Parser) -> None:
     several(
         "--kernel", "NAME", "native, triton, tiled, ... or FILE.py:NAME (default: the device's)"
     )
-    several("--dtype", "NAME", "f64, f32, tf32, f16, bf16, i8, e4m3, e5m2 (default: all)")
+    several("--dtype", "NAME", "f32, f16, bf16, i8, e4m3, c64, w4a16, mxfp8, ... (default: all)")
     several(
         "--shape", "MxNxK", "check and time just these sizes, or the GEMMs recorded in FILE.json"
     )
@@ -140,13 +140,13 @@ def _kept(config: pytest.Config) -> Iterator[Kept]:
     path = config.option.keep
     for line in kept.load(path.expanduser()) if path else ():
         with blaming(path, "cannot be replayed"):
-            yield recipes.kept(line.problem, line.cases)
+            yield keeping.kept(line.problem, line.cases)
     for layer in Baseline.named(config.option.baseline).layers:
         for entry in (entry for entry in layer.expect if entry.recipe and entry.seen_in):
             where = f"{entry.seen_in}/{entry.id.partition('/')[2]}"
             with blaming(Path("the baseline"), f"has a bad recipe for {entry.id}"):
                 cases = [f"{where}/{dtype}" for dtype in entry.dtypes]
-                yield recipes.kept(json.loads(entry.recipe), cases)
+                yield keeping.kept(json.loads(entry.recipe), cases)
 
 
 def _shape(text: str) -> tuple[int, int, int]:

@@ -36,7 +36,7 @@ class KnownBug:
     """Whose bug it is: a key of the device's `Facts.versions`."""
     kernel: Callable[[Kernel], bool] = is_native
     """The kernels that call it. A user's does if it fails just as the device's own does."""
-    operation: str = "dense"
+    operations: Collection[str] = ("dense",)
     effect: str
     shows: Collection[str] | None = None
     """The only symptoms that it has."""
@@ -60,7 +60,12 @@ class KnownBug:
     def covers(self, problem: Any) -> bool:
         if self.trigger is None:
             return True
-        return bool(problem and problem.operation == self.operation and self.trigger(problem))
+        return bool(problem and self.spoiled(problem))
+
+    def spoiled(self, problem: Any) -> list[Any]:
+        """The problem if it meets the trigger, or else the dense products inside it that do."""
+        own = [problem] if problem.operation in self.operations else []
+        return list(filter(self.trigger, own or problem.parts * ("dense" in self.operations)))
 
 
 def raised(*calls: Callable[[], object]) -> Errors:

@@ -86,7 +86,8 @@ def usual_sizes(case: Case) -> list[Size]:
 def problems(case: Case, sizes: list[Size] | None = None) -> list[Problem]:
     """Those of `--shape` that the kernel takes, or else plain ones of `sizes` or the usual."""
     kernel, dtype, settings = case.kernel, case.dtype, case.settings
-    found = [p for p in settings.recorded if p.dtype is dtype and not kernel.refuses(p)]
+    dense = (p for p in settings.recorded if type(p) is Problem)
+    found = [p for p in dense if p.dtype is dtype and not kernel.refuses(p)]
     refusal = Unsupported(f"--shape has no product in {dtype} for it to time")
     for size in settings.shapes if is_given(case) else sizes or usual_sizes(case):
         try:

@@ -53,7 +53,7 @@ def test_workload(case: Case) -> None:
     with timing(case) as trial:
         side = sizing.side(case.device, case.kernel, case.dtype)
         shrink = 1 if side >= _FULL_SIZE_FROM else _SHRINKS.get(side, _SMALLEST_SHRINK)
-        if case.settings.level == "quick" and is_second(case.kernel, case.device):
+        if case.settings.level == "quick" and is_second(case.spec, case.kernel):
             shrink = max(shrink, _SECOND_SHRINK)
         encoder = Encoder(case, shrink)
         case.measurements |= {"tokens": encoder.tokens, "width": encoder.width}

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from copy import copy
 from functools import partial
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import assert_exact, exact, whole_numbers
-from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.exact import assert_result, exact, whole_numbers
+from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.stream import paths
@@ -19,7 +19,7 @@ from xconform.devices import Stream
 def _assert_right(case: Case, queue: Sequence[Staged], step: str) -> None:
     for staged in queue:
         with case.judge.about(staged.problem, f"{staged.problem}, {step}"):
-            assert_exact(case, staged.result(), staged.expected())
+            assert_result(case, staged, staged.result())
 
 
 def _launch(case: Case, queue: Sequence[Staged], stream: Stream | None) -> None:
@@ -42,8 +42,10 @@ def _warm(rig: Rig, launch: Callable[[Stream | None], None], *streams: Stream | 
 
 def _refill(case: Case, staged: Staged) -> None:
     """New inputs for a launch that is already queued, whose result must not be forgotten."""
-    launched, staged.call = staged.call, replace(staged.call)
-    staged.fill(whole_numbers(case, staged.problem, case.rng))
+    launched, staged.call = staged.call, copy(staged.call)
+    values, operands = whole_numbers(case, staged.problem, case.rng), staged.problem.operands
+    fresh = {name: x for name, x in values.items() if not operands[name].constant}
+    staged.fill(fresh)
     staged.call = launched
 
 
@@ -72,6 +74,19 @@ def test_given_stream(case: Case) -> None:
     # No stream is to blame for what is wrong on the default one.
     if right := [problem for problem in paths.usual(case) if case.attempt(problem, exact)]:
         provoke(case, partial(_given_stream, paths.stage(case, *right, *paths.rare(case))))
+
+
+@in_each_family("stream.kernel.{}", first_only=True)
+def test_family(case: Case) -> None:
+    """{} run on the stream that they are given."""
+    streams_of(case.device)
+    problems = (
+        case.fit.takes({"size": case.fit.snap(x)}) for x in ((64, 128, 256), (1, 128, 1024))
+    )
+    if right := [problem for problem in filter(None, problems) if case.attempt(problem, exact)]:
+        provoke(case, partial(_given_stream, paths.stage(case, *right)))
+    elif not case.problems:
+        raise Unsupported("the kernel takes no small product")
 
 
 def _given_stream(queue: Sequence[Staged], rig: Rig) -> None:

@@ -44,7 +44,9 @@ def stage(case: Case, problem: Problem, rng: Generator, draw: Distribution = nor
 def assert_within(case: Case, staged: Staged, got: Array, correlated: bool = False) -> Bound:
     """Every element of `got` is within the bound for the arithmetic that the kernel declares."""
     problem = staged.problem
-    correlated |= problem.a.overlaps or problem.b.overlaps
+    correlated |= any(
+        x.layout.overlaps for name, x in problem.operands.items() if x.along or name == "grad"
+    )
     bound = elementwise(problem, case.kernel.arithmetic(case.dtype), staged.values, correlated)
     miss = np.nan_to_num(np.abs(widen(got) - bound.expected), nan=np.inf, posinf=np.inf)
     if (wrong := miss > bound.total).any():

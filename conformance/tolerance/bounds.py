@@ -7,7 +7,7 @@ import numpy as np
 
 from xconform.kernels import Arithmetic, DType, Problem
 from xconform.kernels.dtypes import Array
-from xconform.kernels.operation import Values
+from xconform.kernels.operation import Product, Values
 
 _INDEPENDENT_UP_TO = 10**6  # past this K, terms fall below the sum's last bit and errors line up
 
@@ -27,11 +27,10 @@ class Bound:
 
 
 def elementwise(
-    problem: Problem, arithmetic: Arithmetic, values: Values, correlated: bool = False
+    problem: Product, arithmetic: Arithmetic, values: Values, correlated: bool = False
 ) -> Bound:
     """How far each element may be off."""
-    magnitude, _ = problem.terms({name: np.abs(value) for name, value in values.items()})
-    return _bound(problem, arithmetic, values, np.abs(magnitude), correlated)
+    return _bound(problem, arithmetic, values, problem.magnitude(values), correlated)
 
 
 def typical(problem: Problem, arithmetic: Arithmetic, values: Values) -> Bound:
@@ -45,26 +44,23 @@ def typical(problem: Problem, arithmetic: Arithmetic, values: Values) -> Bound:
 
 
 def _bound(
-    problem: Problem, arithmetic: Arithmetic, values: Values, magnitude: Array, correlated: bool
+    problem: Product, arithmetic: Arithmetic, values: Values, magnitude: Array, correlated: bool
 ) -> Bound:
     product, addend = problem.terms(values)
-    k, out = problem.k, problem.out_dtype
+    k, out = problem.depth, problem.out_dtype
     u_out, u_acc = 2.0**-out.bits, 2.0**-arithmetic.accumulator_bits
     if not arithmetic.nearest:
         growth = 2.0 * k
     else:
         growth = k if correlated or k > _INDEPENDENT_UP_TO else min(k, 3 * sqrt(k))
     # With C, oneDNN also divides: it computes beta * (alpha / beta * AB + C).
-    scalings = 3 + (problem.c is not None) + 2 * (problem.scale_a is not None)
+    scalings = 3 + len(problem.operands.keys() - {"a", "b", "out", "scale_out"})
     error = u_acc * (growth + scalings) * (magnitude + np.abs(addend))
-    if problem.dtype is DType.F64:
+    if problem.dtype in (DType.F64, DType.C128):
         error *= 2  # the reference is no better than the device
     if arithmetic.input_bits < problem.dtype.bits:
         error += 4 * 2.0**-arithmetic.input_bits * magnitude  # both inputs may be truncated
-    # A batched `linear` is by definition a product and then a sum.
-    rounds_twice = not arithmetic.rounds_once or (problem.form == "linear" and problem.batch)
-    if rounds_twice and problem.c is not None:
-        error += u_out * (np.abs(product) + np.abs(addend))
+    error += problem.leeway(arithmetic, values, magnitude)
     if not arithmetic.full_partials:
         error += 2 * u_out * magnitude
     underflow = out.smallest_normal * (2 * u_out if arithmetic.subnormals else 2)

@@ -7,9 +7,9 @@ from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn
 from xconform.conformance.engine.mismatch import first_of
-from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.staging import Staged
-from xconform.conformance.engine.verdicts import Failure, during
+from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.conformance.tolerance import accuracy
 from xconform.conformance.tolerance.accuracy import assert_within, figure, stage
 from xconform.conformance.tolerance.bounds import typical
@@ -17,7 +17,7 @@ from xconform.conformance.tolerance.paths import every_path, on_every_path
 from xconform.conformance.tolerance.probing import unsupported_unless
 from xconform.kernels import Layout, Problem
 from xconform.kernels.dtypes import FLOATS, Array, bits, widen
-from xconform.kernels.operation import Size
+from xconform.kernels.operation import Product, Size
 from xconform.kernels.operations.dense import BIASES
 
 _DEPTHS: list[Size] = [(32, 64, 4**power) for power in range(2, 8)]
@@ -32,6 +32,20 @@ def test_random(case: Case) -> None:
 
 def _normal(case: Case, problem: Problem, rng: Generator) -> None:
     staged = stage(case, problem, rng)
+    assert_within(case, staged, staged.run(case.kernel))
+
+
+@in_each_family("tolerance.bound.{}", sizes="filled")
+def test_family(case: Case) -> None:
+    """{} are within the bound on real values, with arbitrary scales."""
+    if case.dtype.is_integer:
+        raise Unsupported("whole numbers have no bound")
+    check_drawn(case, _real, sizes=sizes.filled, seconds=0.15)
+    check_drawn(case, _real, sizes=[(64, 64, 64), (1, 256, 1024), (16, 128, 512), (256, 256, 256)])
+
+
+def _real(case: Case, problem: Product, rng: Generator) -> None:
+    staged = Staged(case.device, problem, problem.real_numbers(rng))
     assert_within(case, staged, staged.run(case.kernel))
 
 

@@ -12,9 +12,11 @@ from typing import Any
 import torch
 
 from xconform.devices.device import Device, Facts, Unavailable
+from xconform.devices.pytorch.operators import Source, native_call, source_of
 from xconform.devices.pytorch.tensors import TORCH_DTYPES, host_tensor
 from xconform.kernels import Arithmetic, Capability, DType, Pace, Problem
 from xconform.kernels.dtypes import Array
+from xconform.kernels.operation import Product
 
 # All of these install the package `triton`. A vendor's build is installed over the plain one.
 _TRITON_BUILDS = (
@@ -105,6 +107,14 @@ class TorchBackend(Device):
     def native_capability(self, dtype: DType, usual: Capability) -> Capability:
         """The documented limits of this backend's library, given those of torch's operators."""
         return usual
+
+    def native_operation(self, operation: str, dtype: DType) -> Capability | None:
+        """What its library takes of an operation other than the dense one."""
+        return None
+
+    def native_source(self, problem: Product) -> Source:
+        """The call of its library. Override it where that is not torch's usual operator."""
+        return source_of(problem, native_call)
 
     def native_refuses(self, problem: Problem) -> str | None:
         """Those of its limits that a `Capability` cannot express."""

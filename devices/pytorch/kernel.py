@@ -9,7 +9,7 @@ from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.tensors import view_of
 from xconform.kernels import Arithmetic, Call, Capability, DType, Kernel, Pace, Problem
 from xconform.kernels.capability import EVERYTHING
-from xconform.kernels.dtypes import FNUZ
+from xconform.kernels.dtypes import FNUZ, SCHEMES
 
 
 class TorchKernel(Kernel):
@@ -28,7 +28,8 @@ class TorchKernel(Kernel):
         return super().capability_for(operation, dtype)
 
     def refuses(self, problem: Problem) -> str | None:
-        return self.device.lacks(problem.dtype) or super().refuses(problem)
+        lack = problem.dtype not in SCHEMES and self.device.lacks(problem.dtype)
+        return lack or super().refuses(problem)
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         return self.device.arithmetic(dtype)

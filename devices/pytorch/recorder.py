@@ -1,5 +1,6 @@
 """Records the GEMMs that a PyTorch program issues. `record_gemms` is public."""
 
+import json
 import os
 import warnings
 from collections import Counter
@@ -11,11 +12,13 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from xconform.devices.pytorch.recognizing import recognized
 from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH
 from xconform.kernels import recorded
+from xconform.kernels.dtypes import BASIC, FNUZ
 from xconform.kernels.recorded import Gemm, Operand
 
-_PRODUCTS = ("mm", "bmm", "mv", "dot", "_int_mm", "_scaled_mm")
+_PRODUCTS = ("mm", "bmm", "mv", "dot", "_int_mm", "_scaled_mm", "_scaled_mm_v2")
 _SUMS = ("addmm", "baddbmm", "addmv", "_addmm_activation")
 _ALIGNED = 256  # elements; of an offset only the alignment matters
 
@@ -46,7 +49,7 @@ def record_gemms(path: str | os.PathLike[str]) -> Iterator[None]:
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.calls: Counter[Gemm] = Counter()
+        self.calls: Counter[Gemm | str] = Counter()
         self.left_out: set[str] = set()
 
     def __torch_dispatch__(
@@ -57,6 +60,11 @@ class _Recorder(TorchDispatchMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
+        given = dict(zip((x.name for x in func._schema.arguments), args, strict=False), **kwargs)
+        if other := func.namespace == "aten" and recognized(name, given):
+            self.calls[json.dumps(other)] += 1
+            if name != "_addmm_activation":  # which is timed and bounded as a dense product too
+                return func(*args, **kwargs)
         if func.namespace != "aten" or name not in _PRODUCTS + _SUMS:
             # In inference mode `linear` and `matmul` arrive whole, and hold the products inside.
             if func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
@@ -65,7 +73,7 @@ class _Recorder(TorchDispatchMode):
             return func(*args, **kwargs)
         result = func(*args, **kwargs)
         try:
-            gemm = _gemm(name, args, kwargs, result)
+            gemm = _gemm(name, args, given, result)
             gemm.problem()
         except ValueError as reason:
             self.left_out.add(str(reason))
@@ -74,14 +82,14 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
-def _gemm(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Gemm:
+def _gemm(name: str, args: Sequence[Any], given: Mapping[str, Any], result: Any) -> Gemm:
     a, b = args[1:3] if name in _SUMS else args[:2]
     c = args[0] if name in _SUMS else None
-    if name == "_scaled_mm":
-        c = args[4] if len(args) > 4 else kwargs.get("bias")
+    if scale := "scale_a" in given and [given["scale_a"]]:
+        c, scale = given.get("bias"), scale[0] if isinstance(scale[0], list) else scale
     if any(x.layout is not torch.strided or x.is_nested for x in (a, b, c) if x is not None):
         raise ValueError("an operand is sparse or nested")
-    if a.dtype != b.dtype or not {a.dtype, result.dtype} <= DTYPES_OF_TORCH.keys():
+    if a.dtype != b.dtype or DTYPES_OF_TORCH.get(a.dtype) not in (*BASIC, *FNUZ):
         raise ValueError(f"the suite has no product of {a.dtype} and {b.dtype}")
     if b.dim() == 1:
         a, b, c = torch.atleast_2d(a), b[:, None], None if c is None else c.reshape(-1, 1)
@@ -91,10 +99,10 @@ def _gemm(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
         _operand(a),
         _operand(b),
         None if c is None else _operand(c),
-        alpha=float(kwargs.get("alpha", 1)),
-        beta=float(kwargs.get("beta", 1)),
+        alpha=float(given.get("alpha", 1)),
+        beta=float(given.get("beta", 1)),
         out_dtype=None if out_dtype is dtype.outputs[0] else out_dtype.value,
-        row_scales=name == "_scaled_mm" and args[2].numel() > 1,
+        row_scales=bool(scale and scale[0].numel() > 1),
     )
 
 

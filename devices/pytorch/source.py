@@ -4,13 +4,15 @@ import inspect
 import operator
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
 import torch
 
 from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.inductor.kernel import InductorKernel
-from xconform.devices.pytorch.native import NativeKernel, native_call
+from xconform.devices.pytorch.inductor.plain import CompiledKernel
+from xconform.devices.pytorch.native import NativeKernel
+from xconform.devices.pytorch.operators import Source
 from xconform.devices.pytorch.user.function import UserFunction
 from xconform.devices.pytorch.user.programs import favourite
 from xconform.kernels import DType, Kernel, Problem
@@ -27,15 +29,7 @@ _FLAGS = {
 }
 
 
-@dataclass(frozen=True)
-class Source:
-    setup: list[str]
-    call: str
-    """An expression that gives the result."""
-    takes_out: bool = False
-
-
-def source_of(
+def script_source(
     device: TorchDevice, kernel: Kernel, problem: Problem, named: tuple[str, str]
 ) -> Source:
     """`named` is what `--device` and `--kernel` call them, for a kernel that needs the suite."""
@@ -43,7 +37,7 @@ def source_of(
         paths = _FLAGS.get(device.type, ())
         flags = [f"torch.{path} = {operator.attrgetter(path)(torch)}" for path in paths]
     if isinstance(kernel, UserFunction):
-        return Source([*flags, *_loading(kernel, problem)], _user_call(kernel, problem))
+        return Source(_user_call(kernel, problem), setup=(*flags, *_loading(kernel, problem)))
     if isinstance(kernel, InductorKernel):
         operands = "a, b, c" if problem.c else "a, b"
         setup = [
@@ -51,9 +45,11 @@ def source_of(
             f"product = lambda {operands}: {kernel.expression(problem)}",
             "kernel = torch.compile(product, options=options, dynamic=False)",
         ]
-        return Source([*flags, *setup], f"kernel({operands})")
+        return Source(f"kernel({operands})", setup=(*flags, *setup))
     if type(kernel) is NativeKernel:
-        return Source(flags, native_call(problem), problem.output != "fresh")
+        return replace(device.native_source(problem), setup=tuple(flags))
+    if isinstance(kernel, CompiledKernel):
+        return replace(kernel.source(problem), setup=tuple(flags))
     return _through_the_suite(problem, *named)
 
 
@@ -96,13 +92,14 @@ def _through_the_suite(problem: Problem, device: str, kernel: str) -> Source:
     setup = [
         "from xconform.devices import registry, user_kernel",
         "from xconform.devices.pytorch.tensors import tensor, view_of",
-        "from xconform.kernels import Call, DType, Layout, Problem",
+        "from xconform.kernels import DType, Layout, Problem",
+        "from xconform.kernels.operations import *",
         f"device = registry.open_device({device!r})",
         f"kernel = {f'user_kernel.load_kernel(device, {kernel!r})' if ':' in kernel else found}",
-        "problem = " + re.sub(r"<(DType\.\w+): '\w+'>", r"\1", repr(problem)),
+        "problem = " + re.sub(r"<(DType\.\w+): '[\w-]+'>", r"\1", repr(problem)),
         "def launched(call):",
         "    kernel.launch(call)",
         "    device.synchronize()",
         "    return tensor(call.result or call.out)",
     ]
-    return Source(setup, f"launched(Call(problem, {views}))", takes_out=True)
+    return Source(f"launched(problem.call(dict({views})))", setup=tuple(setup), takes_out=True)

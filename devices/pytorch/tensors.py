@@ -1,6 +1,5 @@
 """Between the suite's views and torch's tensors."""
 
-import numpy as np
 import torch
 
 from xconform.kernels import DType, View
@@ -18,13 +17,18 @@ TORCH_DTYPES = {
     DType.E4M3FNUZ: torch.float8_e4m3fnuz,
     DType.E5M2FNUZ: torch.float8_e5m2fnuz,
     DType.I32: torch.int32,
+    DType.C64: torch.complex64,
+    DType.C128: torch.complex128,
+    DType.U8: torch.uint8,
+    DType.E8M0: torch.float8_e8m0fnu,
+    DType.I64: torch.int64,
 }
 DTYPES_OF_TORCH = {value: key for key, value in TORCH_DTYPES.items()}  # f32 comes after tf32
 
 
 def host_tensor(data: Array, dtype: torch.dtype) -> torch.Tensor:
     """A CPU tensor over the bytes of `data`. torch knows none of ml_dtypes' types."""
-    return torch.from_numpy(data.view(np.dtype(f"i{data.itemsize}"))).view(dtype)
+    return torch.from_numpy(data.view(f"i{min(data.itemsize, 8)}")).view(dtype)
 
 
 def tensor(view: View) -> torch.Tensor:
@@ -35,6 +39,7 @@ def tensor(view: View) -> torch.Tensor:
 
 def view_of(result: torch.Tensor) -> View:
     """A tensor as a view of its whole storage."""
+    result = result.resolve_conj()
     count = result.untyped_storage().nbytes() // result.element_size()
     return View(
         tuple(result.shape),

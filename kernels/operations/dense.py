@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Literal, Self
@@ -183,6 +183,10 @@ class Problem(Product):
     def allocates(self) -> bool:
         return self.output == "fresh"
 
+    @property
+    def parts(self) -> list[Problem]:
+        return [self]
+
     def list_operands(self) -> Mapping[str, Operand]:
         found = {"a": Operand(self.a, self.dtype, "mk"), "b": Operand(self.b, self.dtype, "kn")}
         if self.c:
@@ -223,8 +227,8 @@ class Problem(Product):
             yield "a bias"
             yield "a full C" if c.shape == self.out.shape else f"a broadcast {len(c.shape)}-D C"
             for name, value in (("alpha", self.alpha), ("beta", self.beta)):
-                kinds = {"other than 1": value != 1, "= 0": not value, "< 0": value < 0}
-                kinds["not whole"] = value % 1 != 0
+                kinds = {"other than 1": value != 1, "= 0": not value, "< 0": value.real < 0}
+                kinds["not whole"] = value.real % 1 != 0
                 yield from (f"{name} {kind}" for kind, holds in kinds.items() if holds)
 
     def call(self, views: Mapping[str, View]) -> Call:
@@ -244,7 +248,7 @@ class Problem(Product):
             largest = int(min(room / 4 / max(abs(self.beta), 1), 50))
             values["c"] = nonzero(rng, self.c, largest, self.out_dtype)
             room *= 0.75 / (max(abs(self.alpha), 1) * most)
-        values["a"], values["b"] = factors(rng, operands["a"], operands["b"], room)
+        values["a"], values["b"] = factors(rng, self.a, self.b, self.dtype, room)
         return values
 
     def terms(self, values: Values) -> tuple[Array, Array]:
@@ -258,14 +262,38 @@ class Problem(Product):
             addend = self.beta * scale_out * values["c"] if self.beta else np.zeros(())
         return total, addend
 
-    def formula(self, read: str, scalar: Callable[[float], float] = float) -> str:
+    def magnitude(self, values: Values) -> Array:
+        return np.abs(Problem.terms(self, {name: np.abs(x) for name, x in values.items()})[0])
+
+    def settled(self, expected: Array) -> tuple[Array, Array | float]:
+        return expected, 0.0
+
+    def leeway(self, arithmetic: Arithmetic, values: Values, magnitude: Array) -> Array | float:
+        # A batched `linear` is by definition a product and then a sum.
+        if self.c and (not arithmetic.rounds_once or (self.form == "linear" and self.batch)):
+            return np.asarray(
+                2.0**-self.out_dtype.bits * sum(map(np.abs, Problem.terms(self, values)))
+            )
+        return 0.0
+
+    def gradient(self, name: str, read: str, magnitude: bool) -> str:
+        """As `formula`, before it is summed over what the operand was broadcast along."""
+        a, b, grad = (f"{'abs' * magnitude}({read.format(x)})" for x in ("a", "b", "grad"))
+        products = {"a": f"{grad} @ {b}.conj().swapaxes(-1, -2)", "c": grad}
+        products["b"] = f"{a}.conj().swapaxes(-1, -2) @ {grad}"
+        scalar = self.beta if name == "c" else self.alpha
+        return f"{abs(scalar) if magnitude else scalar} * ({products[name]})"
+
+    def formula(self, read: str, magnitude: bool = False) -> str:
+        read = f"abs({read})" if magnitude else read
+        alpha, beta = (abs(x) if magnitude else x for x in (self.alpha, self.beta))
         text = f"{read.format('a')} @ {read.format('b')}"
         if self.alpha != 1:
-            text = f"{scalar(self.alpha)} * ({text})"
+            text = f"{alpha} * ({text})"
         if self.scale_a:
             text = f"({text}) * {read.format('scale_a')} * {read.format('scale_b')}"
         if self.beta:
-            text += f" + {scalar(self.beta)} * {read.format('c')}"
+            text += f" + {beta} * {read.format('c')}"
         return f"({text}) * {read.format('scale_out')}" if self.scale_out else text
 
     def __str__(self) -> str:
@@ -276,9 +304,7 @@ class Problem(Product):
             parts.append(f"to {self.out_dtype}")
         if self.c is not None:
             parts.append(f"alpha {self.alpha:g}, beta {self.beta:g}, C of shape {self.c.shape}")
-        for name, layout in self.layouts.items():
-            if traits := layout.traits():
-                parts.append(f"{name.upper() if len(name) == 1 else name} {' and '.join(traits)}")
+        parts += self._layouts_told()
         flags = {
             "row-wise scales": self.scale_a is not None and self.scale_a.shape != (),
             "a result scale": self.scale_out is not None,
@@ -304,6 +330,8 @@ class Call:
     scale_out: View | None = None
     result: View | None = None
     """Set by a kernel that allocates its result instead of writing to `out`."""
+    prepared: Any = None
+    """Where a kernel may keep what it packs of the operands. New contents clear it."""
 
 
 def _call(chosen: Recipe) -> tuple[Form, tuple[int, ...], tuple[int, ...]]:

@@ -10,7 +10,10 @@ FORMAT = 2
 """Format 1 is the same without findings."""
 
 CHAPTERS = ("gemm", "tolerance", "stream", "performance", "footprint")
-DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")
+DTYPES = (
+    *("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"),
+    *("c64", "c128", "w4a16", "w8a16", "e4m3-block", "mxfp8", "mxfp4", "nvfp4"),
+)
 
 Status = Literal[
     "pass", "fail", "crash", "timeout", "flaky", "unsupported", "inconclusive", "not-run"

@@ -4,8 +4,6 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tests.doubles import NumpyDevice
 from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.drawing import check_drawn
@@ -58,13 +56,10 @@ class Negated(Product):
         return {"x": x, "w": w, "out": Operand(self.out, self.dtype, unread=True)}
 
     def whole_numbers(self, rng, arithmetic):
-        x, w = factors(rng, self.operands["x"], self.operands["w"], 2**self.dtype.bits)
+        x, w = factors(rng, self.x, self.w, self.dtype, 2**self.dtype.bits)
         return {"x": x, "w": w}
 
-    def terms(self, values):
-        return -(values["x"] @ values["w"]), np.zeros(())
-
-    def formula(self, read, scalar=float):
+    def formula(self, read, magnitude=False):
         return f"-({read.format('x')} @ {read.format('w')})"
 
 

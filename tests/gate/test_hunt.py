@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.running import ROOT, xconform
-from xconform.conformance.engine import recipes
+from xconform.conformance.engine import keeping
 from xconform.reports.model import files, kept
 
 PLUGIN = f"""
@@ -112,5 +112,5 @@ def test_bad_input_is_one_error(folder, words, says):
     ],
 )
 def test_a_kept_problem_that_is_garbled_is_refused(problem):
-    with pytest.raises(ValueError, match=r"not a problem|negative|values"):
-        recipes.kept({"operation": "dense", "dtype": "f32", **problem}, ["*"])
+    with pytest.raises(ValueError, match=r"not a problem|negative|values|past 2"):
+        keeping.kept({"operation": "dense", "dtype": "f32", **problem}, ["*"])

@@ -124,7 +124,7 @@ def inside(bug):
 
 
 @pytest.mark.parametrize(
-    "bug", [x for x in known_bugs() if x.operation == "dense"], ids=lambda x: x.id
+    "bug", [x for x in known_bugs() if "dense" in x.operations], ids=lambda x: x.id
 )
 @pytest.mark.parametrize("fault", ["NaN", "error"])
 def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.site.samples import case, device, finding, found, only, passes, run, runtime
 from xconform.devices import registry
-from xconform.kernels.dtypes import INPUTS
+from xconform.kernels.dtypes import DType
 from xconform.reports.model.results import DTYPES, KernelRecord
 from xconform.reports.site import entries, states, wording
 from xconform.reports.site.verdicts import topics, verdicts
@@ -188,6 +188,9 @@ def test_counts_say_what_they_count(one, expected):
     assert states.inputs(one) == expected
 
 
+STORAGE = ("i32", "i64", "u8", "e8m0")
+
+
 def test_the_site_knows_the_suites_names():
-    assert DTYPES == INPUTS
+    assert list(DTYPES) == [dtype for dtype in DType if dtype not in STORAGE]
     assert wording.BACKENDS.keys() == registry.BUILT_IN.keys()

@@ -27,7 +27,7 @@ def deadline(spec: Spec, level: str, given: float | None) -> Deadline:
     """By default the clock runs for each problem, so a slow device that gets on is never ended."""
     if given:
         return Deadline(given)
-    compiling = spec.kernel.pace(spec.dtype or DType.F32).compile if spec.kernel else 0
+    compiling = spec.kernel.pace(DType.F32).compile if spec.kernel else 0
     return Deadline(_SECONDS_A_PROBLEM[level] + _SLOWEST_COMPILE * compiling, per_problem=True)
 
 

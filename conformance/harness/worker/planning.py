@@ -95,8 +95,9 @@ def _belongs(requirement: Requirement, settings: Settings) -> bool:
 
 def _dtypes(requirement: Requirement, options: Options) -> list[DType]:
     dtypes = [d for d in requirement.dtypes if d in options.dtypes or not options.dtypes]
-    recorded = {problem.dtype for problem in options.settings.recorded}
-    if requirement.sizes == "recorded" or (recorded and not options.settings.shapes):
+    settings = options.settings
+    recorded = {x.dtype for x in settings.recorded if type(x) is requirement.operation}
+    if requirement.sizes == "recorded" or (settings.recorded and not settings.shapes):
         return [dtype for dtype in dtypes if dtype in recorded]
     return dtypes
 
@@ -109,7 +110,7 @@ def spared(spec: Spec, options: Options) -> bool:
     if options.settings.level == "full" or options.dtypes or options.kernels or options.cases:
         return False
     usual = spec.dtype in (None, *MOST_USED) and not spec.requirement.spare
-    return not usual and spec.kernel is not None and is_second(spec.kernel, spec.device)
+    return not usual and spec.kernel is not None and is_second(spec, spec.kernel)
 
 
 def _announce(requirement: Requirement, kernel: Kernel, dtype: DType, options: Options) -> None:
@@ -117,7 +118,7 @@ def _announce(requirement: Requirement, kernel: Kernel, dtype: DType, options: O
     expect = getattr(kernel, "expect", None)
     if requirement.ahead and expect and not options.cases:
         with suppress(Unsupported):
-            expect(requirement.ahead(fit(kernel, dtype)))
+            expect(requirement.ahead(fit(kernel, dtype, requirement.operation)))
 
 
 def open_targets(options: Options, notes: list[str] | None = None) -> list[Target]:

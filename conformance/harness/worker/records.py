@@ -10,7 +10,7 @@ from typing import cast
 
 import msgspec
 
-from xconform.conformance.engine import recipes
+from xconform.conformance.engine import keeping
 from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.causes import Cause
 from xconform.conformance.engine.exact import exact
@@ -97,7 +97,7 @@ def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
         dtypes=[str(proof.problem.dtype)] if proof.problem else [],
         when=list(cause.when),
         problem=str(proof.problem or ""),
-        recipe=recipes.dumps(proof.problem, own_check=proof.check is not exact)
+        recipe=keeping.dumps(proof.problem, own_check=proof.check is not exact)
         if proof.check
         else "",
         message=_text(proof.message),

@@ -12,6 +12,7 @@ import torch
 
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.inductor.cutlass import cutlass_checkout, cutlass_missing
+from xconform.devices.pytorch.inductor.plain import CompiledKernel
 from xconform.devices.pytorch.inductor.precompile import precompile
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.tensors import tensor
@@ -229,4 +230,7 @@ def launched_template(template: Template, code: str, dtype: DType = DType.F32) -
 
 
 def inductor_kernels(device: TorchBackend) -> list[Kernel]:
-    return [InductorKernel(device, t) for t in TEMPLATES if device.type in t.device_types]
+    found: list[Kernel] = [
+        InductorKernel(device, t) for t in TEMPLATES if device.type in t.device_types
+    ]
+    return found and [*found, CompiledKernel(device)]

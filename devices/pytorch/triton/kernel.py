@@ -10,8 +10,8 @@ from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.toolchain import triton_fault, triton_missing
 from xconform.devices.pytorch.triton.operands import operands_of
-from xconform.kernels import Call, DType, Kernel, Pace, Problem
-from xconform.kernels.dtypes import FP8
+from xconform.kernels import Call, Capability, DType, Kernel, Pace, Problem
+from xconform.kernels.dtypes import FP8, MOST_USED, SCHEMES
 
 _LEAST_SHARED_BYTES = 48 * 1024
 
@@ -28,6 +28,18 @@ class TritonKernel(TorchKernel):
     name = "triton"
     origin = "reference"
 
+    def capability_for(self, operation: str, dtype: DType) -> Capability | None:
+        if operation == Problem.operation:
+            return super().capability_for(operation, dtype)
+        if self.device.type == "npu":  # whose loads ignore an inner stride
+            return None
+        # The interpreter multiplies and rounds bf16 wrongly, which the dense rows report.
+        outputs = (DType.F32, DType.F16) if self.interpreted else MOST_USED
+        listed = operation in ("quantized", "block-scaled") or (
+            operation == "grouped" and dtype in outputs
+        )
+        return Capability(name="this kernel", outputs=outputs) if listed else None
+
 
 class InterpretedTriton(TritonKernel):
     interpreted = True
@@ -42,11 +54,14 @@ class InterpretedTriton(TritonKernel):
         return find_spec("triton") is not None
 
     def pace(self, dtype: DType) -> Pace:
-        return Pace(gflops=1, launch=0.005, tile=128)
+        return Pace(gflops=0.25 if dtype in SCHEMES else 1, launch=0.005, tile=128)
 
     def compute(self, call: Call) -> None:
         from xconform.devices.pytorch.triton import launch
 
+        if call.problem.operation != Problem.operation and call.problem.out.size:
+            launch.interpret_family(call)
+            return
         for operands in operands_of(call) if call.problem.out.size else ():
             launch.interpret(operands, self.device.facts.cores)
 
@@ -72,10 +87,13 @@ class CompiledTriton(TritonKernel):
         return reason or triton_fault(self.device.place)
 
     def compute(self, call: Call) -> None:
-        from xconform.devices.pytorch.triton import launch
+        from xconform.devices.pytorch.triton import families, launch
 
         # Triton launches on the current device, which in a new thread is the first.
         with self.device.module.device(self.device.index):
+            if call.problem.operation != Problem.operation and call.problem.out.size:
+                families.launch(call, families.compiled, 64, self.device.facts.cores)
+                return
             for operands in operands_of(call) if call.problem.out.size else ():
                 tuned = self._has_descriptors and launch.suits_descriptors(operands)
                 run = launch.with_descriptors if tuned else launch.portable

@@ -10,6 +10,7 @@ import torch
 import triton.language as tl
 from triton import cdiv
 
+from xconform.devices.pytorch.triton import families
 from xconform.devices.pytorch.triton.operands import Operands, packed, rows_aligned
 from xconform.kernels import DType
 from xconform.kernels.reference.triton.portable import aligned, gemm, general
@@ -46,15 +47,20 @@ def is_large(operands: Operands) -> bool:
 def interpret(operands: Operands, cores: int) -> None:
     # The interpreter checks each int32 operation for overflow, which doubles its time.
     with _INTERPRETER, np.errstate(all="ignore"):
-        _portable(_interpreted(), operands, Tiles(128, 128, 128), cores, wide=True)
+        _portable(_interpreted(gemm), operands, Tiles(128, 128, 128), cores, wide=True)
+
+
+def interpret_family(call: Any) -> None:
+    with _INTERPRETER, np.errstate(all="ignore"):
+        families.launch(call, _interpreted, tile=128, cores=1)
 
 
 @cache
-def _interpreted() -> Any:
+def _interpreted(function: Any) -> Any:
     """Made by hand: TRITON_INTERPRET would also change every other kernel in the process."""
     from triton.runtime.interpreter import InterpretedFunction
 
-    return InterpretedFunction(gemm)
+    return InterpretedFunction(function)
 
 
 def portable(operands: Operands, cores: int, shared_bytes: int) -> None:

@@ -1,0 +1,30 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels.operations import Complex
+from xconform.reports.model.effects import ANYWHERE, WRONG
+
+
+def trigger(problem: Complex) -> bool:
+    return bool(problem.batch) and "out" in problem.conjugated
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    a = torch.full((1, 16, 16), 1 + 1j, device=device)
+    out = torch.zeros_like(a).mT.conj()
+    return bool(torch.bmm(a, a, out=out).eq(-32j).all())
+
+
+BUG = KnownBug(
+    title="torch's batched complex product on the CPU ignores that its output is a conjugate view",
+    package="torch",
+    operations=("complex",),
+    effect=WRONG,
+    context="*",
+    when="a batch, with a conjugate view as the output",
+    shows=["wrong numbers", *ANYWHERE],
+    trigger=trigger,
+    witness=witness,
+)

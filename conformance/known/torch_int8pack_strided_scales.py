@@ -1,0 +1,30 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import DType
+from xconform.kernels.operations import Quantized
+from xconform.reports.model.effects import WRONG
+
+
+def trigger(problem: Quantized) -> bool:
+    return problem.dtype is DType.W8A16 and problem.scales.strides[1] != 1 and problem.n > 1
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    x, q = torch.ones(1, 32, device=device), torch.ones(2, 32, dtype=torch.int8, device=device)
+    scales = torch.tensor([1.0, 2.0, 3.0], device=device)[::2]
+    return torch._weight_int8pack_mm(x, q, scales).tolist() == [[32, 64]]
+
+
+BUG = KnownBug(
+    title="torch._weight_int8pack_mm takes strided scales for contiguous ones",
+    package="torch",
+    operations=("quantized",),
+    effect=WRONG,
+    context="*",
+    when="w8a16 with scales that have a stride",
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,0 +1,62 @@
+"""What torch's operators beyond the dense product take, on the backends that have them."""
+
+from dataclasses import replace
+
+from xconform.kernels import Capability, DType
+from xconform.kernels.dtypes import MOST_USED
+from xconform.kernels.operation import Product
+from xconform.kernels.operations import Grouped
+
+_DENSE, _BY_ROW = ("row-major",), ("row-major", "padded", "offset")
+_ACTIVATIONS = tuple(f"{dtype} activations" for dtype in MOST_USED)
+RAGGED = ("ragged in M", "ragged in N", "ragged in K", "equal groups")
+ODD_GROUPS = ("group sizes that 16 does not divide", "groups that start off 16 bytes")
+
+INT4 = Capability(
+    name="_weight_int4pack_mm",
+    multiples=(1, 16, 32),
+    least=(1, 16, 32),
+    layouts={"a": _DENSE, "q": _DENSE, "scales": _DENSE, "zeros": _DENSE},
+    calls=(
+        *_ACTIVATIONS,
+        *(f"groups of {size}" for size in (32, 64, 128, 256)),
+        *("no zero points", "added zero points"),
+    ),
+    tries=("groups of 16", "groups of 48", "a short last group"),
+)
+INT8 = Capability(
+    name="_weight_int8pack_mm",
+    layouts={"a": _DENSE, "q": _DENSE, "scales": _DENSE},
+    calls=(*_ACTIVATIONS, "scales by channel", "no zero points"),
+)
+GROUPED = Capability(
+    name="_grouped_mm",
+    calls=(*RAGGED, *ODD_GROUPS, "a rest past the last group"),
+    layouts={"offsets": ("row-major", "offset")},
+)
+FUSED = Capability(name="_addmm_activation", calls=("bias", "addmm", "relu", "gelu"))
+
+
+def usual_operation(operation: str, dtype: DType) -> Capability | None:
+    """As torch's own source has it for every device."""
+    if operation in ("grouped", "backward.grouped") and dtype in MOST_USED:
+        step = 16 // dtype.itemsize
+        return replace(GROUPED, multiples=(1, step, step))
+    if operation == "fused" and dtype in MOST_USED:
+        return replace(FUSED, outputs=(dtype,))
+    if operation == "quantized":
+        return INT4 if dtype is DType.W4A16 else INT8
+    return Capability() if operation in ("complex", "backward") else None
+
+
+def grouped_limit(problem: Product) -> str | None:
+    """`_grouped_mm` takes matrices whose lines lie apart, and each start on 16 bytes."""
+    if not isinstance(getattr(problem, "forward", problem), Grouped):
+        return None
+    for name in ("a", "b", "grad"):
+        if (layout := problem.layouts.get(name)) and layout.size:
+            *steps, unit = sorted(layout.strides, reverse=True)
+            aligned = not any(x * problem.dtype.itemsize % 16 for x in (*steps, layout.offset))
+            if not aligned or unit != 1 or 1 not in layout.strides[-2:] or layout.overlaps:
+                return f"_grouped_mm needs the rows or columns of {name} to start on 16 bytes"
+    return None

@@ -1,0 +1,318 @@
+"""Faults of the operations beyond the dense product: each kind that has been reported."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tests.doubles import AnyKernel, NumpyDevice
+from tests.faults import Fault
+from tests.faults.hidden import touches
+from tests.stream.double import StreamDevice
+from xconform.conformance.engine.settings import Settings
+from xconform.kernels import Capability, DType, Layout, Pace
+from xconform.kernels.operations import FAMILIES
+from xconform.kernels.recipes import problem_of
+
+
+def fault(requirement, name, dtype, settings=None, device=NumpyDevice, **steps):
+    def make():
+        return device(kernel=type("Planted", (AnyKernel,), steps)())
+
+    return Fault(requirement, name, make, dtype, settings=settings or Settings())
+
+
+def wrong(when, change=lambda problem, out: out + 1):
+    def compute(self, problem, values):
+        out = problem.reference(values)
+        return change(problem, out) if when(problem) else out
+
+    return {"compute": compute}
+
+
+def sees(name, change, when=lambda problem: True):
+    """The kernel has other values of one operand."""
+
+    def compute(self, problem, values):
+        if name in values and values[name].size and when(problem):
+            values = {**values, name: change(problem, values[name])}
+        return problem.reference(values)
+
+    return {"compute": compute}
+
+
+def takes_it_for(change):
+    return {"compute": lambda self, problem, values: change(problem).reference(values)}
+
+
+def as_dense(name, when=lambda view: True):
+    def load(self, view, operand):
+        dense = Layout.dense(*view.shape).strides
+        if operand == name and when(view) and view.offset + view.size <= view.buffer.size:
+            view = replace(view, strides=dense)
+        return AnyKernel.load(self, view, operand)
+
+    return {"load": load}
+
+
+def by_tile(problem, table):
+    """As if each group were as long as a tile of 64."""
+    return table[np.arange(len(table)) // 2 * 2] if problem.group == 32 else table
+
+
+def zeroed(part):
+    def change(problem, x):
+        x = x.copy()
+        x[part(problem)] = 0
+        return x
+
+    return change
+
+
+def overflows_before_the_scale(self, problem, values):
+    unscaled = problem.reference({**values, "scales": np.ones_like(values["scales"])})
+    narrow = problem.out_dtype is DType.F16 and problem.zero_points != "added"
+    return problem.reference(values) + (0 * unscaled.astype(np.float16) if narrow else 0)
+
+
+def reads_the_padding(self, problem, values):
+    return problem.reference(values) + 0 * (values["scale_a"].sum() + values["scale_b"].sum())
+
+
+def straddles(problem):
+    return replace(problem, ends=(*(end // 16 * 16 for end in problem.ends[:-1]), problem.ends[-1]))
+
+
+def keeps_stale_output(self, call, result):
+    problem, out = call.problem, call.out.over(call.out.buffer)
+    filled = np.diff((0, *problem.ends)) > 0 if problem.ragged == "K" else np.s_[:]
+    out[filled] = result[filled]
+
+
+def rest_spoils_its_tile(self, problem, values):
+    tile = values["a"][problem.ends[-1] : problem.ends[-1] + 8] if problem.ragged == "M" else 0
+    return problem.reference(values) + 0 * np.sum(tile)
+
+
+def keyed_without_the_epilogue(self, problem, values):
+    first = self.__dict__.setdefault(problem.size, problem)
+    return replace(problem, activation=first.activation).reference(values)
+
+
+def returns_int64(self, call, result):
+    call.result = replace(
+        call.out, buffer=np.zeros(call.out.buffer.size, np.int64), dtype=DType.I64
+    )
+    call.result.over(call.result.buffer)[...] = result
+
+
+def compiles(self, dtype):
+    return Pace(compile=1)
+
+
+def has(trait):
+    return lambda problem: trait in problem.traits
+
+
+def rounded(dtype):
+    return lambda problem, x: x.astype(dtype.numpy).astype(x.dtype)
+
+
+def limited(self, operation, dtype):
+    return Capability(multiples=(1, 1, 1), least=(1, 1, 1), layouts={"a": ("row-major",)})
+
+
+class Streamed(StreamDevice):
+    """Has streams, which its first kernel does not use."""
+
+    def __init__(self, kernel):
+        super().__init__()
+        self.kernel, kernel.origin = kernel, "user"
+
+
+def in_every_family():
+    for operation in FAMILIES:
+        name, dtype = operation.operation, operation.dtypes[0]
+        recorded = problem_of({"operation": name, "dtype": dtype, "size": [7, 24, 256]})
+        one = partial(fault, dtype=dtype)
+        yield one(f"gemm.{name}.sizes", "one row", **wrong(lambda p: p.m == 1))
+        yield one(f"gemm.{name}.layouts", "A as dense", **as_dense("a"))
+        yield one(
+            f"gemm.{name}.limits",
+            "unchecked",
+            capability_for=limited,
+            **wrong(lambda p: not p.layouts["a"].is_dense),
+        )
+        yield one(
+            f"gemm.{name}.recorded",
+            "7 rows",
+            settings=Settings(recorded=(recorded,)),
+            **wrong(lambda p: p.m == 7),
+        )
+        yield one(f"gemm.sweep.{name}", "long", **wrong(lambda p: max(p.size) > 1024))
+        yield one(f"gemm.fence.{name}", "past A", **touches("a", True))
+        yield one(f"tolerance.bound.{name}", "5% more", **wrong(bool, lambda p, out: out * 1.05))
+        yield one(f"stream.kernel.{name}", "ignores it", device=Streamed)
+
+
+QUANTIZED, BLOCKS = "gemm.quantized.options", "gemm.block-scaled.options"
+GROUPED, FUSED, BACKWARD = (f"gemm.{x}.options" for x in ("grouped", "fused", "backward"))
+BOUND = "tolerance.bound."
+
+FAULTS = [
+    *in_every_family(),
+    fault(QUANTIZED, "scale by tile", "w4a16", **sees("scales", by_tile)),
+    fault(QUANTIZED, "zero point by tile", "w8a16", **sees("zeros", by_tile)),
+    fault(
+        QUANTIZED,
+        "short last group",
+        "w4a16",
+        **sees("a", zeroed(lambda p: np.s_[:, p.k - p.k % (p.group or 1) :])),
+    ),
+    fault(
+        QUANTIZED,
+        "whole groups, not tiles",
+        "w4a16",
+        **sees("a", zeroed(lambda p: np.s_[:, -32:]), lambda p: p.group == 32 and p.k % 64 == 32),
+    ),
+    fault(
+        QUANTIZED,
+        "zero point 15 wraps",
+        "w4a16",
+        **sees("zeros", lambda p, z: (z + 1) % 16 - 1, lambda p: p.zero_points == "subtracted"),
+    ),
+    fault(
+        QUANTIZED,
+        "groups of 48 give zeros",
+        "w4a16",
+        **wrong(lambda p: p.group == 48, lambda p, out: 0 * out),
+    ),
+    fault(QUANTIZED, "f16 before the scale", "w8a16", compute=overflows_before_the_scale),
+    *(
+        fault("gemm.quantized.layouts", f"{x} as dense", "w4a16", **as_dense(x))
+        for x in ("q", "scales", "zeros")
+    ),
+    fault(BLOCKS, "reads the padding", "e4m3-block", compute=reads_the_padding),
+    fault(BLOCKS, "blocks in fours", "mxfp8", **wrong(lambda p: p.k > 128 and p.k // 32 % 4)),
+    fault(BLOCKS, "last block", "mxfp4", **wrong(lambda p: p.k % 32)),
+    fault(BLOCKS, "never swizzled", "mxfp8", **takes_it_for(lambda p: replace(p, storage="plain"))),
+    fault("gemm.block-scaled.layouts", "scales by row", "e4m3-block", **as_dense("scale_a")),
+    fault(
+        BOUND + "block-scaled",
+        "scales in bf16",
+        "e4m3-block",
+        **sees("scale_b", rounded(DType.BF16)),
+    ),
+    fault(BLOCKS, "tiny scales", "nvfp4", **sees("scale_a", lambda p, x: x * (x >= 2.0**-6))),
+    fault(BLOCKS, "global scale lost", "nvfp4", **sees("global_b", lambda p, x: np.ones(()))),
+    fault(BLOCKS, "B as A's format", "mxfp8", **wrong(lambda p: p.b_dtype is DType.E5M2)),
+    fault(GROUPED, "K = 0 stays stale", "bf16", store=keeps_stale_output),
+    *(
+        fault(GROUPED, trait, "bf16", **wrong(has(trait)))
+        for trait in (
+            "the first group empty",
+            "the last group empty",
+            "an odd number of groups",
+            "more than 128 groups",
+        )
+    ),
+    fault(GROUPED, "all empty", "f16", **wrong(lambda p: p.ragged == "K" and not any(p.ends))),
+    fault(GROUPED, "the rest spoils", "bf16", compute=rest_spoils_its_tile),
+    fault(GROUPED, "a tile straddles", "e4m3", **takes_it_for(straddles)),
+    fault("gemm.grouped.sizes", "16-bit offsets", "bf16", **wrong(lambda p: p.ends[-1] >= 2**15)),
+    fault(
+        "gemm.grouped.layouts",
+        "expert stride",
+        "f32",
+        **as_dense("b", lambda v: len(v.shape) == 3 and v.strides[1:] == (v.shape[2], 1)),
+    ),
+    fault(BOUND + "grouped", "f16 inside", "bf16", **wrong(bool, rounded(DType.F16))),
+    fault(
+        "gemm.backward.layouts",
+        "expanded grad",
+        "f32",
+        **as_dense("grad", lambda v: 0 in v.strides),
+    ),
+    fault(
+        "gemm.backward.layouts",
+        "permuted grad",
+        "bf16",
+        **as_dense("grad", lambda v: v.strides[-2] == 1),
+    ),
+    fault(BACKWARD, "odd ranks", "f32", **wrong(lambda p: len(p.batch) > 1 and p.of == "b")),
+    fault(
+        "gemm.backward.sizes",
+        "long odd token count",
+        "bf16",
+        **sees(
+            "grad",
+            zeroed(lambda p: np.s_[..., -1, :]),
+            lambda p: p.of == "b" and p.m > 4096 and p.m % 2,
+        ),
+    ),
+    fault(BOUND + "backward", "less precise", "f32", **sees("grad", rounded(DType.F16))),
+    fault(BACKWARD, "only when alone", "f16", **wrong(lambda p: p.of == "a" and p.alone)),
+    fault(
+        BACKWARD,
+        "bias gradient",
+        "bf16",
+        **sees("grad", zeroed(lambda p: np.s_[..., 128:, :]), lambda p: p.of == "c"),
+    ),
+    fault(
+        "gemm.backward.grouped.options",
+        "empty expert",
+        "bf16",
+        **wrong(lambda p: p.of == "b" and "an empty group" in p.traits),
+    ),
+    fault(
+        "gemm.backward.compiled",
+        "autocast leaks",
+        "f32",
+        pace=compiles,
+        **wrong(lambda p: p.autocast, rounded(DType.BF16)),
+    ),
+    fault(
+        "gemm.fused.compiled",
+        "bias along rows",
+        "f32",
+        pace=compiles,
+        **sees("c", lambda p, c: c.T, lambda p: p.m == p.n),
+    ),
+    fault(
+        FUSED,
+        "GELU drops beta",
+        "f32",
+        **takes_it_for(lambda p: replace(p, beta=1.0) if p.activation == "gelu" and p.c else p),
+    ),
+    fault(BOUND + "fused", "a rounding moves", "f32", **sees("c", rounded(DType.BF16))),
+    fault("gemm.fused.compiled", "output type", "i8", pace=compiles, store=returns_int64),
+    fault(
+        "gemm.fused.compiled",
+        "rewrite ignores alpha",
+        "bf16",
+        pace=compiles,
+        **takes_it_for(lambda p: replace(p, alpha=1.0)),
+    ),
+    fault(
+        "gemm.fused.compiled",
+        "second consumer",
+        "f16",
+        pace=compiles,
+        **takes_it_for(lambda p: replace(p, used_twice=False)),
+    ),
+    fault(
+        "gemm.fused.compiled", "cache key", "f32", pace=compiles, compute=keyed_without_the_epilogue
+    ),
+    fault(
+        "gemm.complex.options",
+        "view not conjugated",
+        "c64",
+        **takes_it_for(lambda p: replace(p, conjugated=tuple(x for x in p.conjugated if x != "b"))),
+    ),
+    fault(
+        "gemm.complex.options",
+        "real alpha",
+        "c128",
+        **takes_it_for(lambda p: replace(p, alpha=p.alpha.real)),
+    ),
+]

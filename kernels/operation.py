@@ -59,6 +59,8 @@ class Product(ABC):
     out_dtype: DType
     out: Layout
     """Of shape (*batch, M, N)."""
+    relaxed: bool = False
+    """Whether a faster, less precise reduction is allowed."""
 
     def __init_subclass__(cls) -> None:
         OPERATIONS.setdefault(cls.operation, cls)

@@ -31,7 +31,9 @@ class Cause:
 
     @property
     def when(self) -> tuple[str, ...]:
-        return (*filter(None, [self.proof.context]), *self.conditions)
+        operation = getattr(self.proof.problem, "operation", "dense")
+        named = operation * (operation != "dense")
+        return (*filter(None, [named, self.proof.context]), *self.conditions)
 
     def covers(self, problem: Any) -> bool:
         if self.bug:

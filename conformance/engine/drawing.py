@@ -100,7 +100,7 @@ def effort(case: Case) -> float:
     share = 1.0
     if kernel.origin == "user":  # it is alone in its run
         share = 3
-    elif kernel.origin == "reference" and kernel.interpreted and not is_second(case.spec, kernel):
+    elif kernel.origin == "reference" and kernel.interpreted and case.fit.operation in FAMILIES:
         share = 0.3
     elif is_second(case.spec, kernel):
         share = 0.06 if kernel.interpreted else 0.3  # it says less of the device than its library

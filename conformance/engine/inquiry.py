@@ -112,6 +112,8 @@ def _unexamined(examiner: Examiner, fault: Fault, *vague: str) -> Cause:
         found = profile(fault.problem)
         sizes = (f"{name} = {found.size(name)}" for name in "MNK")
         cause.conditions = (*sizes, *telling(sorted(found.traits)))
+    elif fault.problem and fault.problem.operation != "dense" and examiner.case.pace.compile:
+        cause.conditions = (*telling(sorted(profile(fault.problem).traits)), *vague)
     examiner.causes.append(cause)
     return cause
 

@@ -29,8 +29,8 @@ def test_sizes(case: Case) -> None:
     odd = case.random.randrange(1, 64, 2)
     check_drawn(case, exact, sizes=[(2**15 + odd, 16, 16), (5, 512, 640)])
     # The first axis decides which dimension is summed over, or cut up.
-    for kind in _each_choice(dict([next(iter(case.fit.operation.axes.items()))])):
-        check_drawn(case, exact, kind, sizes=[(4096 + odd, 16, 32), (8, 16, 4096 + odd)], vary={})
+    for form in _each_choice(dict([next(iter(case.fit.operation.axes.items()))])):
+        check_drawn(case, exact, form, sizes=[(4096 + odd, 16, 32), (8, 16, 4096 + odd)], vary={})
 
 
 @in_each_family("gemm.{}.options", sizes="any")
@@ -81,6 +81,7 @@ def test_limits(case: Case) -> None:
     by_reason: dict[object, list[Product]] = {}
     for problem in case.random.sample(outside, len(outside)):
         by_reason.setdefault(within.refuses(problem), []).append(problem)
+    case.drawn = [(within.plain(*sizes.PLAIN_SIZE), exact, True)]  # or it might refuse everything
     case.drawn += [(x, exact, True) for alike in by_reason.values() for x in alike[:8]]
 
 

@@ -3,6 +3,7 @@
 The kernel `native` runs this source, and a reproducer prints it, so both make the same call.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, singledispatch
@@ -112,6 +113,7 @@ def _fused(problem: Fused) -> Source:
 def unfused(problem: Fused) -> str:
     """The steps as a model would write them, for a compiler to fuse."""
     y = dense_call(replace(problem, out_dtype=problem.dtype))
+    y = re.sub(r"\bc\b", "c.to(a.dtype)", y) if problem.out_dtype is not problem.dtype else y
     activated = f"torch.nn.functional.{problem.activation}(y)" + " + y" * problem.used_twice
     y = f"(lambda y: {activated})({y})" if problem.activation else y
     return y + f".to({TORCH_DTYPES[problem.out_dtype]})" * (problem.out_dtype is not problem.dtype)

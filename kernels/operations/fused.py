@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.random import Generator
 
 from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.dtypes import MOST_USED, Array, DType
@@ -66,6 +67,10 @@ class Fused(Problem):
     def calls(self) -> list[str]:
         own = [self.activation or "no activation", *["a second use"] * self.used_twice]
         return [*super().calls, *own, *["no bias"] * (not self.c)]
+
+    def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
+        """The product may be rounded to the inputs' type before it is widened."""
+        return Problem.whole_numbers(replace(self, out_dtype=self.dtype), rng, arithmetic)
 
     def settled(self, expected: Array) -> tuple[Array, Array | float]:
         if self.activation != "gelu":

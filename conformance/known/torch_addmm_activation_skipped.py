@@ -1,0 +1,31 @@
+from dataclasses import replace
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels.operations import Fused
+from xconform.reports.model.effects import ANYWHERE, WRONG
+
+
+def trigger(problem: Fused) -> bool:
+    return not (problem.k and problem.alpha)
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    c, a = torch.full((1,), -1.0, device=device), torch.ones(1, 0, device=device)
+    return torch._addmm_activation(c, a, a.T).item() == -1
+
+
+BUG = KnownBug(
+    title="torch._addmm_activation on CUDA leaves out the activation when there is no product to add",
+    package="torch",
+    operations=("fused",),
+    effect=WRONG,
+    context="*",
+    when="K = 0, or alpha = 0",
+    shows=["wrong numbers", *ANYWHERE],
+    gives=lambda problem, values: replace(problem, activation="").reference(values),
+    trigger=trigger,
+    witness=witness,
+)

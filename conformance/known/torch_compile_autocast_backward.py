@@ -1,0 +1,40 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import DType
+from xconform.kernels.operations import Backward
+from xconform.reports.model.effects import ANYWHERE, WRONG
+
+
+def trigger(problem: Backward) -> bool:
+    return problem.dtype is DType.F32 and problem.autocast
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    @torch.compile
+    def product(a: Any, b: Any) -> Any:
+        with torch.autocast(a.device.type, enabled=False):
+            return a @ b
+
+    a, b = torch.ones(8, 8, device=device, requires_grad=True), torch.eye(8, device=device) * 257
+    with torch.autocast(a.device.type, torch.bfloat16):
+        result = product(a, b)
+    return bool(torch.autograd.grad(result.sum(), a)[0].eq(256).all())
+
+
+BUG = KnownBug(
+    title="torch.compile runs a backward product under an autocast that its forward one had turned off",
+    link="https://github.com/pytorch/pytorch/issues/179804",
+    package="torch",
+    operations=("backward",),
+    effect=WRONG,
+    context="*",
+    when="compiled f32, with autocast off inside and on around it",
+    shows=["wrong numbers", *ANYWHERE],
+    kernel=lambda kernel: kernel.name == "inductor",
+    ordinary=True,
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,0 +1,33 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.kernels import DType
+from xconform.kernels.operations import Fused
+from xconform.reports.model.effects import WRONG
+
+
+def trigger(problem: Fused) -> bool:
+    return problem.dtype is DType.I8 and bool(problem.batch) and 1 in (problem.m, problem.n)
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    a, b = (torch.ones(1, rows, 2, dtype=torch.int8, device=device) for rows in (1, 2))
+    return torch.compile(lambda: torch.matmul(a, b))().dtype is torch.int64
+
+
+BUG = KnownBug(
+    title="torch.compile gives int64 for a small int8 matmul, where eager mode gives int8",
+    link="https://github.com/pytorch/pytorch/issues/191308",
+    package="torch",
+    operations=("fused",),
+    effect=WRONG,
+    context="*",
+    when="a compiled i8 batch of single rows",
+    shows=["wrong shape or type"],
+    kernel=lambda kernel: kernel.name == "inductor",
+    ordinary=True,
+    trigger=trigger,
+    witness=witness,
+)

@@ -57,6 +57,12 @@ class CudaDevice(TorchDevice):
         # mode; all others are held to a full-precision sum.
         for flag in _REDUCED_SUMS.values():
             setattr(_MATMUL, flag, False)
+        self._scratch = self.allocate(DType.F32, 1)
+
+    def synchronize(self) -> None:
+        """A launch that failed unchecked is told of by the next one, so there is one more here."""
+        self._scratch.fill_(1)
+        super().synchronize()
 
     def read_facts(self) -> Facts:
         shared = super().read_facts()
@@ -182,8 +188,13 @@ def _block_scaled(dtype: DType, major: int) -> Capability | None:
         usual,
         multiples=(4, 16, 128),
         least=(4, 16, 128),
-        calls=(*blocks, "unswizzled scales", "scales filled with NaN", "B in e5m2"),
-        tries=("128x128 scales not in fours", "a short last block"),
+        calls=(*blocks, "unswizzled scales", "scales filled with NaN"),
+        tries=(
+            "128x128 scales not in fours",
+            "a short last block",
+            "B in e5m2",
+            "odd scale strides",
+        ),
     )
 
 

@@ -103,9 +103,11 @@ class Examiner:
         """The failure of the same problem on whole numbers, if it has one: that is the cause."""
         problem, timed = fault.problem, fault.effect == SLOW and "answer" not in fault.message
         if isinstance(fault.check, Fence):
-            checks: list[Check] = [exact, *fault.check.parts(problem)]
-            deaths = (self.death(problem, check) for check in checks)
-            return next(filter(None, deaths), fault) if not fault.check.operand else fault
+            if fault.check.operand:
+                return fault
+            plain = self.death(problem, exact) or self.quietly(problem, exact)
+            deaths = (self.death(problem, check) for check in fault.check.parts(problem))
+            return plain or next(filter(None, deaths), fault)
         if fault.check is exact or fault.fatal or timed or not problem:
             return fault
         if cost(self.case.pace, problem) > _DEAREST_SECOND_OPINION:

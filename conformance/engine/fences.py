@@ -40,22 +40,17 @@ class Fence:
 
     def __call__(self, case: Case, problem: Any, rng: Generator) -> None:
         views, values = {}, problem.whole_numbers(rng, case.fit.arithmetic)
-        for name, (layout, dtype, *_, in_output) in problem.operands.items():
+        for name, (layout, dtype, _, _, in_output, _) in problem.operands.items():
             if in_output:
                 continue
             count = round_up(layout.span * dtype.itemsize + GRANULE, GRANULE) // dtype.itemsize
             if self.operand not in ("", name):
                 start = GRANULE // 2 // dtype.itemsize
             elif start := (count - layout.span) * self.end:
-                start -= (
-                    0
-                    if _takes_offsets(case, problem, name)
-                    else start % (_ALIGNMENT // dtype.itemsize)
-                )
-            buffer, flat = (
-                _buffer(case.device, name, dtype, count),
-                np.zeros(layout.span, dtype.numpy),
-            )
+                aligned = not _takes_offsets(case, problem, name)
+                start -= aligned * (start % (_ALIGNMENT // dtype.itemsize))
+            buffer = _buffer(case.device, name, dtype, count)
+            flat = np.zeros(layout.span, dtype.numpy)
             replace(layout, offset=0).over(flat)[...] = values.get(name, np.zeros((), dtype.numpy))
             if flat.size:
                 case.device.upload(buffer, flat, start)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.examining import Examiner
+from xconform.conformance.engine.examining import Examiner, answers
 from xconform.conformance.engine.faults import Fault, origin
+from xconform.conformance.engine.verdicts import DeviceLost
 from xconform.conformance.known import Errors, KnownBug
 from xconform.devices import Device
 from xconform.kernels import Kernel
@@ -25,16 +26,22 @@ def witnessed(examiner: Examiner, bug: KnownBug) -> bool | Errors:
     device, seen = examiner.case.device, examiner.memory.witnessed
     if (device, bug) not in seen:
         if bug.effect == CRASH:
-            seen[device, bug] = bool(examiner.apart(_WITNESS_SECONDS, _witness, bug.witness))
+            seen[device, bug] = bool(examiner.apart(_WITNESS_SECONDS, _fatal, bug.witness))
         else:
-            seen[device, bug] = _witness(device, None, bug.witness)
+            seen[device, bug] = _witness(device, bug.witness)
     return seen[device, bug]
 
 
-def _witness(device: Device, kernel: Kernel | None, witness: Any) -> Any:
+def _witness(device: Device, witness: Any) -> Any:
     with suppress(Exception):
         return witness(getattr(device, "place", device.index))
     return False
+
+
+def _fatal(device: Device, kernel: Kernel, witness: Any) -> None:
+    _witness(device, witness)
+    if not answers(device):
+        raise DeviceLost("the witness of a known bug")
 
 
 def explains(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:

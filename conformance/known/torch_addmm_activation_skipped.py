@@ -18,7 +18,7 @@ def witness(device: Any) -> bool:
 
 
 BUG = KnownBug(
-    title="torch._addmm_activation on CUDA leaves out the activation when there is no product to add",
+    title="torch._addmm_activation on CUDA skips the activation if there is no product to add",
     package="torch",
     operations=("fused",),
     effect=WRONG,

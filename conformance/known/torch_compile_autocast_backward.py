@@ -25,7 +25,7 @@ def witness(device: Any) -> bool:
 
 
 BUG = KnownBug(
-    title="torch.compile runs a backward product under an autocast that its forward one had turned off",
+    title="torch.compile runs a backward product under an autocast that the forward one turned off",
     link="https://github.com/pytorch/pytorch/issues/179804",
     package="torch",
     operations=("backward",),

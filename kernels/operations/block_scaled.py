@@ -1,7 +1,7 @@
 """Both operands in fp8 or fp4, with a scale for each block of elements."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import ceil
 from typing import Self
@@ -46,6 +46,12 @@ def unswizzled(stored: Array) -> Array:
     lines, blocks = stored.shape
     tiles = stored.reshape(lines // 128, blocks // 4, 32, 4, 4)
     return tiles.transpose(0, 3, 2, 1, 4).reshape(lines, blocks)
+
+
+def _usual(table: Layout, lines: int, block: int) -> Layout:
+    """Hopper keeps a table for single lines by column, and any other lies by row."""
+    by_column = block == 128 and lines == 1
+    return arranged({"table": COLUMN if by_column else ROW}, "table", table.shape)
 
 
 def spread(scales: Array, block: tuple[int, int], shape: tuple[int, int]) -> Array:
@@ -96,11 +102,9 @@ class BlockScaled(Product):
             if storage == "swizzled":
                 return Layout.dense(round_up(rows, 128), round_up(blocks, 4))
             filled = storage == "filled" and share > 1
-            # Hopper keeps a table for single lines by column, and one for 128 lines by row.
-            order = {name: COLUMN if wide and share == 1 else ROW}
-            usual = chosen.get(name, ROW) == ROW
-            shape = (rows, round_up(blocks, 4) if filled else blocks)
-            return arranged(chosen | order if usual else chosen, name, shape)
+            layout = arranged(chosen, name, (rows, round_up(blocks, 4) if filled else blocks))
+            usual = replace(_usual(layout, share, block), offset=layout.offset)
+            return usual if chosen.get(name, ROW) == ROW else layout
 
         return cls(
             dtype,
@@ -156,6 +160,7 @@ class BlockScaled(Product):
             "128x128 scales not in fours": not whole_fours,
             f"B in {'e2m1' if self.b_dtype is DType.U8 else self.b_dtype}": self.b_dtype
             is not self.a_dtype,
+            "odd scale strides": any(x != _usual(x, n, self.block) for x, n in self._tables),
             "a short last block": self.k % self.block,
             "global scales": self.has_globals,
             "no global scales": self.dtype is DType.NVFP4 and not self.has_globals,

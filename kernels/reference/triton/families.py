@@ -16,6 +16,7 @@ def quantized(
     group: tl.tensor, adds: tl.tensor, subtracts: tl.tensor,
     NIBBLES: tl.constexpr, TILE: tl.constexpr, BLOCK_K: tl.constexpr,
 ) -> None:  # fmt: skip
+    """Without zero points, `zeros` is any table of finite numbers."""
     across = (n + TILE - 1) // TILE
     tile = tl.cast(tl.program_id(0), tl.int64)
     rows = (tile // across * TILE + tl.arange(0, TILE))[:, None]
@@ -30,8 +31,7 @@ def quantized(
         if NIBBLES:
             numbers = (numbers >> (4 * (ks & 1)).to(tl.int32) & 15) - 8 * (1 - subtracts)
         scale = tl.load(scales + groups * scales_row + columns * scales_column, inside, 0.0)
-        has_zero = inside & (adds + subtracts > 0)
-        zero = tl.load(zeros + groups * zeros_row + columns * zeros_column, has_zero, 0.0)
+        zero = tl.load(zeros + groups * zeros_row + columns * zeros_column, inside, 0.0)
         zero = zero.to(tl.float32)
         weights = (numbers - subtracts * zero) * scale.to(tl.float32) + adds * zero
         total = tl.dot(x, weights.to(x.dtype), total, input_precision="ieee")

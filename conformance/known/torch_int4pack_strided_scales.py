@@ -14,18 +14,20 @@ def trigger(problem: Quantized) -> bool:
 def witness(device: Any) -> bool:
     import torch
 
-    q = torch.full((16, 64), 9, dtype=torch.int32, device=device)
-    packed, x = torch._convert_weight_to_int4pack_for_cpu(q, 2), torch.ones(1, 64, device=device)
-    table = torch.arange(64.0, device=device).view(16, 2, 2).transpose(0, 1)
-    given, misread = (
-        torch._weight_int4pack_mm_for_cpu(x, packed, 32, one)
-        for one in (table, table.transpose(0, 1).view(2, 16, 2))
-    )
+    # Every weight is 9 - 8, however it is packed.
+    x = torch.ones(1, 128, dtype=torch.bfloat16, device=device)
+    packed = torch.full((16, 64), 0x99, dtype=torch.uint8, device=device)
+    multiply = torch._weight_int4pack_mm_for_cpu
+    if x.device.type != "cpu":
+        multiply, packed = torch._weight_int4pack_mm, torch._convert_weight_to_int4pack(packed, 8)
+    memory = torch.arange(64, dtype=x.dtype, device=device)
+    tables = memory.view(16, 2, 2).transpose(0, 1), memory.view(2, 16, 2)
+    given, misread = (multiply(x, packed, 64, table) for table in tables)
     return given.equal(misread)
 
 
 BUG = KnownBug(
-    title="torch's int4 product on the CPU takes a strided table of scales for a contiguous one",
+    title="torch's int4 product takes a strided table of scales for a contiguous one",
     package="torch",
     operations=("quantized",),
     effect=WRONG,

@@ -5,9 +5,11 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
@@ -25,20 +27,47 @@ def names_file(text: str) -> bool:
     return _FORM.fullmatch(text.strip()) is not None
 
 
+def names_code(text: str) -> bool:
+    """Whether `text` is meant as a user's kernel: in a file, in a module, or in `torch.ops`."""
+    return names_file(text) or ":" in text or text.strip().startswith("torch.")
+
+
 def load_object(text: str) -> object:
     """What FILE.py calls NAME. A file runs once in a process, however often it is named."""
-    form = _FORM.fullmatch(text.strip())
-    if not form:
+    if not names_file(text):
         raise LoadError(f"{text!r} is not FILE.py:NAME")
-    file, name = form[1], (form[2] or "").strip()
-    module = _module(file)
-    if name and hasattr(module, name):
-        return getattr(module, name)
+    return located(text)[1]
+
+
+def located(text: str) -> tuple[ModuleType, object]:
+    """The module of FILE.py:NAME or package.module:NAME, and what it calls NAME."""
+    if form := _FORM.fullmatch(text.strip()):
+        home, name = form[1], (form[2] or "").strip()
+        module = _module(home)
+    else:
+        if text.strip().startswith("torch.ops"):  # which is no module that could be imported
+            text = "torch:" + re.sub(":+", ".", text.strip().removeprefix("torch."))
+        home, _, name = (part.strip() for part in text.partition(":"))
+        module = _imported(home)
+    with suppress(AttributeError):
+        operator = name.startswith("torch.ops.")
+        return module, attrgetter(name[6 * operator :])(_imported("torch") if operator else module)
     alike = [other for other in vars(module) if other.lower() == name.lower()]
     if len(alike) == 1:
-        return getattr(module, alike[0])
-    missing = f"{file} has no {name!r}" if name else f"{file} needs a name, as in {file}:NAME"
-    raise LoadError(f"{missing}; it defines {', '.join(_own_names(module)) or 'nothing to call'}")
+        return module, getattr(module, alike[0])
+    missing = f"{home} has no {name!r}" if name else f"{home} needs a name, as in {home}:NAME"
+    if "ops." in name:
+        raise LoadError(f"{missing}; name the module that registers it: MODULE:torch.ops.LIB.OP")
+    defined = ", ".join(_own_names(module)[:20]) or "nothing to call"
+    raise LoadError(f"{missing}; it defines {defined}")
+
+
+def _imported(name: str) -> ModuleType:
+    try:
+        with _searched_first(Path.cwd()):
+            return import_module(name)
+    except (Exception, SystemExit) as error:
+        raise LoadError(f"{name} cannot be imported: {describe(error, Path.cwd())}") from error
 
 
 def describe(error: BaseException, folder: Path | None = None) -> str:
@@ -73,17 +102,22 @@ def _module(file: str) -> ModuleType:
 
 
 def _run(path: Path) -> ModuleType:
-    """Run the file inside a package of its own, where relative imports work and no name clashes."""
+    """Run the file under a name that clashes with none, or import it with the package it is in."""
     root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
     package = module_from_spec(ModuleSpec(f"_xconform_file_{len(_loaded)}", None, is_package=True))
-    package.__path__ = [str(root)]
-    name = ".".join([package.__name__, *path.parent.relative_to(root).parts, path.stem])
+    package.__path__, parts = [str(root)], [*path.parent.relative_to(root).parts, path.stem]
+    sys.modules[package.__name__], name = package, ".".join([package.__name__, *parts])
+    if len(parts) > 1 and path.stem.isidentifier():
+        taken = getattr(sys.modules.get(parts[0]), "__path__", [root / parts[0]])
+        own = Path(next(iter(taken))).resolve() == root / parts[0]
+        with _searched_first(path.parent), _searched_first(root):
+            return import_module((".".join(parts) if own else name).removesuffix(".__init__"))
     loader = SourceFileLoader(name, str(path))
     spec = spec_from_file_location(name, path, loader=loader)
     assert spec is not None
     module = module_from_spec(spec)
     # Dataclasses and Triton's inspect.getsource find a module through sys.modules.
-    sys.modules.update({package.__name__: package, name: module})
+    sys.modules[name] = module
     _forget_namesakes(path.parent)
     with _searched_first(root), _searched_first(path.parent):
         # Not exec_module: its bytecode cache misses an edit of the same size in the same second.

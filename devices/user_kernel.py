@@ -1,14 +1,15 @@
-"""From the text of `--kernel=FILE.py:NAME` to a kernel."""
+"""From the text of `--kernel=FILE.py:NAME`, or a function, to a kernel."""
 
 import inspect
-import os
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from xconform.devices.device import Device
-from xconform.devices.files import LoadError, describe, load_object
+from xconform.devices.files import LoadError, describe, located
 from xconform.devices.pytorch.user.programs import is_program
 from xconform.kernels import Kernel
+from xconform.kernels.declaration import Declaration, declaration_line, declaration_of
 
 
 class WrongDevice(LoadError):
@@ -17,9 +18,22 @@ class WrongDevice(LoadError):
 
 def load_kernel(device: Device, text: str) -> Kernel:
     """Raises `LoadError`. Nothing is launched yet."""
-    source = load_object(text)
-    file, _, name = (part.strip() for part in text.rpartition(":"))
-    path = Path(os.path.expanduser(file)).resolve()
+    module, source = located(text)
+    home, colon, name = (part.strip() for part in text.rpartition(":"))
+    kernel = kernel_of(device, source, text, module, name)
+    kernel.name = Path(home).name + colon + name
+    return kernel
+
+
+def kernel_of(
+    device: Device,
+    source: Any,
+    text: str,
+    module: ModuleType | None = None,
+    name: str = "",
+    declared: Declaration | None = None,
+) -> Kernel:
+    """`text` is what messages call it."""
     if isinstance(source, Kernel):
         kernel = source
     elif inspect.isclass(source) and issubclass(source, Kernel):
@@ -29,13 +43,14 @@ def load_kernel(device: Device, text: str) -> Kernel:
             UserFunction,  # Vulkan never imports torch
         )
 
-        _check_callable(source, text)
-        kernel = UserFunction(device, source, path, name)  # type: ignore[arg-type]
+        declared = declared or declaration_of(source)
+        _check_callable(source, text, declared)
+        kernel = UserFunction(device, source, declared, module, name)  # type: ignore[arg-type]
     else:
         raise WrongDevice(
             f"{text} is not a Kernel, and {device.type} has no torch tensors to call it with"
         )
-    kernel.name, kernel.origin = f"{path.name}:{name}", "user"
+    kernel.name, kernel.origin = text, "user"
     return kernel
 
 
@@ -46,7 +61,7 @@ def _made(kind: type[Kernel], device: Device, text: str) -> Kernel:
         raise WrongDevice(f"{text} cannot be made for {device.type}: {describe(error)}") from error
 
 
-def _check_callable(source: Any, text: str) -> None:
+def _check_callable(source: Any, text: str, declared: Declaration) -> None:
     wanted = "name a function that can be called as (a, b), an nn.Module class or a Kernel"
     if is_program(source):
         raise LoadError(f"{text} is a Triton program; name the function that launches it")
@@ -58,7 +73,12 @@ def _check_callable(source: Any, text: str) -> None:
         )
     entry = getattr(source, "forward", source.__call__ if inspect.isclass(source) else source)
     count = 2 + inspect.isclass(source)
-    if not (_binds(entry, count) or _binds(entry, count, scale_a=None, scale_b=None)):
+    plain = declared.capability_for("dense", declared.dtypes[0]) if declared.dtypes else None
+    if plain and not (declared.pack or declared.out):
+        if _binds(entry, count) or _binds(entry, count, scale_a=None, scale_b=None):
+            return
+        if _binds(entry, count + 1):
+            wanted += f". If the last is its output, add {declaration_line(out=True)}"
         raise LoadError(f"{text} takes {inspect.signature(entry)}; {wanted}")
 
 

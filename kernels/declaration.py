@@ -1,13 +1,17 @@
 """What a user's function says that it takes, and with which arithmetic."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from inspect import ismethod
+from typing import Any, TypeVar, cast
 
 from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.capability import LAYOUTS, Capability
 from xconform.kernels.dtypes import DType
 from xconform.kernels.operation import Size
+from xconform.kernels.operations import BlockScaled, Complex, Quantized
+from xconform.kernels.operations.quantized import GROUPS
 
 Names = str | Sequence[str]
 Promise = str | Mapping[str, int] | Arithmetic
@@ -17,6 +21,13 @@ _ATTRIBUTE = "xconform_declaration"
 # The calls that each word of a declaration stands for.
 _BATCHES = {"stacked": ("batch",), "broadcast": ("batch", "broadcast")}
 _EPILOGUES = {"bias": ("bias",), "addmm": ("bias", "addmm"), "row scales": ("row scales",)}
+_OPERANDS = ("a", "b", "c", "out", "q", "scales", "zeros", "offsets")
+_BY_DTYPE = (Quantized, BlockScaled, Complex)
+_ANY_GROUPS = ("group sizes that 16 does not divide", "groups that start off 16 bytes")
+_USUAL_BLOCKS = (
+    *("1x128 by 128x128 blocks", "1x32 by 1x32 blocks", "1x16 by 1x16 blocks"),
+    *("unswizzled scales", "128x128 scales not in fours", "global scales"),
+)
 _IGNORED = ("out=", "matmul", "linear")  # all the same to a function of (a, b)
 
 
@@ -24,7 +35,27 @@ _IGNORED = ("out=", "matmul", "linear")  # all the same to a function of (a, b)
 class Declaration:
     dtypes: Sequence[DType]
     capability: Capability
+    """Of the dense product. Its layouts and sizes hold for the other operations too."""
     arithmetic: Mapping[DType, Arithmetic]
+    linear: bool = False
+    out: bool = False
+    pack: Callable[..., Any] | None = None
+    autograd: bool = False
+    own_calls: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each operation that is declared beside or in place of the dense one."""
+    given: bool = True
+
+    def capability_for(self, operation: str, dtype: DType) -> Capability | None:
+        instead = next((x for x in ("grouped", "fused") if x in self.own_calls), "dense")
+        own = next((x.operation for x in _BY_DTYPE if dtype in x.dtypes), instead)
+        gradients = {"dense": "backward", "complex": "backward", "grouped": "backward.grouped"}
+        if dtype not in self.dtypes or operation not in (own, self.autograd and gradients.get(own)):
+            return None
+        if operation == "dense":
+            return self.capability
+        usual = [*(self.capability.calls or ()), *self.own_calls.get(own, ())]
+        outputs = None if own == "quantized" else dtype.outputs[:1]
+        return replace(self.capability, calls=usual, outputs=outputs)
 
 
 def declare(
@@ -36,8 +67,20 @@ def declare(
     multiples: int | tuple[int, int, int] = 1,
     empty: bool = True,
     arithmetic: Mapping[str, Promise] | None = None,
+    call: str = "matmul",
+    out: bool = False,
+    pack: Callable[..., Any] | None = None,
+    autograd: bool = False,
+    activation: str | None = None,
+    ragged: Names = (),
+    group: int | Sequence[int] = 128,
+    zero_points: str | None = None,
+    activations: Names = ("f16", "bf16"),
+    takes: Names = (),
 ) -> Callable[[T], T]:
-    """Say what a function or `nn.Module` class takes. It is returned unwrapped.
+    """Say what a function or `nn.Module` class takes.
+
+    It is returned as it is, unless it takes no attribute or has a declaration already.
 
     dtypes: input types. With fp8 it is also given `scale_a=` and `scale_b=`.
     layouts: any of "row-major", "column-major", "padded", "offset" and "any", for all operands or
@@ -48,40 +91,94 @@ def declare(
     multiples: what M, N and K must be multiples of.
     empty: False if M, N and K must not be 0.
     arithmetic: by dtype, the dtype whose standard it meets or the `Arithmetic` fields that differ.
+    call: "linear" for `(x, weight)`, with a weight of shape (N, K). Its layout is "b" in `layouts`.
+    out: it writes to a tensor that it is given, as `out=` or else as its last argument.
+    pack: makes what it is given in the weight's place, from the weight. A tuple is spread.
+    autograd: its gradients are checked too.
+    activation: "relu" or "gelu", which it applies to the product.
+    ragged: it is a grouped product `(a, b, offsets)`, cut up along any of "M", "N" and "K".
+    group, zero_points, activations: for w4a16 and w8a16, the group sizes (0 for a scale by
+        channel), None, "added" or "subtracted", and the types of `x`.
+    takes: more that it takes, in the words of findings, such as "a short last group".
     """
     by_operand = layouts if isinstance(layouts, Mapping) else dict.fromkeys("abc", layouts)
-    _chosen("operand", list(by_operand), tuple("abc"))
+    _chosen("operand", list(by_operand), _OPERANDS)
+    linear = _chosen("call", call, ("matmul", "linear")) == ["linear"]
+    if pack is not None and not callable(pack):
+        raise ValueError(f"pack={pack!r} is not a function")
     by_operand = {operand.lower(): names for operand, names in by_operand.items()}
     if isinstance(batch, bool):
         batch = "stacked" if batch else ()
     promises = {DType.parse(str(name)): promise for name, promise in (arithmetic or {}).items()}
     calls = [call for word in _chosen("batch", batch, _BATCHES) for call in _BATCHES[word]]
     calls += [x for word in _chosen("epilogue", epilogue, _EPILOGUES) for x in _EPILOGUES[word]]
-    taken = {o: _chosen("layout", by_operand.get(o, "row-major"), LAYOUTS) for o in "abc"}
+    taken = {o: _chosen("layout", by_operand.get(o, "row-major"), LAYOUTS) for o in _OPERANDS}
+    if linear:  # the weight is B transposed, and the only operand that has no batch
+        turned = {"row-major": "column-major", "column-major": "row-major"}
+        order = [] if turned.keys() & set(taken["b"]) else ["column-major"]
+        taken["b"] = [*order, *(turned.get(name, name) for name in taken["b"])]
+        calls += _BATCHES["broadcast"] * bool(batch)
+    kinds = _chosen("kind of zero point", zero_points or "no", ("no", "added", "subtracted"))
+    groups = list(group) if isinstance(group, Sequence) else [group]
+    _chosen("group size", list(map(str, groups)), list(map(str, sorted(GROUPS))))
+    own = {
+        "quantized": [
+            *(f"{DType.parse(name)} activations" for name in _listed(activations)),
+            *(f"groups of {size}" if size else "scales by channel" for size in groups),
+            f"{kinds[0]} zero points",
+        ],
+        "block-scaled": list(_USUAL_BLOCKS),
+        "complex": ["conjugate views"],
+    }
+    if sides := _chosen("ragged dimension", ragged, tuple("mnk")):
+        own["grouped"] = [*(f"ragged in {side.upper()}" for side in sides), *_ANY_GROUPS]
+    if activation:
+        own["fused"] = [*_chosen("activation", activation, ("relu", "gelu")), "no bias"]
+    calls += [takes] if isinstance(takes, str) else takes
     declaration = Declaration(
         [DType.parse(name) for name in _listed(dtypes)],
         Capability(
             name="as declared, it",
             multiples=_multiples(multiples),
             least=(0, 0, 0) if empty else (1, 1, 1),
-            layouts=taken | {"out": ["row-major"]},
+            layouts=taken,
             calls=(*dict.fromkeys(calls), *_IGNORED),
         ),
-        {dtype: _arithmetic(dtype, promise) for dtype, promise in promises.items()},
+        {dtype: promised(dtype, promise) for dtype, promise in promises.items()},
+        linear,
+        out,
+        pack,
+        autograd,
+        own,
     )
 
     def mark(kernel: T) -> T:
-        setattr(kernel, _ATTRIBUTE, declaration)
-        return kernel
+        own = {_ATTRIBUTE} if ismethod(kernel) else getattr(kernel, "__dict__", {_ATTRIBUTE})
+        if _ATTRIBUTE not in own or isinstance(kernel, type):
+            setattr(kernel, _ATTRIBUTE, declaration)
+            return kernel
+        wrapper = partial(cast(Callable[..., Any], kernel))
+        setattr(wrapper, _ATTRIBUTE, declaration)
+        return cast(T, wrapper)
 
     return mark
 
 
 def declaration_of(kernel: object) -> Declaration:
     """What `kernel` or its `forward` declares, or else the default."""
-    holders = (kernel, getattr(kernel, "forward", None), declare()(lambda: None))
-    found: Declaration = next(getattr(h, _ATTRIBUTE) for h in holders if hasattr(h, _ATTRIBUTE))
-    return found
+    for holder in (kernel, getattr(kernel, "forward", None)):
+        if isinstance(found := getattr(holder, _ATTRIBUTE, None), Declaration):
+            return found
+    return replace(declared(), given=False)
+
+
+def declared(**options: Any) -> Declaration:
+    return declaration_of(declare(**options)(lambda: None))
+
+
+def declaration_line(**options: object) -> str:
+    arguments = ", ".join(f"{name}={value!r}" for name, value in options.items())
+    return f"@xconform.kernels.declare({arguments})".replace("'", '"')
 
 
 def _listed(names: object) -> list[str]:
@@ -104,11 +201,13 @@ def _multiples(given: int | Size) -> Size:
     return steps
 
 
-def _arithmetic(dtype: DType, promise: Promise) -> Arithmetic:
+def promised(dtype: DType, promise: Promise, usual: Arithmetic | None = None) -> Arithmetic:
+    usual = usual or Arithmetic.standard(dtype)
     if isinstance(promise, Arithmetic):
         return promise
     if not isinstance(promise, Mapping):
-        return Arithmetic.standard(DType.parse(str(promise)))
-    _chosen("arithmetic field", list(promise), [field.name for field in fields(Arithmetic)])
+        other = Arithmetic.standard(DType.parse(str(promise)))
+        return replace(other, rounds_once=usual.rounds_once)
+    _chosen("arithmetic field", list(promise), [one.name for one in fields(Arithmetic)])
     changes: dict[str, Any] = {name.lower(): value for name, value in promise.items()}
-    return replace(Arithmetic.standard(dtype), **changes)
+    return replace(usual, **changes)

@@ -11,7 +11,7 @@ from xconform.conformance.engine.judge import Judge
 from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.harness.worker.planning import Target
-from xconform.conformance.harness.worker.records import verdict_of
+from xconform.conformance.records import verdict_of
 from xconform.kernels import DType
 from xconform.reports.model.findings import gathered
 from xconform.reports.model.results import FORMAT, Results

@@ -108,7 +108,7 @@ def effort(case: Case) -> float:
         share *= 0.5
     elif case.dtype not in MOST_USED:
         share *= 0.3
-    return share * (2.5 if case.settings.level == "full" else 1)
+    return share * case.settings.effort * (2.5 if case.settings.level == "full" else 1)
 
 
 def is_second(spec: Spec, kernel: Kernel) -> bool:

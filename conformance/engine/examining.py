@@ -152,7 +152,7 @@ class Examiner:
 
     def apart(self, seconds: float, work: Callable[..., Any], *arguments: Any) -> Remains | None:
         case, sandboxes = self.case, self.memory.sandboxes
-        sandbox = sandboxes.setdefault(case.kernel, Sandbox(case.spec, case.kernel))
+        sandbox = sandboxes.setdefault(case.kernel, Sandbox.of(case.spec, case.kernel))
         answer = sandbox.run(seconds, partial(case.note, ""), work, *arguments)
         return answer if isinstance(answer, Remains) else None
 

@@ -1,5 +1,7 @@
 """Says which elements of a result are wrong, and how."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from xconform.conformance.engine.staging import poison
@@ -44,18 +46,23 @@ def first_of(mask: Array) -> tuple[int, ...]:
 
 def where_wrong(got: Array, wrong: Array) -> str:
     """Such as "64 of 16448 elements wrong, all in row 256 (the last)"."""
-    names = ["batch"] * (wrong.ndim - 2) + ["row", "column"]
-    places = []
-    for axis, (name, size) in enumerate(zip(names, wrong.shape, strict=True)):
-        hit = np.flatnonzero(wrong.any(axis=tuple(i for i in range(wrong.ndim) if i != axis)))
+    others = (tuple(i for i in range(wrong.ndim) if i != axis) for axis in range(wrong.ndim))
+    where = places([np.asarray(wrong.any(axis=axes)) for axes in others])
+    return f"{np.count_nonzero(wrong)} of {wrong.size} elements wrong{where}{_what(got[wrong])}"
+
+
+def places(marks: Sequence[Array]) -> str:
+    """Where the wrong elements lie, given for each axis which of its indices have any."""
+    found = []
+    for name, marked in zip(["batch"] * (len(marks) - 2) + ["row", "column"], marks, strict=True):
+        hit, size = np.flatnonzero(marked), len(marked)
         last = " (the last)" if hit[-1] == size - 1 else ""
         if hit.size == 1 and size > 1:
-            places.append(f"{name} {hit[0]}{last}")
+            found.append(f"{name} {hit[0]}{last}")
         elif hit[-1] - hit[0] + 1 < size and hit[-1] - hit[0] < 2 * hit.size:
             plural = "batches" if name == "batch" else f"{name}s"
-            places.append(f"{plural} {hit[0]} to {hit[-1]}{last}")
-    text = f"{np.count_nonzero(wrong)} of {wrong.size} elements wrong"
-    return text + (f", all in {' and '.join(places)}" if places else "") + _what(got[wrong])
+            found.append(f"{plural} {hit[0]} to {hit[-1]}{last}")
+    return f", all in {' and '.join(found)}" if found else ""
 
 
 def _what(values: Array) -> str:

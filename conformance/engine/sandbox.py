@@ -8,8 +8,10 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -18,7 +20,7 @@ from xconform.conformance.engine.blackbox import BlackBox, Deadline, Remains
 from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.verdicts import DeviceLost
 from xconform.devices import Device, registry
-from xconform.devices.files import names_file
+from xconform.devices.files import names_code
 from xconform.devices.user_kernel import load_kernel
 from xconform.kernels import Kernel
 
@@ -29,9 +31,16 @@ _SLOW_IMPORTS = ("torch", "torch._dynamo", "xconform.devices.pytorch.device")
 class Sandbox:
     """The process starts with the first work, and again after each death."""
 
-    def __init__(self, spec: Spec, kernel: Kernel) -> None:
-        self.named, self.opened = spec.named, (spec.device, kernel)
+    def __init__(self, opener: Callable[[], tuple[Device, Kernel]], inherits: bool) -> None:
+        """`opener` runs in that process. Unless it `inherits` from this one, it gets a pickle."""
+        self.opener, self.inherits = opener, inherits and sys.platform != "win32"
         self.process: Any = None
+
+    @staticmethod
+    def of(spec: Spec, kernel: Kernel) -> "Sandbox":
+        if spec.named:
+            return Sandbox(partial(reopened, *spec.named), inherits=False)
+        return Sandbox(partial(tuple, (spec.device, kernel)), inherits=True)  # type: ignore[arg-type]
 
     def run(self, seconds: float, waiting: Callable[[], None], work: Any, *arguments: Any) -> Any:
         """What `work(device, kernel, *arguments)` returns, or the `Remains` of its process."""
@@ -48,16 +57,20 @@ class Sandbox:
         return Remains({name: data.decode(errors="replace") for name, data in files.items()})
 
     def _start(self) -> None:
-        # A device that cannot be opened again by name is inherited.
-        method = "spawn" if sys.platform == "win32" else "forkserver" if self.named else "fork"
+        method = "fork" if self.inherits else "spawn" if sys.platform == "win32" else "forkserver"
         context: Any = multiprocessing.get_context(method)
         if method == "forkserver":
             warm_up()
         self.folder = Path(tempfile.gettempdir(), f"xconform-{uuid.uuid4().hex}")
         self.line, theirs = context.Pipe()
-        arguments = (theirs, self.folder.name, self.named or self.opened)
+        arguments = (theirs, self.folder.name, self.opener, self.inherits)
         self.process = context.Process(target=_serve, args=arguments, daemon=True)
-        self.process.start()
+        # Or the new process would run the caller's script again, which may have no guard.
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            self.process.start()
+        finally:
+            sys.modules["__main__"] = main
         theirs.close()
 
     def close(self) -> None:
@@ -84,19 +97,18 @@ def warm_up() -> None:
 def reopened(device_name: str, kernel_name: str) -> tuple[Device, Kernel]:
     """As `--device` and `--kernel` name them."""
     device = registry.open_device(device_name)
-    if names_file(kernel_name):
+    if names_code(kernel_name):
         return device, load_kernel(device, kernel_name)
     kernels = device.kernels()
     return device, next((kernel for kernel in kernels if kernel.name == kernel_name), kernels[0])
 
 
-def _serve(line: Connection, folder: str, target: tuple[Any, Any]) -> None:
+def _serve(line: Connection, folder: str, opener: Callable[[], Any], inherited: bool) -> None:
     box = BlackBox(folder)
     with box.watching(Deadline(_SECONDS_TO_OPEN)):
-        if isinstance(target[0], str):
-            target = reopened(*target)
-        else:
+        if inherited:
             threadpool_limits(1)  # a fork has none of the threads that OpenMP would wait for
+        target = opener()
     with suppress(EOFError):
         while True:
             seconds, work, arguments = line.recv()

@@ -20,6 +20,8 @@ class Settings:
     """How many drawn problems a kernel that states no pace gets, whatever its speed."""
     kept: tuple[Kept, ...] = ()
     """The problems of earlier findings, which are checked first."""
+    effort: float = 1.0
+    """Times the usual number of problems."""
     until: float | None = None
     """When a hunt ends, as `time.time` has it."""
     against: str | None = None

@@ -13,9 +13,10 @@ from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.conformance.tolerance import accuracy
 from xconform.conformance.tolerance.accuracy import assert_within, figure, stage
 from xconform.conformance.tolerance.bounds import typical
+from xconform.conformance.tolerance.comparing import Epilogue, Sums, Tally
 from xconform.conformance.tolerance.paths import every_path, on_every_path
 from xconform.conformance.tolerance.probing import unsupported_unless
-from xconform.kernels import Layout, Problem
+from xconform.kernels import DType, Layout, Problem
 from xconform.kernels.dtypes import FLOATS, Array, bits, widen
 from xconform.kernels.operation import Product, Size
 from xconform.kernels.operations.dense import BIASES
@@ -150,6 +151,30 @@ def _normwise(case: Case, problem: Problem, rng: Generator) -> None:
         )
     case.record_most("relative L2", accuracy.relative_l2(got, bound.expected))
     case.record_least("worst-row cosine", accuracy.worst_row_cosine(got, bound.expected))
+
+
+@requirement("tolerance.rounded", dtypes=(DType.F16, DType.BF16), sizes="filled")
+def test_rounded(case: Case) -> None:
+    """Nearly every element is the correctly rounded one, which half-precision sums would spoil."""
+    listed = [(64, 64, 64), (40, 128, 1024), (4, 1024, 4096), (1, 512, 4096), (16, 16, 16384)]
+    check_drawn(case, _rounded, sizes=listed, shrink=False)
+
+
+def _rounded(case: Case, problem: Problem, rng: Generator) -> None:
+    staged = stage(case, problem, rng)
+    got, (a, b) = staged.run(case.kernel), map(staged.values.__getitem__, "ab")
+    tally = Tally(problem.dtype, problem.out_dtype, problem.k, case.fit.arithmetic)
+    with np.errstate(all="ignore"):
+        expected = tally.add(widen(got), Sums.of([(a, b)]), Epilogue())[0]
+    case.record_most("share not correctly rounded", figure(tally.off / max(tally.checked, 1)))
+    if tally.is_imprecise:
+        raise Failure(
+            f"{tally.off / tally.checked:.0%} of {got.size} elements are not correctly rounded: "
+            f"it has a half-precision accumulator, or rounds partial sums to {problem.out_dtype}",
+            expected,
+            2.0**-problem.out_dtype.bits * np.abs(expected)
+            + 2.0**-24 * problem.k * np.abs(expected).mean(),
+        )
 
 
 @requirement("tolerance.repeatable", dtypes=FLOATS)

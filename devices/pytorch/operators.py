@@ -6,7 +6,7 @@ The kernel `native` runs this source, and a reproducer prints it, so both make t
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache, singledispatch
+from functools import lru_cache, partial, singledispatch
 from types import CodeType
 from typing import Any
 
@@ -28,13 +28,17 @@ class Source:
     """Lines that a script needs before there are any operands."""
     takes_out: bool = False
 
-    def run(self, call: Any, **names: object) -> Any:
+    def run(self, call: Any) -> Any:
+        return self.ready(call)()
+
+    def ready(self, call: Any, **names: object) -> Callable[[], Any]:
+        """The call, once what it needs is prepared. `names` are those that the source may use."""
         operands = {name: tensor(getattr(call, name)) for name in call.problem.operands}
         if call.prepared is None:
             prepared = {"torch": torch, **names, **(operands if self.prepare else {})}
             exec(_compiled("\n".join(self.prepare), "exec"), prepared)
             call.prepared = prepared
-        return eval(_compiled(self.call, "eval"), call.prepared, operands)
+        return partial(eval, _compiled(self.call, "eval"), call.prepared, operands)
 
 
 @lru_cache(1024)

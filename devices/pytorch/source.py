@@ -5,9 +5,11 @@ import operator
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
+from xconform.devices.files import names_file
 from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.inductor.kernel import InductorKernel
 from xconform.devices.pytorch.inductor.plain import CompiledKernel
@@ -37,7 +39,9 @@ def script_source(
         paths = _FLAGS.get(device.type, ())
         flags = [f"torch.{path} = {operator.attrgetter(path)(torch)}" for path in paths]
     if isinstance(kernel, UserFunction):
-        return Source(_user_call(kernel, problem), setup=(*flags, *_loading(kernel, problem)))
+        own = kernel.source_of(problem)
+        call = own.call + ".float()" * (kernel.widens and problem.dtype is not DType.F64)
+        return replace(own, call=call, setup=(*flags, *_loading(kernel, problem, named[1])))
     if isinstance(kernel, InductorKernel):
         operands = "a, b, c" if problem.c else "a, b"
         setup = [
@@ -53,19 +57,22 @@ def script_source(
     return _through_the_suite(problem, *named)
 
 
-def _loading(kernel: UserFunction, problem: Problem) -> Iterator[str]:
-    file = kernel.file
+def _loading(kernel: UserFunction, problem: Problem, text: str) -> Iterator[str]:
+    assert kernel.module is not None
+    file = Path(kernel.module.__file__ or "")
     root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
-    yield "import os, pkgutil, runpy, sys" if root != file.parent else "import os, runpy, sys"
+    alone = names_file(text) and root == file.parent
+    yield "import os, runpy, sys" if alone else "import os, pkgutil, sys"
     if kernel.interpreted:
         yield 'os.environ["TRITON_INTERPRET"] = "1"'
-    yield f"FILE = {str(file)!r}"
-    yield "sys.path.insert(0, os.path.dirname(FILE))"
-    if root == file.parent:
+    if names_file(text):
+        yield f"FILE = {str(file)!r}"
+        yield "sys.path.insert(0, os.path.dirname(FILE))"
+    if alone:
         yield "names = runpy.run_path(FILE)"
     else:
         yield f"sys.path.insert(0, {str(root)!r})"
-        module = ".".join(file.relative_to(root).with_suffix("").parts)
+        module = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
         yield f"names = vars(pkgutil.resolve_name({module + ':'!r}))"
     names = vars(kernel.module)
     for name, value in names.items():
@@ -74,15 +81,13 @@ def _loading(kernel: UserFunction, problem: Problem) -> Iterator[str]:
             yield f"# The config that it had, if that fits: {value.configs[turn].kwargs}"
             yield f"names[{name!r}].configs = names[{name!r}].configs[{turn}:{turn + 1}]"
     symbol = next((n for n, v in names.items() if v is kernel.source), kernel.symbol)
-    made = f"names[{symbol!r}]" + "()" * inspect.isclass(kernel.source)
+    first, dot, rest = symbol.partition(".")
+    found = f"torch.ops.{kernel.source}" if "torch.ops" in text else f"names[{first!r}]{dot}{rest}"
+    made = found + "()" * inspect.isclass(kernel.source)
     yield f"kernel = {made}" + ".to(DEVICE).eval()" * isinstance(kernel.function, torch.nn.Module)
-
-
-def _user_call(kernel: UserFunction, problem: Problem) -> str:
-    names, options = kernel.arguments(problem)
-    words = [*names, *(f"{name}={value}" for name, value in options.items())]
-    widens = kernel.widens and problem.dtype is not DType.F64
-    return f"kernel({', '.join(words)})" + ".float()" * widens
+    if kernel.declaration.pack:
+        yield "from xconform.kernels.declaration import declaration_of"
+        yield "pack = declaration_of(kernel).pack"
 
 
 def _through_the_suite(problem: Problem, device: str, kernel: str) -> Source:

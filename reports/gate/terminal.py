@@ -75,9 +75,9 @@ def verdict(
     for kind in sorted(sections, key=lambda kind: (kind.red, kind is Kind.FAILURE)):
         changes = sections[kind]
         if kind is Kind.FAILURE:
-            parts += _findings(changes, "NEW", len(changes) if verbose else _TOLD_IN_FULL)
+            parts += finding_lines(changes, "NEW", len(changes) if verbose else _TOLD_IN_FULL)
         elif kind is Kind.KNOWN:
-            parts += _findings(changes, "known", len(changes)) if verbose else [_known(changes)]
+            parts += finding_lines(changes, "known", len(changes)) if verbose else [_known(changes)]
         else:
             parts.append(f"{kind.heading} ({len(changes)}):\n" + "\n".join(_by_detail(changes)))
     lines = [*found.remarks, tally(cases), *(f"RED: {reason}" for reason in found.reasons())]
@@ -202,7 +202,7 @@ def _by_detail(changes: Sequence[Change]) -> Iterator[str]:
         yield f"  and {rest} more"
 
 
-def _findings(changes: Sequence[Change], label: str, in_full: int) -> Iterator[str]:
+def finding_lines(changes: Sequence[Change], label: str, in_full: int) -> Iterator[str]:
     margin = " " * 7
     for place, change in enumerate(changes[: in_full + _MOST_LISTED]):
         finding = change.finding

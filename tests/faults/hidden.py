@@ -82,6 +82,7 @@ FAULTS = [
     fault(EDGES, "into a column", "bf16", **tail_runs_into_the_next("b", 8, lambda p: p.k > 64)),
     fault(ACCUMULATOR, "one row", "bf16", **half_partials(lambda p: p.m == 1 and p.k >= 4096)),
     fault(ACCUMULATOR, "16 rows", "f16", **half_partials(lambda p: 8 < p.m <= 32 and p.n >= 1024)),
+    fault("tolerance.rounded", "four partial sums", "bf16", **half_partials(lambda p: p.m == 4)),
     fault("gemm.call.linear", "bias of a vector", says="1-D", epilogue=drops_a_bias),
     fault("gemm.fence", "past A", says="after A", **touches("a", True)),
     fault("gemm.fence", "before B", "f16", says="before B", **touches("b", False)),

@@ -9,7 +9,7 @@ import pytest
 
 from tests.gate.samples import PLAIN, TAILS, case, results, saved
 from tests.running import ROOT
-from xconform.conformance.harness.worker.records import encode
+from xconform.conformance.records import encode
 from xconform.reports import schema
 from xconform.reports.gate.baseline import LARGEST_BASELINE, Baseline
 from xconform.reports.model import files

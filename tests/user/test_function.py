@@ -97,7 +97,7 @@ def test_fault_is_an_ordinary_failure(cpu, load, body, says):
         ("(a @ b).T", r"shape \(128, 64\) for \(64, 96\) @ \(96, 128\)"),
         ("(a @ b).int()", "returned i32, not f32"),
         ("(a @ b).to('meta')", "on meta, not on cpu"),
-        ("(a @ b).long()", "torch.int64"),
+        ("(a @ b).short()", "torch.int16"),
         ("undefined", "NameError at mine0.py:3"),
     ],
 )

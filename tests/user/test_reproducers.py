@@ -100,7 +100,7 @@ def test_script_follows_the_fault(cpu, load, tmp_path, where, body, says):
     assert len(script.read_text()) < 10_000
     with pytest.raises(AssertionError, match=says):
         runpy.run_path(str(script))
-    kernel.file.write_text(HEADER + "return a @ b")
+    Path(kernel.module.__file__).write_text(HEADER + "return a @ b")
     runpy.run_path(str(script))
 
 
@@ -125,7 +125,7 @@ def test_folder_that_cannot_be_made_costs_only_the_script(cpu, load, tmp_path):
     kernel = load("return a @ b + 1", HEADER)
     case = make_case("gemm.plain", cpu, "f32", kernel)
     outcome = Outcome(replace(case.spec, named=("cpu", "")), case.settings)
-    write_reproducers(outcome, kernel.file)
+    write_reproducers(outcome, Path(kernel.module.__file__))
     assert re.search("elements wrong.*none could be written", outcome.message, re.S)
 
 

@@ -45,6 +45,7 @@ class Recorder:
         self.trouble: list[str] = []
         """Why the run is not whole."""
         self.unwritten: dict[str, None] = {}
+        self.told: set[str] = set()
         self.summary = ""
         self.results = Results(
             format=FORMAT,
@@ -108,10 +109,23 @@ class Recorder:
             self.expected[case.device].mark(case, {one.id: one for one in verdict.findings})
             if report.outcome != RERUN:
                 _tell_pytest(report, case, verdict.findings)
+                self.announce(case, verdict.findings)
             if self.journal:
                 with self.writing():
                     self.journal.add(verdict)
         return (yield)
+
+    def announce(self, case: CaseRecord, findings: list[Finding]) -> None:
+        """Tell of each new finding as soon as it is found."""
+        reporter = self.config.pluginmanager.get_plugin("terminalreporter")
+        for one in (x for x in findings if not (case.known or x.upstream or x.id in self.told)):
+            self.told.add(one.id)
+            if reporter and self.config.option.verbose >= 0:
+                named = replace(one, title=title(one.dtypes, one.when))
+                proof = ": ".join(filter(None, [one.problem, one.message.partition("\n")[0]]))
+                reporter.write(
+                    "\n" + terminal.wrap(f"found  {headline(named)}\n  {proof}") + "\n", flush=True
+                )
 
     def verdict_in(self, report: pytest.TestReport) -> Verdict | None:
         if sent := getattr(report, VERDICT, None):

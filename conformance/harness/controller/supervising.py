@@ -24,7 +24,7 @@ from xconform.conformance.engine.verdicts import portable
 from xconform.conformance.harness.controller.recording import Recorder
 from xconform.conformance.harness.controller.scheduling import Scheduler, Worker, needs_quiet
 from xconform.conformance.harness.messages import LINE, RERUN, VERDICT, Answer, Plan
-from xconform.conformance.harness.worker.records import report as enter
+from xconform.conformance.records import report as enter
 from xconform.reports.model.effects import WRONG
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.results import CaseRecord, Status

@@ -16,7 +16,7 @@ from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.verdicts import portable
 from xconform.conformance.harness.options import Options
 from xconform.devices import Device, Unavailable, Unsupported, registry
-from xconform.devices.files import LoadError, names_file
+from xconform.devices.files import LoadError, names_code
 from xconform.devices.user_kernel import WrongDevice, load_kernel
 from xconform.kernels import DType, Kernel
 from xconform.kernels.dtypes import MOST_USED
@@ -37,7 +37,7 @@ class Target:
         if not _belongs(requirement, options.settings):
             return
         if requirement.per == "device":
-            if not options.kernels or not all(map(names_file, options.kernels)):
+            if not options.kernels or not all(map(names_code, options.kernels)):
                 yield Spec(requirement, self.device, self.id)
             return
         dtypes = _dtypes(requirement, options)
@@ -129,12 +129,12 @@ def open_targets(options: Options, notes: list[str] | None = None) -> list[Targe
     devices = _open_devices(options.devices, [] if notes is None else notes)
     names = dict.fromkeys(k.name for device in devices.values() for k in device.kernels())
     for name in options.kernels:
-        if name.lower() not in names and not names_file(name):
+        if name.lower() not in names and not names_code(name):
             raise pytest.UsageError(
                 f"unknown kernel {name!r} on {', '.join(devices)}; "
                 f"choose from {', '.join(names)} or FILE.py:NAME"
             )
-    loaded = _load_kernels(devices, [text for text in options.kernels if names_file(text)])
+    loaded = _load_kernels(devices, [text for text in options.kernels if names_code(text)])
     targets = []
     seen: Counter[str] = Counter()
     for named, device in devices.items():

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from xconform.conformance.catalogue import catalogue
+from xconform.conformance.catalogue import LIKELIEST, catalogue, likelihood
 from xconform.conformance.engine.blackbox import Remains
 from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.causes import Memory
@@ -26,7 +26,7 @@ from xconform.conformance.harness.messages import VERDICT, Answer, Plan, notes
 from xconform.conformance.harness.options import Options, repeat_command
 from xconform.conformance.harness.worker.hosting import Host
 from xconform.conformance.harness.worker.planning import Target, open_targets, spared
-from xconform.conformance.harness.worker.records import encode, planned, verdict_of
+from xconform.conformance.records import encode, planned, verdict_of
 from xconform.devices.files import names_file
 from xconform.kernels.kernel import KernelUnusable
 from xconform.reports.model.files import Verdict
@@ -95,16 +95,18 @@ class Runner:
         chosen = (item for item, spec in specs.items() if self.selects(spec))
         items[:] = sorted(
             (item for item in chosen if not spared(specs[item], self.options)),
-            key=lambda item: (not self.is_urgent(specs[item]), order[specs[item].requirement.id]),
+            key=lambda item: (*self.urgency(specs[item]), order[specs[item].requirement.id]),
         )
         yield
         self.offered = list(specs.values())  # not after another plugin's usage error
 
-    def is_urgent(self, spec: Spec) -> bool:
-        """Kept findings come first, and in a hunt the sweep, which finds the most in its time."""
-        settings = self.options.settings
-        sweeps = bool(settings.until) and spec.requirement.id == "gemm.sweep"
-        return sweeps or any(one.is_for(spec.id) for one in settings.kept)
+    def urgency(self, spec: Spec) -> tuple[bool, int]:
+        """First come kept findings, a hunt's sweep, and what a user's kernel fails most often."""
+        settings, id = self.options.settings, spec.requirement.id
+        sweeps = bool(settings.until) and id == "gemm.sweep"
+        own = spec.kernel and spec.kernel.origin == "user" and spec.requirement.chapter != "stream"
+        urgent = sweeps or any(one.is_for(spec.id) for one in settings.kept)
+        return not urgent, likelihood(id) if own else len(LIKELIEST)
 
     def selects(self, spec: Spec) -> bool:
         cases = self.options.cases

@@ -1,28 +1,32 @@
 """A user's function or `nn.Module` over torch tensors, as a kernel."""
 
 import inspect
-import sys
 import traceback
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 
-from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
+from xconform.devices.pytorch.operators import Source, source_of
 from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH, tensor
 from xconform.devices.pytorch.user import programs
+from xconform.devices.pytorch.user.calling import parameters, user_call
 from xconform.devices.pytorch.user.memory import SLACK, Allocator, Site
 from xconform.kernels import Arithmetic, Call, Capability, DType, Pace, Problem
 from xconform.kernels.arrangement import COLUMN, ROW
-from xconform.kernels.declaration import declaration_of
-from xconform.kernels.dtypes import FLOATS
+from xconform.kernels.declaration import Declaration, declaration_line, declared
+from xconform.kernels.dtypes import FLOATS, MOST_USED
 from xconform.kernels.kernel import KernelUnusable
 from xconform.kernels.layout import round_up
 from xconform.kernels.operation import Size
+from xconform.kernels.operations import Backward
 
 # The second suits a kernel that takes only whole tiles. Neither is square: a transpose shows.
 _PLAINEST = ((64, 128, 96), (256, 512, 256))
@@ -39,15 +43,19 @@ class BadResult(Exception):
 class UserFunction(TorchKernel):
     """It is first called when a case asks what it takes, so a crash costs only that case."""
 
-    def __init__(self, device: TorchDevice, source: Any, file: Path, symbol: str) -> None:
+    def __init__(
+        self,
+        device: TorchBackend,
+        source: Any,
+        declaration: Declaration,
+        module: ModuleType | None = None,
+        symbol: str = "",
+    ) -> None:
+        """`module` is where `source` was found, as `symbol`."""
         super().__init__(device)
-        self.source, self.file, self.symbol = source, file, symbol
-        self.declaration = declaration_of(source)
-        loaded = reversed(list(sys.modules.values()))
-        self.module = next(
-            one for one in loaded if getattr(one, "__dict__", {}).get("__file__") == str(file)
-        )
-        found = programs.programs_of(self.module)
+        self.source, self.module, self.symbol = source, module, symbol
+        self.declaration = declaration
+        found = programs.programs_of(source, module)
         self.interpreted = programs.interprets(found)
         self.tuners = programs.tuners_of(found)
         self._outputs: dict[DType, DType | KernelUnusable] = {}
@@ -73,16 +81,24 @@ class UserFunction(TorchKernel):
         return replace(nominal, gflops=gflops, assumed=True)
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
-        listed = operation == Problem.operation and dtype in self.declaration.dtypes
-        return self.declaration.capability if listed else None
+        return self.declaration.capability_for(operation, dtype)
 
     def refuses(self, problem: Problem) -> str | None:
         if reason := super().refuses(problem):
             return reason
         if self.interpreted and self.device.type != "cpu":
             return "Triton's interpreter runs on the CPU: unset TRITON_INTERPRET"
-        if self.interpreted and problem.dtype is DType.BF16:
+        if self.interpreted and DType.BF16 in (problem.dtype, problem.dtype_of("a")):
             return "Triton's interpreter multiplies and rounds bf16 wrongly"
+        product = getattr(problem, "forward", problem)
+        if self.declaration.linear and isinstance(product, Problem) and len(product.b.shape) > 2:
+            return "a linear layer's weight has no batch"
+        if problem.operation != Problem.operation:
+            return _unfit(self.declaration, problem)
+        if self.declaration.out and (
+            problem.allocates or problem.out_dtype is not problem.dtype.outputs[0]
+        ):
+            return "it is given its output, in the usual type"
         if problem.dtype not in self._outputs:
             self._outputs[problem.dtype] = self._first_calls(problem)
         if isinstance(returned := self._outputs[problem.dtype], KernelUnusable):
@@ -98,7 +114,9 @@ class UserFunction(TorchKernel):
         return self._guarded(call, trial=False)
 
     def _guarded(self, call: Call, trial: bool) -> torch.Tensor:
-        allocator = Allocator(tensor(call.out), None if trial else self._sites)
+        allocator = Allocator(
+            tensor(call.out), set() if self.declaration.out else None if trial else self._sites
+        )
         with programs.configs_in_turn(self.tuners, None if trial else call.problem):
             result = self._checked(call, allocator)
         self._sites |= allocator.sites_of(result)
@@ -106,12 +124,12 @@ class UserFunction(TorchKernel):
         return result
 
     def _checked(self, call: Call, guard: AbstractContextManager[object]) -> torch.Tensor:
-        function, (names, keywords) = self.function, self.arguments(call.problem)
-        operands = [tensor(getattr(call, name)) for name in names]
-        options = {k: tensor(getattr(call, v)) if k == v else v for k, v in keywords.items()}
         try:
-            with torch.no_grad(), guard:
-                result = function(*operands, **options)
+            with torch.no_grad():
+                names = {"kernel": self.function, "pack": self.declaration.pack}
+                run = self.source_of(call.problem).ready(call, **names)
+                with guard:
+                    result = run()
         except SystemExit as error:
             raise BadResult(f"it called sys.exit({error.code!r})") from None
         if not isinstance(result, torch.Tensor):
@@ -126,12 +144,12 @@ class UserFunction(TorchKernel):
         # An empty slice may start past the end of its storage.
         return result.resolve_neg() if result.numel() else result.new_empty(result.shape)
 
-    def arguments(self, problem: Problem) -> tuple[list[str], dict[str, Any]]:
-        """The operands by position, and by keyword those and the scalars."""
-        options: dict[str, Any] = {x: x for x in ("scale_a", "scale_b") if x in problem.operands}
-        if problem.c and "addmm" in (self.declaration.capability.calls or ()):
-            options |= {"alpha": problem.alpha, "beta": problem.beta}
-        return ["a", "b", "c"] if problem.c else ["a", "b"], options
+    def source_of(self, problem: Problem) -> Source:
+        return source_of(problem, partial(user_call, self.declaration, self._parameters))
+
+    @cached_property
+    def _parameters(self) -> Collection[str]:
+        return parameters(self.function)
 
     def _first_calls(self, like: Problem) -> DType | KernelUnusable:
         """The type that it returns for a plain product, or why it gives none."""
@@ -152,7 +170,7 @@ class UserFunction(TorchKernel):
         cause = (type(first), *((frame.filename, frame.lineno) for frame in frames))
         unusable = KernelUnusable(
             f"the kernel cannot run a plain {problem.m}x{problem.n}x{problem.k} product in "
-            f"{problem.dtype}: {self._explained(first)}"
+            f"{problem.dtype}: {self._explained(first, like)}"
         )
         return self._causes.setdefault(cause, unusable)
 
@@ -188,14 +206,44 @@ class UserFunction(TorchKernel):
         )
         return call
 
-    def _explained(self, error: Exception) -> str:
+    def _explained(self, error: Exception, like: Problem) -> str:
+        advice = self._declaration_that_works(like) or programs.advice(error, self.device.type)
         if isinstance(error, BadResult):
-            return str(error)
+            return "\n".join(filter(None, [str(error), advice]))
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if Path(frame.filename).resolve() == self.file]
-        where = f" at {self.file.name}:{own[-1].lineno}" if own else ""
+        homes = {
+            getattr(x, "__file__", None) for x in (self.module, inspect.getmodule(self.source))
+        }
+        own = [frame for frame in frames if frame.filename in homes]
+        where = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
         lines = [line for line in str(error).splitlines() if line.strip()]
         told = "\n".join(lines if len(lines) <= 8 else [*lines[:2], "...", *lines[-5:]])[:1000]
         text = f"{type(error).__name__}{where}: {told or (own[-1].line if own else '')}"
-        advice = programs.advice(error, self.device.type)
         return f"{text}\n{advice or _DECLARE}"
+
+    def _declaration_that_works(self, like: Problem) -> str | None:
+        others = [str(dtype) for dtype in MOST_USED if dtype is not like.dtype]
+        tries: list[dict[str, Any]] = [{"call": "linear"}, {"layouts": {"b": "column-major"}}]
+        tries += [{"out": True}, *({"dtypes": [name]} for name in others)]
+        works = []
+        for options in () if self.declaration.given else tries:
+            twin = UserFunction(self.device, self.function, declared(**options))
+            dtype = DType(options.get("dtypes", [like.dtype])[0])
+            order = COLUMN if "column-major" in twin.declaration.capability.layouts["b"] else ROW
+            problem = Problem.build(dtype, {"size": _PLAINEST[0], "b": order})
+            with suppress(Exception):
+                if twin._tried(twin._trial(problem, _PLAINEST[1])).eq(_PLAINEST[1][2]).all():
+                    works.append(options)
+        if not works:
+            return None
+        if "dtypes" in works[0]:
+            works[0] = {"dtypes": [one["dtypes"][0] for one in works]}
+        return f"It does run as this declares it: {declaration_line(**works[0])}"
+
+
+def _unfit(own: Declaration, problem: Any) -> str | None:
+    if own.out and isinstance(problem, Backward):
+        return "a function that is given its output has no gradients"
+    if own.pack and isinstance(problem, Backward) and not (problem.alone and problem.of != "b"):
+        return "a packed weight has no gradient"
+    return "it takes no conjugate output" if "out" in getattr(problem, "conjugated", ()) else None

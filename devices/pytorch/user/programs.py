@@ -1,11 +1,11 @@
 """What a user's kernel needs when it is written in Triton. Triton is never imported here."""
 
-import inspect
+import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from math import inf, prod
-from pathlib import Path
 from threading import RLock
 from types import ModuleType
 from typing import Any
@@ -14,27 +14,37 @@ from zlib import crc32
 
 from xconform.kernels import Problem
 
-_MOST_CONFIGS = 16
+_MOST_CONFIGS, _MOST_VISITED = 16, 200_000
+_NO_GEMMS_OF_THEIRS = ("torch", "triton", "numpy", "xconform", "pytest", "_pytest", "transformers")
 TUNING = RLock()
 """Held by every call of a kernel with an autotuner, which keeps a call's arguments on itself."""
+
+
+def _may_have_programs(module: object) -> bool:
+    package = str(module).partition(".")[0]
+    return package not in sys.stdlib_module_names and package not in _NO_GEMMS_OF_THEIRS
 
 
 def is_program(value: object) -> bool:
     return type(value).__module__.startswith("triton.runtime")
 
 
-def programs_of(module: ModuleType) -> list[Any]:
-    """The Triton programs, and their wrappers, in `module` and those beside it that it uses."""
-    folder, modules = Path(module.__file__ or "").parent, [module]
-    for one in modules:
-        for value in list(vars(one).values()):
-            defined = inspect.ismodule(value) or inspect.isfunction(value) or inspect.isclass(value)
-            home = inspect.getmodule(value) if defined else None
-            file = Path(getattr(home, "__file__", None) or "")
-            beside = file.is_relative_to(folder) and "site-packages" not in file.parts
-            if home and beside and home not in modules:
-                modules.append(home)
-    found = [value for one in modules for value in vars(one).values() if is_program(value)]
+def programs_of(source: Any, module: ModuleType | None) -> list[Any]:
+    """The Triton programs, and their wrappers, that `source` or its module can reach."""
+    values, seen, found = [source, module], set[int](), []
+    for value in values:
+        if id(value) in seen or len(seen) > _MOST_VISITED:
+            continue
+        seen.add(id(value))
+        if is_program(value):
+            found.append(value)
+        elif isinstance(value, ModuleType):
+            values += vars(value).values() if _may_have_programs(value.__name__) else ()
+        elif isinstance(value, partial):
+            values += [value.func, *value.args, *value.keywords.values()]
+        elif callable(value) and _may_have_programs(home := getattr(value, "__module__", None)):
+            cells = getattr(value, "__closure__", None) or ()
+            values += [sys.modules.get(home or ""), *gc.get_referents(*cells)]
     for program in found:
         if is_program(inner := getattr(program, "fn", None)):
             found.append(inner)

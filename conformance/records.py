@@ -17,7 +17,9 @@ from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.verdicts import portable
-from xconform.reports.model.effects import family
+from xconform.kernels.declaration import declaration_line
+from xconform.reports.model.conditions import span_of
+from xconform.reports.model.effects import ERROR, family
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.findings import finding_id
 from xconform.reports.model.results import CaseRecord, Finding, Sighting, Status
@@ -103,12 +105,24 @@ def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
         message=_text(proof.message),
         reproducer=_text(str(cause.reproducer or "")),
     )
+    found.message += _limits_to_declare(cause) if kernel and ":" in kernel else ""
     if bug:
         found.id, found.effect, found.upstream, found.link = bug.id, bug.effect, True, bug.link
         found.title = found.known = bug.title
         found.when = [*filter(None, [bug.context.strip("*")]), bug.when]
         found.reproducer = f"python -m xconform.conformance.known {bug.id} {record.device}"
     return found
+
+
+def _limits_to_declare(cause: Cause) -> str:
+    """For a user's kernel that raises on just the sizes which a declaration could leave out."""
+    spans = [span for span in map(span_of, cause.conditions) if span and span.name in "MNK"]
+    periods = {x.name: x.period for x in spans if x.remainders == set(range(1, x.period)) != set()}
+    limits: dict[str, object] = {"empty": False} if any(not x.most for x in spans) else {}
+    limits |= {"multiples": tuple(periods.get(side, 1) for side in "MNK")} if periods else {}
+    if cause.proof.effect != ERROR or not limits:
+        return ""
+    return f"\nIf it is not meant to take these, add {declaration_line(**limits)}"
 
 
 def _text(text: str) -> str:

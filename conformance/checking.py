@@ -1,0 +1,137 @@
+"""`check_kernel`: the engine, inside a kernel's own tests or a notebook."""
+
+import os
+import pickle
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from math import inf
+from typing import Any
+
+import cloudpickle
+
+from xconform.conformance.catalogue import LIKELIEST, catalogue, likelihood
+from xconform.conformance.engine.case import Spec
+from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.outcome import Outcome
+from xconform.conformance.engine.sandbox import Sandbox, warm_up
+from xconform.conformance.engine.settings import Settings
+from xconform.conformance.records import verdict_of
+from xconform.devices import Device, Unavailable, registry
+from xconform.devices.files import LoadError, describe
+from xconform.devices.user_kernel import kernel_of
+from xconform.kernels import DType, Kernel
+from xconform.kernels.declaration import Declaration, declaration_of, declared
+from xconform.reports.gate import judging, terminal
+from xconform.reports.gate.baseline import Baseline
+from xconform.reports.gate.changes import Kind
+from xconform.reports.model.files import Verdict
+from xconform.reports.model.findings import gathered
+from xconform.reports.model.results import FORMAT, DeviceRecord, Results
+
+_EFFORT = 0.2
+_SECONDS_ONCE_FAILED = 4
+
+_opened = cache(registry.open_device)
+
+
+def check_kernel(
+    function: Any,
+    device: Any = "cpu",
+    dtype: Any = None,
+    *,
+    seed: int = 0,
+    effort: float = 1.0,
+    **declaration: Any,
+) -> None:
+    """Check a function `(a, b) -> c`, an `nn.Module` or a `Kernel` for the likeliest faults.
+
+    `dtype` is one or several, by name or as torch has them. By default it is what the function
+    declares, or else f16. Other keywords are those of `declare`. `effort` multiplies the number of
+    problems. Raises `AssertionError` with the findings, and `ValueError` if nothing can be checked.
+    """
+    __tracebackhide__ = True
+    own, named = declaration_of(function), declaration.pop("dtypes", dtype)
+    if isinstance(function, Kernel) or (own.given and not declaration):
+        chosen = declared(dtypes=named or (own.dtypes if own.given else "f16")).dtypes
+    else:
+        own = replace(declared(dtypes=named or "f16", **declaration), given=bool(declaration))
+        chosen = own.dtypes
+    name = f"function:{getattr(function, '__name__', type(function).__name__)}"
+    try:
+        opened, kernel = _made(str(device), function, name, own)
+    except (Unavailable, LoadError) as error:
+        raise ValueError(str(error)) from None
+    memory = Memory()
+    fences = _isolate(memory, opened, kernel, (str(device), function, name, own))
+    try:
+        settings = Settings(seed=seed, effort=_EFFORT * effort)
+        verdicts = list(_run(_specs(opened, kernel, chosen, fences), settings, memory))
+    finally:
+        memory.close()
+    if message := _findings(opened, verdicts):
+        raise AssertionError(message)
+
+
+def _made(device: str, function: Any, name: str, own: Declaration) -> tuple[Device, Kernel]:
+    kernel = kernel_of(opened := _opened(device), function, name, declared=own)
+    return opened, kernel
+
+
+def _unpickled(sent: bytes) -> tuple[Device, Kernel]:
+    return _made(*pickle.loads(sent))
+
+
+def _isolate(memory: Memory, device: Device, kernel: Kernel, making: tuple[Any, ...]) -> bool:
+    """Whether another process can have the kernel. A GPU's context does not survive a fork."""
+    if device.facts.kind == "cpu" and hasattr(os, "fork"):
+        return True
+    try:
+        opener = partial(_unpickled, cloudpickle.dumps(making))
+    except Exception as error:
+        told = f"no fence is checked, since the kernel cannot be pickled: {describe(error)}"
+        warnings.warn(told, stacklevel=3)
+        return False
+    memory.sandboxes[kernel] = Sandbox(opener, inherits=False)
+    warm_up()
+    return True
+
+
+def _specs(device: Device, kernel: Kernel, dtypes: Sequence[DType], fences: bool) -> Iterator[Spec]:
+    for id in sorted(catalogue(), key=likelihood):
+        row = catalogue()[id]
+        usual = row.sizes not in ("given", "recorded") and row.kernels != "compiling"
+        if usual and likelihood(id) < len(LIKELIEST) and (fences or "fence" not in id):
+            yield from (
+                Spec(row, device, device.type, kernel, x) for x in dtypes if x in row.dtypes
+            )
+
+
+def _run(specs: Iterator[Spec], settings: Settings, memory: Memory) -> Iterator[Verdict]:
+    deadline = inf
+    for spec in specs:
+        began, outcome = time.monotonic(), Outcome(spec, settings, memory=memory)
+        yield verdict_of(outcome)
+        deadline = min(deadline, began + _SECONDS_ONCE_FAILED) if outcome.new else deadline
+        if outcome.fatal or time.monotonic() > deadline:
+            return
+
+
+def _findings(device: Device, verdicts: Sequence[Verdict]) -> str:
+    cases = [verdict.record for verdict in verdicts]
+    results = Results(
+        format=FORMAT,
+        complete=True,
+        devices=[DeviceRecord(id=device.type, name=device.facts.name)],
+        cases=cases,
+        findings=gathered((one for verdict in verdicts for one in verdict.findings), cases),
+    )
+    changes = judging.judge([results], Baseline()).sections().get(Kind.FAILURE, [])
+    if not changes and not any(case.problems for case in cases):
+        reasons = sorted((case.message for case in cases), key=lambda text: "lists no" in text)
+        raise ValueError(
+            f"nothing could be checked: {''.join(reasons[:1]) or 'no row has that dtype'}"
+        )
+    return "\n".join(terminal.finding_lines(changes, "found", len(changes)))

@@ -120,13 +120,13 @@ class CudaDevice(TorchDevice):
 
     def native_operation(self, operation: str, dtype: DType) -> Capability | None:
         usual = usual_operation(operation, dtype)
-        if torch.version.hip:  # whose own limits for the others are not declared here
-            return usual if operation in ("complex", "backward", "fused") else None
-        major = torch.cuda.get_device_properties(self.index).major
+        major = 0 if torch.version.hip else torch.cuda.get_device_properties(self.index).major
         if operation == "block-scaled":
             return _block_scaled(dtype, major)
         if dtype is DType.W4A16:
             calls = [x for x in INT4.calls or () if "f32" not in x and x != "f16 activations"]
+            if self._is_amd("gfx90a", "gfx942", "gfx950"):  # torch's int4mm.cu: N in tiles of 16
+                return replace(INT4, calls=calls)
             return replace(INT4, calls=calls, multiples=(1, 8, 32)) if major >= 8 else None
         if operation == "grouped" and dtype is DType.E4M3 and major == 9:
             layouts = {**GROUPED.layouts, "a": ROWS, "b": COLUMNS}

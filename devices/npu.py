@@ -4,24 +4,23 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from xconform.devices.device import Facts, Unavailable
 from xconform.devices.pytorch.backend import setting
 from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.dispatch import missing_operator
-from xconform.devices.pytorch.native import NativeKernel
+from xconform.devices.pytorch.limits import ODD_GROUPS, usual_operation
+from xconform.devices.pytorch.operators import Source
 from xconform.devices.pytorch.streams import TorchStreams
-from xconform.devices.pytorch.tensors import tensor
 from xconform.devices.streams import Unsupported
-from xconform.kernels import Arithmetic, Call, Capability, DType, Problem
+from xconform.kernels import Arithmetic, Capability, DType, Problem
 from xconform.kernels.capability import UNLIMITED
+from xconform.kernels.operation import Product
+from xconform.kernels.operations import Grouped, Quantized
 
 _DRIVER = Path("/dev/davinci_manager")
 # Values of c10_npu::SocVersion. Those of the 310B, an edge chip, lie between the 910B's and A3's.
@@ -35,6 +34,27 @@ _QUANT_MATMUL = Capability(
     least=(1, 1, 1),
     most=(UNLIMITED, _LONGEST_LINE, _LONGEST_LINE),
     layouts=dict.fromkeys("ab", (*_ROWS, "column-major")),
+)
+# From ops-nn's aclnnWeightQuantBatchMatmulV2.md. As in torch-npu's example, the tables are
+# transposed along with the weight.
+_WEIGHT_QUANT = replace(
+    _QUANT_MATMUL,
+    name="npu_weight_quant_batchmatmul",
+    least=(1, 2, 2),
+    layouts={"a": _ROWS[:1], "q": _ROWS[:1], "scales": _COLUMNS[:1], "zeros": _COLUMNS[:1]},
+    calls=(
+        *("bf16 activations", "f16 activations", "no zero points", "subtracted zero points"),
+        *("scales by channel", *(f"groups of {size}" for size in (32, 64, 128, 256))),
+    ),
+    tries=("f32 activations", "groups of 16", "groups of 48", "a short last group"),
+)
+# From torch-npu's _op_plugin_docs.py, for one A, one B and one output.
+_GROUPED = replace(
+    _QUANT_MATMUL,
+    name="npu_grouped_matmul",
+    multiples=(1, 8, 8),
+    layouts={"a": _ROWS[:1], "b": ("row-major", "column-major"), "offsets": _ROWS},
+    calls=("ragged in M", *ODD_GROUPS),
 )
 
 
@@ -61,20 +81,6 @@ class NpuStreams(TorchStreams):
             raise
 
 
-class NpuNative(NativeKernel):
-    def compute(self, call: Call) -> torch.Tensor | None:
-        if call.problem.dtype is not DType.I8:
-            return super().compute(call)
-        multiply = import_module("torch_npu").npu_quant_matmul  # _int_mm would run on the CPU
-        a, b = tensor(call.a), tensor(call.b)
-        result: torch.Tensor = multiply(a, b, self._one, output_dtype=torch.int32)
-        return result
-
-    @cached_property
-    def _one(self) -> torch.Tensor:
-        return torch.ones(1).to(self.device.place)
-
-
 class NpuDevice(TorchDevice):
     type = "npu"
     how_to_get = (
@@ -98,10 +104,6 @@ class NpuDevice(TorchDevice):
 
     def make_streams(self) -> NpuStreams:
         return NpuStreams(self)
-
-    @cached_property
-    def native(self) -> NpuNative:
-        return NpuNative(self)
 
     def read_facts(self) -> Facts:
         shared, version = super().read_facts(), self.module.utils.get_cann_version
@@ -136,6 +138,27 @@ class NpuDevice(TorchDevice):
         # Neither op-plugin's mm nor aclnnMm asks for inputs of one type.
         return _QUANT_MATMUL if dtype is DType.I8 else replace(usual, promotes=True)
 
+    def native_operation(self, operation: str, dtype: DType) -> Capability | None:
+        if DType.BF16 not in self.facts.matrix_units or dtype.is_fp8:
+            return None
+        if dtype is DType.W4A16:
+            return replace(_WEIGHT_QUANT, multiples=(1, 16, 32), least=(1, 16, 32))
+        if operation in ("backward", "fused"):
+            return usual_operation(operation, dtype)
+        return {"quantized": _WEIGHT_QUANT, "grouped": _GROUPED}.get(operation)
+
+    def native_source(self, problem: Product) -> Source:
+        if isinstance(problem, Quantized):
+            return _weight_quant(problem)
+        if isinstance(problem, Grouped):
+            options = "group_list=ends, split_item=2, group_type=0"
+            call = f"torch.ops.npu.npu_grouped_matmul([a], [b], {options})[0]"
+            return Source(call, ("ends = offsets.long()",))
+        if problem.dtype is DType.I8:  # _int_mm would run on the CPU
+            call = "torch.ops.npu.npu_quant_matmul(a, b, one, output_dtype=torch.int32)"
+            return Source(call, ("one = torch.ones(1, device=a.device)",))
+        return super().native_source(problem)
+
     def native_refuses(self, problem: Problem) -> str | None:
         if problem.dtype is DType.I8:
             too_tall = not problem.a.is_dense and problem.m > _LONGEST_LINE
@@ -158,6 +181,16 @@ class NpuDevice(TorchDevice):
         if problem.dtype is DType.TF32:
             return setting(self.module.matmul, "allow_hf32", True)
         return nullcontext()
+
+
+def _weight_quant(problem: Quantized) -> Source:
+    """CANN adds its offset to a signed weight: for 4 bits, ours with the top bit flipped."""
+    weight = "(q.view(torch.int32) ^ ~0x77777777)" if problem.middle else "q"
+    offset = f"({problem.middle} - zeros.T).T" if problem.zeros else "None"
+    group = problem.group * (problem.group < problem.k)  # one group counts as none
+    arguments = f"a, weight, scales, offset, antiquant_group_size={group}"
+    lines = (f"weight = {weight}.T", f"offset = {offset}")
+    return Source(f"torch.ops.npu.{_WEIGHT_QUANT.name}({arguments})", lines)
 
 
 def _scaled_mm_limit(problem: Problem) -> str | None:

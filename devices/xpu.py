@@ -9,11 +9,25 @@ import torch
 from xconform.devices.device import Facts, Unavailable
 from xconform.devices.pytorch.backend import setting
 from xconform.devices.pytorch.device import TorchDevice
-from xconform.devices.pytorch.dispatch import missing_operator, usual_fp8
+from xconform.devices.pytorch.dispatch import has_kernel, missing_operator, usual_fp8
+from xconform.devices.pytorch.limits import GROUPED, INT4, INT8, ODD_GROUPS, usual_operation
+from xconform.devices.pytorch.operators import Source
 from xconform.devices.pytorch.streams import TorchStreams
 from xconform.kernels import Capability, DType, Problem
+from xconform.kernels.operation import Product
+from xconform.kernels.operations import Quantized
 
 _FALLBACK = "PYTORCH_ENABLE_XPU_FALLBACK"
+# As in torch's native/mkldnn/xpu: Blas.cpp, and detail/WoQMatmul.cpp, which has no f32.
+_HALVES = ("bf16 activations", "f16 activations")
+_GROUPS = tuple(f"groups of {size}" for size in (32, 64, 128, 256))
+_INT4 = replace(
+    INT4,
+    name="_weight_int4pack_mm_with_scales_and_zeros",
+    calls=(*_HALVES, *_GROUPS, "no zero points", "subtracted zero points"),
+    tries=("f32 activations", "groups of 16", "groups of 48"),
+)
+_INT8 = replace(INT8, least=(1, 1, 1), calls=(*_HALVES, "scales by channel", "no zero points"))
 
 
 class XpuStreams(TorchStreams):
@@ -60,7 +74,7 @@ class XpuDevice(TorchDevice):
         )
 
     def lacks(self, dtype: DType) -> str | None:
-        if dtype is DType.F64 and not self._has_f64:
+        if dtype in (DType.F64, DType.C128) and not self._has_f64:
             return "this GPU has no f64"
         if dtype is DType.TF32 and dtype not in self.facts.matrix_units:
             return "this GPU has no tf32 units"
@@ -71,6 +85,24 @@ class XpuDevice(TorchDevice):
     def native_capability(self, dtype: DType, usual: Capability) -> Capability:
         # bmm leaves its inputs' types to oneDNN, which converts some.
         return replace(usual_fp8(dtype, usual), promotes=dtype.itemsize > 1)
+
+    def native_operation(self, operation: str, dtype: DType) -> Capability | None:
+        usual = usual_operation(operation, dtype)
+        if operation == "quantized":
+            usual = _INT4 if dtype is DType.W4A16 else _INT8
+        if usual and "grouped" in operation:  # torch's own loop over mm, as in GroupedMMUtils.h
+            return replace(usual, calls=[x for x in GROUPED.calls or () if x != ODD_GROUPS[1]])
+        if usual and operation in ("quantized", "fused"):
+            operator = usual.name + ".out" * (operation == "fused")
+            return usual if has_kernel(self.type, operator) else None
+        return usual
+
+    def native_source(self, problem: Product) -> Source:
+        if not (isinstance(problem, Quantized) and problem.dtype is DType.W4A16):
+            return super().native_source(problem)
+        zeros = "zeros" if problem.zeros else "torch.full_like(scales, 8)"
+        lines = ("packed = q.view(torch.int32)", f"points = {zeros}.to(torch.int8)")
+        return Source(f"torch.{_INT4.name}(a, packed, {problem.group}, scales, points)", lines)
 
     def native_refuses(self, problem: Problem) -> str | None:
         if problem.scale_out:  # as stated in torch's native/mkldnn/xpu/ScaledBlas.cpp

@@ -48,9 +48,9 @@ def usual_fp8(dtype: DType, usual: Capability) -> Capability:
 @cache
 def _missing(device_type: str, name: str, overload: str) -> str | None:
     operator = "matmul" if name in ("matvec", "vecmat") else name
-    if _has_kernel(device_type, operator + overload):
+    if has_kernel(device_type, operator + overload):
         return None
-    if name in _STRUCTURED and overload in ("", "_") and _has_kernel(device_type, f"{name}.out"):
+    if name in _STRUCTURED and overload in ("", "_") and has_kernel(device_type, f"{name}.out"):
         return None
     if name in _PARTS:
         reasons = (_missing(device_type, part, overload) for part in _PARTS[name])
@@ -58,7 +58,7 @@ def _missing(device_type: str, name: str, overload: str) -> str | None:
     return f"{device_type} has no {operator}{overload} of its own, and a CPU fallback is no test"
 
 
-def _has_kernel(device_type: str, operator: str) -> bool:
+def has_kernel(device_type: str, operator: str) -> bool:
     """Intel registers its fallback as the kernel of some operators, from a file named for that."""
     key = torch._C._dispatch_key_for_device(device_type)
     return any(

@@ -45,7 +45,9 @@ class NativeKernel(TorchKernel):
         if reason := super().refuses(problem):
             return reason
         if problem.operation != Problem.operation:
-            return grouped_limit(problem)
+            inner = getattr(problem, "forward", problem)
+            is_dense = isinstance(inner, Problem)
+            return self.device.native_refuses(inner) if is_dense else grouped_limit(problem)
         return _no_operator(problem) or self.device.native_refuses(problem)
 
     def compute(self, call: Call) -> torch.Tensor | None:

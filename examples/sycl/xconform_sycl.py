@@ -7,7 +7,9 @@ from dpctl.memory import MemoryUSMDevice
 from dpnp.tensor import usm_ndarray
 
 from xconform.devices import Device, Facts, Streams, Unavailable
-from xconform.kernels import DType, Kernel, Pace
+from xconform.kernels import Capability, DType, Kernel, Pace
+
+CALLS = ("batch", "broadcast", "matmul", "linear", "relaxed mode", "out=")  # no C, alpha or beta
 
 
 class SyclDevice(Device):
@@ -64,10 +66,10 @@ class Matmul(Kernel):
         self.dtypes |= {DType.F64} if chip.has_aspect_fp64 else set()
         self.dtypes |= {DType.F16} if chip.has_aspect_fp16 else set()
 
-    def refuses(self, problem):
-        if problem.dtype not in self.dtypes:
-            return f"dpnp has no {problem.dtype} on this device"
-        return "dpnp.matmul has no alpha, beta or bias" if problem.c else None
+    def capability_for(self, operation, dtype):
+        if operation == "dense" and dtype in self.dtypes:
+            return Capability(name="dpnp.matmul", calls=CALLS)
+        return None
 
     def launch(self, call, stream=None):
         queue = stream.queue if stream else self.queue

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -51,7 +52,7 @@ class Run:
         self.done = xconform("run", f"--results={file}", *words, cwd=folder, env=env)
         assert file.exists(), self.done.stdout
         results = json.loads(file.read_text())
-        self.devices = results["devices"]
+        self.devices, self.findings = results["devices"], results.get("findings", [])
         self.cases = {case["id"]: case for case in results["cases"]}
 
     def faults(self):
@@ -61,6 +62,17 @@ class Run:
             for case in self.cases.values()
             if case["status"] not in SOUND and not case.get("known")
         ]
+
+    def assert_finds(self, *titles):
+        """Each pattern fits one new finding, and nothing else fails."""
+        new = [finding for finding in self.findings if not finding.get("upstream")]
+        told = [f"{finding['effect']}: {finding['title']}" for finding in new]
+        fits = [[one for one in told if re.search(title, one)] for title in titles]
+        assert [len(found) for found in fits] == [1] * len(titles), told
+        assert sorted(one for (one,) in fits) == sorted(told)
+        explained = {case for finding in new for case in finding["cases"]}
+        assert [x for x in self.faults() if x.partition(":")[0] not in explained] == []
+        assert self.done.returncode == 1
 
     def passed(self, prefix=""):
         cases = self.cases.values()

@@ -4,8 +4,13 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 from tests.plugins.products import PRODUCTS
+
+LOOKS = ("__get__", "__getitem__", "as_strided", "detach", "stride", "storage_offset")
+AUTOCAST = ("mm", "bmm", "matmul", "linear", "addmm", "baddbmm")
 
 
 class PretendTensor(Tensor):
@@ -24,21 +29,64 @@ class PretendTensor(Tensor):
         if function == Tensor.device.__get__:
             return cls.place
         with torch._C.DisableTorchFunctionSubclass():
+            queue = cls.queue_of(cls.place.index)
             if name == "copy_":
-                queue = cls.queue_of(cls.place.index)
                 queue.submit(partial(Tensor.copy_, *map(on_host, args)))
                 return args[0] if kwargs.get("non_blocking") else queue.synchronize() or args[0]
-            if name in PRODUCTS:
-                options = {key: on_host(x) for key, x in kwargs.items()}
-                result, work = cls.library.plan(name, *map(on_host, args), **options)
-                cls.queue_of(cls.place.index).submit(work)
-            else:
+            if name in LOOKS:
                 result = function(*args, **kwargs)
-        return result.as_subclass(cls) if isinstance(result, Tensor) else result
+            elif name in PRODUCTS and not any(getattr(x, "requires_grad", False) for x in args):
+                result = queued(cls.library, queue, name, args, kwargs)
+            else:
+                with Queueing(cls.library, queue):
+                    if name in AUTOCAST and torch.is_autocast_enabled(cls.place.type):
+                        args = [x.to(torch.get_autocast_dtype(cls.place.type)) for x in args]
+                    result = function(*args, **kwargs)
+            if name == "grad":
+                return tuple(x.as_subclass(cls) for x in result)
+            is_plain = type(result) is Tensor
+            return result.as_subclass(cls) if is_plain else result
+
+
+class Queueing(TorchDispatchMode):
+    """Queues the operators that a function comes down to, and those of its gradients."""
+
+    def __init__(self, library, queue):
+        super().__init__()
+        self.library, self.queue = library, queue
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # or torch would import it, which takes seconds
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        name, kwargs = operator.overloadpacket.__name__, kwargs or {}
+        if name in PRODUCTS:
+            return queued(self.library, self.queue, name, args, kwargs)
+        if operator.is_view or name in ("_unsafe_view", "squeeze_"):
+            return operator(*args, **kwargs)
+        own, options = tree_map(on_host, (args, kwargs))
+        if operator._schema.is_mutable:
+            self.queue.submit(partial(operator, *own, **options))
+            return args[0]
+        result = operator(*own, **options)  # for its shape and type: the inputs may not be ready
+        place = on_host(result)
+        self.queue.submit(lambda: place.copy_(operator(*own, **options)))
+        return result
+
+
+def queued(library, queue, name, args, kwargs):
+    if name == "_grouped_mm":
+        queue.synchronize()  # torch reads the offsets on the host
+    options = {key: on_host(x) for key, x in kwargs.items()}
+    result, work = library.plan(name, *map(on_host, args), **options)
+    queue.submit(work)
+    return result.data
 
 
 def on_host(value):
-    return value.as_subclass(Tensor) if isinstance(value, Tensor) else value
+    """Over the same memory, and out of autograd's sight."""
+    return value.data.as_subclass(Tensor) if isinstance(value, Tensor) else value
 
 
 def install(device_type, library, queue_of):

@@ -6,6 +6,7 @@ DOUBLE_BUGS names the likely real bugs to switch on, with commas between.
 import ctypes
 import os
 from functools import partial
+from itertools import pairwise, starmap
 
 import numpy as np
 import torch
@@ -13,7 +14,9 @@ import torch
 from tests.plugins.rdna3 import wmma
 
 ADDING = ("addmm", "addmm_", "baddbmm", "baddbmm_")
-PRODUCTS = ("mm", "bmm", "matmul", "linear", *ADDING, "_int_mm", "_scaled_mm")
+OTHERS = ("_addmm_activation", "_grouped_mm", "_weight_int8pack_mm", "_weight_int4pack_mm")
+OTHERS += ("_convert_weight_to_int4pack", "_weight_int4pack_mm_with_scales_and_zeros")
+PRODUCTS = ("mm", "bmm", "matmul", "linear", *ADDING, "_int_mm", "_scaled_mm", *OTHERS)
 BUGS = os.environ.get("DOUBLE_BUGS", "").split(",")
 
 
@@ -23,6 +26,8 @@ def check(holds, message):
 
 
 def wide(x):
+    if x.is_complex():
+        return x.resolve_conj()
     return x.to(torch.float64 if x.dtype in (torch.float64, torch.int8) else torch.float32)
 
 
@@ -35,11 +40,16 @@ class Library:
 
     allow_tf32 = False
 
-    def plan(self, name, *args, out=None, out_dtype=None, alpha=1, beta=1, bias=None, **_):
+    def plan(self, name, *args, **options):
         """Check a call of torch.NAME. Returns its result, and the work that fills it."""
+        if name in OTHERS:
+            return getattr(self, name)(*args, **options)
+        return self.dense(name, *args, **options)
+
+    def dense(self, name, *args, out=None, out_dtype=None, alpha=1, beta=1, bias=None, **_):
         c, (a, b, *more) = (args[0], args[1:]) if name in ADDING else (bias, args)
         if name == "linear":
-            b, c, more = b.mT, more[0] if more else None, ()
+            b, c, more = b.t(), more[0] if more else None, ()
         out_dtype = out_dtype or (torch.int32 if name == "_int_mm" else a.dtype)
         out = c if name.endswith("_") else out
         shape = shape_of(a, b)
@@ -70,6 +80,51 @@ class Library:
 
     def add(self, total, c, alpha, beta, inplace):
         return alpha * total + beta * c if beta else alpha * total
+
+    def _addmm_activation(self, c, a, b, alpha, beta, use_gelu):
+        """The activation is applied to the rounded sum."""
+        result, work = self.dense("addmm", c, a, b, alpha=alpha, beta=beta)
+        activate = torch.nn.functional.gelu if use_gelu else torch.relu
+        return result, lambda: (work(), result.copy_(activate(result.float())))
+
+    def _grouped_mm(self, a, b, offs=None):
+        """A loop over mm, as in torch's GroupedMMUtils.h."""
+        for x in (a, b):
+            unit, step = sorted(x.stride()[-2:])
+            aligned = unit == 1 and step * x.itemsize % 16 == x.data_ptr() % 16 == 0
+            check(aligned or not x.numel(), "strides should be multiple of 16 bytes")
+        if offs is None:
+            return self.dense("bmm", a, b)
+        count = (len(offs),) * (a.dim() == b.dim())
+        out, works = a.new_empty((*count, a.shape[-2], b.shape[-1])), []
+        for group, part in enumerate(starmap(slice, pairwise([0, *offs.tolist()]))):
+            if count:
+                x, y, z = a[:, part], b[part], out[group]
+            elif a.dim() == 2:
+                x, y, z = a[part], b[group], out[part]
+            else:
+                x, y, z = a[group], b[:, part], out[:, part]
+            works.append(self.dense("mm", x, y, out=z)[1])
+        return out, lambda: [work() for work in works]
+
+    def _weight_int8pack_mm(self, a, q, scales):
+        check(a.stride(1) == 1 and q.is_contiguous(), "expect A and B to be contiguous")
+        out = a.new_empty((len(a), len(q)))
+        return out, lambda: out.copy_(wide(a) @ q.float().T * wide(scales))
+
+
+def four_bits(a, packed, group, weights, high_first=False):
+    """`weights` makes W, in the type of A, from numbers of shape (groups, group, N)."""
+    check(a.is_contiguous(), "expect A to be contiguous")
+    check(group % 32 == 0 and a.shape[1] % group == 0, "K must be divisible by the group size")
+    out = a.new_empty((len(a), len(packed)))
+
+    def work():
+        pair = [packed % 16, packed // 16][:: -1 if high_first else 1]
+        numbers = torch.stack(pair, -1).flatten(1).T.unflatten(0, (a.shape[1] // group, group))
+        out.copy_(wide(a) @ weights(numbers.float()).flatten(0, 1).to(a.dtype).float())
+
+    return out, work
 
 
 def shape_of(a, b):
@@ -104,10 +159,18 @@ class OneDnn(Library):
         return total.float() if a.dtype is torch.int8 and "int-mm-f32" in BUGS else total
 
     def add(self, total, c, alpha, beta, inplace):
-        if inplace or not beta or total.dtype is torch.float64:
+        if inplace or not beta or total.dtype is not torch.float32:
             return super().add(total, c, alpha, beta, inplace)
         alpha, beta = np.float32(alpha), np.float32(beta)
         return float(beta) * (float(alpha / beta) * total + c)  # a binary post-op takes no scale
+
+    def _weight_int4pack_mm_with_scales_and_zeros(self, a, q, group, scales, zeros):
+        check(a.itemsize == 2, "Unsupported data type for int4 matmul")
+        check((q.dtype, zeros.dtype) == (torch.int32, torch.int8), "expect int32 and int8")
+        if "int4-scale-strides" in BUGS:  # detail/WoQMatmul.cpp
+            scales = scales.as_strided(scales.shape, (len(q), 1))
+        packed = q.view(torch.uint8)
+        return four_bits(a, packed, group, lambda x: (x - zeros[:, None]) * scales[:, None])
 
 
 class HipBlas(Library):
@@ -130,9 +193,20 @@ class HipBlas(Library):
             if any(scale.numel() != 1 for scale in scales):
                 check("e4m3" in str(b.dtype) and out_dtype is torch.bfloat16, "unfit row-wise")
 
-    def plan(self, name, *args, scale_result=None, **options):
+    def dense(self, name, *args, scale_result=None, **options):
         args += (scale_result,) * (scale_result is not None)
-        return super().plan(name, *args, **options)
+        return super().dense(name, *args, **options)
+
+    def _convert_weight_to_int4pack(self, q, tiles):
+        """As checked in torch's int4mm.cu."""
+        check(self.architecture in ("gfx90a", "gfx942", "gfx950"), "only supported on CDNA2")
+        check(q.shape[1] % (8 * tiles) == 0, "K must be divisible by the inner tiles")
+        return q, lambda: None
+
+    def _weight_int4pack_mm(self, a, q, group, table):
+        check(a.dtype is torch.bfloat16 and len(q) % 16 == 0, "unfit A or N")
+        scales, zeros = table[:, None].unbind(-1)
+        return four_bits(a, q, group, lambda x: (x - 8) * scales + zeros, high_first=True)
 
     def run(self, name, a, b, c, out, scales, alpha, beta, reduced):
         if reduced and "tf32-alpha" in BUGS and c is not None and beta and b.stride(-2) == 1:

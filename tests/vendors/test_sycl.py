@@ -1,19 +1,14 @@
 """The example plugin on Intel's SYCL runtime and oneMKL."""
 
-import re
-import subprocess
-import sys
 from importlib.util import find_spec
 
 import pytest
 
-from tests.plugins.outcomes import Run, environment
-from tests.running import ROOT, xconform
+from tests.plugins.outcomes import ANY_SPEED, Run, environment
+from tests.running import xconform
 from xconform.conformance.catalogue import catalogue
-from xconform.conformance.known.sycl import BUGS
+from xconform.conformance.known import known_bugs
 
-# dpnp-matmul-broadcast reads past the operand, which ends the process if that memory is not mapped.
-READS_PAST_BROADCAST = re.compile(r": crash: .*[AB] strides \((\d+, )*(0, \d+|\d+, 0)\)")
 FORGETFUL = """import xconform_sycl
 xconform_sycl.Stream.wait_event = xconform_sycl.Stream.wait_stream = lambda self, other: None
 Device = xconform_sycl.SyclDevice
@@ -23,18 +18,13 @@ Device = xconform_sycl.SyclDevice
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     assert not find_spec("torch"), "the example must do without torch"
-    return Run(
-        tmp_path_factory.mktemp("sycl"),
-        "--device=sycl",
-        "--dtype=f32,f16,i8",
-        "-m",
-        "gemm or tolerance or stream",
-    )
+    return Run(tmp_path_factory.mktemp("sycl"), "--device=sycl", ANY_SPEED)
 
 
-def test_products_are_right_but_for_known_bugs(run):
-    assert [fault for fault in run.faults() if not READS_PAST_BROADCAST.search(fault)] == []
-    for dtype in ("f32", "f16", "i8"):
+def test_the_whole_default_suite_is_green_but_for_known_bugs(run):
+    assert run.faults() == []
+    assert run.done.returncode == 0, run.done.stdout
+    for dtype in ("f64", "f32", "f16", "i8"):
         assert run.cases[f"gemm.shape.large/sycl/native/{dtype}"]["status"] == "pass"
     assert run.passed("tolerance.")
 
@@ -57,8 +47,7 @@ def test_a_device_that_is_absent_exits_4():
     assert "intel-opencl-rt" in done.stdout
 
 
-@pytest.mark.parametrize("name", [bug.id for bug in BUGS])
-def test_the_pinned_dpnp_has_the_listed_bugs(name):
-    script = ROOT / "docs" / "reproducers" / f"{name}.py"
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
-    assert "AssertionError" in done.stderr
+def test_the_run_meets_each_listed_bug_of_dpnp(run):
+    """A finding is known only where its witness shows."""
+    listed = {bug.title for bug in known_bugs() if bug.package == "dpnp"}
+    assert {finding["title"] for finding in run.findings} == listed

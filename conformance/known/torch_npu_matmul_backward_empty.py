@@ -1,0 +1,31 @@
+from typing import Any
+
+from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.kernels.operations import Backward
+from xconform.reports.model.effects import ERROR
+
+
+def trigger(problem: Backward) -> bool:
+    return (
+        bool(problem.batch) and 0 in problem.size and problem.forward.form not in ("bmm", "baddbmm")
+    )
+
+
+def witness(device: Any) -> Errors:
+    import torch
+
+    a, b = torch.ones(2, 3, 0, device=device), torch.ones(0, 4, device=device, requires_grad=True)
+    product = torch.matmul(a, b)
+    return raised(lambda: torch.autograd.grad(product, b, torch.ones_like(product)))
+
+
+BUG = KnownBug(
+    title="torch-npu's gradient of matmul raises when it folds a batch of empty matrices",
+    package="torch-npu",
+    operations=("backward",),
+    effect=ERROR,
+    context="*",
+    when="a gradient of matmul or linear, with a batch, in which M, N or K is 0",
+    trigger=trigger,
+    witness=witness,
+)

@@ -62,9 +62,10 @@ def run(tmp_path_factory):
         "performance.throughput": "f32",
     }
     cases = [f"{name}/xpu/native/{d}" for name, dtypes in wanted.items() for d in dtypes.split()]
-    ends = {"device": "", "kernel": "/native", "dtype": "/native/f32"}
     for name, found in catalogue().items():
         if name.startswith(("stream.", "footprint.")) and found.level == "quick":
+            dtype = DType.F32 if DType.F32 in found.dtypes else found.dtypes[0]
+            ends = {"device": "", "kernel": "/native", "dtype": f"/native/{dtype}"}
             cases.append(f"{name}/xpu{ends[found.per]}")
     words = (DEVICE, "-n0", "--kernel=native", f"--case={','.join(cases)}")
     return Run(tmp_path_factory.mktemp("xpu"), *words, env=ENV)

@@ -5,7 +5,7 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import cast
 
 import msgspec
@@ -65,7 +65,9 @@ def report(
     """Enter the causes of a case's failures in its record, and return them as findings."""
     findings: dict[object, Finding] = {}
     shows: dict[object, set[str]] = defaultdict(set)
-    for cause, fault in met:
+    for own, fault in met:
+        cause = own.inside or own
+        cause = replace(cause, reproducer=cause.reproducer or own.reproducer)
         key = cause.bug.id if cause.bug else (family(cause.proof.effect), cause.when)
         shows[key].update(fault.shows, cause.shows)
         if key not in findings:

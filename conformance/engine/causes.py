@@ -28,6 +28,8 @@ class Cause:
     """The symptoms that were seen then."""
     reproducer: Path | str | None = None
     """Its script, or why there is none."""
+    inside: "Cause | None" = None
+    """The cause of a dense product that its problem is made of, which is reported in its place."""
 
     @property
     def when(self) -> tuple[str, ...]:

@@ -1,10 +1,12 @@
 """Puts a failure down to its causes: known bugs, causes that were met before, or a new one."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from time import monotonic
 from typing import Any
 
+from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.causes import Cause
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.examining import Examiner
@@ -14,7 +16,9 @@ from xconform.conformance.engine.pacing import cost
 from xconform.conformance.engine.reducing import dropped, likeness, nearest, reduced
 from xconform.conformance.engine.sizes import PLAIN_SIZE
 from xconform.conformance.engine.traits import is_ordinary, profile
+from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.engine.witnessing import explains
+from xconform.kernels import Problem
 from xconform.reports.model.conditions import (
     SOME_SIZES,
     SOMETIMES,
@@ -143,7 +147,26 @@ def _learned(search: "_Search", proof: Fault) -> Cause:
     cause.ordinary &= any(map(is_ordinary, cause.trials.failed))
     causes[:] = [c for c in causes if not (c.is_like(fault) and implies(c.when, cause.when))]
     causes.append(cause)
+    cause.inside = _inside(examiner, cause.proof)
     return cause
+
+
+def _inside(examiner: Examiner, proof: Fault) -> Cause | None:
+    """Why one of the dense products that make up another operation's problem fails as that does."""
+    case = examiner.case
+    if proof.problem.operation == Problem.operation or proof.fatal or proof.check is not exact:
+        return None
+    spec = replace(
+        case.spec, requirement=replace(case.requirement, operation=Problem, beyond=False)
+    )
+    other = Case(spec, case.settings, case.note)
+    other.judge, dense = case.judge, Examiner(other, examiner.memory, examiner.wary)
+    with suppress(Unsupported):
+        for part in filter(None, (likeness(other.fit, part) for part in proof.problem.parts[:3])):
+            if (fault := dense.quietly(part, exact)) and fault.effect == proof.effect:
+                (cause, _), *_ = causes_of(dense, fault, True)
+                return None if cause.bug else cause
+    return None
 
 
 def _joined(new: Cause, alike: Sequence[Cause]) -> Cause:

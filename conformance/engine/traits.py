@@ -73,6 +73,9 @@ def _of_layout(layout: Layout, itemsize: int) -> list[str]:
         kinds["stepped"] = layout.strides[-1] > 1
     if len(layout.shape) > 1:
         kinds["with unaligned rows"] = max(layout.strides[-2:]) * itemsize % 16 > 0
+    if not layout.is_dense:  # strides that are never stepped along leave it contiguous to torch
+        steps = (x.strides_as(len(x.shape)) for x in (layout, Layout.dense(*layout.shape)))
+        kinds[f"{WITHOUT}not contiguous"] = len(set(steps)) == 1 or not layout.size
     return [kind for kind, holds in kinds.items() if holds]
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.doubles import NumpyKernel, cut, device_with
+from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel, cut, device_with
 from tests.faults.gemm import drops_last_term
 from tests.running import ROOT, run_case, run_cases
 from xconform.kernels import Capability
@@ -56,6 +56,30 @@ def test_one_slip_is_one_finding(conditions):
     (finding,) = run_cases(device_with(**steps), WIDE).findings
     assert (finding.title, finding.reach) == (f"f32, {conditions}", reach)
     assert finding.effect == "wrong answer"
+
+
+def test_a_slip_on_contiguous_operands_is_one_finding_whatever_a_side_of_1_strides():
+    def misread(p):
+        return p.a.offset % 2 and p.a.over(np.empty(p.a.offset + p.a.span)).flags.c_contiguous
+
+    rows = ["gemm.alignment", "gemm.call.matmul", "gemm.combined"]
+    (finding,) = run_cases(device_with(**last_element(misread)), rows).findings
+    assert finding.title == "f32, A offset off 16 bytes"
+
+
+@pytest.mark.parametrize(("dense_too", "title"), [(True, "f32, "), (False, "f32, fused, ")])
+def test_a_slip_of_the_dense_product_is_the_same_finding_in_an_operation(dense_too, title):
+    class Slipping(AnyKernel):
+        def capability_for(self, operation, dtype):
+            return Capability()
+
+        def compute(self, problem, values):
+            slips = problem.m % 16 == 3 and (dense_too or problem.operation == "fused")
+            return problem.reference(values) + slips
+
+    rows = ["gemm.fused.sizes", "gemm.shape.small"]
+    (finding,) = run_cases(NumpyDevice(kernel=Slipping()), rows).findings
+    assert (finding.title, len(finding.cases)) == (title + "M % 16 = 3", 1 + dense_too)
 
 
 def test_two_slips_are_two():

@@ -4,6 +4,10 @@ TORCH ?= torch==2.13.0
 EXTRAS ?= triton,vulkan
 BIN := .venv/bin
 
+comma := ,
+NAMED := $(subst :, ,$(subst $(comma), ,$(DEVICE)))
+RUNTIMES := $(addprefix .venv/,$(filter onnxruntime executorch,$(NAMED)))
+
 .PHONY: run test test-vendors test-windows lint site setup
 
 run: setup
@@ -30,10 +34,15 @@ lint: setup
 		$(foreach package,conformance devices kernels reports,-p xconform.$(package))
 	cd .venv/typed && ../bin/lint-imports --no-logo --no-cache ../../pyproject.toml
 
-setup: .venv/installed
+setup: .venv/installed $(RUNTIMES)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet '$(TORCH)'
 	$(BIN)/pip install --quiet --editable '.[dev,$(EXTRAS)]'
+	touch $@
+
+# torch is named again, or the newest ExecuTorch would replace it.
+.venv/onnxruntime .venv/executorch: .venv/installed
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[$(@F)]'
 	touch $@

@@ -53,6 +53,9 @@ def verdict_of(outcome: Outcome) -> Verdict:
     # A case of the whole device runs its products on the first kernel.
     on_kernel = any(not cause.proof.context for cause, _ in met) and not record.kernel
     findings = report(record, met, case.kernel.name if on_kernel else record.kernel)
+    for finding in findings:
+        if finding.upstream and case.device.index:  # another index may be another back end
+            finding.reproducer += f":{case.device.index}"
     if not case.spec.dtype or record.status == "unsupported" or outcome.fatal:
         return Verdict(record, prefix=case.prefix, findings=findings)
     capability = {case.fit.operation.operation: case.fit.capability.limits()}

@@ -4,6 +4,7 @@ import os
 import pkgutil
 from functools import cache
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.version import Version
@@ -19,9 +20,11 @@ BUILT_IN = {
     "xpu": "xconform.devices.xpu:XpuDevice",
     "npu": "xconform.devices.npu:NpuDevice",
     "vulkan": "xconform.devices.vulkan.device:VulkanDevice",
+    "onnxruntime": "xconform.devices.runtimes.onnxruntime:OnnxRuntimeDevice",
 }
 OLDEST_TORCH = "2.11"
-_WITHOUT_TORCH = ("vulkan",)
+_WITHOUT_TORCH = ("vulkan", "onnxruntime", "ggml")
+_EXTRAS = {"onnxruntime": ("onnxruntime", "onnx"), "executorch": ("executorch",)}
 
 
 def names() -> list[str]:
@@ -64,6 +67,10 @@ def _plugin(name: str) -> object:
     if key in BUILT_IN:
         if key not in _WITHOUT_TORCH and (fault := _torch_fault()):
             raise Unavailable(fault)
+        if missing := [module for module in _EXTRAS.get(key, ()) if not find_spec(module)]:
+            raise Unavailable(
+                f"{missing[0]} is not installed: pip install '.[{key}]' in xconform's checkout"
+            )
         return pkgutil.resolve_name(BUILT_IN[key])
     if entries := _installed().get(key):
         if len(entries) > 1:

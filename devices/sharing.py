@@ -5,13 +5,14 @@ import subprocess
 from contextlib import suppress
 
 _MOST, _MIB_EACH = 6, 3000
+_ON_THE_HOST = ("onnxruntime", "ggml", "executorch")
 
 
 def usual_workers(device: str) -> int:
     """One, unless the device is known to take more. This imports no backend."""
     cores = os.cpu_count() or 1
-    name = device.partition(":")[0].strip().lower()
-    if name == "cpu":
+    name, _, index = (part.strip() for part in device.lower().partition(":"))
+    if name == "cpu" or (name in _ON_THE_HOST and index in ("", "0")):
         return min(cores, 2)
     if name == "cuda":
         asked = ["nvidia-smi", "--query-gpu=compute_mode,memory.free", "--format=csv,noheader"]

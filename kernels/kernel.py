@@ -90,6 +90,13 @@ class Kernel(ABC):
     def pace(self, dtype: DType) -> Pace:
         return Pace(assumed=True)
 
+    def script(self, problem: Any) -> str | None:
+        """For reproducers: source that defines `product(**operands)` with the backend alone.
+
+        The operands are NumPy views, each of a flat array that is its `base`. It fills `out`.
+        """
+        return None
+
 
 def outside(kernel: Kernel, problem: Product) -> str | None:
     """Why `problem` is outside the kernel's capabilities, or None."""

@@ -1,4 +1,4 @@
-"""Writes a GEMM failure as a script that needs only torch, NumPy and the kernel."""
+"""Writes a GEMM failure as a script that needs only NumPy and the backend."""
 
 import ast
 import hashlib
@@ -10,6 +10,7 @@ from itertools import count
 from math import ceil
 from pathlib import Path
 from textwrap import indent
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,8 @@ def write_reproducers(outcome: Outcome, folder: Path) -> None:
 def _write(case: Case, proof: Fault, folder: Path) -> Path | None:
     if not (proof.problem and case.spec.named) or proof.effect == SLOW:
         return None
-    if not hasattr(case.device, "place") or (proof.fatal and proof.check is not exact):
+    alone = hasattr(case.device, "place") or case.kernel.script(proof.problem)
+    if not alone or (proof.fatal and proof.check is not exact):
         script = proof.check and portable_check(proof.check) is proof.check and _replay(case, proof)
         return _save(folder, case.spec.id, script, {}) if script else None
     if proof.context and case.requirement.chapter != "gemm":
@@ -67,7 +69,7 @@ def _heading(case: Case, proof: Fault) -> list[str]:
 
 
 def _replay(case: Case, proof: Fault) -> str:
-    """A plugin that is not torch's can be called only through the suite."""
+    """A kernel that is not torch's and has no script can be called only through the suite."""
     problem, check = proof.problem, proof.check
     lines = [
         *(f"# {line}" for line in _heading(case, proof)),
@@ -90,32 +92,34 @@ def _replay(case: Case, proof: Fault) -> str:
 def _script(case: Case, proof: Fault, named: tuple[str, str]) -> tuple[str, Evidence]:
     import jinja2
 
-    # Only a torch device gets here, and others never import torch.
-    from xconform.devices.pytorch.device import TorchDevice
-    from xconform.devices.pytorch.source import script_source
-    from xconform.devices.pytorch.tensors import TORCH_DTYPES
-    from xconform.devices.pytorch.user.function import UserFunction
-
     device, kernel, staged = case.device, case.kernel, proof.staged
-    assert isinstance(device, TorchDevice)
     assert staged is not None
     problem: Any = staged.problem
     stateful = bool(proof.context) and case.requirement.id.startswith("gemm.state.")
     views = [getattr(staged.call, name) for name, x in problem.operands.items() if x.along]
     stateful = proof.flaky or (stateful and views[0].buffer is not views[1].buffer)
     evidence = Simplifier(kernel, staged, proof.error).evidence(stateful or proof.fatal)
-    source = script_source(device, kernel, problem, named)
-    allocates = isinstance(kernel, UserFunction)
-    dtypes = {name: TORCH_DTYPES[problem.dtype_of(name)] for name in problem.layouts}
-    operands = list(_operands(staged, evidence, dtypes, source.takes_out))
+    source: Any
+    dtypes: dict[str, object]
+    if own := kernel.script(problem):
+        call = f"product({', '.join(f'{name}={name}' for name in problem.operands)}) or out"
+        source, allocates = SimpleNamespace(setup=[own], call=call, takes_out=True), False
+        dtypes = {name: f'"{problem.dtype_of(name).numpy}"' for name in problem.layouts}
+    else:
+        source, allocates, dtypes = _through_torch(case, problem, named)
+    versions = device.facts.versions
+    packages = ", ".join(f"{name} {versions[name]}" for name in (versions if own else ["torch"]))
+    shared = "restrided({}, {}, {})" if own else "{}.as_strided({}, {})"
+    operands = list(_operands(staged, evidence, dtypes, source.takes_out, shared))
     template = jinja2.Template(
         _TEMPLATE.read_text(), trim_blocks=True, keep_trailing_newline=True, autoescape=False
     )
     script = template.render(
         message=_heading(case, proof),
         patience=_HANG_SECONDS * (proof.status == "timeout"),
-        seen=" ".join(_printable(f"{device.facts.name}, torch {device.facts.versions['torch']}")),
-        place=str(device.place),
+        seen=" ".join(_printable(f"{device.facts.name}, {packages}")),
+        place=getattr(device, "place", None),
+        torch=not own,
         problem=problem,
         out_dtype=dtypes[OUTPUT],
         source=source,
@@ -134,6 +138,22 @@ def _script(case: Case, proof: Fault, named: tuple[str, str]) -> tuple[str, Evid
     return script, evidence
 
 
+def _through_torch(
+    case: Case, problem: Any, named: tuple[str, str]
+) -> tuple[Any, bool, dict[str, object]]:
+    """The call, whether it allocates its result, and the type of each operand."""
+    # Only a torch device gets here, and others never import torch.
+    from xconform.devices.pytorch.device import TorchDevice
+    from xconform.devices.pytorch.source import script_source
+    from xconform.devices.pytorch.tensors import TORCH_DTYPES
+    from xconform.devices.pytorch.user.function import UserFunction
+
+    assert isinstance(case.device, TorchDevice)
+    source = script_source(case.device, case.kernel, problem, named)
+    dtypes = {name: TORCH_DTYPES[problem.dtype_of(name)] for name in problem.layouts}
+    return source, isinstance(case.kernel, UserFunction), {**dtypes}
+
+
 def _plain_source(function: Any) -> str:
     """Without its annotations, whose names the script does not have."""
     tree: Any = ast.parse(inspect.getsource(function)).body[0]
@@ -148,7 +168,7 @@ def _printable(text: str) -> list[str]:
 
 
 def _operands(
-    staged: Staged, evidence: Evidence, dtypes: Mapping[str, object], out: bool
+    staged: Staged, evidence: Evidence, dtypes: Mapping[str, object], out: bool, shared: str
 ) -> Iterator[str]:
     operands, owners = staged.problem.operands, dict[int, str]()
     held = next((name for name, operand in operands.items() if operand.in_output), None)
@@ -157,7 +177,7 @@ def _operands(
             continue
         view = getattr(staged.call, name)
         if (owner := owners.setdefault(id(view.buffer), name)) != name:
-            yield f"{name} = {owner}.as_strided({view.shape}, {view.strides})"
+            yield f"{name} = {shared.format(owner, view.shape, view.strides)}"
             continue
         dirt = f"np.full({view.shape}, {'127' if view.dtype.is_integer else 'np.nan'})"
         values = evidence.inputs.get(held if name == OUTPUT and held else name, dirt)

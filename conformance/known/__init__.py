@@ -18,6 +18,10 @@ def is_native(kernel: Kernel) -> bool:
     return kernel.name == "native"
 
 
+def is_vendors(kernel: Kernel) -> bool:
+    return kernel.origin == "vendor"
+
+
 def is_interpreted(kernel: Kernel) -> bool:
     return kernel.interpreted
 
@@ -66,6 +70,12 @@ class KnownBug:
         """The problem if it meets the trigger, or else the dense products inside it that do."""
         own = [problem] if problem.operation in self.operations else []
         return list(filter(self.trigger, own or problem.parts * ("dense" in self.operations)))
+
+
+def index_of(device: int | str) -> int:
+    """A witness is given an index, or from the command line NAME or NAME:INDEX."""
+    last = str(device).rpartition(":")[2]
+    return int(last) if last.isdecimal() else 0
 
 
 def raised(*calls: Callable[[], object]) -> Errors:

@@ -23,6 +23,9 @@ BACKENDS = {
     "xpu": Backend("Intel GPU", "a build of PyTorch for XPU"),
     "npu": Backend("Ascend NPU", "CANN, PyTorch and torch-npu"),
     "vulkan": Backend("Vulkan device", "a Vulkan driver and loader", "[vulkan]"),
+    "onnxruntime": Backend("ONNX Runtime provider", "", "[onnxruntime]"),
+    "ggml": Backend("ggml back end", "llama.cpp or another build of ggml"),
+    "executorch": Backend("ExecuTorch delegate", "", "[executorch]"),
     "cpu": Backend("CPU", ""),
 }
 

@@ -1,0 +1,1 @@
+"""Each file calls one runtime and imports nothing of the suite: reproducers get its source."""

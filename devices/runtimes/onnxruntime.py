@@ -1,0 +1,113 @@
+"""ONNX Runtime. The index picks an execution provider, and 0 is the CPU's."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from xconform.devices import Unavailable
+from xconform.devices.runtimes.alone import onnxruntime as alone
+from xconform.devices.runtimes.host import HostDevice, HostKernel, host_facts, threads
+from xconform.kernels import Arithmetic, Capability, DType, Pace, Problem
+from xconform.kernels.dtypes import SCHEMES
+from xconform.kernels.operations import Quantized
+
+_CPU = "CPUExecutionProvider"
+_ROWS, _EITHER = ("row-major", "offset"), ("row-major", "column-major", "offset")
+_DENSE = Capability(
+    name="ONNX Runtime",
+    layouts={"a": _EITHER, "b": _EITHER, "c": _ROWS, "out": _ROWS},
+    calls=("batch", "broadcast", "bias", "addmm", "out=", "matmul", "linear"),
+)
+_NBITS = Capability(
+    name="MatMulNBits",
+    layouts={"a": _ROWS, "q": ("row-major",)},
+    calls=(
+        *(f"groups of {size}" for size in (16, 32, 64, 128, 256)),
+        *("no zero points", "subtracted zero points", "a short last group"),
+    ),
+    tries=("groups of 48",),
+)
+
+
+class OnnxRuntimeDevice(HostDevice):
+    type = "onnxruntime"
+
+    def __init__(self, index: int = 0) -> None:
+        super().__init__(index)
+        providers = sorted(onnxruntime.get_available_providers(), key=lambda name: name != _CPU)
+        providers = [name for name in providers if name != "AzureExecutionProvider"]  # no kernels
+        if index >= len(providers):
+            raise Unavailable(f"there is no onnxruntime:{index}, only {', '.join(providers)}")
+        provider, self.variants = providers[index], len(providers)
+        self.facts = host_facts(provider, {"onnxruntime": onnxruntime.__version__})
+        if index:
+            self.facts = replace(self.facts, name=provider, kind="unknown")
+        self.paths = [Node(name, provider) for name in ("inputs", "constants", "int8-compute")]
+
+    def libraries(self) -> list[Path]:
+        return [Path(onnxruntime.__file__).parent / "capi"]
+
+
+class Node(HostKernel):
+    """Weights are inputs or initializers. `int8-compute` is MatMulNBits at accuracy level 4."""
+
+    alone, validates, has_forms = alone, True, True
+
+    def __init__(self, name: str, provider: str) -> None:
+        self.name, self.provider, self.rounds = name, provider, name == "int8-compute"
+        self.takes = cache(self._takes)
+
+    def options(self, problem: Any) -> dict[str, Any]:
+        node: dict[str, Any] = {"op": "MatMulInteger" if problem.dtype.is_integer else "MatMul"}
+        if isinstance(problem, Quantized):
+            node = {"op": "MatMulNBits", "K": problem.k, "N": problem.n}
+            node |= {"bits": 4 if problem.middle else 8, "block_size": problem.group}
+            node |= {"accuracy_level": 4 * self.rounds}
+        elif problem.c:
+            node = {"op": "Gemm", "alpha": problem.alpha, "beta": problem.beta}
+        elif problem.form == "linear" and not (problem.batch or problem.dtype.is_integer):
+            node = {"op": "Gemm"}
+        constant = self.name != "inputs"
+        return {"provider": self.provider, "threads": threads(), "constant": constant, **node}
+
+    def _takes(self, kind: Any, dtype: DType, activations: str = "") -> bool:
+        """Whether the provider has a kernel for it, with no help from another."""
+        problem = kind.build(dtype, {"size": (32, 32, 32), "activations": activations})
+        operands = problem.operands.items()
+        arrays: Any = {name: np.ones(x.layout.shape, x.dtype.numpy) for name, x in operands}
+        try:
+            alone.prepare(**self.options(problem), **arrays)
+        except Exception as error:
+            return not any(words in str(error) for words in alone.NO_KERNEL)
+        return True
+
+    def capability_for(self, operation: str, dtype: DType) -> Capability | None:
+        if operation == "quantized":
+            types = [x for x in ("f32", "f16", "bf16") if self.takes(Quantized, dtype, x)]
+            calls = (*(_NBITS.calls or ()), *(f"{x} activations" for x in types))
+            return replace(_NBITS, calls=calls) if types else None
+        plain = dtype in (DType.F64, DType.F32, DType.F16, DType.BF16, DType.I8)
+        if operation == "dense" and plain and not self.rounds and self.takes(Problem, dtype):
+            return replace(_DENSE, outputs=dtype.outputs[:1])
+        return None
+
+    def refuses(self, problem: Problem) -> str | None:
+        if isinstance(problem, Problem) and problem.c:
+            if problem.batch or problem.dtype.is_integer:
+                return "only Gemm adds C, and it takes no batch and no integers"
+            scalars = (problem.alpha, problem.beta)
+            if problem.dtype is DType.F64 and any(float(np.float32(x)) != x for x in scalars):
+                return "ONNX holds alpha and beta in f32"
+        return super().refuses(problem)
+
+    def arithmetic(self, dtype: DType) -> Arithmetic:
+        keeps = not (self.rounds and dtype in SCHEMES)
+        return replace(Arithmetic.standard(dtype), keeps_activations=keeps)
+
+    def pace(self, dtype: DType) -> Pace:
+        slow = self.name != "inputs" or dtype in SCHEMES  # each problem has a session of its own
+        return Pace(gflops=5 if slow else 30, launch=0.004 if slow else 0.001)

@@ -14,7 +14,6 @@ from typing import NoReturn
 from xconform.reports.gate import diff, judging, markdown, terminal
 from xconform.reports.gate.baseline import Baseline
 from xconform.reports.gate.changes import Judgement, counted
-from xconform.reports.gate.records import SPEED_SLACK
 from xconform.reports.model import files, libraries, shards
 from xconform.reports.model.files import BadInput
 from xconform.reports.model.results import CaseRecord, Results
@@ -103,9 +102,8 @@ def _parser() -> Parser:
     compare.add_argument(
         "--speed-slack",
         type=float,
-        default=SPEED_SLACK,
         metavar="SHARE",
-        help="how far apart two speed intervals must be (default: %(default)s)",
+        help="how far apart two speed intervals must be (default: the measured noise)",
     )
     footprint.add_argument("paths", nargs="+", type=_path, metavar="WHEEL|DIR")
     footprint.add_argument("--limit", metavar="SIZE", help="for each library (default: under 2GiB)")
@@ -189,7 +187,7 @@ def _runs(arguments: Namespace) -> list[Results]:
 
 
 def _diff(arguments: Namespace) -> int:
-    if not 0 <= arguments.speed_slack <= 1:
+    if not 0 <= (arguments.speed_slack or 0) <= 1:
         raise BadInput(f"--speed-slack={arguments.speed_slack} is not a share from 0 to 1")
     old, new = files.load(arguments.old), files.load(arguments.new)
     found = diff.compare(old, new, arguments.whole, arguments.speed_slack)

@@ -10,6 +10,7 @@ from xconform.devices.streams import Streams, Unsupported
 from xconform.devices.workbench import Workbench
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.kernel import Kernel
+from xconform.kernels.operation import Product
 
 
 class Unavailable(Exception):
@@ -78,6 +79,14 @@ class Device(ABC):
     def allocate_fenced(self, dtype: DType, count: int) -> Any:
         """A buffer of whole 2 MiB with unmapped memory right before and after it. It may leak."""
         raise Unsupported("the plugin cannot put a buffer beside unmapped memory")
+
+    def copy(self, target: Any, source: Any) -> None:
+        """Queue a copy of a whole buffer on the default stream. It measures memory bandwidth."""
+        raise Unsupported("the plugin cannot copy within the device")
+
+    def ways_round(self, problem: Product) -> Sequence[Kernel]:
+        """Kernels that get the result of `problem` by other calls, each named for how."""
+        return ()
 
     def workbench(self) -> Workbench:
         """Where the sweep makes operands and compares results: by default, on the host."""

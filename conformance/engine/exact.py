@@ -7,6 +7,7 @@ from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.mismatch import assert_equal
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Failure
+from xconform.kernels import Arithmetic
 from xconform.kernels.dtypes import Array, widen
 from xconform.kernels.operation import Product
 
@@ -18,23 +19,25 @@ def exact(case: Case, problem: Product, rng: Generator) -> None:
 
 def assert_right(case: Case, staged: Staged) -> None:
     """Run what is staged, whose sums must need no rounding, in the kernel or in f32."""
-    assert_result(case, staged, staged.run(case.kernel))
+    assert_result(case.fit.arithmetic, staged, staged.run(case.kernel))
 
 
-def assert_result(case: Case, staged: Staged, got: Array) -> None:
+def assert_result(arithmetic: Arithmetic, staged: Staged, got: Array) -> None:
     expected, allowed = staged.problem.settled(exact := staged.expected(np.float32))
-    if expected is not exact and not case.fit.arithmetic.full_partials:  # its sums do round
+    if expected is not exact and not arithmetic.full_partials:  # its sums do round
         allowed = allowed + 2.0 ** (1 - staged.problem.out_dtype.bits) * _magnitude(staged)
-    assert_exact(case, got, expected, allowed)
+    assert_exact(arithmetic, got, expected, allowed)
 
 
 def _magnitude(staged: Staged) -> Array:
     return np.asarray(staged.problem.magnitude(staged.values))
 
 
-def assert_exact(case: Case, got: Array, expected: Array, allowed: Array | float = 0.0) -> None:
+def assert_exact(
+    arithmetic: Arithmetic, got: Array, expected: Array, allowed: Array | float = 0.0
+) -> None:
     """`got` is the product of whole numbers that is `expected`."""
-    allowed = allowed + noise(case)
+    allowed = allowed + noise(arithmetic)
     try:
         assert_equal(got, snapped(expected, widen(got), allowed) if np.any(allowed) else expected)
     except Failure as failure:
@@ -42,13 +45,13 @@ def assert_exact(case: Case, got: Array, expected: Array, allowed: Array | float
         raise
 
 
-def noise(case: Case) -> float:
+def noise(arithmetic: Arithmetic) -> float:
     """How far a product of whole numbers may be off: not at all, if the kernel has `exact_sums`.
 
     A wrong term moves a result by at least 1/16, the smallest alpha times the smallest scales, so
     it shows as surely as with no tolerance.
     """
-    return 0.0 if case.fit.arithmetic.exact_sums else 2.0**-6
+    return 0.0 if arithmetic.exact_sums else 2.0**-6
 
 
 def snapped(values: Array, to: Array, within: Array | float) -> Array:

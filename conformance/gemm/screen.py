@@ -77,7 +77,9 @@ class Screen:
                     clear = False
                 result = call.result or call.out
                 if clear and result.shape == problem.out.shape:
-                    pending.append(self.bench.differs(result, expected, noise(self.case)))
+                    pending.append(
+                        self.bench.differs(result, expected, noise(self.case.fit.arithmetic))
+                    )
                     launched.append(problem)
                 else:
                     suspects.append(problem)

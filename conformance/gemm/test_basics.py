@@ -72,5 +72,7 @@ def _mismatches_raise(case: Case, problem: Problem, rng: Generator) -> None:
             raise Failure(f"{name} was accepted")
         result = mismatched.result or mismatched.out
         with during(f"{name} was accepted, and not promoted"):
-            assert_exact(case, result.over(download(case.device, result)), staged.expected())
+            assert_exact(
+                case.fit.arithmetic, result.over(download(case.device, result)), staged.expected()
+            )
     exact(case, problem, rng)  # an error must leave the library working

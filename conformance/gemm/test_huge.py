@@ -96,7 +96,7 @@ def _periodic(case: Case, problem: Problem, rng: Generator) -> None:
         case.device.download(result.buffer, got, result.offset + start)
         differs = np.flatnonzero(bits(got) != bits(wanted))
         miss = np.abs(widen(got[differs]) - widen(wanted[differs]))
-        if (wrong := differs[~(miss <= noise(case))]).size:
+        if (wrong := differs[~(miss <= noise(case.fit.arithmetic))]).size:
             raise Failure(
                 f"element {start + wrong[0]} of the output is the first wrong one: "
                 f"{got[wrong[0]]}, expected {wanted[wrong[0]]} exactly"

@@ -1,22 +1,28 @@
 """Makes jobs of problems: puts operands on the device, and checks the answer before any timing.
 
-The gemm chapter's staging would take far longer than the timing at these sizes. Here problems
-share their buffers, and a grid of the output is checked, edges included.
+The gemm chapter's staging would take far longer than the timing at these sizes. Here dense
+problems share their buffers, and a grid of the output is checked, edges included. Other operations
+are staged as usual, once for all the kernels that are compared.
 """
 
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
+from math import ceil
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.engine.staging import download, poisoned
+from xconform.conformance.engine.exact import assert_result
+from xconform.conformance.engine.staging import Staged, download, poisoned
 from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.tolerance.bounds import elementwise, typical
 from xconform.devices import Device
 from xconform.kernels import Call, DType, Kernel, Layout, Problem, View
 from xconform.kernels.dtypes import Array, bits, widen
+from xconform.kernels.operation import Product
 
 _PERIOD = 262_147  # a prime, so that no two rows are alike
 _GRID = 48
@@ -27,9 +33,48 @@ class Bench:
     def __init__(self, device: Device, rng: Generator) -> None:
         self.device, self.rng = device, rng
         self._buffers: dict[tuple[str, DType], tuple[object, Array]] = {}
+        self._staged: dict[Product, Staged] = {}
+        self._copies: dict[object, list[object]] = {}
 
-    def job(self, kernel: Kernel, problem: Problem) -> Job:
+    def job(self, kernel: Kernel, problem: Product) -> Job:
         """Raises `Failure` if the answer is wrong."""
+        return Job(kernel.name, partial(kernel.launch, self.call(kernel, problem)), problem.flops)
+
+    def cold_job(self, kernel: Kernel, problem: Product, pool: int) -> Job:
+        """Takes the weight from each of `pool` bytes of copies in turn."""
+        call, operands = self.call(kernel, problem), problem.operands
+        sizes = {name: x.layout.size * x.dtype.itemsize for name, x in operands.items()}
+        views = {name: getattr(call, name) for name in operands}
+        weight = views[name := max(sizes, key=sizes.__getitem__)]
+        if (key := (name, weight.dtype, weight.span)) not in self._copies:
+            data, count = download(self.device, weight), ceil(pool / sizes[name])
+            buffers = [self.device.allocate(weight.dtype, data.size) for _ in range(count)]
+            for buffer in buffers:
+                self.device.upload(buffer, data)
+            self._copies = {key: buffers}
+        copies = ({**views, name: replace(weight, buffer=buffer)} for buffer in self._copies[key])
+        calls = list(map(problem.call, copies))
+        for each in calls if operands[name].constant else ():
+            kernel.launch(each)  # which may pack the weight
+        turns = cycle(calls)
+        return Job(kernel.name, lambda: kernel.launch(next(turns)), problem.flops, cold=True)
+
+    def call(self, kernel: Kernel, problem: Any) -> Any:
+        """One that has just given a right answer."""
+        dense = problem.operation == Problem.operation
+        return self._dense(kernel, problem) if dense else self._other(kernel, problem)
+
+    def _other(self, kernel: Kernel, problem: Product) -> Any:
+        if problem not in self._staged:
+            values = problem.whole_numbers(self.rng, kernel.arithmetic(problem.dtype))
+            self._staged = {problem: Staged(self.device, problem, values)}
+        staged = self._staged[problem]
+        staged.call = problem.call(staged.views)
+        staged.fill({})
+        assert_result(kernel.arithmetic(problem.dtype), staged, staged.run(kernel))
+        return staged.call
+
+    def _dense(self, kernel: Kernel, problem: Problem) -> Call:
         views, values = {}, {}
         for name, layout in problem.layouts.items():
             views[name], values[name] = self.operand(name, layout, problem.dtype_of(name))
@@ -43,7 +88,7 @@ class Bench:
         self.device.synchronize()
         if fault := self._fault(kernel, call, values):
             raise Failure(f"{kernel.name} is not timed, since its answer is wrong: {fault}")
-        return Job(kernel.name, partial(kernel.launch, call), problem.flops)
+        return call
 
     def operand(self, name: str, layout: Layout, dtype: DType) -> tuple[View, Array]:
         """`layout` in the buffer that is kept for `name`, and the elements that it has there."""

@@ -20,6 +20,7 @@ _SIDES = {"discrete": 2048, "integrated": 1024}
 _NOMINAL_SECONDS = 0.005
 _SLOW_SECONDS = 0.015  # twice the side would take eight times this
 _SLOWEST_GIVEN_SECONDS = 5
+_MODEST = {"discrete": (1024, 0.05), "integrated": (512, 0.05)}  # the most of each
 _BYTES_AN_ELEMENT = 128  # the operands of all the problems of a case, with room to spare
 
 
@@ -68,6 +69,19 @@ def cube(device: Device, kernel: Kernel, dtype: DType) -> Problem:
     length = side(device, kernel, dtype)
     problem: Problem = favourite(kernel, dtype, (length, length, length))
     return problem
+
+
+def modest_size(case: Case) -> Size:
+    """Large enough to hide a launch, and small enough for a path that is a hundred times slower."""
+    facts = case.device.facts
+    length, seconds = _MODEST.get(facts.kind, (256, 0.005))
+    length *= 2 if facts.kind == "discrete" and case.fit.operation is Problem else 1
+    while length > _SMALLEST and (
+        length**2 * _BYTES_AN_ELEMENT > facts.memory
+        or case.pace.seconds(case.fit.plain(length, length, length)) > seconds
+    ):
+        length //= 2
+    return case.fit.snap((length, length, length))
 
 
 def is_given(case: Case) -> bool:

@@ -11,7 +11,7 @@ from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.timers import Job, seconds_of
 from xconform.conformance.performance.trial import Trial, timing
-from xconform.conformance.performance.yardsticks import peer_job, peers
+from xconform.conformance.performance.yardsticks import library, peer_job
 from xconform.kernels import Kernel, Problem
 from xconform.kernels.arrangement import COLUMN, ROW, Arrangement
 from xconform.kernels.dtypes import MOST_USED
@@ -54,8 +54,8 @@ def test_vector(case: Case) -> None:
     """A product whose M, N or K is 1 takes little longer than one where it is 2."""
     _no_cliff(case, _vectors, "equivalent", per_call=True)
     with timing(case) as trial:
-        if library := _library(trial):
-            _hold_to_library(trial, library)
+        if vendors := library(trial):
+            _hold_to_library(trial, vendors)
 
 
 def _hold_to_library(trial: Trial, library: Kernel) -> None:
@@ -180,17 +180,11 @@ def _taken(case: Case, pairs: Iterator[tuple[Recipe, Recipe]]) -> Iterator[tuple
             yield base, other
 
 
-def _library(trial: Trial) -> Kernel | None:
-    """The vendor's library, unless that is what is being timed."""
-    others = [] if trial.case.kernel.origin == "vendor" else peers(trial)
-    return next((kernel for kernel in others if kernel.origin == "vendor"), None)
-
-
 def _library_ratio(trial: Trial, problem: Problem, base: Problem, per_call: bool) -> float:
     """A kernel is not blamed for a cliff of the vendor's library, which it may well be calling."""
-    if not (library := _library(trial)):
+    if not (vendors := library(trial)):
         return 1
-    job, other = peer_job(trial, library, problem), peer_job(trial, library, base)
+    job, other = peer_job(trial, vendors, problem), peer_job(trial, vendors, base)
     if not (job and other):
         return 1
     return min(trial.measure(job, replace(other, per_call=per_call))[0].value, 1)

@@ -61,7 +61,7 @@ def test_workload(case: Case) -> None:
         flops = sum(call.problem.flops for _, call in encoder.calls)
         whole = Job("one submission", partial(encoder.repeat, False), flops, on_host=True)
         parts = replace(whole, name="73 parts", launch=partial(encoder.repeat, True))
-        trial.against(encoder.problems["up"], whole, trial.threshold("parts"), job=parts)
+        trial.against(encoder.problems["up"], whole, trial.threshold("parts"), job=lambda: parts)
         for ratio in trial.ratios:
             case.measurements["seconds whole"] = figure(ratio.yardstick_seconds)
             case.measurements["seconds in parts"] = figure(ratio.seconds)

@@ -17,6 +17,8 @@ DEFAULTS = {
     "fast-path": 1.0,
     "equivalent": 0.6,
     "similar": 0.45,
+    "way-round": 0.25,
+    "bandwidth": 0.02,
     "launch": 0.15,
     "parts": 0.2,
 }

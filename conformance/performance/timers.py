@@ -26,6 +26,8 @@ class Job:
     """The host does some of the work, which the device's timers would miss."""
     per_call: bool = False
     """As a yardstick, it is compared call for call and not flop for flop."""
+    cold: bool = False
+    """Its largest operand is never in a cache."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Timer:
     """Seconds for which the stream is held, so that the device never waits for the host."""
 
     def seconds(self, job: Job) -> float:
-        """The time of one call, with its operands as warm in the caches as they can be."""
+        """The time of one call."""
         elapsed = self._by_events(job) if self.on_device else self._by_host(job)
         return max(elapsed / self.repeats, _TICK)
 

@@ -16,7 +16,7 @@ from xconform.conformance.performance.bench import Bench
 from xconform.conformance.performance.ratio import FEWEST_ROUNDS, Ratio, measure
 from xconform.conformance.performance.thresholds import threshold
 from xconform.conformance.performance.timers import Job, Timer, timer_for
-from xconform.kernels import Problem
+from xconform.kernels.operation import Product
 
 _PATIENCE, _PATIENCE_WHEN_ASKED = 3.0, 12.0  # seconds
 
@@ -46,16 +46,16 @@ class Trial:
     def threshold(self, name: str) -> float:
         return threshold(name, self.case.device.type, self.case.settings.thresholds)
 
-    def job(self, problem: Problem) -> Job:
+    def job(self, problem: Product) -> Job:
         return self.bench.job(self.case.kernel, problem)
 
     def against(
         self,
-        problem: Problem,
+        problem: Product,
         yardstick: Job | Callable[[], Job],
         least: float,
         excuse: Callable[[], float] = lambda: 1.0,
-        job: Job | None = None,
+        job: Callable[[], Job] | None = None,
     ) -> None:
         """Require that the kernel on `problem`, or `job`, has `least` of the yardstick's speed.
 
@@ -64,10 +64,10 @@ class Trial:
         """
         failures: list[Failure] = []
 
-        def check(case: Case, problem: Problem, rng: Generator) -> None:
+        def check(case: Case, problem: Product, rng: Generator) -> None:
             # The harness repeats a failure, but this one has had its second try.
             if not failures:
-                subject = job or self.job(problem)
+                subject = job() if job else self.job(problem)
                 other = yardstick if isinstance(yardstick, Job) else yardstick()
                 if message := self._judge(problem, subject, other, least, excuse):
                     failures.append(Failure(message))
@@ -77,7 +77,7 @@ class Trial:
         self.case.attempt(problem, check)
 
     def _judge(
-        self, problem: Problem, job: Job, other: Job, least: float, excuse: Callable[[], float]
+        self, problem: Product, job: Job, other: Job, least: float, excuse: Callable[[], float]
     ) -> str | None:
         ratio, timer = self.measure(job, other, least)
         missed = ratio.misses(least)
@@ -123,7 +123,7 @@ class Trial:
         )
         return ratio, timer
 
-    def _record(self, problem: Problem, job: Job, other: Job, ratio: Ratio, timer: Timer) -> None:
+    def _record(self, problem: Product, job: Job, other: Job, ratio: Ratio, timer: Timer) -> None:
         self.ratios.append(ratio)
         self.case.series.setdefault("throughput", []).append(
             {
@@ -139,7 +139,7 @@ class Trial:
                 "low": _figure(ratio.low),
                 "high": _figure(ratio.high),
                 "rounds": ratio.rounds,
-                "cache": "warm",
+                "cache": "cold" if job.cold else "warm",
                 "clock": "device" if timer.on_device else "host",
             }
         )
@@ -151,6 +151,7 @@ class Trial:
                 "speed": _mean([ratio.value for ratio in self.ratios]),
                 "speed low": _mean([ratio.low for ratio in self.ratios]),
                 "speed high": _mean([ratio.high for ratio in self.ratios]),
+                "speed noise": _figure(max(ratio.noise for ratio in self.ratios)),
             }
 
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,13 @@ def peers(trial: Trial) -> list[Kernel]:
     ]
 
 
-def peer_job(trial: Trial, kernel: Kernel, problem: Problem) -> Job | None:
+def library(trial: Trial) -> Kernel | None:
+    """The vendor's library, unless that is what is being timed."""
+    others = [] if trial.case.kernel.origin == "vendor" else peers(trial)
+    return next((kernel for kernel in others if kernel.origin == "vendor"), None)
+
+
+def peer_job(trial: Trial, kernel: Kernel, problem: Any) -> Job | None:
     """None if the kernel refuses or fails: its own cases report that."""
     with suppress(Exception):
         return None if kernel.refuses(problem) else trial.bench.job(kernel, problem)

@@ -19,7 +19,7 @@ from xconform.devices import Stream
 def _assert_right(case: Case, queue: Sequence[Staged], step: str) -> None:
     for staged in queue:
         with case.judge.about(staged.problem, f"{staged.problem}, {step}"):
-            assert_result(case, staged, staged.result())
+            assert_result(case.fit.arithmetic, staged, staged.result())
 
 
 def _launch(case: Case, queue: Sequence[Staged], stream: Stream | None) -> None:

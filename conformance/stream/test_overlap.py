@@ -46,7 +46,7 @@ class _Lane:
         expected = self.staged.expected(np.float32)
         for call in self.calls:
             out = call.result or call.out
-            assert_exact(self.case, out.over(download(self.device, out)), expected)
+            assert_exact(self.case.fit.arithmetic, out.over(download(self.device, out)), expected)
 
 
 def _on_each_shape(case: Case, threads: int) -> None:

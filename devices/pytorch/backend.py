@@ -85,6 +85,9 @@ class TorchBackend(Device):
     def download(self, buffer: torch.Tensor, data: Array, start: int = 0) -> None:
         host_tensor(data, buffer.dtype).copy_(buffer[start : start + data.size])
 
+    def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        target.copy_(source)
+
     def synchronize(self) -> None:
         self.module.synchronize(self.index)
 

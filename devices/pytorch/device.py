@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from xconform.devices.pytorch.backend import TorchBackend
+from xconform.devices.pytorch.detours import Detour, detours
 from xconform.devices.pytorch.inductor.kernel import inductor_kernels
 from xconform.devices.pytorch.native import NativeKernel
 from xconform.devices.pytorch.streams import torch_streams
@@ -12,6 +13,7 @@ from xconform.devices.pytorch.workbench import TorchWorkbench
 from xconform.devices.streams import Streams
 from xconform.devices.workbench import Workbench
 from xconform.kernels import Kernel
+from xconform.kernels.operation import Product
 
 
 class TorchDevice(TorchBackend):
@@ -30,6 +32,10 @@ class TorchDevice(TorchBackend):
 
     def kernels(self) -> Sequence[Kernel]:
         return self._kernels
+
+    def ways_round(self, problem: Product) -> Sequence[Kernel]:
+        found = {} if self.facts.stand_in else detours(problem)
+        return [Detour(self, name, source) for name, source in found.items()]
 
     @cached_property
     def _kernels(self) -> Sequence[Kernel]:

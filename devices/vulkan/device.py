@@ -57,11 +57,16 @@ class VulkanDevice(Device):
         for part, staging, at in self._parts(buffer, np.ascontiguousarray(data), start):
             staging.bytes[...] = part
             self._copy(staging, 0, buffer, at, part.size)
+            self.streams.default().synchronize()
 
     def download(self, buffer: Buffer, data: Array, start: int = 0) -> None:
         for part, staging, at in self._parts(buffer, data, start):
             self._copy(buffer, at, staging, 0, part.size)
+            self.streams.default().synchronize()
             part[...] = staging.bytes
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        self._copy(source, 0, target, 0, source.size)
 
     def _parts(
         self, buffer: Buffer, data: Array, start: int
@@ -84,7 +89,6 @@ class VulkanDevice(Device):
                 barrier(commands, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT)
 
         self.scheduler.enqueue(self.streams.default().lane, record, uses=(source, target))
-        self.streams.default().synchronize()
 
     def dispatch(
         self,

@@ -28,8 +28,8 @@ _NEW_FILE = f"""\
 # A [[record]] is what a device has passed and declared, and must go on passing and declaring.
 format = {FORMAT}
 
-# A case is slower when its speed interval lies under the recorded one by more than this share.
-speed_slack = {records.SPEED_SLACK}
+# A case is slower when its speed lies under the recorded one by more than the measured noise.
+# For a fixed share in its place, write here: speed_slack = 0.1
 """
 
 _FORMAT = re.compile(r"^(\s*format\s*=\s*)\d+", re.M)

@@ -18,7 +18,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
 from xconform.reports.gate.patterns import Index
-from xconform.reports.gate.records import SPEED_SLACK, Record, layered
+from xconform.reports.gate.records import Record, layered
 from xconform.reports.model import files
 from xconform.reports.model.conditions import VAGUE, implies, span_of
 from xconform.reports.model.effects import EFFECTS, family
@@ -148,7 +148,7 @@ class Baseline:
         self.layers = layers
         self.records = [record for layer in layers for record in layer.record]
         slacks = [layer.speed_slack for layer in layers if layer.speed_slack is not None]
-        self.speed_slack = slacks[-1] if slacks else SPEED_SLACK
+        self.speed_slack = slacks[-1] if slacks else None
 
     @classmethod
     def load(cls, paths: Iterable[Path]) -> Baseline:

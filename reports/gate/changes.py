@@ -20,6 +20,7 @@ class Kind(Enum):
     LOST = "Lost coverage", True
     WEAKENED = "Weakened declarations", True
     SLOWER = "Slowdowns", True
+    NOISY = "Speeds that the noise leaves without a verdict", False
     ERROR = "Grown error", False
     KNOWN = "Known findings", False
     OLD = "Findings that the base had too", False

@@ -21,7 +21,7 @@ _BITS = ("input bits", "accumulator bits")
 
 
 def compare(
-    old: Results, new: Results, whole: bool = False, speed_slack: float = records.SPEED_SLACK
+    old: Results, new: Results, whole: bool = False, speed_slack: float | None = None
 ) -> Judgement:
     """With `whole`, what passed in `old` must have run, whatever `new` selected."""
     if whole or old.shard != new.shard:  # one shard is compared only with the same shard
@@ -46,7 +46,7 @@ def compare(
 
 
 def _compare_devices(
-    found: Judgement, old: Results, new: Results, after: dict[str, CaseRecord], slack: float
+    found: Judgement, old: Results, new: Results, after: dict[str, CaseRecord], slack: float | None
 ) -> int:
     """Returns how many cases had passed and are outside the new run's selection."""
     unjudged = 0

@@ -11,7 +11,8 @@ from xconform.reports.gate.patterns import Index
 from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Limits, Results
 from xconform.reports.model.shards import in_shard
 
-SPEED_SLACK = 0.1
+_UNMEASURED_NOISE = 0.1  # of a speed in a file of format 1
+_TELLING = 0.15  # with more noise than this, a pass says little
 
 
 class Speed(Struct, forbid_unknown_fields=True):
@@ -21,6 +22,8 @@ class Speed(Struct, forbid_unknown_fields=True):
     high: Annotated[float, Meta(ge=0)]
     under: str
     """The options that decide what is timed. Speeds are compared only where these are equal."""
+    noise: Annotated[float, Meta(ge=0, le=1)] = _UNMEASURED_NOISE
+    """The share by which it may differ in another run."""
 
 
 class Record(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -148,14 +151,23 @@ def _is_narrower(limit: str, now: Any, was: Any) -> bool:
 
 
 def slower(
-    record: Record, cases: Mapping[str, CaseRecord], under: str, slack: float
+    record: Record, cases: Mapping[str, CaseRecord], under: str, slack: float | None
 ) -> Iterator[Change]:
-    """Only where the new interval lies wholly under the old one, by more than the slack."""
+    """Only where the new interval lies wholly under the old one, by more than the slack.
+
+    Unless that is given, it is the noise of the noisier run.
+    """
     for id, old in record.speed.items():
         new = _speed(cases[id], under) if id in cases and cases[id].status not in FAILURES else None
-        if new and old.under == under and new.high < old.low * (1 - slack):
-            was, now = (f"{speed.low:.3g} to {speed.high:.3g}" for speed in (old, new))
-            yield Change(Kind.SLOWER, id, f"speed was {was} of its yardstick, and is now {now}")
+        if not new or old.under != under:
+            continue
+        noise = max(old.noise, new.noise)
+        was, now = (f"{speed.low:.3g} to {speed.high:.3g}" for speed in (old, new))
+        told = f"speed was {was} of its yardstick, and is now {now}"
+        if new.high < old.low * (1 - (noise if slack is None else slack)):
+            yield Change(Kind.SLOWER, id, told)
+        elif slack is None and (new.high < old.low or (noise > _TELLING and new.low < old.high)):
+            yield Change(Kind.NOISY, id, f"{told}, with noise of {noise:.0%}")
 
 
 def _declared(device: DeviceRecord, what: str) -> dict[str, Any]:
@@ -166,5 +178,7 @@ def _declared(device: DeviceRecord, what: str) -> dict[str, Any]:
 def _speed(case: CaseRecord, under: str) -> Speed | None:
     low, high = case.measurements.get("speed low"), case.measurements.get("speed high")
     if isinstance(low, int | float) and isinstance(high, int | float) and 0 <= low < math.inf:
-        return Speed(float(f"{low:.4g}"), float(f"{high:.4g}"), under)
+        noise = case.measurements.get("speed noise")
+        noise = noise if isinstance(noise, float) and 0 <= noise <= 1 else _UNMEASURED_NOISE
+        return Speed(float(f"{low:.4g}"), float(f"{high:.4g}"), under, noise)
     return None

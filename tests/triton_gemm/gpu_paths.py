@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from xconform.conformance.engine.exact import assert_result
 from xconform.conformance.engine.staging import Staged
 from xconform.devices.cpu import CpuDevice
 from xconform.devices.pytorch.kernel import TorchKernel
+from xconform.devices.pytorch.triton import hopper
 from xconform.devices.pytorch.triton import launch as triton_launch
 from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import DType, Problem
 from xconform.kernels.arrangement import COLUMN, Arrangement
+from xconform.kernels.operations import Grouped, Quantized
 
 RAGGED, WHOLE = {"size": (131, 261, 71)}, {"size": (136, 264, 80)}
 PROBLEMS = [
@@ -18,24 +21,37 @@ PROBLEMS = [
     ("f16", RAGGED | {"out": Arrangement(round_to=64), "a": Arrangement(lines="same")}),
     ("f16", RAGGED | {"a": COLUMN, "out": COLUMN, "bias": "row", "alpha": 2.0, "beta": -1.0}),
     ("f16", WHOLE | {"batch": ((2,), ()), "out_dtype": 1}),
+    ("f16", {"size": (3, 1030, 1025), "b": COLUMN, "bias": "row"}),
     ("i8", RAGGED | {"bias": "full", "inplace": True}),
     ("e4m3", RAGGED | {"row scales": True, "out_dtype": 1}),
     ("f32", RAGGED | {"batch": ((2, 1), (2,))}),
+]
+INT4 = {"size": (19, 48, 1280), "activations": "f16", "group": 256}
+GROUPS = {"size": (300, 272, 72), "groups": 5, "ends": 1}
+FAMILIES = [
+    *(Quantized.build(DType.W4A16, INT4 | {"zero points": x}) for x in ("", "added", "subtracted")),
+    Grouped.build(DType.F16, GROUPS | {"split": "short"}),
+    Grouped.build(DType.F16, GROUPS | {"split": "most empty", "b": COLUMN}),
 ]
 
 
 class Path(TorchKernel):
     def compute(self, call):
+        if call.problem.operation != "dense":
+            hopper.family(call, 3, 2**17).run()
+            return
         for operands in operands_of(call):
-            suits = self.tuned and triton_launch.suits_descriptors(operands)
-            (triton_launch.with_descriptors if suits else triton_launch.portable)(
-                operands, 3, 2**17
-            )
+            suits = self.tuned and hopper.suits(operands)
+            (hopper.dense if suits else triton_launch.portable)(operands, 3, 2**17).run()
 
 
 if __name__ == "__main__":
-    triton_launch.is_large = lambda operands: True
+    triton_launch.is_large = hopper.is_large = lambda operands: True
     kernel, rng = Path(CpuDevice()), np.random.default_rng(0)
+    for problem in FAMILIES:
+        arithmetic = kernel.arithmetic(problem.dtype)
+        staged = Staged(kernel.device, problem, problem.whole_numbers(rng, arithmetic))
+        assert_result(arithmetic, staged, staged.run(kernel))
     for kernel.tuned in (True, False):
         for dtype, recipe in PROBLEMS:
             problem = Problem.build(DType(dtype), recipe)

@@ -41,7 +41,8 @@ def hopper(monkeypatch):
 
 
 def launch(problem, shared_bytes=SHARED_BYTES):
-    from xconform.devices.pytorch.triton import launch as paths
+    from xconform.devices.pytorch.triton import hopper
+    from xconform.devices.pytorch.triton.launch import portable
 
     views = {}
     for name, x in problem.layouts.items():
@@ -49,8 +50,7 @@ def launch(problem, shared_bytes=SHARED_BYTES):
         buffer = torch.empty(x.offset + x.span, dtype=TORCH_DTYPES[dtype])
         views[name] = View(x.shape, x.strides, x.offset, buffer=buffer, dtype=dtype)
     for operands in operands_of(Call(problem, **views)):
-        path = paths.with_descriptors if paths.suits_descriptors(operands) else paths.portable
-        path(operands, CORES, shared_bytes)
+        (hopper.dense if hopper.suits(operands) else portable)(operands, CORES, shared_bytes).run()
 
 
 def test_their_results_are_exact():
@@ -72,7 +72,7 @@ def test_their_results_are_exact():
 )
 def test_tiles_fit_the_shared_memory(hopper, dtype, size, shared_bytes):
     launch(Problem.build(DType(dtype), {"size": size}), shared_bytes)
-    assert 0 < hopper[0].metadata.shared <= shared_bytes
+    assert 0 < hopper[-1].metadata.shared <= shared_bytes
 
 
 def test_any_number_of_layouts_needs_few_binaries(hopper, monkeypatch):

@@ -1,5 +1,6 @@
 """The hooks of the process that has the devices open: an xdist worker, or pytest under -n0."""
 
+import atexit
 import difflib
 import gc
 import os
@@ -117,6 +118,7 @@ class Runner:
         if sum("gemm" in item.keywords for item in session.items) > 100:  # there will be fences
             warm_up()
         gc.freeze()  # or each full collection walks all that importing torch has made
+        atexit.register(gc.unfreeze)  # or Triton's bindings print pages about leaks
         self.host.announce(None if self.offered is None else self.plan(session))
 
     def plan(self, session: pytest.Session) -> Plan:

@@ -11,6 +11,7 @@ import triton
 from triton import cdiv
 
 from xconform.devices.pytorch.tensors import tensor
+from xconform.devices.pytorch.triton.launches import Launch
 from xconform.kernels import DType
 from xconform.kernels.dtypes import widen
 from xconform.kernels.operations import BlockScaled, Grouped, Quantized
@@ -28,22 +29,23 @@ def compiled(function: Any) -> Any:
     return triton.jit(function, do_not_specialize=names)
 
 
-def launch(call: Any, made: Made, tile: int, cores: int) -> None:
+def launch(call: Any, made: Made, tile: int, cores: int) -> Launch:
     problem = call.problem
     tensors = {name: tensor(getattr(call, name)) for name in problem.operands}
     tiles = cdiv(problem.m, tile) * cdiv(problem.n, tile)
+    options = {"TILE": tile, "BLOCK_K": tile // 2 if tile < 128 else tile}
     if isinstance(problem, Grouped):
-        programs = min(tiles, cdiv(4 * cores, len(problem.ends)))
-        kernel = made(families.grouped)[(programs, len(problem.ends))]
-        kernel(*_grouped(problem, tensors), TILE=tile, BLOCK_K=tile // 2 if tile < 128 else tile)
-    elif isinstance(problem, Quantized):
-        kernel = made(families.quantized)[(tiles,)]
-        packed = int(problem.dtype is DType.W4A16)
-        options = {"TILE": tile, "BLOCK_K": tile // 2 if tile < 128 else tile, "num_stages": 1}
-        kernel(*_quantized(problem, tensors), NIBBLES=packed, **options)
-    else:
-        kernel = made(families.block_scaled)[(tiles,)]
-        kernel(*_block_scaled(problem, tensors), TILE=tile, BLOCK=problem.block, num_stages=1)
+        grid = min(tiles, cdiv(4 * cores, len(problem.ends))), len(problem.ends), 1
+        return Launch(made(families.grouped), grid, _grouped(problem, tensors), options)
+    if isinstance(problem, Quantized):
+        options |= {"NIBBLES": int(problem.dtype is DType.W4A16), "num_stages": 1}
+        return Launch(
+            made(families.quantized), (tiles, 1, 1), _quantized(problem, tensors), options
+        )
+    options = {"TILE": tile, "BLOCK": problem.block, "num_stages": 1}
+    return Launch(
+        made(families.block_scaled), (tiles, 1, 1), _block_scaled(problem, tensors), options
+    )
 
 
 def _quantized(problem: Quantized, tensors: dict[str, torch.Tensor]) -> list[object]:

@@ -1,5 +1,7 @@
 """The kernel `triton`: the persistent reference GEMM, compiled for a GPU or interpreted."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from importlib.util import find_spec
 from weakref import WeakSet
@@ -9,11 +11,12 @@ import torch
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.toolchain import triton_fault, triton_missing
+from xconform.devices.pytorch.triton.launches import Launch, Repeat
 from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import Call, Capability, DType, Kernel, Pace, Problem
 from xconform.kernels.dtypes import FP8, MOST_USED, SCHEMES
 
-_LEAST_SHARED_BYTES = 48 * 1024
+_LEAST_SHARED_BYTES, _MOST_REPEATS = 48 * 1024, 1024
 
 _compiled: WeakSet[Kernel] = WeakSet()
 
@@ -74,8 +77,9 @@ class CompiledTriton(TritonKernel):
         self._shared_bytes = getattr(
             properties, "shared_memory_per_block_optin", _LEAST_SHARED_BYTES
         )
-        nvidia = device.type == "cuda" and not torch.version.hip
-        self._has_descriptors = nvidia and properties.major >= 9
+        self._is_nvidia = device.type == "cuda" and not torch.version.hip
+        self._is_hopper = self._is_nvidia and properties.major >= 9
+        self._repeats: dict[object, Repeat] = {}
         self._lacks: dict[DType, str] = {}
         if device.type == "npu":
             self._lacks = dict.fromkeys((DType.F64, *FP8), "Triton for Ascend has no f64 or fp8")
@@ -87,14 +91,33 @@ class CompiledTriton(TritonKernel):
         return reason or triton_fault(self.device.place)
 
     def compute(self, call: Call) -> None:
+        problem, module = call.problem, self.device.module
+        if module.current_device() != self.device.index:  # as in a new thread
+            with module.device(self.device.index):
+                return self.compute(call)
+        views = (getattr(call, name) for name in problem.operands)
+        addresses = [x.buffer.data_ptr() + x.offset * x.buffer.itemsize for x in views]
+        key = (problem, *[address % 16 for address in addresses])
+        if repeat := self._repeats.get(key):
+            return repeat(addresses)
+        launches = [(x, x.run()) for x in self._launches(call)] if problem.out.size else []
+        if self._is_nvidia and len(launches) == 1 and len(set(addresses)) == len(addresses):
+            if len(self._repeats) > _MOST_REPEATS:
+                self._repeats.clear()
+            with suppress(ValueError):
+                self._repeats[key] = Repeat(*launches[0], addresses)
+        return None
+
+    def _launches(self, call: Call) -> Iterator[Launch]:
         from xconform.devices.pytorch.triton import families, launch
 
-        # Triton launches on the current device, which in a new thread is the first.
-        with self.device.module.device(self.device.index):
-            if call.problem.operation != Problem.operation and call.problem.out.size:
-                families.launch(call, families.compiled, 64, self.device.facts.cores)
-                return
-            for operands in operands_of(call) if call.problem.out.size else ():
-                tuned = self._has_descriptors and launch.suits_descriptors(operands)
-                run = launch.with_descriptors if tuned else launch.portable
-                run(operands, self.device.facts.cores, self._shared_bytes)
+        if self._is_hopper:
+            from xconform.devices.pytorch.triton import hopper
+        room = self.device.facts.cores, self._shared_bytes
+        if call.problem.operation != Problem.operation:
+            tuned = self._is_hopper and hopper.family(call, *room)
+            yield tuned or families.launch(call, families.compiled, 64, self.device.facts.cores)
+            return
+        for operands in operands_of(call):
+            suits = self._is_hopper and hopper.suits(operands)
+            yield (hopper.dense if suits else launch.portable)(operands, *room)

@@ -1,6 +1,7 @@
 """A user's function or `nn.Module` over torch tensors, as a kernel."""
 
 import inspect
+import sys
 import traceback
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -55,9 +56,7 @@ class UserFunction(TorchKernel):
         super().__init__(device)
         self.source, self.module, self.symbol = source, module, symbol
         self.declaration = declaration
-        found = programs.programs_of(source, module)
-        self.interpreted = programs.interprets(found)
-        self.tuners = programs.tuners_of(found)
+        self._find_programs()
         self._outputs: dict[DType, DType | KernelUnusable] = {}
         self._causes: dict[object, KernelUnusable] = {}
         self._sites: set[Site] = set()
@@ -66,6 +65,11 @@ class UserFunction(TorchKernel):
         """Whether it returns f64 for narrower inputs. That is checked as f32."""
         self._holds_all_terms = False
         """Whether it makes a tensor of M x N x K elements, as a broadcast product does."""
+
+    def _find_programs(self) -> None:
+        found, self._modules = programs.programs_of(self.source, self.module), len(sys.modules)
+        self.interpreted = programs.interprets(found)
+        self.tuners = programs.tuners_of(found)
 
     @cached_property
     def function(self) -> Any:
@@ -119,6 +123,8 @@ class UserFunction(TorchKernel):
         )
         with programs.configs_in_turn(self.tuners, None if trial else call.problem):
             result = self._checked(call, allocator)
+        if len(sys.modules) != self._modules:  # many import their programs at the first call
+            self._find_programs()
         self._sites |= allocator.sites_of(result)
         self._holds_all_terms |= trial and 2 * allocator.largest >= call.problem.flops > 2**20
         return result
@@ -132,6 +138,10 @@ class UserFunction(TorchKernel):
                     result = run()
         except SystemExit as error:
             raise BadResult(f"it called sys.exit({error.code!r})") from None
+        except RuntimeError as error:
+            if "active drivers" in str(error) and call.problem.operation != Problem.operation:
+                raise KernelUnusable(programs.advice(error, self.device.type) or error) from None
+            raise
         if not isinstance(result, torch.Tensor):
             kind = "None" if result is None else f"a {type(result).__name__}"
             raise BadResult(f"it returned {kind}, not a torch.Tensor")

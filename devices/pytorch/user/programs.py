@@ -44,7 +44,8 @@ def programs_of(source: Any, module: ModuleType | None) -> list[Any]:
             values += [value.func, *value.args, *value.keywords.values()]
         elif callable(value) and _may_have_programs(home := getattr(value, "__module__", None)):
             cells = getattr(value, "__closure__", None) or ()
-            values += [sys.modules.get(home or ""), *gc.get_referents(*cells)]
+            homes = map(sys.modules.get, (home or "", str(home).partition(".")[0]))
+            values += [*homes, *gc.get_referents(*cells)]
     for program in found:
         if is_program(inner := getattr(program, "fn", None)):
             found.append(inner)

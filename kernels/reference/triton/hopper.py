@@ -50,7 +50,7 @@ def _product(
 
 
 @triton.jit
-def _halves(total: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+def halves(total: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Storing a tile in halves leaves shared memory for one more stage of loads."""
     left, right = total.reshape(total.shape[0], 2, total.shape[1] // 2).permute(0, 2, 1).split()
     return left, right
@@ -75,11 +75,28 @@ def plain(
     stored = tl.program_id(0) - programs
     for tile in tl.range(tl.program_id(0), tiles, programs, flatten=True):
         row, column = _corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
-        left, right = _halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
+        left, right = halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
         stored += programs
         row, column = _corner(stored, m, n, BLOCK_M, BLOCK_N, BAND)
         out.store([row, column], left.to(out.dtype))
         out.store([row, column + BLOCK_N // 2], right.to(out.dtype))
+
+
+@triton.jit(do_not_specialize=["source", "source_row", "width"])
+def realign(
+    source: tl.tensor,
+    source_row: tl.tensor,
+    target: tl.tensor,
+    target_row: tl.tensor,
+    width: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Copies rows that start anywhere into rows that start on 16 bytes."""
+    parts = tl.cdiv(width, BLOCK)
+    row = (tl.program_id(0) // parts).to(tl.int64)
+    columns = tl.program_id(0) % parts * BLOCK + tl.arange(0, BLOCK)
+    elements = tl.load(source + row * source_row + columns, columns < width)
+    tl.store(target + row * target_row + columns, elements, columns < target_row)
 
 
 _LOOSE = [
@@ -118,12 +135,12 @@ def fused(
     tiles = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N)
     for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
         row, column = _corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
-        halves = _halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
+        parts = halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
         rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
         for half in tl.static_range(2):
             columns = (column + half * (BLOCK_N // 2) + tl.arange(0, BLOCK_N // 2))[None, :]
             inside = (rows < m) & (columns < n)
-            total = halves[half] * alpha
+            total = parts[half] * alpha
             if a.dtype.is_fp8():
                 total *= tl.load(scale_a + rows * scale_a_step, rows < m, 1.0)
                 total *= tl.load(scale_b + columns * scale_b_step, columns < n, 1.0)

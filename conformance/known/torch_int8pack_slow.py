@@ -1,0 +1,34 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._timing import slowdown
+from xconform.kernels import DType
+from xconform.reports.model.effects import SLOW
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    side = 128 if torch.device(device).type == "cpu" else 1024
+    q = torch.ones(side, side, dtype=torch.int8, device=device)
+
+    def loses(dtype: Any) -> bool:
+        x, scales = q.to(dtype), q[0].to(dtype)
+        packed = torch._weight_int8pack_mm
+        return slowdown(lambda: packed(x, q, scales), lambda: x.float() @ (q * scales).float()) > 2
+
+    return any(map(loses, (torch.float32, torch.float16, torch.bfloat16)))
+
+
+BUG = KnownBug(
+    title="torch._weight_int8pack_mm with many rows is far slower than dequantising and mm",
+    link="https://github.com/pytorch/pytorch/issues/190529",
+    package="torch",
+    operations=("quantized",),
+    effect=SLOW,
+    context="beside the way round it",
+    when="int8 weights, and more than 32 rows",
+    ordinary=True,
+    trigger=lambda problem: problem.dtype is DType.W8A16 and problem.m > 32,
+    witness=witness,
+)

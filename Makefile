@@ -2,11 +2,17 @@ DEVICE ?= cpu
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 EXTRAS ?= triton,vulkan
+GGML ?= llama.cpp=9222=cpu*
+CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 BIN := .venv/bin
 
 comma := ,
 NAMED := $(subst :, ,$(subst $(comma), ,$(DEVICE)))
 RUNTIMES := $(addprefix .venv/,$(filter onnxruntime executorch,$(NAMED)))
+ifeq ($(filter ggml,$(sort $(NAMED)))$(XCONFORM_GGML),ggml)
+export XCONFORM_GGML := $(CURDIR)/.tools/ggml
+RUNTIMES += .tools/ggml/installed
+endif
 
 .PHONY: run test test-vendors test-windows lint site setup
 
@@ -45,4 +51,9 @@ setup: .venv/installed $(RUNTIMES)
 # torch is named again, or the newest ExecuTorch would replace it.
 .venv/onnxruntime .venv/executorch: .venv/installed
 	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[$(@F)]'
+	touch $@
+
+.tools/ggml/installed:
+	$(if $(CONDA),,$(error ggml needs micromamba, mamba or conda, or your own build in XCONFORM_GGML))
+	$(CONDA) create -y -q -p $(CURDIR)/$(@D) --override-channels -c conda-forge '$(GGML)'
 	touch $@

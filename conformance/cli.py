@@ -144,8 +144,8 @@ def _devices(arguments: Namespace) -> int:
 
     from xconform.devices import Unavailable, registry
 
-    rows = []
-    for name in registry.names():
+    rows, names = [], registry.names()
+    for place, name in enumerate(names, 1):
         try:
             device = registry.open_device(name)
         except Unavailable as reason:
@@ -156,6 +156,8 @@ def _devices(arguments: Namespace) -> int:
             f"{facts.name} ({facts.driver}), {facts.cores} cores, {facts.memory / 2**30:.0f} GiB"
         )
         rows.append([name, "yes", f"{about}; kernels: {kernels}"])
+        if not device.index:
+            names[place:place] = (f"{name}:{index}" for index in range(1, device.variants))
         device.close()
     print(terminal.inert(tabulate(rows, ["device", "here", ""], maxcolwidths=[None, None, 78])))
     return 0

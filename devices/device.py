@@ -49,6 +49,8 @@ class Device(ABC):
     """The name in `--device` and in case ids."""
     facts: Facts
     streams: Streams | None = None
+    variants: int = 1
+    """How many indices `xconform devices` lists, where each is another back end."""
 
     def __init__(self, index: int = 0) -> None:
         self.index = index

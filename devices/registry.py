@@ -21,6 +21,7 @@ BUILT_IN = {
     "npu": "xconform.devices.npu:NpuDevice",
     "vulkan": "xconform.devices.vulkan.device:VulkanDevice",
     "onnxruntime": "xconform.devices.runtimes.onnxruntime:OnnxRuntimeDevice",
+    "ggml": "xconform.devices.runtimes.ggml:GgmlDevice",
 }
 OLDEST_TORCH = "2.11"
 _WITHOUT_TORCH = ("vulkan", "onnxruntime", "ggml")

@@ -110,7 +110,16 @@ def test_a_bug_that_a_baselines_machine_did_not_have_is_red(having, tmp_path):
     assert judging.judge([broken], Baseline.load([path])).reasons() == []
 
 
+NOT_DRAWN = {
+    "ggml-empty-batch": {"size": (2, 2, 2), "batch": ((0,), (0,))},
+    "ggml-vulkan-many-rows": {"size": (2**21, 1, 1)},
+}
+
+
 def inside(bug):
+    if recipe := NOT_DRAWN.get(bug.id):
+        assert bug.covers(Problem.build(DType.F32, recipe))
+        return DType.F32, recipe
     random = Random(0)
     for _ in range(100_000):
         axes = {name: random.choice(x) for name, x in Problem.axes.items() if random.random() < 0.4}
@@ -132,7 +141,7 @@ def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault):
 
     def launch(self, call, stream=None):
         NumpyKernel.launch(self, call)
-        if bug.covers(call.problem) and fault == "error":
+        if bug.covers(call.problem) and (fault == "error" or not call.out.size):
             raise RuntimeError("planted")
         if bug.covers(call.problem):
             call.out.over(call.out.buffer)[...] = 99 if call.out.dtype is DType.I32 else np.nan

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Tests the plugins on the vendors' own software, in pinned environments under .tools/vendors.
-# usage: run.sh [doubles] [npu] [sycl]. Needs x86-64 Linux, g++ 12 or later, and 5 GB of disk.
+# usage: run.sh [PART...], by default all. Needs x86-64 Linux, g++ 12 or later, and 5 GB of disk.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 here=tests/vendors tools=$PWD/.tools/vendors python=${PYTHON:-python3}
@@ -48,11 +48,22 @@ test_sycl() {
   OCL_ICD_FILENAMES=$tools/sycl/lib/libintelocl.so "$tools/sycl/bin/pytest" $here/test_sycl.py
 }
 
-(($#)) || set -- doubles npu sycl
+test_runtime() {
+  [[ $1 != ggml ]] || tests/vulkan/install.sh
+  make --silent setup DEVICE="$1"
+  export XCONFORM_GGML=${XCONFORM_GGML:-$PWD/.tools/ggml}
+  .venv/bin/pytest "tests/runtimes/test_$1.py" "tests/runtimes/test_whole_runs.py::test_a_default_run_is_green[$1]"
+}
+
+parts=(doubles npu sycl onnxruntime ggml)
+(($#)) || set -- "${parts[@]}"
 for name; do
-  [[ $name =~ ^(doubles|npu|sycl)$ ]] || { echo "usage: $0 [doubles] [npu] [sycl]" >&2 && exit 4; }
+  [[ " ${parts[*]} " == *" $name "* ]] || { echo "usage: $0 ${parts[*]}, or some of them" >&2 && exit 4; }
 done
 for name; do
-  [[ $name == doubles ]] || environment "$name"
-  "test_$name"
+  case $name in
+  doubles) test_doubles ;;
+  npu | sycl) environment "$name"; "test_$name" ;;
+  *) (test_runtime "$name") ;;
+  esac
 done

@@ -1,0 +1,20 @@
+from typing import Any
+
+import numpy as np
+
+from xconform.conformance.known import index_of
+from xconform.kernels import Kernel
+
+
+def is_vulkans(kernel: Kernel) -> bool:
+    return kernel.name.startswith("vulkan")
+
+
+def product(device: Any, a: Any, **weights: Any) -> Any:
+    """A @ B on the back end of that index, through ggml's C functions alone."""
+    from xconform.devices.runtimes.alone.ggml import multiply
+
+    n = weights["b"].shape[-1] if "b" in weights else len(weights["q"])
+    out = np.full((*a.shape[:-1], n), 7, np.float32)
+    multiply(index_of(device), 1, False, a, out, **weights)
+    return out

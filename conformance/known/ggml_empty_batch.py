@@ -1,0 +1,23 @@
+from typing import Any
+
+import numpy as np
+
+from xconform.conformance.known import KnownBug, is_vendors
+from xconform.conformance.known._ggml import product
+from xconform.reports.model.effects import CRASH
+
+
+def witness(device: Any) -> bool:
+    product(device, np.ones((0, 1, 1), np.float32), b=np.ones((0, 1, 1), np.float32))
+    return False
+
+
+BUG = KnownBug(
+    title="ggml_mul_mat divides by zero on an empty batch",
+    package="ggml",
+    kernel=is_vendors,
+    effect=CRASH,
+    when="a batch of no matrices in B",
+    trigger=lambda problem: 0 in problem.b.shape[:-2],
+    witness=witness,
+)

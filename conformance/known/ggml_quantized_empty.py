@@ -1,0 +1,24 @@
+from typing import Any
+
+import numpy as np
+
+from xconform.conformance.known import KnownBug, is_vendors
+from xconform.conformance.known._ggml import product
+from xconform.reports.model.effects import CRASH
+
+
+def witness(device: Any) -> bool:
+    product(device, np.ones((1, 0), np.float32), q=np.ones((1, 0), np.int8), scales=np.ones((0, 1)))
+    return False
+
+
+BUG = KnownBug(
+    title="ggml_mul_mat aborts on quantized weights with K = 0, which it takes for transposed",
+    package="ggml",
+    kernel=is_vendors,
+    operations=("quantized",),
+    effect=CRASH,
+    when="w4a16 or w8a16 with K = 0",
+    trigger=lambda problem: not problem.k,
+    witness=witness,
+)

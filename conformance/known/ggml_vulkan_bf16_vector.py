@@ -1,0 +1,26 @@
+from typing import Any
+
+import numpy as np
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._ggml import product
+from xconform.kernels import DType
+from xconform.reports.model.effects import CRASH
+
+
+def witness(device: Any) -> bool:
+    ones = np.ones((1, 32), DType.BF16.numpy)
+    product(device, ones, b=ones.copy().T)
+    return False
+
+
+BUG = KnownBug(
+    title="ggml's Vulkan back end aborts on a few rows of bf16, which its supports_op accepts",
+    package="ggml",
+    kernel=lambda kernel: kernel.name == "vulkan",
+    effect=CRASH,
+    when="bf16 activations with M = 1, or M up to 8 and no batch",
+    ordinary=True,
+    trigger=lambda p: p.dtype is DType.BF16 and 0 < p.m <= (8 if p.batches == 1 else 1),
+    witness=witness,
+)

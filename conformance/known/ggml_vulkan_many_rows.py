@@ -1,0 +1,26 @@
+from typing import Any
+
+import numpy as np
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._ggml import is_vulkans, product
+from xconform.reports.model.effects import CRASH
+
+_GROUPS, _SMALLEST_TILE, _LARGEST_TILE = 65535, 32, 256
+
+
+def witness(device: Any) -> bool:
+    rows = np.ones((_GROUPS * _LARGEST_TILE + 1, 1), np.float32)
+    product(device, rows, b=np.ones((1, 1), np.float32))
+    return False
+
+
+BUG = KnownBug(
+    title="ggml's Vulkan back end aborts where M needs more workgroups than the device allows",
+    package="ggml",
+    kernel=is_vulkans,
+    effect=CRASH,
+    when="M past 65,535 tiles",
+    trigger=lambda problem: problem.m > _GROUPS * _SMALLEST_TILE,
+    witness=witness,
+)

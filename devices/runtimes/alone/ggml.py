@@ -1,0 +1,237 @@
+"""ggml's products on one of its back ends, through ctypes."""
+
+import ctypes
+import os
+import shutil
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import POINTER, Structure, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# ggml_type, the elements of a block, and its bytes.
+TYPES = {"float32": (0, 1, 4), "float16": (1, 1, 2), "bfloat16": (30, 1, 2), "int32": (26, 1, 4)}
+TYPES |= {"Q4_0": (2, 32, 18), "Q4_1": (3, 32, 20), "Q8_0": (8, 32, 34), "int8": (24, 1, 1)}
+_PREC_F32, _CONTEXT_BYTES, _NODES = 10, 1 << 14, 16
+
+
+class _Params(Structure):
+    _fields_ = (("size", c_size_t), ("memory", c_void_p), ("no_alloc", c_bool))
+
+
+_C: dict[str, Any] = {"p": c_void_p, "i": c_int, "l": c_int64, "z": c_size_t, "b": c_bool}
+_C |= {"s": c_char_p, "Z": POINTER(c_size_t), "P": _Params, "v": None}
+# Each function less its `ggml_`, with the types of its result and arguments.
+_FUNCTIONS = """version:s init:pP free:vp new_tensor_1d:ppil view_4d:pppllllzzzz mul_mat:pppp
+    mul_mat_id:ppppp mul_mat_set_prec:vpi new_graph_custom:ppzb build_forward_expand:vpp
+    backend_load_all_from_path:vs backend_dev_count:z backend_dev_get:pz backend_dev_name:sp
+    backend_dev_description:sp backend_dev_type:ip backend_dev_memory:vpZZ backend_dev_init:pps
+    backend_dev_backend_reg:pp backend_dev_buffer_type:pp backend_dev_supports_op:bpp
+    backend_reg_name:sp backend_reg_get_proc_address:pps backend_buft_is_host:bp
+    backend_buft_alloc_buffer:ppz backend_cpu_buffer_from_ptr:ppz backend_buffer_get_base:pp
+    backend_buffer_free:vp backend_tensor_alloc:ippp backend_view_init:ip
+    backend_tensor_set:vppzz backend_tensor_get:vppzz backend_graph_compute_async:ipp
+    backend_synchronize:vp backend_event_new:pp backend_event_free:vp backend_event_record:vpp
+    backend_event_wait:vpp backend_event_synchronize:vp cast:pppi nbytes:zp log_set:vpp"""
+
+
+def library() -> Path | None:
+    """In the folder XCONFORM_GGML, or else beside llama.cpp's programs or Python."""
+    program = shutil.which("llama-cli")
+    homes = [Path(program).resolve().parent.parent] if program else []
+    given = os.environ.get("XCONFORM_GGML")
+    found = (
+        home / folder / name
+        for home in ([Path(given)] if given else [*homes, Path(sys.prefix)])
+        for folder in ("", "lib", "lib64", "bin")
+        for name in ("libggml.so", "libggml.dylib")
+    )
+    return next(filter(Path.exists, found), None)
+
+
+@cache
+def load() -> Any:
+    os.environ.setdefault("GGML_NO_BACKTRACE", "1")  # it would bury the assertion's text
+    if not (path := library()):
+        raise FileNotFoundError("set XCONFORM_GGML to the folder of libggml")
+    ggml: Any = ctypes.CDLL(str(path.absolute()))
+    for name, kinds in (entry.split(":") for entry in _FUNCTIONS.split()):
+        function = getattr(ggml, f"ggml_{name}")
+        function.restype, *function.argtypes = (_C[kind] for kind in kinds)
+        setattr(ggml, name, function)
+    ggml.said = []  # what the back ends log as they find their devices
+    keep = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)(lambda *x: ggml.said.append(x[1]))
+    ggml.log_set(keep, None)
+    if not ggml.backend_dev_count():  # a build with GGML_BACKEND_DL
+        ggml.backend_load_all_from_path(bytes(path.parent))
+    ggml.log_set(None, None)
+    return ggml
+
+
+def devices() -> list[int]:
+    """The CPU first."""
+    found = map(load().backend_dev_get, range(load().backend_dev_count()))
+    return sorted(found, key=lambda device: load().backend_dev_type(device) != 0)
+
+
+@contextmanager
+def context() -> Iterator[int]:
+    try:
+        yield (made := load().init(_Params(_CONTEXT_BYTES, None, True)))
+    finally:
+        load().free(made)
+
+
+class Buffer:
+    def __init__(self, handle: int | None, size: int, memory: object = None) -> None:
+        if not handle:
+            raise MemoryError(f"ggml does not allocate {size} bytes")
+        self.handle, self.size, self.memory = handle, size, memory
+        self.base = load().backend_buffer_get_base(handle)
+        weakref.finalize(self, load().backend_buffer_free, handle).atexit = False
+
+    def place(self, tensor: int, start: int = 0) -> int:
+        load().backend_tensor_alloc(self.handle, tensor, self.base + start)
+        return tensor
+
+    def copy(self, data: Any, start: int = 0, back: bool = False) -> None:
+        with context() as scope:
+            whole = self.place(load().new_tensor_1d(scope, TYPES["int8"][0], self.size))
+            move = load().backend_tensor_get if back else load().backend_tensor_set
+            move(whole, data.ctypes.data, start, data.nbytes)
+
+
+class Tensor(NamedTuple):
+    """In NumPy's order, with strides and the start in bytes. K comes last."""
+
+    type: str
+    shape: Sequence[int]
+    strides: Sequence[int]
+    start: int = 0
+    buffer: Buffer | None = None
+
+    def view(self, scope: int) -> int:
+        ggml, (kind, block, size) = load(), TYPES[self.type]
+        count = self.buffer.size // size if self.buffer else 2**40
+        whole = ggml.new_tensor_1d(scope, kind, count * block)
+        shape, strides = list(self.shape[::-1]), list(self.strides[-2::-1])
+        while len(shape) < 4:
+            strides.append(strides[-1] * shape[-1])
+            shape.append(1)
+        if self.buffer:
+            self.buffer.place(whole)
+        view: int = ggml.view_4d(scope, whole, *shape, *strides, self.start)
+        if self.buffer:
+            ggml.backend_view_init(view)
+        return view
+
+
+def nodes(scope: int, widen: bool, weights: Tensor, a: Tensor, *ids: Tensor) -> list[int]:
+    """A times the transpose of the weights, or of the matrix of them that `ids` names by row.
+
+    With `widen` that follows a node that makes A f32, as a model's activations are.
+    """
+    ggml, rows = load(), a.view(scope)
+    made = [rows := ggml.cast(scope, rows, TYPES["float32"][0])] if widen else []
+    if ids:
+        return [*made, ggml.mul_mat_id(scope, weights.view(scope), rows, ids[0].view(scope))]
+    made.append(ggml.mul_mat(scope, weights.view(scope), rows))
+    ggml.mul_mat_set_prec(made[-1], _PREC_F32)
+    return made
+
+
+class Graph:
+    def __init__(self, backend: "Backend", widen: bool, out: Tensor, *operands: Tensor) -> None:
+        assert out.buffer
+        ggml, scope = load(), load().init(_Params(_CONTEXT_BYTES, None, True))
+        weakref.finalize(self, ggml.free, scope).atexit = False
+        *casts, product = nodes(scope, widen, *operands)
+        self.memory: list[object] = [out, operands]
+        for cast in casts:
+            self.memory.append(buffer := backend.allocate(ggml.nbytes(cast)))
+            buffer.place(cast)
+        self.handle = ggml.new_graph_custom(scope, _NODES, False)
+        ggml.build_forward_expand(self.handle, out.buffer.place(product, out.start))
+
+
+class Backend:
+    """One queue of a device."""
+
+    def __init__(self, index: int, threads: int = 1) -> None:
+        ggml, self.device, self.busy = load(), devices()[index], list[object]()
+        self.handle = ggml.backend_dev_init(self.device, None)
+        self.registry = ggml.backend_dev_backend_reg(self.device)
+        self.memory = ggml.backend_dev_buffer_type(self.device)
+        if at := ggml.backend_reg_get_proc_address(self.registry, b"ggml_backend_set_n_threads"):
+            ctypes.CFUNCTYPE(None, c_void_p, c_int)(at)(self.handle, threads)
+
+    def allocate(self, size: int) -> Buffer:
+        size = max(size, 1)
+        return Buffer(load().backend_buft_alloc_buffer(self.memory, size), size)
+
+    def put(self, array: Any, kind: str = "") -> Tensor:
+        """A copy of a dense array."""
+        (buffer := self.allocate(array.nbytes)).copy(array := np.ascontiguousarray(array))
+        _, block, size = TYPES[kind := kind or array.dtype.name]
+        shape = (*array.shape[:-1], array.shape[-1] * array.itemsize // size * block)
+        return Tensor(kind, shape, array.strides, 0, buffer)
+
+    def launch(self, graph: Graph) -> None:
+        self.busy.append(graph)
+        if status := load().backend_graph_compute_async(self.handle, graph.handle):
+            raise RuntimeError(f"ggml_backend_graph_compute_async gives {status}")
+
+    def synchronize(self) -> None:
+        load().backend_synchronize(self.handle)
+        self.busy.clear()
+
+
+def blocks(q: Any, scales: Any, zeros: Any = None) -> tuple[Any, str]:
+    """Rows of int8, or of pairs of 4-bit numbers, in blocks of 32 behind their f16 scales."""
+    groups, n = scales.shape
+    heads = [scales] if zeros is None else [scales, zeros - 8 * scales]
+    head = np.ascontiguousarray(np.stack([x.T for x in heads], -1), np.float16).view(np.uint8)
+    if q.dtype == np.int8:
+        kind, body = "Q8_0", q.view(np.uint8).reshape(n, groups, 32)
+    else:
+        numbers = np.stack([q % 16, q // 16], -1).reshape(n, groups, 32)
+        kind, body = f"Q4_{len(heads) - 1}", numbers[..., :16] + 16 * numbers[..., 16:]
+    packed = np.concatenate([head, body], -1)
+    return packed.reshape(n, groups * packed.shape[-1]), kind
+
+
+def experts(offsets: Any) -> Any:
+    """For each row, the group that it is in."""
+    return np.arange(len(offsets), dtype=np.int32).repeat(np.diff(offsets, prepend=0))[:, None]
+
+
+def by_row(a: Tensor) -> Tensor:
+    """As mul_mat_id takes activations: each row is a token."""
+    return a._replace(shape=(a.shape[0], 1, a.shape[1]), strides=(a.strides[0], *a.strides))
+
+
+def multiply(index: int, threads: int, widen: bool, a: Any, out: Any, **rest: Any) -> None:
+    """On NumPy arrays. The whole memory under each goes to the device, and comes back."""
+    backend, copies = Backend(index, threads), []
+
+    def mirrored(array: Any) -> Tensor:
+        whole = array if array.base is None else array.base
+        (buffer := backend.allocate(whole.nbytes)).copy(whole)
+        copies.append((buffer, whole))
+        start = array.ctypes.data - whole.ctypes.data
+        return Tensor(array.dtype.name, array.shape, array.strides, start, buffer)
+
+    weights = mirrored(rest["b"].swapaxes(-1, -2)) if "b" in rest else backend.put(*blocks(**rest))
+    if "offsets" in rest:
+        operands = [by_row(mirrored(a)), backend.put(experts(rest["offsets"]))]
+    else:
+        operands = [mirrored(a)]
+    backend.launch(Graph(backend, widen, mirrored(out), weights, *operands))
+    backend.synchronize()
+    for buffer, whole in copies:
+        buffer.copy(whole, back=True)

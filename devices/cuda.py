@@ -10,7 +10,14 @@ from xconform.devices.device import Facts
 from xconform.devices.fences import CudaMemory
 from xconform.devices.pytorch.backend import setting
 from xconform.devices.pytorch.device import TorchDevice
-from xconform.devices.pytorch.limits import GROUPED, INT4, ODD_GROUPS, usual_operation
+from xconform.devices.pytorch.limits import (
+    BLOCK_SCALED,
+    GROUPED,
+    INT4,
+    MX,
+    ODD_GROUPS,
+    usual_operation,
+)
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.workbench import CudaWorkbench
 from xconform.devices.streams import Unsupported
@@ -122,13 +129,14 @@ class CudaDevice(TorchDevice):
         usual = usual_operation(operation, dtype)
         major = 0 if torch.version.hip else torch.cuda.get_device_properties(self.index).major
         if operation == "block-scaled":
-            return _block_scaled(dtype, major)
+            return _amd_mx(dtype) if self._is_amd("gfx950") else _block_scaled(dtype, major)
         if dtype is DType.W4A16:
             calls = [x for x in INT4.calls or () if "f32" not in x and x != "f16 activations"]
             if self._is_amd("gfx90a", "gfx942", "gfx950"):  # torch's int4mm.cu: N in tiles of 16
                 return replace(INT4, calls=calls)
             return replace(INT4, calls=calls, multiples=(1, 8, 32)) if major >= 8 else None
-        if operation == "grouped" and dtype is DType.E4M3 and major == 9:
+        has_mslk = self._is_amd("gfx950") and "USE_MSLK" in torch.__config__.show()
+        if operation == "grouped" and dtype is DType.E4M3 and (major == 9 or has_mslk):
             layouts = {**GROUPED.layouts, "a": ROWS, "b": COLUMNS}
             usual = replace(
                 GROUPED, name="_scaled_grouped_mm", layouts=layouts, multiples=(1, 16, 16)
@@ -173,7 +181,6 @@ def _block_scaled(dtype: DType, major: int) -> Capability | None:
     """Blocks of 128 need Hopper, and the others Blackwell."""
     if major != 9 if dtype is DType.E4M3_BLOCK else major < 10:
         return None
-    usual = Capability(name="scaled_mm", layouts={"a": ("row-major",), "b": ("column-major",)})
     if dtype is not DType.E4M3_BLOCK:
         calls: tuple[str, ...] = (
             "1x32 by 1x32 blocks",
@@ -182,10 +189,10 @@ def _block_scaled(dtype: DType, major: int) -> Capability | None:
             "global scales",
         )
         calls = (*calls, "no global scales")
-        return replace(usual, multiples=(1, 16, 32), least=(1, 16, 32), calls=calls)
+        return replace(BLOCK_SCALED, multiples=(1, 16, 32), least=(1, 16, 32), calls=calls)
     blocks = ("1x128 by 128x128 blocks", "1x128 by 1x128 blocks", "128x128 by 1x128 blocks")
     return replace(
-        usual,
+        BLOCK_SCALED,
         multiples=(4, 16, 128),
         least=(4, 16, 128),
         calls=(*blocks, "unswizzled scales", "scales filled with NaN"),
@@ -196,6 +203,14 @@ def _block_scaled(dtype: DType, major: int) -> Capability | None:
             "odd scale strides",
         ),
     )
+
+
+def _amd_mx(dtype: DType) -> Capability | None:
+    """As torch's ScaledBlas.cpp checks it for ROCm. Older releases take more values of K."""
+    if dtype not in (DType.MXFP8, DType.MXFP4):
+        return None
+    outputs = (DType.BF16, DType.F16)
+    return replace(BLOCK_SCALED, multiples=(32, 32, 128), calls=MX, outputs=outputs)
 
 
 def _driver() -> str:

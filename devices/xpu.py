@@ -10,14 +10,27 @@ from xconform.devices.device import Facts, Unavailable
 from xconform.devices.pytorch.backend import setting
 from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.dispatch import has_kernel, missing_operator, usual_fp8
-from xconform.devices.pytorch.limits import GROUPED, INT4, INT8, ODD_GROUPS, usual_operation
+from xconform.devices.pytorch.limits import (
+    BLOCK_SCALED,
+    GROUPED,
+    INT4,
+    INT8,
+    MX,
+    ODD_GROUPS,
+    usual_operation,
+)
 from xconform.devices.pytorch.operators import Source
 from xconform.devices.pytorch.streams import TorchStreams
+from xconform.devices.pytorch.tensors import TORCH_DTYPES, factors
 from xconform.kernels import Capability, DType, Problem
 from xconform.kernels.operation import Product
-from xconform.kernels.operations import Quantized
+from xconform.kernels.operations import BlockScaled, Quantized
 
 _FALLBACK = "PYTORCH_ENABLE_XPU_FALLBACK"
+_HAS_TF32 = (  # torch has renamed it
+    "has_subgroup_matrix_multiply_accumulate_tensor_float32",
+    "has_subgroup_matrix_multiply_accumulate_tf32",
+)
 # As in torch's native/mkldnn/xpu: Blas.cpp, and detail/WoQMatmul.cpp, which has no f32.
 _HALVES = ("bf16 activations", "f16 activations")
 _GROUPS = tuple(f"groups of {size}" for size in (32, 64, 128, 256))
@@ -28,6 +41,20 @@ _INT4 = replace(
     tries=("f32 activations", "groups of 16", "groups of 48"),
 )
 _INT8 = replace(INT8, least=(1, 1, 1), calls=(*_HALVES, "scales by channel", "no zero points"))
+# ScaledBlas.cpp pads no table. oneDNN's blocks must divide their dimension.
+_BLOCKS = replace(
+    BLOCK_SCALED,
+    name="_scaled_mm",
+    multiples=(1, 128, 128),
+    calls=(
+        *("1x128 by 128x128 blocks", "1x128 by 1x128 blocks"),
+        *("128x128 scales not in fours", "unswizzled scales"),
+    ),
+    tries=("128x128 by 1x128 blocks", "a short last block", "B in e5m2", "odd scale strides"),
+)
+_MX = replace(
+    _BLOCKS, multiples=(1, 16, 32), calls=(*MX, "1x16 by 1x16 blocks", "no global scales"), tries=()
+)
 
 
 class XpuStreams(TorchStreams):
@@ -57,7 +84,7 @@ class XpuDevice(TorchDevice):
         units = []
         if properties.has_subgroup_matrix_multiply_accumulate:
             units += [DType.F16, DType.BF16, DType.I8]
-        if properties.has_subgroup_matrix_multiply_accumulate_tensor_float32:
+        if any(getattr(properties, name, False) for name in _HAS_TF32):
             units.append(DType.TF32)
         self._has_f64: bool = properties.has_fp64
         integrated = getattr(properties, "is_integrated_gpu", None)  # not in torch 2.11
@@ -87,6 +114,9 @@ class XpuDevice(TorchDevice):
         return replace(usual_fp8(dtype, usual), promotes=dtype.itemsize > 1)
 
     def native_operation(self, operation: str, dtype: DType) -> Capability | None:
+        if operation == "block-scaled":
+            taken, since = (_BLOCKS, "2.13") if dtype is DType.E4M3_BLOCK else (_MX, "2.14")
+            return taken if torch.__version__ >= since else None
         usual = usual_operation(operation, dtype)
         if operation == "quantized":
             usual = _INT4 if dtype is DType.W4A16 else _INT8
@@ -98,6 +128,10 @@ class XpuDevice(TorchDevice):
         return usual
 
     def native_source(self, problem: Product) -> Source:
+        if isinstance(problem, BlockScaled):
+            # In some releases F.scaled_mm asks every backend for NVIDIA's swizzled scales.
+            options = f"out_dtype={TORCH_DTYPES[problem.out_dtype]}"
+            return Source(f"torch._scaled_mm({factors(problem)}, scale_a, scale_b.T, {options})")
         if not (isinstance(problem, Quantized) and problem.dtype is DType.W4A16):
             return super().native_source(problem)
         zeros = "zeros" if problem.zeros else "torch.full_like(scales, 8)"

@@ -34,6 +34,8 @@ GROUPED = Capability(
     calls=(*RAGGED, *ODD_GROUPS, "a rest past the last group"),
     layouts={"offsets": ("row-major", "offset")},
 )
+BLOCK_SCALED = Capability(name="scaled_mm", layouts={"a": _DENSE, "b": ("column-major",)})
+MX = ("1x32 by 1x32 blocks", "unswizzled scales")
 FUSED = Capability(name="_addmm_activation", calls=("bias", "addmm", "relu", "gelu"))
 
 

@@ -4,6 +4,7 @@ import torch
 
 from xconform.kernels import DType, View
 from xconform.kernels.dtypes import Array
+from xconform.kernels.operation import Product
 
 TORCH_DTYPES = {
     DType.F64: torch.float64,
@@ -48,3 +49,9 @@ def view_of(result: torch.Tensor) -> View:
         buffer=result.detach().as_strided((count,), (1,), 0),
         dtype=DTYPES_OF_TORCH[result.dtype],
     )
+
+
+def factors(problem: Product) -> str:
+    """A and B of a block-scaled product as source, where a byte stands for two numbers in fp4."""
+    fp4 = ".view(torch.float4_e2m1fn_x2)"
+    return ", ".join(name + fp4 * (problem.dtype_of(name) is DType.U8) for name in "ab")

@@ -63,6 +63,15 @@ class Run:
             if case["status"] not in SOUND and not case.get("known")
         ]
 
+    def assert_green(self, dtypes, families):
+        """And the vendor's library has passed something in each dtype and family."""
+        assert self.faults() == []
+        assert self.done.returncode == 0, self.done.stdout
+        own = [case for case in self.cases.values() if case["kernel"] == "native"]
+        passed = [case for case in own if case["status"] == "pass"]
+        assert {case["dtype"] for case in passed} >= set(dtypes)
+        assert {case["requirement"] for case in passed} >= {f"gemm.{x}.options" for x in families}
+
     def assert_finds(self, *titles):
         """Each pattern fits one new finding, and nothing else fails."""
         new = [finding for finding in self.findings if not finding.get("upstream")]

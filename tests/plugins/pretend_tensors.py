@@ -76,10 +76,10 @@ class Queueing(TorchDispatchMode):
 
 
 def queued(library, queue, name, args, kwargs):
-    if name == "_grouped_mm":
+    if name.endswith("_grouped_mm"):
         queue.synchronize()  # torch reads the offsets on the host
-    options = {key: on_host(x) for key, x in kwargs.items()}
-    result, work = library.plan(name, *map(on_host, args), **options)
+    args, options = tree_map(on_host, (args, kwargs))
+    result, work = library.plan(name, *args, **options)
     queue.submit(work)
     return result.data
 

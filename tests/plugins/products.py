@@ -10,12 +10,14 @@ from itertools import pairwise, starmap
 
 import numpy as np
 import torch
+from torch.nn.functional import ScalingType
 
 from tests.plugins.rdna3 import wmma
 
 ADDING = ("addmm", "addmm_", "baddbmm", "baddbmm_")
 OTHERS = ("_addmm_activation", "_grouped_mm", "_weight_int8pack_mm", "_weight_int4pack_mm")
 OTHERS += ("_convert_weight_to_int4pack", "_weight_int4pack_mm_with_scales_and_zeros")
+OTHERS += ("_scaled_mm_v2", "_scaled_grouped_mm")
 PRODUCTS = ("mm", "bmm", "matmul", "linear", *ADDING, "_int_mm", "_scaled_mm", *OTHERS)
 BUGS = os.environ.get("DOUBLE_BUGS", "").split(",")
 
@@ -127,6 +129,31 @@ def four_bits(a, packed, group, weights, high_first=False):
     return out, work
 
 
+def in_blocks(a, b, scale_a, scale_b, lines, block, out_dtype):
+    """A table has a row for each `lines` rows of A or columns of B, and a column for each block."""
+    factors = list(zip((a, b.T), (scale_a, scale_b), lines, strict=True))
+    for x, table, share in factors:
+        k = x.shape[1] * (2 if x.dtype is torch.float4_e2m1fn_x2 else 1)
+        check(x.stride(1) == 1, "mat_a must be row-major, and mat_b column-major")
+        check((len(table) * share, table.shape[1] * block) == (len(x), k), "unfit scales")
+    out = torch.empty((len(a), b.shape[1]), dtype=out_dtype)
+
+    def scaled(x, table, share):
+        if x.dtype is torch.float4_e2m1fn_x2:
+            packed, sizes = x.view(torch.uint8), torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+            codes = torch.stack([packed % 16, packed // 16], -1).flatten(1)
+            x = torch.cat([sizes, -sizes])[codes.int()]
+        return x.float() * table.float().repeat_interleave(share, 0).repeat_interleave(block, 1)
+
+    return out, lambda: out.copy_(scaled(*factors[0]) @ scaled(*factors[1]).T)
+
+
+def is_by_line(a, b, of_a, of_b):
+    """Whether there is one scale for each operand, or for each row of A and column of B."""
+    counts = (of_a.numel(), of_b.numel())
+    return of_a.dtype is torch.float32 and counts in ((1, 1), (len(a), b.shape[1]))
+
+
 def shape_of(a, b):
     check(a.shape[-1] == b.shape[-min(b.dim(), 2)], "mat1 and mat2 shapes cannot be multiplied")
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -164,6 +191,16 @@ class OneDnn(Library):
         alpha, beta = np.float32(alpha), np.float32(beta)
         return float(beta) * (float(alpha / beta) * total + c)  # a binary post-op takes no scale
 
+    def dense(self, name, *args, **options):
+        if name != "_scaled_mm" or is_by_line(*args[:4]):
+            return super().dense(name, *args, **options)
+        a, b, of_a, of_b = args
+        check(a.shape[1] % 16 == b.shape[1] % 16 == 0, "must be divisible by 16")
+        check(all(x.is_contiguous() or x.T.is_contiguous() for x in args[2:]), "unfit scales")
+        block = {torch.float32: 128, torch.float8_e8m0fnu: 32, torch.float8_e4m3fn: 16}[of_a.dtype]
+        lines = [1 if len(x) == len(table) else 128 for x, table in ((a, of_a), (b.T, of_b.T))]
+        return in_blocks(a, b, of_a, of_b.T, lines, block, options["out_dtype"])
+
     def _weight_int4pack_mm_with_scales_and_zeros(self, a, q, group, scales, zeros):
         check(a.itemsize == 2, "Unsupported data type for int4 matmul")
         check((q.dtype, zeros.dtype) == (torch.int32, torch.int8), "expect int32 and int8")
@@ -196,6 +233,39 @@ class HipBlas(Library):
     def dense(self, name, *args, scale_result=None, **options):
         args += (scale_result,) * (scale_result is not None)
         return super().dense(name, *args, **options)
+
+    def _scaled_mm_v2(self, a, b, of_a, kind_a, swizzle, of_b, kind_b, _, bias, out_dtype, *rest):
+        check(self.architecture == "gfx950", "Float8_e8m0fnu is only supported on gfx950")
+        check(kind_a == kind_b == [ScalingType.BlockWise1x32.value], "not available with ROCm")
+        check(not any(swizzle), "scale_a must not be swizzled")
+        check(all(x.is_contiguous() for x in of_a + of_b), "unfit scales")
+        check(not any(n % 32 for n in a.shape + b.shape), "dimensions must be multiples of 32")
+        check(out_dtype.itemsize == 2, "only supports BFloat16 or Half output types")
+        return in_blocks(a, b, *of_a, *of_b, (1, 1), 32, out_dtype)
+
+    def _scaled_grouped_mm(self, a, b, scale_a, scale_b, out_dtype, offs=None):
+        """As checked in torch's GroupedBlas.cpp."""
+        check(self.architecture == "gfx950", "Expected mat_a to be Float8_e4m3fnuz")
+        check(a.stride(-1) == b.stride(-2) == 1, "Expected mat2 to be transposed, and mat1 not")
+        check(a.shape[-1] % 16 == b.shape[-1] % 16 == 0, "must be divisible by 16")
+        x, y = torch.empty(a.shape), torch.empty(b.mT.shape).mT
+        sums, multiply = self._grouped_mm(x, y, offs)
+        out = torch.empty_like(sums, dtype=out_dtype)
+
+        def work():
+            x.copy_(a), y.copy_(b), multiply()
+            rows, columns = (
+                t.view(-1, n) for t, n in ((scale_a, a.shape[-2]), (scale_b, b.shape[-1]))
+            )
+            if a.dim() == b.dim():
+                return out.copy_(sums * rows[..., None] * columns[:, None])
+            ragged = torch.arange(out.shape[a.dim() - 2])
+            group = torch.searchsorted(offs, ragged, right=True).clamp(max=len(offs) - 1)
+            if a.dim() == 2:
+                return out.copy_(sums * rows.T * columns[group])
+            return out.copy_(sums * rows[group].T * columns)
+
+        return out, work if out.numel() else lambda: None
 
     def _convert_weight_to_int4pack(self, q, tiles):
         """As checked in torch's int4mm.cu."""

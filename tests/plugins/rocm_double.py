@@ -8,6 +8,7 @@ import os
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
@@ -154,5 +155,6 @@ vars(torch.cuda).update(
     _sleep=lambda cycles: queue_of(current.device).submit(lambda: time.sleep(cycles / 1e9)),
 )
 torch.version.hip, torch.Stream, torch.Event = "7.1.0", GenericStream, Event
+torch.__config__.show = partial(str.__add__, torch.__config__.show(), " -DUSE_MSLK")
 HipBlas.allow_tf32 = property(lambda self: torch.backends.cuda.matmul.allow_tf32)
 pretend_tensors.install("cuda", HipBlas(GFX), queue_of)

@@ -12,6 +12,7 @@ import threading
 from functools import partial
 from itertools import count
 from pathlib import Path
+from time import sleep
 from types import SimpleNamespace
 
 import torch
@@ -43,6 +44,7 @@ DATA_CENTER = {
     "has_fp64": True,
     "has_subgroup_matrix_multiply_accumulate": True,
     "has_subgroup_matrix_multiply_accumulate_tensor_float32": True,
+    "has_subgroup_matrix_multiply_accumulate_tf32": True,
 }
 LAPTOP = {
     name: not value if isinstance(value, bool) else value for name, value in DATA_CENTER.items()
@@ -74,7 +76,8 @@ current = Current()
 
 def assert_matches(function, stub):
     stated = [argument.arg for argument in stub.args.args]
-    assert list(inspect.signature(function).parameters) == stated, f"torch changed {stub.name}"
+    own = list(inspect.signature(function).parameters)  # with those of newer releases at the end
+    assert own[: len(stated)] == stated, f"torch changed {stub.name}"
 
 
 def binding(double):
@@ -156,7 +159,7 @@ class _XpuStreamBase(GenericStream):
 
 @binding
 class _XpuEventBase:
-    def __new__(cls, enable_timing=False):
+    def __new__(cls, enable_timing=False, interprocess=False):
         self = object.__new__(cls)
         self._event = HostEvent(enable_timing)
         return self
@@ -229,6 +232,14 @@ def _xpu_getStreamFromExternal(data_ptr, device_index):
 def _xpu_synchronize(device):
     for queue in QUEUES[device]:
         queue.synchronize()
+
+
+def _xpu_sleep(cycles):
+    QUEUES[current.device][current.streams[current.device]].submit(lambda: sleep(cycles / 1e9))
+
+
+if _xpu_sleep.__name__ in STUBS:  # from torch 2.14
+    binding(_xpu_sleep)
 
 
 def properties(index):

@@ -10,6 +10,14 @@ from tests.running import xconform
 from xconform.conformance.catalogue import catalogue
 
 HOME = Path(sys.prefix)
+COPYING = """from dataclasses import replace
+from xconform.devices.npu import NpuDevice
+
+class Copying(NpuDevice):
+    def native_source(self, problem):
+        own = super().native_source(problem)
+        return replace(own, call=f"(lambda a, b: {own.call})(a.clone(), b.T.clone().T)")
+"""
 
 
 def on(chip="Ascend910B3", *folders, **variables):
@@ -65,12 +73,17 @@ def test_the_device_is_a_stand_in_with_cube_cores(run):
 
 
 def test_the_whole_default_suite_is_green(run):
-    assert run.faults() == []
-    assert run.done.returncode == 0
+    run.assert_green(["w4a16", "w8a16"], ["quantized", "grouped", "fused", "backward"])
     assert run.cases["performance.throughput/npu/native/f16"]["series"]["throughput"]
     for dtype in ("f32", "tf32", "f16", "bf16", "i8"):
         assert run.cases[f"gemm.combined/npu/native/{dtype}"]["status"] == "pass"
     assert {name.partition(".")[0] for name in run.passed()} >= {"tolerance", "footprint"}
+
+
+def test_each_bug_is_one_finding(tmp_path):
+    bugs = {"tiny-scalars": "alpha|beta", "zero-times-c": "NaN", "empty-baddbmm": "spurious error"}
+    env = on(DOUBLE_BUGS=",".join(bugs))
+    Run(tmp_path, "--device=npu", ANY_SPEED, env=env).assert_finds(*bugs.values())
 
 
 def test_streams_pass_with_their_controls(run):
@@ -108,10 +121,20 @@ def test_a_910a_is_declared_to_multiply_f32_as_f16(tmp_path):
     assert {case["dtype"] for case in run.cases.values() if case["status"] == "pass"} == {"f32"}
 
 
-def test_a_950_takes_e4m3(tmp_path):
-    run = suite(tmp_path, "--dtype=e4m3", "-m", "gemm", chip="Ascend950PR_9599")
-    assert run.faults() == []
+def test_a_950_takes_fp8_and_block_scales(tmp_path):
+    dtypes = ["e4m3", "e4m3-block", "mxfp8"]
+    words = (f"--dtype={','.join(dtypes)},mxfp4", "-m", "gemm or tolerance", ANY_SPEED)
+    run = suite(tmp_path, *words, chip="Ascend950PR_9599")
+    run.assert_green(dtypes, ["grouped", "block-scaled"])
     assert "gemm.combined" in run.passed()
+
+
+def test_mxfp4_is_right_on_operands_that_start_their_storage(tmp_path):
+    """Inside guard bands none does, and a known bug spoils them all."""
+    (tmp_path / "copying.py").write_text(COPYING)
+    case = "gemm.block-scaled.options/npu/native/mxfp4"
+    run = Run(tmp_path, "--device=copying.py:Copying", f"--case={case}", env=on("Ascend950PR_9599"))
+    assert run.cases[case]["status"] == "pass", run.done.stdout
 
 
 def test_triton_lowers_each_dtype_that_it_claims(tmp_path):

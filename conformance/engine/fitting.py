@@ -11,8 +11,8 @@ from xconform.kernels.kernel import outside
 from xconform.kernels.layout import round_up
 from xconform.kernels.operation import Product, Recipe, Size
 
-# The second suits kernels whose tiles are 48, 96 or 192 wide.
-_SIDES = (512, 1536, 64)
+# The first finds choices that hold off round sizes too. 1536 suits tiles of 48, 96 or 192.
+_SIDES = (640, 512, 1536, 64)
 
 
 @dataclass(frozen=True)

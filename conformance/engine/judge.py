@@ -24,7 +24,8 @@ from xconform.conformance.known import KnownBug
 from xconform.reports.model.conditions import VAGUE, telling
 from xconform.reports.model.effects import ERROR, SLOW
 
-_MOST_VAGUE_DEATHS, _ENOUGH = 10, 3
+_ENOUGH = 3
+_VAGUE_DEATHS = {"cpu": 10}  # and 2 elsewhere, where a new process takes seconds to open
 
 
 @dataclass(frozen=True)
@@ -85,13 +86,14 @@ class Judge:
     def _is_doomed(self, problem: Any, check: Check) -> bool:
         """Each death costs a process, so a case does not repeat one whose conditions are clear."""
         end = getattr(check, "end", None)  # of a fence
+        most = _VAGUE_DEATHS.get(self.case.device.facts.kind, 2)
 
         def dooms(cause: Cause | KnownBug, count: int) -> bool:
             if isinstance(cause, KnownBug):
                 return True
             vague = not set(VAGUE).isdisjoint(cause.conditions)
             alike = getattr(cause.proof.check, "end", end) == end
-            return alike and count >= (_MOST_VAGUE_DEATHS if vague else 1)
+            return alike and count >= (most if vague else 1)
 
         return any(x.covers(problem) and dooms(x, count) for x, count in self._deaths.items())
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import shutil
 import sys
 import tempfile
@@ -104,6 +105,7 @@ def reopened(device_name: str, kernel_name: str) -> tuple[Device, Kernel]:
 
 
 def _serve(line: Connection, folder: str, opener: Callable[[], Any], inherited: bool) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback
     box = BlackBox(folder)
     with box.watching(Deadline(_SECONDS_TO_OPEN)):
         if inherited:

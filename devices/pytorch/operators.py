@@ -172,6 +172,9 @@ def _block_scaled(problem: BlockScaled) -> Source:
         scales += [table, kind]
     if problem.storage == "swizzled":
         scales += ["F.SwizzleType.SWIZZLE_32_4_4"] * 2
+    if "128x128 scales not in fours" in problem.calls:  # which only the older operator takes
+        output = f"out_dtype={TORCH_DTYPES[problem.out_dtype]}"
+        return Source(f"torch._scaled_mm(a, b, scale_a, scale_b.T, {output})")
     output = f"output_dtype={TORCH_DTYPES[problem.out_dtype]}"
     call = f"F.scaled_mm({', '.join([*factors, *scales, output])})"
     return Source(call, ("F = torch.nn.functional",))

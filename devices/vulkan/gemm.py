@@ -177,7 +177,7 @@ class ShaderKernel(Kernel):
         a, b = (vector_axis(tile, step.piece, name, tiling.packed(dtype)) for name in LINES)
         plain = step.carried or None in (a, b)
         loads = (True, False, False) if plain else (a == K, b == K, True)
-        constants = (*tile.constants(self.can), *loads, step.carried, tile.buffers)
+        constants = (*tile.constants(self.can), *loads, step.carried)
         # In every width, since a device may tie the modes of one width to those of another.
         controls = () if dtype.is_integer else tuple(sorted(self.can.float_controls))
         return Variant(SPIRV / f"{self.name}_{dtype}.spv", controls, constants, bool(tile.shape))

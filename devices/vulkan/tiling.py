@@ -37,8 +37,6 @@ class Tiling:
     part_rows: int
     part_columns: int
     shape: MatrixShape | None = None
-    buffers: int = 1
-    """Pairs of tiles in shared memory."""
 
     @property
     def needs_a_along_k(self) -> bool:
@@ -53,10 +51,10 @@ class Tiling:
         """The size of `tiles` in the shaders, for the layouts that need most."""
         sides = (self.rows, self.columns)
         if not self.shape:
-            return self.buffers * self.depth * (sum(sides) + 8) * max(dtype.itemsize, 4)
+            return self.depth * (sum(sides) + 8) * max(dtype.itemsize, 4)
         stashed = sum(n * self.depth * dtype.itemsize + 16 * max(n, self.depth) for n in sides)
         spill = self.threads(can) // can.subgroup_size * self.shape.m * self.shape.n * 4
-        return max(self.buffers * stashed, spill)
+        return max(stashed, spill)
 
     def fits(self, can: Capabilities, dtype: DType) -> bool:
         shape = self.shape

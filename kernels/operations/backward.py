@@ -185,7 +185,7 @@ class Backward(Product):
 class GroupedBackward(Backward):
     operation = "backward.grouped"
     product = grouped.Grouped
-    dtypes = (DType.BF16, DType.F32)  # type: ignore[assignment]
+    dtypes = Backward.dtypes[:3]  # type: ignore[assignment]
     # What lies past the last group has no gradient that could be checked.
     usual_axes = {  # noqa: RUF012
         **grouped.OWN,

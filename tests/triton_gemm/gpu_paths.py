@@ -1,6 +1,8 @@
 """Runs the paths meant for GPUs on CPU tensors. Start it with TRITON_INTERPRET=1."""
 
 import numpy as np
+import triton
+import triton.language as tl
 
 from xconform.conformance.engine.exact import assert_result
 from xconform.conformance.engine.staging import Staged
@@ -12,6 +14,7 @@ from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import DType, Problem
 from xconform.kernels.arrangement import COLUMN, Arrangement
 from xconform.kernels.operations import Grouped, Quantized
+from xconform.kernels.reference.triton import hopper_families
 
 RAGGED, WHOLE = {"size": (131, 261, 71)}, {"size": (136, 264, 80)}
 PROBLEMS = [
@@ -45,7 +48,14 @@ class Path(TorchKernel):
             (hopper.dense if suits else triton_launch.portable)(operands, 3, 2**17).run()
 
 
+@triton.jit
+def nibbles(both):
+    """The interpreter runs no assembly."""
+    return tl.interleave(both & 15, both >> 4).to(tl.float32) + 128
+
+
 if __name__ == "__main__":
+    hopper_families.nibbles = nibbles
     triton_launch.is_large = hopper.is_large = lambda operands: True
     kernel, rng = Path(CpuDevice()), np.random.default_rng(0)
     for problem in FAMILIES:

@@ -15,11 +15,11 @@ from xconform.kernels.operations import Grouped, Quantized
 from xconform.kernels.reference.triton import hopper, hopper_families
 
 _HALVES = (DType.F16, DType.BF16)
-_WIDE, _NARROW = Tiles(128, 256, 64, warps=8, stages=3), Tiles(128, 128, 64, warps=4, stages=6)
-_FEW_ROWS = Tiles(32, 32, 256, warps=2, stages=3, sharing=2)
-_SHALLOW = Tiles(128, 128, 64, warps=4, stages=3, sharing=2)
-_INT4 = Tiles(16, 16, 1024, warps=8, stages=3)
-_GROUPED = Tiles(128, 256, 64, warps=8, stages=3)
+_WIDE = Tiles(128, 256, 64, warps=8, stages=3)
+_NARROW = Tiles(128, 128, 64, warps=4, stages=3, sharing=2)
+_FEW_ROWS = Tiles(16, 32, 256, warps=2, stages=4, sharing=2)  # rows past the edge load slowly
+_INT4 = Tiles(8, 16, 1024, warps=8, stages=3)
+_GROUPED = _NARROW
 _MOST_GROUPS = 32
 
 
@@ -30,6 +30,7 @@ def suits(operands: Operands) -> bool:
         and operands.batches == 1
         and operands.out.stride(3) == 1
         and max(operands.sizes) < 2**30
+        and operands.out.stride(2) < 2**23  # so that 32 bits reach through a tile
         and (is_large(operands) or _has_few_rows(operands))
     )
 
@@ -77,8 +78,6 @@ def _fused_tiles(operands: Operands) -> Tiles:
     dtype = operands.dtype
     if _has_few_rows(operands):
         return _FEW_ROWS
-    if dtype in _HALVES and operands.sizes[2] <= 1024:  # one program stores while one multiplies
-        return _SHALLOW
     return Tiles(128, 256 if dtype in _HALVES else 128, 128 // dtype.itemsize, warps=8, stages=4)
 
 

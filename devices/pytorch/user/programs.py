@@ -87,6 +87,7 @@ def configs_in_turn(tuners: list[Any], problem: Problem | None) -> Iterator[None
             changes: Mapping[str, object] = {
                 "configs": tuner.configs[turn:] + tuner.configs[:turn],
                 "do_bench": _first_that_runs(),
+                "perf_model": None,  # or it would ask for other configs at each size
                 "cache": {},
                 "cache_results": False,
             }

@@ -18,8 +18,6 @@ layout(constant_id = 10) const bool B_ALONG_K = false;
 layout(constant_id = 11) const bool ALIGNED = false;
 // K is 0, and the place of A is taken by the sums that earlier dispatches have made.
 layout(constant_id = 12) const bool CARRIED = false;
-// With room for two pairs of tiles, one is filled while the other is read, and a barrier is saved.
-layout(constant_id = 13) const uint BUFFERS = 1;
 
 struct Strides { uint offset, batch, row, column; };
 layout(push_constant) uniform Problem {
@@ -47,9 +45,9 @@ const uint B_PACKS = COLUMNS * DEPTH / PACKED, B_LOADS = (B_PACKS + THREADS - 1)
 
 // Puts a pack in shared memory. `at` is its (line, k) in the tile: a line is a row of A or a
 // column of B.
-void stash(uint pair, bool is_a, uvec2 at, PACK pack);
+void stash(bool is_a, uvec2 at, PACK pack);
 // Adds the product of the stashed tiles to the sums.
-void multiply(uint pair);
+void multiply();
 
 bool along_k(bool is_a) { return is_a ? A_ALONG_K : B_ALONG_K; }
 
@@ -99,33 +97,22 @@ PACK fetch(bool is_a, uint turn, uint first_k) {
   return pack;
 }
 
-PACK next_a[A_LOADS], next_b[B_LOADS];
-
-void fetch_tiles(uint first_k) {
-  [[unroll]] for (uint i = 0; i < A_LOADS; i++) next_a[i] = fetch(true, i, first_k);
-  [[unroll]] for (uint i = 0; i < B_LOADS; i++) next_b[i] = fetch(false, i, first_k);
-}
-
-void stash_tiles(uint pair) {
-  [[unroll]] for (uint i = 0; i < A_LOADS; i++)
-    if (has_turn(true, i)) stash(pair, true, place(true, i), next_a[i]);
-  [[unroll]] for (uint i = 0; i < B_LOADS; i++)
-    if (has_turn(false, i)) stash(pair, false, place(false, i), next_b[i]);
-}
-
 // The next tiles travel to registers while the present ones are multiplied.
 void accumulate() {
-  fetch_tiles(0);
-  uint pair = 0;
+  PACK next_a[A_LOADS], next_b[B_LOADS];
+  [[unroll]] for (uint i = 0; i < A_LOADS; i++) next_a[i] = fetch(true, i, 0);
+  [[unroll]] for (uint i = 0; i < B_LOADS; i++) next_b[i] = fetch(false, i, 0);
   [[dont_unroll]] for (uint done = 0; done < k; done += DEPTH) {
-    stash_tiles(pair);
+    [[unroll]] for (uint i = 0; i < A_LOADS; i++)
+      if (has_turn(true, i)) stash(true, place(true, i), next_a[i]);
+    [[unroll]] for (uint i = 0; i < B_LOADS; i++)
+      if (has_turn(false, i)) stash(false, place(false, i), next_b[i]);
     barrier();
-    fetch_tiles(done + DEPTH);
-    multiply(pair);
-    if (BUFFERS == 1) barrier();
-    else pair ^= 1;
+    [[unroll]] for (uint i = 0; i < A_LOADS; i++) next_a[i] = fetch(true, i, done + DEPTH);
+    [[unroll]] for (uint i = 0; i < B_LOADS; i++) next_b[i] = fetch(false, i, done + DEPTH);
+    multiply();
+    barrier();
   }
-  if (BUFFERS > 1) barrier();
 }
 
 // The epilogue of one element of the tile. With beta = 0, C is not read.

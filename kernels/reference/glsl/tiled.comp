@@ -8,8 +8,7 @@
 // The odd pitch spreads the writes of one pack over the banks.
 const uint A_PITCH = ROWS / 4 + 1, B_PITCH = COLUMNS / 4 + 1;
 const uint B_START = DEPTH * A_PITCH;
-const uint STASHED = B_START + DEPTH * B_PITCH;
-shared SUM4 tiles[BUFFERS * STASHED];
+shared SUM4 tiles[B_START + DEPTH * B_PITCH];
 
 // A thread's groups of four lie a whole row of threads apart, so that neighbours read neighbours.
 const uint DOWN = ROWS / PART_ROWS, ACROSS = COLUMNS / PART_COLUMNS, GROUPS = PART_COLUMNS / 4;
@@ -21,9 +20,9 @@ const uint PATCH = DOWN % 4 + ACROSS % 8 == 0 ? 8 : ACROSS, PATCHES = ACROSS / P
 
 SUM4 sums[PART_ROWS * GROUPS];
 
-void stash(uint pair, bool is_a, uvec2 at, PACK pack) {
+void stash(bool is_a, uvec2 at, PACK pack) {
   uint pitch = is_a ? A_PITCH : B_PITCH;
-  uint first = pair * STASHED + (is_a ? 0 : B_START) + at.y * pitch + at.x / 4;
+  uint first = (is_a ? 0 : B_START) + at.y * pitch + at.x / 4;
   if (along_k(is_a)) {
     [[unroll]] for (uint i = 0; i < PACKED; i++) tiles[first + i * pitch][at.x % 4] = GET(pack, i);
   } else {
@@ -40,13 +39,13 @@ void add_product(inout SUM4 sum, SUM4 left, SUM4 right) {
 #endif
 }
 
-void multiply(uint pair) {
+void multiply() {
   [[unroll]] for (uint step = 0; step < DEPTH; step++) {
     SUM4 right[GROUPS];
     [[unroll]] for (uint j = 0; j < GROUPS; j++)
-      right[j] = tiles[pair * STASHED + B_START + step * B_PITCH + COLUMN_GROUP(j)];
+      right[j] = tiles[B_START + step * B_PITCH + COLUMN_GROUP(j)];
     [[unroll]] for (uint i = 0; i < PART_ROWS / 4; i++) {
-      SUM4 left = tiles[pair * STASHED + step * A_PITCH + ROW_GROUP(i)];
+      SUM4 left = tiles[step * A_PITCH + ROW_GROUP(i)];
       [[unroll]] for (uint row = 0; row < 4; row++)
         [[unroll]] for (uint j = 0; j < GROUPS; j++)
           add_product(sums[(4 * i + row) * GROUPS + j], SUM4(left[row]), right[j]);

@@ -6,9 +6,25 @@ import triton.language as tl
 from xconform.kernels.reference.triton.hopper import halves
 
 
+# For four bytes: their low nibbles and their high ones, each in the low bits of a 16-bit number.
+_SPREAD = tl.constexpr("""{
+  .reg .b32 first, second;
+  prmt.b32 first, $4, 0, 0x4140;
+  prmt.b32 second, $4, 0, 0x4342;
+  lop3.b32 $0, first, 0x000f000f, 0x43004300, 0xea;
+  lop3.b32 $1, second, 0x000f000f, 0x43004300, 0xea;
+  shr.b32 first, first, 4;
+  shr.b32 second, second, 4;
+  lop3.b32 $2, first, 0x000f000f, 0x43004300, 0xea;
+  lop3.b32 $3, second, 0x000f000f, 0x43004300, 0xea;
+}""")
+
+
 @triton.jit
-def _float(bits: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    return bits.to(tl.int16).to(dtype, bitcast=True)
+def nibbles(both: tl.tensor) -> tl.tensor:
+    """Each plus 128, in bf16. Setting bits is several times faster than converting."""
+    low, high = tl.inline_asm_elementwise(_SPREAD, "=r,=r,=r,=r,r", [both], (tl.bfloat16, tl.bfloat16), True, 4)
+    return tl.interleave(low, high)
 
 
 @triton.jit(do_not_specialize=["out", "m", "n", "slices", "share", "adds", "subtracts"])
@@ -21,31 +37,28 @@ def int4(
 ) -> None:  # fmt: skip
     """K is cut into `slices` of 128, of which `share` have one scale. Each warp takes its own.
 
-    The weight is the left factor, which the matrix units read from registers. Its low nibbles meet
-    the even columns of A, and its high ones the odd.
+    The weight is the left factor, which the matrix units read from registers. Scales and zero
+    points are applied to the sums. Each turn's weights are fetched a turn ahead.
     """
     dtype: tl.constexpr = a.dtype.element_ty
-    # A nibble in the low bits of this number adds itself to it, which is faster than converting.
-    BITS: tl.constexpr = 0x4300 if dtype.is_bf16() else 0x6400
-    BASE: tl.constexpr = 128 if dtype.is_bf16() else 1024
     columns = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
     rows = tl.program_id(1) * BLOCK_M + tl.arange(0, BLOCK_M)
-    lines, pairs = columns.to(tl.int64)[None, :, None], tl.arange(0, 64)
-    words = (a + rows.to(tl.int64)[None, None, :] * a_row).to(tl.pointer_type(tl.int32))
-    words = tl.multiple_of(words, [16, 16, 16]) + pairs[None, :, None]
+    lines, own = columns.to(tl.int64)[None, :, None], tl.arange(0, SLICES)[:, None, None]
+    q += lines * q_row + tl.arange(0, 64)[None, None, :]
+    a += rows.to(tl.int64)[None, None, :] * a_row + tl.arange(0, 128)[None, :, None]
     total = tl.zeros((SLICES, BLOCK_N, BLOCK_M), tl.float32)
+    ones = tl.full((SLICES, BLOCK_N, 128), 1, dtype)
+    ahead = tl.load(q + own * 64, (own < slices) & (lines < n), 0)
     for first in range(0, slices, SLICES):
-        own = first + tl.arange(0, SLICES)[:, None, None]
-        inside, group = (own < slices) & (lines < n), (own // share).to(tl.int64)
-        both = tl.load(q + lines * q_row + own * 64 + pairs[None, None, :], inside, 0)
-        x = tl.load(words + own * 64, (own < slices) & (rows < m)[None, None, :], 0)
-        scale = tl.load(scales + group * scales_row + lines, inside, 0.0)
-        zero = tl.load(zeros + group * zeros_row + lines, inside, 0.0)
-        less = (BASE + tl.where(subtracts > 0, zero.to(tl.float32), 8.0)).to(dtype)
-        more = tl.where(adds > 0, zero, 0.0).to(dtype)
-        for high in tl.static_range(2):
-            numbers = _float((both >> 4 * high & 15).to(tl.int16) | BITS, dtype)
-            total = tl.dot((numbers - less) * scale + more, _float(x >> 16 * high, dtype), total)
+        now, both = first + own, ahead
+        ahead = tl.load(q + (now + SLICES) * 64, (now + SLICES < slices) & (lines < n), 0)
+        inside, group = (now < slices) & (lines < n), (now // share).to(tl.int64)
+        scale = tl.load(scales + group * scales_row + lines, inside, 0.0).to(tl.float32)
+        zero = tl.load(zeros + group * zeros_row + lines, inside, 0.0).to(tl.float32)
+        x = tl.load(a + now * 128, (now < slices) & (rows < m)[None, None, :], 0.0)
+        less = 128 + tl.where(subtracts > 0, zero, 8.0)
+        sums, part = tl.dot(ones, x), tl.dot(nibbles(both).to(dtype), x)
+        total += (part - less * sums) * scale + sums * tl.where(adds > 0, zero, 0.0)
     place = out + rows.to(tl.int64)[None, :] * n + columns[:, None]
     tl.store(place, tl.sum(total, 0).to(dtype), (rows[None, :] < m) & (columns[:, None] < n))
 

@@ -139,7 +139,7 @@ class Case:
         self.replayed.add(check)
         wanted = (x for x in self.settings.kept if x.own_check == own and x.is_for(self.spec.id))
         recipes = (x.recipe for x in wanted if x.operation == self.fit.operation.operation)
-        for problem in filter(None, map(self.fit.takes, recipes)):
+        for problem in filter(None, (self.fit.takes(recipe) for recipe in recipes)):
             all(self.judge.attempt(problem, check, True) for _ in range(_KEPT_DRAWS))
 
     @property

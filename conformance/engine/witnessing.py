@@ -76,14 +76,13 @@ def _same_answer(bug: KnownBug, fault: Fault) -> bool:
         got = widen(fault.staged.result())
     except AssertionError:
         return False
-    foretold = np.broadcast_to(bug.gives(fault.problem, fault.staged.values), got.shape)
-    return bool(((got == foretold) | np.isnan(foretold)).all())
+    foretold = bug.answers(fault.problem, fault.staged.values)
+    return any(((got == one) | np.isnan(one)).all() for one in foretold)
 
 
 def _would_harm(bug: KnownBug, part: Any) -> bool:
-    assert bug.gives is not None
     ones = {name: np.ones(layout.shape, np.float32) for name, layout in part.layouts.items()}
-    return bool((bug.gives(part, ones) != part.reference(ones)).any())
+    return any((one != part.reference(ones)).any() for one in bug.answers(part, ones))
 
 
 def _is_inherited(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:

@@ -1,6 +1,7 @@
 """The operations beyond the dense product. Each gets the same rows, over its own axes."""
 
 from collections.abc import Iterator
+from itertools import product
 from random import Random
 
 from xconform.conformance.engine import sizes
@@ -12,7 +13,7 @@ from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.kernels import DType
 from xconform.kernels.arrangement import COLUMN
-from xconform.kernels.operation import Axes, Product, Recipe, Size
+from xconform.kernels.operation import Axes, Recipe, Size
 from xconform.kernels.operations import Backward, Fused
 
 
@@ -65,24 +66,18 @@ def test_limits(case: Case) -> None:
     if not case.kernel.validates:
         raise Unsupported("the kernel does not promise to check its operands")
     within, operation = fit(case.kernel, case.dtype, case.fit.operation), case.fit.operation
-    recipes: list[Recipe] = []
+    sizes_within = [within.snap(size) for size in ((16, 256, 640), (32, 128, 256))]
     shorts = [x for x in _each_choice(operation.usual_axes) if any(y is True for y in x.values())]
-    for size in map(within.snap, ((32, 128, 256), (16, 256, 640))):
-        recipes += [{"size": size, **choice} for choice in _each_choice(operation.axes)]
-        for side, step in ((side, step) for side in range(3) for step in (1, 2, 4, 8, 24)):
-            beside = tuple(x + step * (i == side) for i, x in enumerate(size))
-            recipes += [{"size": beside, **choice} for choice in ({}, *shorts)]
+    recipes: list[Recipe] = [{"size": sizes_within[0], **x} for x in _each_choice(operation.axes)]
+    for size, side, step in product(sizes_within, range(3), (1, 2, 4, 8, 24)):
+        beside = tuple(x + step * (i == side) for i, x in enumerate(size))
+        recipes += [{"size": beside, **choice} for choice in ({}, *shorts)]
     recipes += [{"size": within.snap(x)} for x in ((0, 16, 32), (16, 0, 32))]
     problems = dict.fromkeys(filter(None, map(case.fit.takes, recipes)))
-    outside = [problem for problem in problems if within.refuses(problem)]
-    if not outside:
+    if not (outside := list(filter(within.refuses, problems))):
         raise Unsupported("the kernel has no limits that a problem could be outside of")
-    # A few for each reason, since a kernel refuses most of them in one line.
-    by_reason: dict[object, list[Product]] = {}
-    for problem in case.random.sample(outside, len(outside)):
-        by_reason.setdefault(within.refuses(problem), []).append(problem)
-    case.drawn = [(within.plain(*sizes.PLAIN_SIZE), exact, True)]  # or it might refuse everything
-    case.drawn += [(x, exact, True) for alike in by_reason.values() for x in alike[:8]]
+    plain = within.plain(*sizes.PLAIN_SIZE)  # or it might refuse everything
+    case.drawn = [(problem, exact, True) for problem in (plain, *outside)]
 
 
 @in_each_family("gemm.{}.recorded", sizes="recorded")

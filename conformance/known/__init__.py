@@ -51,8 +51,8 @@ class KnownBug:
     when: str
     """The trigger in words."""
     ordinary: bool = False
-    gives: Callable[[Any, Values], Array] | None = None
-    """The wrong answer, where that can be foretold. NaN stands for anything."""
+    gives: Callable[[Any, Values], Array | list[Array]] | None = None
+    """The wrong answer or each of a few, where that can be foretold. NaN stands for anything."""
     witness: Callable[[Any], bool | Errors]
     """Given the device as the backend names it: whether the particular wrong value shows, or the
     errors that the bug raises. That of a crash does not return."""
@@ -60,6 +60,10 @@ class KnownBug:
     @property
     def id(self) -> str:
         return self.witness.__module__.rpartition(".")[2].replace("_", "-")
+
+    def answers(self, problem: Any, values: Values) -> list[Array]:
+        found = self.gives(problem, values) if self.gives else []
+        return found if isinstance(found, list) else [found]
 
     def covers(self, problem: Any) -> bool:
         if self.trigger is None:

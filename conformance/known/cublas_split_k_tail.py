@@ -6,22 +6,24 @@ from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
 from xconform.reports.model.effects import ANYWHERE, WRONG
 
-_TILE_BYTES = 128
+_TILE_BYTES, _MOST_SPLITS = 128, 256
 
 
-def _tail(problem: Problem) -> int:
-    return problem.k % (_TILE_BYTES // problem.dtype.itemsize)
+def _kept(problem: Problem) -> range:
+    """Whole tiles. Fewer terms are lost than there are splits, each of 512 or more."""
+    tile, k = _TILE_BYTES // problem.dtype.itemsize, problem.k
+    return range((k - 1) // tile * tile, k - min(k // 512, _MOST_SPLITS) - 1, -tile)
 
 
 def trigger(problem: Problem) -> bool:
     narrow = problem.dtype.itemsize <= 2 and not problem.dtype.is_integer
-    return narrow and 0 < 512 * _tail(problem) <= problem.k
+    return narrow and bool(_kept(problem))
 
 
-def gives(problem: Problem, values: Values) -> Array:
-    kept = problem.k - _tail(problem)
-    shorter = {"a": values["a"][..., :kept], "b": values["b"][..., :kept, :]}
-    return problem.reference({**values, **shorter})
+def gives(problem: Problem, values: Values) -> list[Array]:
+    a, b = values["a"], values["b"]
+    shorter = ({"a": a[..., :kept], "b": b[..., :kept, :]} for kept in _kept(problem))
+    return [problem.reference({**values, **factors}) for factors in shorter]
 
 
 def witness(device: Any) -> bool:

@@ -47,7 +47,7 @@ class Bench:
         views = {name: getattr(call, name) for name in operands}
         weight = views[name := max(sizes, key=sizes.__getitem__)]
         if (key := (name, weight.dtype, weight.span)) not in self._copies:
-            data, count = download(self.device, weight), ceil(pool / sizes[name])
+            data, count = download(self.device, weight), max(ceil(pool / sizes[name]), 2)
             buffers = [self.device.allocate(weight.dtype, data.size) for _ in range(count)]
             for buffer in buffers:
                 self.device.upload(buffer, data)

@@ -14,7 +14,7 @@ Sample = Callable[[], float]
 FEWEST_ROUNDS = 12  # the fewest that can all fall on one side with a chance under _TAIL
 _MOST_ROUNDS, _ROUNDS_A_LOOK = 400, 4
 _EARLY_ROUNDS, _AMPLY = 5, 1.3  # most comparisons are far from their threshold
-_DIRE_ROUNDS, _DIRE = 2, 3  # and a path that is far too slow is costly to time
+_DIRE_ROUNDS, _DIRE = 3, 0.1  # and a path that is far too slow is costly to time
 _TAIL = 3e-4  # the chance, at each look, that the true ratio is past one end of the interval
 _RESOLUTION = (
     1.005  # placement in memory and the like move a ratio this much, and never average out
@@ -35,9 +35,8 @@ class Ratio:
     yardstick_seconds: float
     rounds: int
     """With fewer than `FEWEST_ROUNDS`, `low` and `high` are just the range that was seen."""
-    noise: float = 0.0
-    """The share by which it may differ in another run: the width of the interval, or more where
-    the machine was busy, by how far the usual time of either call was from its best."""
+    unrest: float = 0.0
+    """The share by which the best time of either call is under its usual one."""
 
     def reaches(self, least: float) -> bool:
         return self.low >= least
@@ -68,7 +67,7 @@ def measure(
         spent, count = perf_counter() - began, len(rounds)
         if not least and spent > patience:
             return _ratio(rounds, work)
-        if count == _DIRE_ROUNDS and (ratio := _ratio(rounds, work)).misses(least / _DIRE):
+        if count == _DIRE_ROUNDS and (ratio := _ratio(rounds, work)).misses(min(least, _DIRE)):
             return ratio
         if count == _EARLY_ROUNDS and not polish:
             ratio = _ratio(rounds, work)
@@ -98,15 +97,13 @@ def _ratio(rounds: Sequence[tuple[float, float]], work: float) -> Ratio:
     tails = accumulate(comb(count, below) / 2**count for below in range(count // 2))
     outside = max(sum(tail <= _TAIL for tail in tails) - 1, 0)
     ours, theirs = zip(*rounds, strict=True)
-    low = min(ratios[outside], middle / _RESOLUTION)
-    high = max(ratios[-1 - outside], middle * _RESOLUTION)
     return Ratio(
         value=middle,
-        low=low,
-        high=high,
+        low=min(ratios[outside], middle / _RESOLUTION),
+        high=max(ratios[-1 - outside], middle * _RESOLUTION),
         best=work * min(theirs) / min(ours),
         seconds=median(ours),
         yardstick_seconds=median(theirs),
         rounds=count,
-        noise=max(1 - low / high, *(1 - min(times) / median(times) for times in (ours, theirs))),
+        unrest=max(1 - min(times) / median(times) for times in (ours, theirs)),
     )

@@ -151,8 +151,16 @@ class Trial:
                 "speed": _mean([ratio.value for ratio in self.ratios]),
                 "speed low": _mean([ratio.low for ratio in self.ratios]),
                 "speed high": _mean([ratio.high for ratio in self.ratios]),
-                "speed noise": _figure(max(ratio.noise for ratio in self.ratios)),
+                "speed noise": _figure(max(map(self._noise, self.ratios))),
             }
+
+    def _noise(self, ratio: Ratio) -> float:
+        """The share by which it may differ in another run.
+
+        A GPU's clock changes both calls alike. What else runs on the host's cores does not.
+        """
+        on_host = self.case.device.facts.kind not in ("discrete", "integrated")
+        return max(1 - ratio.low / ratio.high, ratio.unrest * on_host)
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -29,7 +29,8 @@ _NEW_FILE = f"""\
 format = {FORMAT}
 
 # A case is slower when its speed lies under the recorded one by more than the measured noise.
-# For a fixed share in its place, write here: speed_slack = 0.1
+# This would put a fixed share in its place:
+# speed_slack = 0.1
 """
 
 _FORMAT = re.compile(r"^(\s*format\s*=\s*)\d+", re.M)

@@ -61,7 +61,7 @@ def record_of(results: Results, device: DeviceRecord) -> Record:
         absent=sorted({id for case in own for id in case.fixed}) if results.format > 1 else None,
         arithmetic=_declared(device, "arithmetic"),
         capabilities=_declared(device, "capabilities"),
-        speed={case.id: speed for case in passing if (speed := _speed(case, under))},
+        speed={case.id: speed for case in passing if (speed := speed_of(case, under))},
     )
 
 
@@ -158,7 +158,9 @@ def slower(
     Unless that is given, it is the noise of the noisier run.
     """
     for id, old in record.speed.items():
-        new = _speed(cases[id], under) if id in cases and cases[id].status not in FAILURES else None
+        new = (
+            speed_of(cases[id], under) if id in cases and cases[id].status not in FAILURES else None
+        )
         if not new or old.under != under:
             continue
         noise = max(old.noise, new.noise)
@@ -175,7 +177,7 @@ def _declared(device: DeviceRecord, what: str) -> dict[str, Any]:
     return {f"{name}/{key}": x for name, k in kernels for key, x in getattr(k, what).items()}
 
 
-def _speed(case: CaseRecord, under: str) -> Speed | None:
+def speed_of(case: CaseRecord, under: str) -> Speed | None:
     low, high = case.measurements.get("speed low"), case.measurements.get("speed high")
     if isinstance(low, int | float) and isinstance(high, int | float) and 0 <= low < math.inf:
         noise = case.measurements.get("speed noise")

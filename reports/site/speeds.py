@@ -15,7 +15,9 @@ _AGAINST_A_KERNEL = (
     "performance.relative",
     "performance.reduced-precision",
     "performance.fast-path",
+    "performance.way-round",
 )
+_NOT_PLAIN = ("performance.workload", "performance.way-round.")
 Size = tuple[int, ...]
 Speeds = dict[str, dict[Size, dict[str, float]]]
 """The best TFLOP/s by dtype, size and kernel."""
@@ -40,7 +42,7 @@ def by_shape(entry: Entry) -> Speeds:
     """Least work first."""
     found: Speeds = defaultdict(lambda: defaultdict(dict))
     for case, series in series_of(entry, "throughput"):
-        if not (case.dtype and case.kernel) or case.requirement == "performance.workload":
+        if not (case.dtype and case.kernel) or case.requirement.startswith(_NOT_PLAIN):
             continue
         for point in series:
             size, tflops = _size(point), positive(point, "tflops")

@@ -1,9 +1,10 @@
 """Planted slowness, on a device whose time is simulated so that no load can change a verdict."""
 
 from tests.faults import Fault
-from tests.performance.simulated import Simulated, SimulatedKernel, slow_when
+from tests.performance.simulated import Simulated, SimulatedFamilies, SimulatedKernel, slow_when
 from xconform.conformance.engine.settings import Settings
 from xconform.kernels import DType, Route
+from xconform.kernels.operations import FAMILIES
 
 
 def native(when, times=3):
@@ -38,6 +39,16 @@ class Forgetful(SimulatedKernel):
         super().store(call, result * (1 + 2.0**-14 * (call.problem.m != call.problem.n)))
 
 
+def slow_families():
+    return Simulated(SimulatedFamilies(times=10))
+
+
+class WrongRow(SimulatedFamilies):
+    def launch(self, call, stream=None):
+        super().launch(call)
+        call.out.over(call.out.buffer)[0, 0] += call.problem.m == 1
+
+
 def _unaligned(problem):
     return problem.b.offset % 4
 
@@ -68,6 +79,31 @@ FAULTS = [
         native(lambda p: p.dtype is DType.F16, 4),
         dtype="f16",
         says="in f32",
+    ),
+    Fault(
+        "performance.way-round",
+        "f16 in plain loops",
+        native(lambda p: p.dtype is DType.F16, 25),
+        dtype="f16",
+        says="the same product in f32",
+    ),
+    *(
+        Fault(
+            f"performance.way-round.{x.operation}",
+            "slow",
+            slow_families,
+            x.dtypes[0],
+            "plain steps",
+        )
+        for x in FAMILIES
+    ),
+    Fault("performance.decode", "one row", native(lambda p: p.m == 1, 1000), says="a copy of"),
+    Fault(
+        "performance.decode.quantized",
+        "wrong with one row",
+        lambda: Simulated(WrongRow()),
+        dtype="w4a16",
+        says="elements wrong",
     ),
     Fault("performance.fast-path", "slower than the loops", slow_fast_path, dtype="f16"),
     Fault("performance.launch", "slow launch", lambda: Simulated(SlowToLaunch()), says="NumPy"),

@@ -72,9 +72,25 @@ def test_slack_can_be_edited(cli):
     fast, slow = ({"speed low": s, "speed high": s + 0.01} for s in (1.0, 0.7))
     cli("baseline", saved("old.json", case(TIMED, measurements=fast)), "--out", "b.toml")
     saved("new.json", case(TIMED, measurements=slow))
-    written(Path("b.toml").read_text().replace("speed_slack = 0.1", "speed_slack = 0.4"))
+    written(Path("b.toml").read_text().replace("# speed_slack = 0.1", "speed_slack = 0.4"))
     assert cli("check", "new.json", "--baseline=b.toml")[0] == 0
     assert cli("diff", "old.json", "new.json", "--speed-slack=0.4")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("speed", "noise", "status", "says"),
+    [(0.97, 0.01, 1, "Slowdowns"), (0.995, 0.01, 0, "GREEN"), (0.85, 0.2, 0, "noise of 20%")],
+)
+def test_without_a_slack_the_noise_decides(cli, speed, noise, status, says):
+    old, new = (
+        {"speed low": 0.995 * x, "speed high": 1.005 * x, "speed noise": y}
+        for x, y in ((1.0, 0.01), (speed, noise))
+    )
+    cli("baseline", saved("old.json", case(TIMED, measurements=old)), "--out", "b.toml")
+    saved("new.json", case(TIMED, measurements=new))
+    for words in (("check", "new.json", "--baseline=b.toml"), ("diff", "old.json", "new.json")):
+        code, text = cli(*words)
+        assert (code, says in text) == (status, True), text
 
 
 def test_update_keeps_what_people_wrote(cli):

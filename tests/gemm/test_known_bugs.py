@@ -146,10 +146,14 @@ def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault):
         if bug.covers(call.problem):
             call.out.over(call.out.buffer)[...] = 99 if call.out.dtype is DType.I32 else np.nan
 
-    could_be_it = fault == "NaN" and bug.effect == WRONG and not (bug.shows or bug.gives)
+    dtype, recipe = inside(bug)
+    problem = Problem.build(dtype, recipe)
+    ones = {name: np.ones(x.layout.shape) for name, x in problem.operands.items() if not x.unread}
+    gives_nan = all(np.isnan(one).any() for one in bug.answers(problem, ones))
+    shows_nan = bug.shows is None or any("NaN" in symptom for symptom in bug.shows)
+    could_be_it = fault == "NaN" and bug.effect == WRONG and gives_nan and shows_nan
     shown = bug.effect != CRASH and not could_be_it and raised(lambda: int("x"))
     device = having({"launch": launch}, bug, kernel=lambda _: True, witness=lambda _: shown)
-    dtype, recipe = inside(bug)
     case = make_case("gemm.plain", device, dtype)
     case.judge.examiner.bugs = [x for x in case.judge.examiner.bugs if x.effect != CRASH]
     assert not case.attempt(case.fit.problem(recipe), exact)

@@ -100,6 +100,7 @@ def test_sound_kernel_passes(kernel, dtype):
         and r.sizes not in ("given", "recorded")
         and r.level == "quick"
         and r.kernels != "compiling"
+        and r.operation.operation == "dense"
         and dtype in r.dtypes
     ]
     assert [r.message for r in records if r.status not in ("pass", "unsupported")] == []

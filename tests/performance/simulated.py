@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from unittest import mock
 
-from tests.doubles import NumpyDevice, NumpyKernel
+from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel
 from xconform.conformance.performance import ratio, timers
 from xconform.devices import Streams
 from xconform.kernels import DType
@@ -23,6 +23,17 @@ class SimulatedKernel(NumpyKernel):
             super().launch(call)
             call.done = True
         self.device.now += self.device.noise() * self.seconds(call.problem)
+
+
+class SimulatedFamilies(AnyKernel):
+    def __init__(self, name="native", times=1, device=None):
+        self.name, self.times, self.device = name, times, device
+
+    def launch(self, call, stream=None):
+        if not vars(call).get("done"):
+            super().launch(call)
+            call.done = True
+        self.device.now += 1e-3 * self.times
 
 
 def slow_when(when, times, name="native", origin="vendor"):
@@ -72,6 +83,12 @@ class Simulated(NumpyDevice):
         self.patches = ExitStack()
         for module in (ratio, timers):
             self.patches.enter_context(mock.patch.object(module, "perf_counter", self.clock))
+
+    def copy(self, target, source):
+        self.now += 1e-9 * (target.nbytes + source.nbytes)
+
+    def ways_round(self, problem):
+        return [SimulatedFamilies("plain steps", device=self)] * (problem.operation != "dense")
 
     def clock(self):
         self.now += 1e-6

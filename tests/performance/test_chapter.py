@@ -2,12 +2,19 @@
 
 from contextlib import closing
 from dataclasses import replace
+from itertools import pairwise
 from random import Random
 
 import numpy as np
 import pytest
 
-from tests.performance.simulated import Simulated, SimulatedKernel, Stamp, slow_when
+from tests.performance.simulated import (
+    Simulated,
+    SimulatedFamilies,
+    SimulatedKernel,
+    Stamp,
+    slow_when,
+)
 from tests.running import run_case
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine import examining
@@ -39,12 +46,37 @@ def test_a_sound_device_passes_through_noise(requirement):
     def noise():
         return 20 if random.random() < 0.02 else random.uniform(1, 1.1)
 
-    device = Simulated(SimulatedKernel(), SimulatedKernel("other", "reference"), noise=noise)
-    record = run(requirement.partition(".")[2], device, dtype="f16", settings=AGAINST)
+    row = catalogue()[requirement]
+    kernels, dtype = [SimulatedKernel(), SimulatedKernel("other", "reference")], "f16"
+    if row.operation is not Problem:
+        kernels, dtype = [SimulatedFamilies()], row.dtypes[0]
+    device = Simulated(*kernels, noise=noise)
+    record = run(requirement.partition(".")[2], device, dtype=dtype, settings=AGAINST)
     assert record.status == "pass", record.message
     for point in record.series["throughput"]:
         assert point["low"] < point["ratio"] < point["high"]
-        assert point["cache"] == "warm"
+        assert point["cache"] == ("cold" if "decode" in requirement else "warm")
+
+
+def test_a_kernel_is_not_blamed_for_a_slow_type_that_the_library_has_too():
+    def in_f16(problem):
+        return problem.dtype is DType.F16
+
+    for library_times, status in ((25, "pass"), (1, "fail")):
+        device = Simulated(slow_when(in_f16, library_times), mine := users(in_f16, 25))
+        assert run("way-round", device, dtype="f16", kernel=mine).status == status
+
+
+def test_decoding_never_meets_the_same_weight_twice_in_a_row():
+    class Watching(SimulatedKernel):
+        def launch(self, call, stream=None):
+            weights.append(id(call.b.buffer))
+            super().launch(call)
+
+    weights = []
+    record = run("decode", Simulated(Watching()))
+    assert all(one != other for one, other in pairwise(weights))
+    assert record.measurements["memory GB/s"] == pytest.approx(1, rel=0.05)
 
 
 @pytest.mark.parametrize("name", ["throughput", "relative", "cliff.size", "launch", "against"])

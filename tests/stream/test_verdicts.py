@@ -14,7 +14,8 @@ from xconform.conformance.engine.settings import Settings
 from xconform.devices import Streams, Unsupported
 from xconform.devices.host_streams import HostEvent, HostStream
 
-CHAPTER = [id for id in catalogue() if id.startswith("stream.")]
+DENSE = [id for id, row in catalogue().items() if row.operation.operation == "dense"]
+CHAPTER = [id for id in DENSE if id.startswith("stream.")]
 WITHOUT_WORK = ("identity.value", "identity.equality", "identity.other-objects", "identity.generic")
 WITHOUT_WORK += ("identity.default", "pool", "current.", "devices.guard", "devices.current")
 ORDERING = [id for id in CHAPTER if not id.removeprefix("stream.").startswith(WITHOUT_WORK)]

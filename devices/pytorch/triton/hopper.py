@@ -17,8 +17,8 @@ from xconform.kernels.reference.triton import hopper, hopper_families
 _HALVES = (DType.F16, DType.BF16)
 _WIDE = Tiles(128, 256, 64, warps=8, stages=3)
 _NARROW = Tiles(128, 128, 64, warps=4, stages=3, sharing=2)
-_FEW_ROWS = Tiles(16, 32, 256, warps=2, stages=4, sharing=2)  # rows past the edge load slowly
-_INT4 = Tiles(8, 16, 1024, warps=8, stages=3)
+_FEW_ROWS = Tiles(16, 32, 256, warps=2, stages=5, sharing=2)  # rows past the edge load slowly
+_INT4 = Tiles(8, 32, 1024, warps=8, stages=3)
 _GROUPED = _NARROW
 _MOST_GROUPS = 32
 
@@ -30,7 +30,6 @@ def suits(operands: Operands) -> bool:
         and operands.batches == 1
         and operands.out.stride(3) == 1
         and max(operands.sizes) < 2**30
-        and operands.out.stride(2) < 2**23  # so that 32 bits reach through a tile
         and (is_large(operands) or _has_few_rows(operands))
     )
 
@@ -56,6 +55,7 @@ def dense(operands: Operands, cores: int, shared_bytes: int) -> Launch:
         b = _descriptor(operands.b.mT, tiles.n, tiles.k)
     else:
         b = _descriptor(operands.b, tiles.k, tiles.n)
+    options = _options(tiles, BLOCK_N=tiles.n, B_BY_COLUMN=by_column, BAND=16)
     rest: tuple[object, ...]
     if plain:
         kernel, rest = hopper.plain, (_descriptor(out, tiles.m, tiles.n // 2),)
@@ -63,7 +63,7 @@ def dense(operands: Operands, cores: int, shared_bytes: int) -> Launch:
         c = out if operands.c is None else operands.c
         kernel = hopper.fused
         rest = (out, out.stride(2), c, *c.stride()[2:], *operands.scalars())
-    options = _options(tiles, BLOCK_N=tiles.n, B_BY_COLUMN=by_column, BAND=16)
+        options["MAY_ADD"] = operands.c is not None or tiles.n < _WIDE.n or out.itemsize > 2
     grid = min(tiles.sharing * cores, tiles.count(operands)), 1, 1
     return Launch(kernel, grid, (a, b, *rest, *operands.sizes), options)
 

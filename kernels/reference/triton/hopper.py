@@ -129,27 +129,28 @@ def fused(
     BLOCK_N: tl.constexpr,
     B_BY_COLUMN: tl.constexpr,
     BAND: tl.constexpr,
+    MAY_ADD: tl.constexpr,
 ) -> None:
-    """The product with its epilogue, into a row-major output of any alignment."""
+    """The product with its epilogue, into a row-major output of any alignment.
+
+    The code that reads C spills registers even where it does not run, so it can be left out.
+    """
     BLOCK_M: tl.constexpr = a.block_shape[0]
     tiles = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N)
     for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
         row, column = _corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
-        left, right = halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
-        parts = halves(left) + halves(right)  # stored in quarters, or registers would spill
-        lines, corner = tl.arange(0, BLOCK_M)[:, None], out + row.to(tl.int64) * out_row + column
-        rows = (row + lines).to(tl.int64)
-        for quarter in tl.static_range(4):
-            steps = (quarter * (BLOCK_N // 4) + tl.arange(0, BLOCK_N // 4))[None, :]
-            columns = column + steps
-            inside = (lines < m - row) & (columns < n)
-            total = parts[quarter] * alpha
+        parts = halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
+        rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
+        for half in tl.static_range(2):
+            columns = (column + half * (BLOCK_N // 2) + tl.arange(0, BLOCK_N // 2))[None, :]
+            inside = (rows < m) & (columns < n)
+            total = parts[half] * alpha
             if a.dtype.is_fp8():
                 total *= tl.load(scale_a + rows * scale_a_step, rows < m, 1.0)
                 total *= tl.load(scale_b + columns * scale_b_step, columns < n, 1.0)
-            if has_c:
+            if MAY_ADD and has_c:
                 addend = tl.load(c + rows * c_row + columns.to(tl.int64) * c_column, inside, 0.0)
                 total += addend.to(total.dtype) * beta
             if a.dtype.is_fp8():
                 total *= tl.load(scale_out, has_scale_out != 0, 1.0)
-            tl.store(corner + (lines * out_row + steps), total.to(out.dtype.element_ty), inside)
+            tl.store(out + rows * out_row + columns, total.to(out.dtype.element_ty), inside)

@@ -5,7 +5,6 @@ import triton.language as tl
 
 from xconform.kernels.reference.triton.hopper import halves
 
-
 # For four bytes: their low nibbles and their high ones, each in the low bits of a 16-bit number.
 _SPREAD = tl.constexpr("""{
   .reg .b32 first, second;
@@ -23,7 +22,9 @@ _SPREAD = tl.constexpr("""{
 @triton.jit
 def nibbles(both: tl.tensor) -> tl.tensor:
     """Each plus 128, in bf16. Setting bits is several times faster than converting."""
-    low, high = tl.inline_asm_elementwise(_SPREAD, "=r,=r,=r,=r,r", [both], (tl.bfloat16, tl.bfloat16), True, 4)
+    low, high = tl.inline_asm_elementwise(
+        _SPREAD, "=r,=r,=r,=r,r", [both], (tl.bfloat16, tl.bfloat16), True, 4
+    )
     return tl.interleave(low, high)
 
 
@@ -38,27 +39,27 @@ def int4(
     """K is cut into `slices` of 128, of which `share` have one scale. Each warp takes its own.
 
     The weight is the left factor, which the matrix units read from registers. Scales and zero
-    points are applied to the sums. Each turn's weights are fetched a turn ahead.
+    points are applied to the sums.
     """
     dtype: tl.constexpr = a.dtype.element_ty
     columns = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
     rows = tl.program_id(1) * BLOCK_M + tl.arange(0, BLOCK_M)
-    lines, own = columns.to(tl.int64)[None, :, None], tl.arange(0, SLICES)[:, None, None]
-    q += lines * q_row + tl.arange(0, 64)[None, None, :]
-    a += rows.to(tl.int64)[None, None, :] * a_row + tl.arange(0, 128)[None, :, None]
+    lines, pairs = columns.to(tl.int64)[None, :, None], tl.arange(0, 64)[None, None, :]
+    tokens, ks = rows.to(tl.int64)[None, None, :], tl.arange(0, 128)[None, :, None]
     total = tl.zeros((SLICES, BLOCK_N, BLOCK_M), tl.float32)
     ones = tl.full((SLICES, BLOCK_N, 128), 1, dtype)
-    ahead = tl.load(q + own * 64, (own < slices) & (lines < n), 0)
     for first in range(0, slices, SLICES):
-        now, both = first + own, ahead
-        ahead = tl.load(q + (now + SLICES) * 64, (now + SLICES < slices) & (lines < n), 0)
+        now = first + tl.arange(0, SLICES)[:, None, None]
         inside, group = (now < slices) & (lines < n), (now // share).to(tl.int64)
+        both = tl.load(q + lines * q_row + now * 64 + pairs, inside, 0)
+        x = tl.load(
+            a + tokens * a_row + now * 128 + ks, (now < slices) & (rows < m)[None, None, :], 0.0
+        )
         scale = tl.load(scales + group * scales_row + lines, inside, 0.0).to(tl.float32)
         zero = tl.load(zeros + group * zeros_row + lines, inside, 0.0).to(tl.float32)
-        x = tl.load(a + now * 128, (now < slices) & (rows < m)[None, None, :], 0.0)
         less = 128 + tl.where(subtracts > 0, zero, 8.0)
-        sums, part = tl.dot(ones, x), tl.dot(nibbles(both).to(dtype), x)
-        total += (part - less * sums) * scale + sums * tl.where(adds > 0, zero, 0.0)
+        part, sums = tl.dot(nibbles(both).to(dtype), x), tl.dot(ones, x)
+        total += part * scale + sums * (tl.where(adds > 0, zero, 0.0) - less * scale)
     place = out + rows.to(tl.int64)[None, :] * n + columns[:, None]
     tl.store(place, tl.sum(total, 0).to(dtype), (rows[None, :] < m) & (columns[:, None] < n))
 

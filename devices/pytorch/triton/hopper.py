@@ -88,12 +88,7 @@ def _fitted(tiles: Tiles, dtype: DType, shared_bytes: int) -> Tiles:
 
 
 def _options(tiles: Tiles, **constants: object) -> dict[str, Any]:
-    return {
-        **constants,
-        "num_warps": tiles.warps,
-        "num_stages": tiles.stages,
-        "enable_fp_fusion": True,
-    }
+    return {**constants, "num_warps": tiles.warps, "num_stages": tiles.stages}
 
 
 def _descriptor(stack: torch.Tensor, rows: int, columns: int) -> Any:
@@ -102,8 +97,9 @@ def _descriptor(stack: torch.Tensor, rows: int, columns: int) -> Any:
     if not rows_aligned(stack, 16 // stack.itemsize):
         copy = stack.new_empty(1, 1, height, cdiv(width, 64) * 64)
         if stack.stride(3) == 1:
-            grid = (height * cdiv(width, 2048),)
-            hopper.realign[grid](stack, stack.stride(2), copy, copy.stride(2), width, BLOCK=2048)
+            grid = height * cdiv(width, 2048), 1, 1
+            arguments = stack, stack.stride(2), copy, copy.stride(2), width
+            Launch(hopper.realign, grid, arguments, {"BLOCK": 2048}).run()
         else:
             copy[..., :width] = stack
         stack = copy

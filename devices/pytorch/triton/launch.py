@@ -106,6 +106,5 @@ def _portable(
         "INDEX": tl.int64 if wide or reach >= 2**30 else tl.int32,
         "num_warps": tiles.warps,
         "num_stages": tiles.stages,
-        "enable_fp_fusion": True,
     }
     return Launch(kernel, (min(cores, tiles.count(operands)), 1, 1), arguments, options)

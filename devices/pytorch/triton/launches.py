@@ -17,7 +17,7 @@ class Launch:
 
     def run(self) -> Any:
         """Returns the binary."""
-        return self.kernel[self.grid](*self.arguments, **self.options)
+        return self.kernel[self.grid](*self.arguments, **self.options, enable_fp_fusion=True)
 
 
 class _Address(int):

@@ -18,3 +18,8 @@ def product(device: Any, a: Any, **weights: Any) -> Any:
     out = np.full((*a.shape[:-1], n), 7, np.float32)
     multiply(index_of(device), 1, False, a, out, **weights)
     return out
+
+
+def has_few_rows(problem: Any) -> bool:
+    """Whether the Vulkan back end takes its matrix-vector shaders."""
+    return bool(0 < problem.m <= (8 if problem.batches == 1 else 1))

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from xconform.conformance.known import KnownBug
-from xconform.conformance.known._ggml import product
+from xconform.conformance.known._ggml import has_few_rows, product
 from xconform.kernels import DType
 from xconform.reports.model.effects import CRASH
 
@@ -21,6 +21,6 @@ BUG = KnownBug(
     effect=CRASH,
     when="bf16 activations with M = 1, or M up to 8 and no batch",
     ordinary=True,
-    trigger=lambda p: p.dtype is DType.BF16 and 0 < p.m <= (8 if p.batches == 1 else 1),
+    trigger=lambda problem: problem.dtype is DType.BF16 and has_few_rows(problem),
     witness=witness,
 )

@@ -1,0 +1,30 @@
+from typing import Any
+
+import numpy as np
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._ggml import is_vulkans, product
+from xconform.kernels import Problem
+from xconform.reports.model.effects import WRONG
+
+
+def trigger(problem: Problem) -> bool:
+    factors = (problem.a, problem.b.transposed())
+    return any(x.strides[-2] == x.shape[-1] and not x.is_dense for x in factors)
+
+
+def witness(device: Any) -> bool:
+    every_other = np.arange(1, 5, dtype=np.float32).reshape(4, 1, 1)[::2]
+    result = product(device, every_other, b=np.ones((2, 1, 1), np.float32))
+    return bool(result.ravel().tolist() == [1, 2])  # it should be 1 and 3
+
+
+BUG = KnownBug(
+    title="ggml's Vulkan back end ignores the stride between the matrices of a batch",
+    package="ggml",
+    kernel=is_vulkans,
+    effect=WRONG,
+    when="an A or B whose matrices are dense, with gaps between them",
+    trigger=trigger,
+    witness=witness,
+)

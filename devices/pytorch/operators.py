@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from xconform.devices.pytorch.tensors import TORCH_DTYPES, tensor
+from xconform.devices.pytorch.tensors import TORCH_DTYPES, factors, tensor
 from xconform.kernels import DType, Problem
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import Backward, BlockScaled, Complex, Fused, Grouped, Quantized
@@ -159,10 +159,8 @@ def _quantized(problem: Quantized) -> Source:
 
 @native_call.register
 def _block_scaled(problem: BlockScaled) -> Source:
-    factors, scales = [], []
+    scales, plain = [], "F.SwizzleType.NO_SWIZZLE"
     for name, lines in zip("ab", problem.lines, strict=True):
-        packed = problem.dtype_of(name) is DType.U8
-        factors.append(name + ".view(torch.float4_e2m1fn_x2)" * packed)
         table, kind = (
             f"scale_{name}" + ".T" * (lines > 1),
             f"F.ScalingType.BlockWise{lines}x{problem.block}",
@@ -170,11 +168,12 @@ def _block_scaled(problem: BlockScaled) -> Source:
         if problem.has_globals:
             table, kind = f"[{table}, global_{name}]", f"[{kind}, F.ScalingType.TensorWise]"
         scales += [table, kind]
-    if problem.storage == "swizzled":
-        scales += ["F.SwizzleType.SWIZZLE_32_4_4"] * 2
+    if problem.block < 128:  # torch wants a swizzle for each table, and for each global scale
+        swizzle = "F.SwizzleType.SWIZZLE_32_4_4" if problem.storage == "swizzled" else plain
+        scales += [f"[{swizzle}, {plain}]" if problem.has_globals else swizzle] * 2
     if "128x128 scales not in fours" in problem.calls:  # which only the older operator takes
         output = f"out_dtype={TORCH_DTYPES[problem.out_dtype]}"
         return Source(f"torch._scaled_mm(a, b, scale_a, scale_b.T, {output})")
     output = f"output_dtype={TORCH_DTYPES[problem.out_dtype]}"
-    call = f"F.scaled_mm({', '.join([*factors, *scales, output])})"
+    call = f"F.scaled_mm({', '.join([factors(problem), *scales, output])})"
     return Source(call, ("F = torch.nn.functional",))

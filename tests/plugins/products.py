@@ -10,7 +10,7 @@ from itertools import pairwise, starmap
 
 import numpy as np
 import torch
-from torch.nn.functional import ScalingType
+from torch.nn.functional import ScalingType, SwizzleType
 
 from tests.plugins.rdna3 import wmma
 
@@ -237,7 +237,7 @@ class HipBlas(Library):
     def _scaled_mm_v2(self, a, b, of_a, kind_a, swizzle, of_b, kind_b, _, bias, out_dtype, *rest):
         check(self.architecture == "gfx950", "Float8_e8m0fnu is only supported on gfx950")
         check(kind_a == kind_b == [ScalingType.BlockWise1x32.value], "not available with ROCm")
-        check(not any(swizzle), "scale_a must not be swizzled")
+        check(swizzle == [SwizzleType.NO_SWIZZLE.value], "scale_a must not be swizzled")
         check(all(x.is_contiguous() for x in of_a + of_b), "unfit scales")
         check(not any(n % 32 for n in a.shape + b.shape), "dimensions must be multiples of 32")
         check(out_dtype.itemsize == 2, "only supports BFloat16 or Half output types")

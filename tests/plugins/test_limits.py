@@ -10,6 +10,7 @@ import torch
 
 from tests.doubles import NumpyDevice, NumpyKernel, device_with
 from tests.running import run_case
+from xconform.conformance.performance.thresholds import DEFAULTS, threshold
 from xconform.devices import Unavailable, registry
 from xconform.devices.pytorch import toolchain
 from xconform.kernels import Capability
@@ -79,6 +80,11 @@ def test_a_nightly_of_the_oldest_torch_is_taken(monkeypatch):
 def test_the_oldest_torch_is_the_one_that_the_package_asks_for(pytestconfig):
     project = (pytestconfig.rootpath / "pyproject.toml").read_text("utf-8")
     assert f'"torch>={registry.OLDEST_TORCH}",' in project
+
+
+def test_the_doubles_are_held_to_no_speed(pytestconfig):
+    file = pytestconfig.rootpath / "tests" / "vendors" / "any_speed.toml"
+    assert not any(threshold(name, "xpu", file) for name in DEFAULTS)
 
 
 def test_a_buffer_that_the_device_will_not_allocate_is_no_wrong_product():

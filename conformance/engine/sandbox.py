@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 import uuid
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -25,46 +26,21 @@ from xconform.devices.files import names_code
 from xconform.devices.user_kernel import load_kernel
 from xconform.kernels import Kernel
 
-_SECONDS_TO_OPEN = 300
+Opener = Callable[[], tuple[Device, Kernel]]
+
+_SECONDS_TO_OPEN, _MOST_SPARES = 300, min((os.cpu_count() or 1) // 4, 3)
 _SLOW_IMPORTS = ("torch", "torch._dynamo", "xconform.devices.pytorch.device")
 
 
-class Sandbox:
-    """The process starts with the first work, and again after each death."""
-
-    def __init__(self, opener: Callable[[], tuple[Device, Kernel]], inherits: bool) -> None:
-        """`opener` runs in that process. Unless it `inherits` from this one, it gets a pickle."""
-        self.opener, self.inherits = opener, inherits and sys.platform != "win32"
-        self.process: Any = None
-
-    @staticmethod
-    def of(spec: Spec, kernel: Kernel) -> "Sandbox":
-        if spec.named:
-            return Sandbox(partial(reopened, *spec.named), inherits=False)
-        return Sandbox(partial(tuple, (spec.device, kernel)), inherits=True)  # type: ignore[arg-type]
-
-    def run(self, seconds: float, waiting: Callable[[], None], work: Any, *arguments: Any) -> Any:
-        """What `work(device, kernel, *arguments)` returns, or the `Remains` of its process."""
-        if self.process is None:
-            self._start()
-        with suppress(EOFError, OSError):
-            self.line.send((seconds, work, arguments))
-            while not self.line.poll(1):
-                waiting()
-            return self.line.recv()
-        self.process.join()
-        files = {path.name: path.read_bytes() for path in self.folder.glob("*")}
-        self.close()
-        return Remains({name: data.decode(errors="replace") for name, data in files.items()})
-
-    def _start(self) -> None:
-        method = "fork" if self.inherits else "spawn" if sys.platform == "win32" else "forkserver"
+class _Process:
+    def __init__(self, opener: Opener, inherits: bool) -> None:
+        method = "fork" if inherits else "spawn" if sys.platform == "win32" else "forkserver"
         context: Any = multiprocessing.get_context(method)
         if method == "forkserver":
             warm_up()
         self.folder = Path(tempfile.gettempdir(), f"xconform-{uuid.uuid4().hex}")
         self.line, theirs = context.Pipe()
-        arguments = (theirs, self.folder.name, self.opener, self.inherits)
+        arguments = (theirs, self.folder.name, opener, inherits)
         self.process = context.Process(target=_serve, args=arguments, daemon=True)
         # Or the new process would run the caller's script again, which may have no guard.
         main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
@@ -75,12 +51,49 @@ class Sandbox:
         theirs.close()
 
     def close(self) -> None:
-        if self.process:
-            self.process.kill()
-            self.process.join()
-            self.line.close()
-            shutil.rmtree(self.folder, ignore_errors=True)
-            self.process = None
+        self.process.kill()
+        self.process.join()
+        self.line.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Sandbox:
+    """The process starts with the first work, and again after each death.
+
+    Opening a GPU takes seconds, so once deaths repeat, the next few processes start early.
+    """
+
+    def __init__(self, opener: Opener, inherits: bool) -> None:
+        """`opener` runs in that process. Unless it `inherits` from this one, it gets a pickle."""
+        self.opener, self.inherits = opener, inherits and sys.platform != "win32"
+        self.started, self.deaths = list[_Process](), 0
+
+    @staticmethod
+    def of(spec: Spec, kernel: Kernel) -> "Sandbox":
+        if spec.named:
+            return Sandbox(partial(reopened, *spec.named), inherits=False)
+        return Sandbox(partial(tuple, (spec.device, kernel)), inherits=True)  # type: ignore[arg-type]
+
+    def run(self, seconds: float, waiting: Callable[[], None], work: Any, *arguments: Any) -> Any:
+        """What `work(device, kernel, *arguments)` returns, or the `Remains` of its process."""
+        spares = 0 if self.inherits else min(self.deaths // 3, _MOST_SPARES)
+        while len(self.started) <= spares:
+            self.started.append(_Process(self.opener, self.inherits))
+        own = self.started[0]
+        with suppress(EOFError, OSError):
+            own.line.send((seconds, work, arguments))
+            while not own.line.poll(1):
+                waiting()
+            return own.line.recv()
+        own.process.join()
+        files = {path.name: path.read_bytes() for path in own.folder.glob("*")}
+        self.started.pop(0).close()
+        self.deaths += 1
+        return Remains({name: data.decode(errors="replace") for name, data in files.items()})
+
+    def close(self) -> None:
+        while self.started:
+            self.started.pop().close()
 
 
 def warm_up() -> None:
@@ -106,6 +119,7 @@ def reopened(device_name: str, kernel_name: str) -> tuple[Device, Kernel]:
 
 def _serve(line: Connection, folder: str, opener: Callable[[], Any], inherited: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback
+    warnings.simplefilter("ignore")  # pytest is not there to gather them
     box = BlackBox(folder)
     with box.watching(Deadline(_SECONDS_TO_OPEN)):
         if inherited:

@@ -7,7 +7,7 @@ from xconform.reports.model.effects import WRONG
 
 
 def trigger(problem: Quantized) -> bool:
-    by_column = problem.a.strides[0] < problem.a.strides[1] and min(problem.a.shape) > 1
+    by_column = problem.a.strides[0] <= problem.a.strides[1] and min(problem.a.shape) > 1
     return problem.dtype is DType.W8A16 and by_column
 
 

@@ -19,7 +19,7 @@ _TAIL = 3e-4  # the chance, at each look, that the true ratio is past one end of
 _RESOLUTION = (
     1.005  # placement in memory and the like move a ratio this much, and never average out
 )
-_NARROW = 1.03
+_NARROW = 1.011
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,9 @@ def _compare(case: Case, problems: list[Product]) -> None:
 
 
 def _best_way(trial: Trial, kernel: Kernel, problem: Product) -> Job | None:
-    ways = _ways(trial, kernel, problem)
+    """It is timed by the host's clock. The device's would hide its many launches, and count the
+    wait of an operator that reads its offsets back."""
+    ways = (replace(job, on_host=True) for job in _ways(trial, kernel, problem))
     return min(ways, key=partial(seconds_of, trial.case.device), default=None)
 
 

@@ -94,6 +94,8 @@ def _options(tiles: Tiles, **constants: object) -> dict[str, Any]:
 def _descriptor(stack: torch.Tensor, rows: int, columns: int) -> Any:
     """Made on the host and passed by value, so a launch shares no memory with any other."""
     height, width = stack.shape[2:]
+    if height == 1:  # whose stride is then free to choose
+        stack = stack.as_strided(stack.shape, (0, 0, cdiv(width, 64) * 64, stack.stride(3)))
     if not rows_aligned(stack, 16 // stack.itemsize):
         copy = stack.new_empty(1, 1, height, cdiv(width, 64) * 64)
         if stack.stride(3) == 1:

@@ -25,7 +25,17 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("package", ["xconform.devices", "xconform.kernels"])
+def test_the_readmes_python_runs():
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+    names = {}
+    exec(example, names)
+    with pytest.raises(AssertionError, match="K tail"):
+        names["assert_gemm"](names["a"][:, :-8] @ names["b"][:-8], names["a"], names["b"])
+
+
+@pytest.mark.parametrize(
+    "package", ["xconform.conformance", "xconform.devices", "xconform.kernels"]
+)
 def test_every_public_name_is_listed(package):
     listed = (DOCS / "api.md").read_text("utf-8")
     assert [n for n in importlib.import_module(package).__all__ if f"`{n}" not in listed] == []

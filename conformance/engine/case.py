@@ -23,7 +23,7 @@ from xconform.kernels.operation import Product
 Check = Callable[["Case", Any, Generator], None]
 """Runs a problem on data from the generator, and raises if the backend is wrong."""
 Value = bool | int | float | str
-TOO_SLOW = "its problems are too large for this kernel's pace"
+TOO_SLOW = "its problems would take this kernel too long"
 _KEPT_DRAWS = 8  # since a failure may rest on the data
 _OVERRUN = 2  # times the nominal cost of its problems, which a kernel that states no pace may take
 

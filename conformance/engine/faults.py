@@ -24,7 +24,7 @@ _CHECKS = {
     "gemm.state.shared-input": (WRONG, "inputs that share memory"),
     "gemm.state.": (WRONG, "after other calls"),
     "gemm.route.": (SLOW, "off the fast path"),
-    "performance.way-round": (SLOW, "beside the way round it"),
+    "performance.way-round": (SLOW, "against another way to get the result"),
     "tolerance.": (IMPRECISE, ""),
     "stream.kernel.": (WRONG, "on a stream"),
     "stream.overlap.": (WRONG, "on a stream"),

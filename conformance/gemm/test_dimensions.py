@@ -50,7 +50,7 @@ def test_tails(case: Case) -> None:
     "gemm.shape.sweep", subject=(lambda p: any(x % 2 for x in p.size if x > 1), "odd size")
 )
 def test_sweep(case: Case) -> None:
-    """Sides taken one by one, up to 260 and around round numbers to 16,384, are right."""
+    """The product is right as M, N and K each run up to 260, and near round sizes up to 16,384."""
     check_drawn(case, exact, sizes=sizes.sweep(case.random), seconds=1.25)
 
 
@@ -98,7 +98,7 @@ def test_long(case: Case) -> None:
 
 @requirement("gemm.shape.regimes", subject=(_is_mixed, "size under 128 beside one over 1,000"))
 def test_regimes(case: Case) -> None:
-    """Mixes of short, middling and long sides are right, aligned and ragged."""
+    """Mixes of small, medium and large M, N and K are right, aligned and ragged."""
     check_drawn(case, exact, sizes=sizes.regimes(case.random), seconds=1.6)
 
 

@@ -114,5 +114,5 @@ def test_many(case: Case) -> None:
     if not case.failures and all(problem.batches < 2**16 for problem in case.problems):
         many = case.fit.problem({"size": case.fit.snap((2, 3, 2)), "batch": ((65539,), (65539,))})
         if cost(case.pace, many) > _SLOWEST_SECONDS:
-            raise Unsupported("a batch past 65,535 is too large for this kernel's pace")
+            raise Unsupported("a batch past 65,535 would take this kernel too long")
         case.attempt(many, exact)

@@ -25,7 +25,7 @@ def slow_type(dtypes: tuple[DType, ...], witness: Any, **told: Any) -> KnownBug:
     return KnownBug(
         package="torch",
         effect=SLOW,
-        context="beside the way round it",
+        context="against another way to get the result",
         when=" or ".join(dtypes),
         ordinary=True,
         trigger=lambda problem: problem.dtype in dtypes,

@@ -117,7 +117,5 @@ def problems(case: Case, sizes: list[Size] | None = None) -> list[Problem]:
     pace = case.pace
     found = [p for p in found if pace.seconds(p) - pace.compile < _SLOWEST_GIVEN_SECONDS]
     if not found:
-        raise Unsupported(
-            f"a call would take over {_SLOWEST_GIVEN_SECONDS} s at this kernel's pace"
-        )
+        raise Unsupported(f"a call would take this kernel over {_SLOWEST_GIVEN_SECONDS} s")
     return found

@@ -33,7 +33,7 @@ def test_decode(case: Case) -> None:
     "performance.decode.quantized", operation=Quantized, dtypes=Quantized.dtypes, level="full"
 )
 def test_decode_quantized(case: Case) -> None:
-    """The same with integer weights, whose share of the bandwidth is measured."""
+    """A few rows times integer weights are right, and their use of the bandwidth is measured."""
     _decode(case, {"group": 128}, held=False)
 
 

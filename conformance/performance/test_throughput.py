@@ -39,7 +39,7 @@ def test_throughput(case: Case) -> None:
 
 @requirement("performance.relative", sizes="any")
 def test_relative(case: Case) -> None:
-    """The vendor's library keeps up with the reference kernel; baselines hold every ratio."""
+    """The vendor's library keeps up with the reference kernel; baselines record every ratio."""
     with timing(case, polish=1.5) as trial:
         side = 0 if sizing.is_given(case) else sizing.side(case.device, case.kernel, case.dtype)
         for problem in sizing.problems(case, [(side, side, side)]):

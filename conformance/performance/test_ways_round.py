@@ -38,7 +38,7 @@ def test_way_round(case: Case) -> None:
 
 @in_each_family("performance.way-round.{}", spare=True)
 def test_ways_round(case: Case) -> None:
-    """{} are not several times slower than the plain steps that they stand for."""
+    """{} are not several times slower than the same result from plain dense products."""
     size = {"size": sizing.modest_size(case)}
     recipes = _RECIPES.get(case.fit.operation.operation, [{}])
     _compare(case, list(dict.fromkeys(case.fit.mix(size, recipe) for recipe in recipes)))

@@ -22,7 +22,7 @@ _MANY = 270  # events; past a pool of 256, and well within a driver's queue
     with_hundreds_of_timing_events=(_MANY, True),
 )
 def test_query(rig: Rig, events: tuple[int, bool]) -> None:
-    """An event's `query` is false behind a hold, true afterwards, and never blocks."""
+    """An event's `query` is false while its stream is busy, true afterwards, and never blocks."""
     stream, (count, timing) = rig.stream(), events
     rig.times = timing
     try:

@@ -69,7 +69,7 @@ def test_same_sign(case: Case) -> None:
 
 
 def _needs_long_sums(case: Case) -> None:
-    reason = f"no K of {_LONG} or more is within the kernel's limits and pace"
+    reason = f"no K of {_LONG} or more is within the kernel's limits and quick enough"
     unsupported_unless(case, lambda: any(problem.k >= _LONG for problem in case.problems), reason)
 
 

@@ -165,7 +165,7 @@ def slower(
             continue
         noise = max(old.noise, new.noise)
         was, now = (f"{speed.low:.3g} to {speed.high:.3g}" for speed in (old, new))
-        told = f"speed was {was} of its yardstick, and is now {now}"
+        told = f"its speed ratio was {was}, and is now {now}"
         if new.high < old.low * (1 - (noise if slack is None else slack)):
             yield Change(Kind.SLOWER, id, told)
         elif slack is None and (new.high < old.low or (noise > _TELLING and new.low < old.high)):

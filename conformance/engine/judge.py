@@ -22,7 +22,7 @@ from xconform.conformance.engine.verdicts import Unsupported, during
 from xconform.conformance.engine.witnessing import witnessed
 from xconform.conformance.known import KnownBug
 from xconform.reports.model.conditions import VAGUE, telling
-from xconform.reports.model.effects import ERROR, SLOW
+from xconform.reports.model.effects import ERROR, SLOW, WRONG
 
 _ENOUGH = 3
 _VAGUE_DEATHS = {"cpu": 10}  # and 2 elsewhere, where a new process takes seconds to open
@@ -120,6 +120,18 @@ class Judge:
         self.case.note("")
         self.examiner.running = None
         return True
+
+    def is_suspect(self, problem: Any) -> bool:
+        """Whether it would be this case's first to meet the trigger of a wrong answer that this
+        machine is known to give in ordinary use, in whatever kernel and dtype."""
+        others = [*self.problems, *(one for one, *_ in self.case.drawn)]
+        grave = (x for x in self.examiner.bugs if x.ordinary and x.effect == WRONG and x.trigger)
+        return any(
+            bug.covers(problem)
+            and not any(map(bug.covers, others))
+            and witnessed(self.examiner, bug)
+            for bug in grave
+        )
 
     def is_explained(self, problem: Any) -> bool:
         """Whether it meets the conditions of what has already spoiled this case several times."""

@@ -12,7 +12,7 @@ from tests.running import make_case, run_case, run_cases
 from xconform.conformance.engine import examining, sizes
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.known import KnownBug, known_bugs, raised
-from xconform.kernels import DType, Problem
+from xconform.kernels import DType, Pace, Problem
 from xconform.kernels.dtypes import BASIC
 from xconform.reports.gate import accepting, diff, judging
 from xconform.reports.gate.baseline import Baseline
@@ -57,6 +57,19 @@ def test_a_known_failure_stays_a_failure_and_a_finding(having):
     assert [(x.known, x.reach, len(x.cases)) for x in results.findings] == [
         (ODD_K.title, "edge", 2)
     ]
+
+
+@pytest.mark.parametrize("dtype", ["f32", "i8"])
+def test_its_trigger_is_tried_on_kernels_and_dtypes_that_would_be_too_slow_for_it(having, dtype):
+    def deep(problem):
+        return problem.k > 2**19
+
+    steps = {"multiply": lambda self, call, a, b: a @ b + deep(call.problem)}
+    steps["pace"] = lambda self, dtype: Pace(gflops=0.35, tile=16)
+    bug = {"trigger": deep, "ordinary": True, "kernel": lambda kernel: False}
+    assert run_case("gemm.shape.long", having(steps, **bug), dtype).status == "fail"
+    absent = having(steps, witness=lambda device: False, **bug)
+    assert run_case("gemm.shape.long", absent, dtype).status == "pass"
 
 
 def test_it_hides_no_other_failure_in_the_case(having):

@@ -8,6 +8,7 @@ from tests.plugins.outcomes import ANY_SPEED, Run, environment
 from tests.running import xconform
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.known import known_bugs
+from xconform.reports.model.effects import CRASH
 
 FORGETFUL = """import xconform_sycl
 xconform_sycl.Stream.wait_event = xconform_sycl.Stream.wait_stream = lambda self, other: None
@@ -48,6 +49,6 @@ def test_a_device_that_is_absent_exits_4():
 
 
 def test_the_run_meets_each_listed_bug_of_dpnp(run):
-    """A finding is known only where its witness shows."""
-    listed = {bug.title for bug in known_bugs() if bug.package == "dpnp"}
-    assert {finding["title"] for finding in run.findings} == listed
+    """A finding is known only where its witness shows. A crash needs unmapped memory too."""
+    listed = [bug for bug in known_bugs() if bug.package == "dpnp" and bug.effect != CRASH]
+    assert {finding["title"] for finding in run.findings} >= {bug.title for bug in listed}

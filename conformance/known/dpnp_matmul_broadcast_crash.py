@@ -1,0 +1,29 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug, dpnp_matmul_broadcast
+from xconform.kernels import Problem
+from xconform.reports.model.effects import CRASH
+
+
+def trigger(problem: Problem) -> bool:
+    return bool(problem.batch) and dpnp_matmul_broadcast.trigger(problem)
+
+
+def witness(device: Any) -> bool:
+    import dpnp  # type: ignore[import-not-found]
+
+    # 2 GB are read from a buffer of 16 kB.
+    a = dpnp.broadcast_to(dpnp.ones(4096, dtype="f4"), (2, 2**17, 4096))
+    dpnp.asnumpy(dpnp.matmul(a, dpnp.ones((2, 4096, 2), dtype="f4")))
+    return False
+
+
+BUG = KnownBug(
+    title="dpnp.matmul reads past a broadcast row or column, and crashes where nothing is mapped",
+    package="dpnp",
+    effect=CRASH,
+    context="*",
+    when="a batch in which A or B repeats one row or column",
+    trigger=trigger,
+    witness=witness,
+)

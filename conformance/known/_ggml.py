@@ -1,3 +1,4 @@
+import platform
 from typing import Any
 
 import numpy as np
@@ -23,3 +24,9 @@ def product(device: Any, a: Any, **weights: Any) -> Any:
 def has_few_rows(problem: Any) -> bool:
     """Whether the Vulkan back end takes its matrix-vector shaders."""
     return bool(0 < problem.m <= (8 if problem.batches == 1 else 1))
+
+
+def lacks_avx() -> bool:
+    from xconform.devices.runtimes.alone.ggml import load
+
+    return platform.machine() == "x86_64" and not load().ggml_cpu_has_avx()

@@ -1,21 +1,17 @@
-import platform
 from typing import Any
 
 import numpy as np
 
 from xconform.conformance.known import KnownBug
-from xconform.conformance.known._ggml import product
+from xconform.conformance.known._ggml import lacks_avx, product
 from xconform.conformance.known._timing import slowdown
 from xconform.kernels import DType
 from xconform.reports.model.effects import SLOW
 
 
 def witness(device: Any) -> bool:
-    from xconform.devices.runtimes.alone.ggml import load
-
     a = np.ones((512, 512), np.float32)
-    narrow = platform.machine() == "x86_64" and not load().ggml_cpu_has_avx()
-    return narrow and slowdown(lambda: product(device, a, b=a.T), lambda: a @ a) > 2
+    return lacks_avx() and slowdown(lambda: product(device, a, b=a.T), lambda: a @ a) > 2
 
 
 BUG = KnownBug(

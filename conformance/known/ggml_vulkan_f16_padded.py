@@ -1,0 +1,28 @@
+from typing import Any
+
+import numpy as np
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._ggml import product
+from xconform.kernels import DType, Problem
+from xconform.reports.model.effects import CRASH
+
+
+def trigger(problem: Problem) -> bool:
+    return problem.dtype is DType.F16 and problem.m == 1 and not problem.b.transposed().is_dense
+
+
+def witness(device: Any) -> bool:
+    product(device, np.ones((1, 8), np.float16), b=np.ones((2, 16), np.float16)[:, :8].T)
+    return False
+
+
+BUG = KnownBug(
+    title="ggml's Vulkan back end aborts on one f16 row times padded weights, which it accepts",
+    package="ggml",
+    kernel=lambda kernel: kernel.name == "vulkan",
+    effect=CRASH,
+    when="f16 activations with M = 1, and a B with gaps",
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,11 +1,12 @@
 """The plugin on the real ONNX Runtime."""
 
+import re
 from importlib.util import find_spec
 
 import pytest
 
 from tests.plugins.outcomes import Run, environment
-from tests.running import make_case
+from tests.running import ROOT, make_case, run_case
 from tests.runtimes.checks import caught, need, without
 from xconform.conformance.engine.exact import exact
 from xconform.devices import Unavailable, registry
@@ -86,3 +87,13 @@ def test_the_cpu_does_not_stand_in_for_another_provider(provider):
 def test_an_index_past_the_providers_names_them():
     with pytest.raises(Unavailable, match="there is no onnxruntime:99, only CPUExecutionProvider"):
         registry.open_device("onnxruntime:99")
+
+
+def test_the_manuals_example_is_right():
+    page, names = (ROOT / "docs" / "plugins.md").read_text("utf-8"), {}
+    exec(
+        next(x for x in re.findall(r"```python\n(.*?)```", page, re.S) if "class MatMul" in x),
+        names,
+    )
+    device = registry.open_device("onnxruntime")
+    assert run_case("gemm.batch.dense", device, "f32", names["MatMul"]()).status == "pass"

@@ -22,6 +22,7 @@ BUILT_IN = {
     "vulkan": "xconform.devices.vulkan.device:VulkanDevice",
     "onnxruntime": "xconform.devices.runtimes.onnxruntime:OnnxRuntimeDevice",
     "ggml": "xconform.devices.runtimes.ggml:GgmlDevice",
+    "executorch": "xconform.devices.runtimes.executorch:ExecuTorchDevice",
 }
 OLDEST_TORCH = "2.11"
 _WITHOUT_TORCH = ("vulkan", "onnxruntime", "ggml")

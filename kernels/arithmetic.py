@@ -32,6 +32,8 @@ class Arithmetic:
     it needs no rounding: the f16 and bf16 matrix units of AMD's RDNA3, which keep 22 bits."""
     keeps_activations: bool = True
     """False if, beside integer weights, activations are scaled to int8 block by block."""
+    centres_activations: bool = True
+    """False if that maps each row's least and greatest to -128 and 127, with a zero point."""
 
     @staticmethod
     def standard(dtype: DType) -> Arithmetic:

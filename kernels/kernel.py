@@ -59,6 +59,8 @@ class Kernel(ABC):
     """Whose code it is. Only the vendor's own library decides a device's verdict in reports."""
     interpreted: bool = False
     """Interpreted kernels are neither timed nor run on several threads."""
+    in_quick_runs: bool = False
+    """Whether `--level=quick` has it even if it compiles each problem."""
     has_forms: bool = False
     """Whether `matmul`, `linear` and the other forms of a problem are different calls to it."""
     validates: bool = False

@@ -92,18 +92,19 @@ def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit
     """Raises `Unsupported` if the kernel takes no plain product of `dtype`."""
     listed = kernel.capability_for(operation.operation, dtype)
     capability = listed or Capability()
-    reasons = []
+    reasons, unlisted = list[Unsupported](), list[Unsupported]()
     homes = list(operation.homes(dtype)) if listed else [{}]
     for side, home in product(_SIDES, homes):
         found = Fit(kernel, dtype, operation, capability, home)
         try:
             size = found.plain(side, side, side).size
         except Unsupported as reason:
-            reasons.append(reason)
+            problem = found.build({"size": found.snap((side, side, side))})
+            (unlisted if outside(kernel, problem) else reasons).append(reason)
             continue
         m, n, k = (_multiple(found, size, axis) for axis in range(3))
         return replace(found, capability=replace(capability, multiples=(m, n, k)))
-    raise reasons[0]
+    raise [*reasons, *unlisted][0]  # why it refuses what it lists says more
 
 
 def _multiple(found: Fit, size: Size, axis: int) -> int:

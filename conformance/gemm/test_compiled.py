@@ -31,7 +31,8 @@ def _fused(fit: Fit) -> list[Problem]:
     size = _size(fit)
     whole = {"size": size, "bias": "full", "alpha": 2.0, "beta": -4.0}
     row = {"size": size, "bias": "row", "alpha": -0.5, "beta": 2.0}
-    return [fit.problem(whole), fit.mix(row, {"a": COLUMN})]
+    layer = fit.mix({"size": size, "bias": "row"}, {"b": COLUMN})
+    return [fit.problem(whole), fit.mix(row, {"a": COLUMN}), layer]
 
 
 @requirement("gemm.compiled.template", kernels="compiling", sizes="any")

@@ -14,7 +14,7 @@ from xconform.conformance.engine.verdicts import Unsupported
 from xconform.kernels import DType
 from xconform.kernels.arrangement import COLUMN
 from xconform.kernels.operation import Axes, Recipe, Size
-from xconform.kernels.operations import Backward, Fused
+from xconform.kernels.operations import Backward, Fused, Quantized
 
 
 def _each_choice(axes: Axes) -> Iterator[Recipe]:
@@ -127,6 +127,15 @@ def test_compiled(case: Case) -> None:
 def test_compiled_backward(case: Case) -> None:
     """A compiled product has the gradients that it has in eager mode, under autocast too."""
     _each_of(case, _GRADIENTS)
+
+
+@requirement(
+    "gemm.quantized.compiled", kernels="compiling", operation=Quantized, dtypes=Quantized.dtypes
+)
+def test_compiled_weights(case: Case) -> None:
+    """A product that is compiled with its integer weights is right, for one row and for many."""
+    _each_of(case, [{"size": (1, 40, 256)}, {"size": (67, 33, 384)}])
+    _each_of(case, [{"size": (5, 24, 256), "group": group} for group in (128, 0)])
 
 
 def _each_of(case: Case, recipes: list[Recipe]) -> None:

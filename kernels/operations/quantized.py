@@ -121,6 +121,8 @@ class Quantized(Product):
             a[1::4], q[2::4], zeros[:, 2::4] = np.abs(a[1::4]), high, low
         elif self.k * largest >= 2**23:  # nothing may drift, or f32 would not hold the sums
             zeros = self.middle + np.sign(zeros - self.middle)
+        if not arithmetic.centres_activations:
+            a[:, :1], a[:, 1:2] = 127, -128
         scales = 2.0 ** (neighbours_differ(rng, table, 3) - self._shift(largest))
         if self.zero_points == "added":
             zeros = (self.middle - zeros) * scales

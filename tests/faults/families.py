@@ -265,6 +265,9 @@ FAULTS = [
         **wrong(lambda p: p.of == "b" and "an empty group" in p.traits),
     ),
     fault(
+        "gemm.quantized.compiled", "one row", "w4a16", pace=compiles, **wrong(lambda p: p.m == 1)
+    ),
+    fault(
         "gemm.backward.compiled",
         "autocast leaks",
         "f32",

@@ -194,9 +194,8 @@ def _load_kernels(devices: Mapping[str, Device], texts: Sequence[str]) -> dict[s
 def _selected(kernels: Sequence[Kernel], options: Options) -> list[Kernel]:
     if options.kernels:
         return [kernel for kernel in kernels if kernel.name in map(str.lower, options.kernels)]
-    return [
-        kernel for kernel in kernels if options.settings.level == "full" or not _compiles(kernel)
-    ]
+    full = options.settings.level == "full"
+    return [kernel for kernel in kernels if full or kernel.in_quick_runs or not _compiles(kernel)]
 
 
 def _compiles(kernel: Kernel) -> bool:

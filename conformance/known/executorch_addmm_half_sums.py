@@ -1,0 +1,25 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._executorch import exported
+from xconform.kernels import DType
+from xconform.reports.model.effects import IMPRECISE
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    inputs = (torch.zeros(1).half(), torch.ones(1, 4096).half(), torch.ones(4096, 1).half())
+    return bool(exported(torch.addmm, inputs, xnnpack=False)(*inputs) == 2048)
+
+
+BUG = KnownBug(
+    title="ExecuTorch's portable addmm keeps its running sum in f16 or bf16",
+    package="executorch",
+    kernel=lambda kernel: kernel.name == "portable",
+    effect=IMPRECISE,
+    when="f16 or bf16 with a bias or C",
+    ordinary=True,
+    trigger=lambda problem: problem.c and problem.dtype in (DType.F16, DType.BF16),
+    witness=witness,
+)

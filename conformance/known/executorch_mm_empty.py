@@ -1,0 +1,30 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._executorch import exported
+from xconform.kernels import Problem
+from xconform.reports.model.effects import WRONG
+
+
+def trigger(problem: Problem) -> bool:
+    return not (problem.k or problem.c)
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    k, ones = torch.export.Dim("k", min=0, max=8), (torch.ones(2, 3), torch.ones(3, 2))
+    mm = exported(torch.mm, ones, xnnpack=False, dynamic=({1: k}, {0: k}))
+    mm(*ones)
+    return bool(mm(torch.ones(2, 0), torch.ones(0, 2)).eq(3).all())
+
+
+BUG = KnownBug(
+    title="ExecuTorch's mm returns the result of the call before when K = 0",
+    package="executorch",
+    kernel=lambda kernel: kernel.name == "portable",
+    effect=WRONG,
+    when="K = 0, with no C",
+    trigger=trigger,
+    witness=witness,
+)

@@ -1,0 +1,28 @@
+from dataclasses import replace
+from typing import Any
+
+from xconform.conformance.known._executorch import exported
+from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._ways_round import slow_type
+from xconform.kernels import DType
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    halves, wide = (
+        (torch.ones(128, 128).to(x), torch.ones(128, 128).to(x)) for x in (torch.half, torch.float)
+    )
+    slow, quick = (exported(torch.mm, inputs, xnnpack=False) for inputs in (halves, wide))
+    return slowdown(lambda: slow(*halves), lambda: quick(*wide)) > 2
+
+
+BUG = replace(
+    slow_type(
+        (DType.F16, DType.BF16),
+        witness,
+        title="ExecuTorch's mm without a delegate is many times slower in f16 and bf16 than in f32",
+        kernel=lambda kernel: kernel.name == "portable",
+    ),
+    package="executorch",
+)

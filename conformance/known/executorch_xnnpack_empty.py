@@ -1,0 +1,25 @@
+from typing import Any
+
+from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known._executorch import exported
+from xconform.reports.model.effects import ERROR
+
+
+def witness(device: Any) -> Errors:
+    import torch
+
+    m, b = torch.export.Dim("m", min=0, max=8), torch.ones(1, 3, 2)
+    bmm = exported(torch.bmm, (torch.ones(1, 2, 3), b), xnnpack=True, dynamic=({1: m}, None))
+    bmm(torch.ones(1, 1, 3), b)
+    return raised(lambda: bmm(torch.ones(1, 0, 3), b))
+
+
+BUG = KnownBug(
+    title="ExecuTorch's XNNPACK delegate rejects an empty bmm that its program was exported for",
+    package="executorch",
+    kernel=lambda kernel: kernel.name == "xnnpack",
+    effect=ERROR,
+    when="M, N or K is 0, or the batch is empty",
+    trigger=lambda problem: not problem.flops,
+    witness=witness,
+)

@@ -1,0 +1,25 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._executorch import as_linear, exported
+from xconform.reports.model.effects import WRONG
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    a, b, bias = torch.ones(2, 3), torch.ones(3, 2), torch.full((2,), 10.0)
+    addmm = exported(lambda a: torch.addmm(bias, a, b, alpha=2, beta=3), (a,), xnnpack=True)
+    return bool(addmm(a).eq(13).all())  # it should be 36
+
+
+BUG = KnownBug(
+    title="ExecuTorch's XNNPACK delegate takes addmm and ignores its alpha and beta",
+    package="executorch",
+    kernel=lambda kernel: kernel.name == "xnnpack-constant",
+    effect=WRONG,
+    gives=as_linear,
+    when="a C that is read, and an alpha or beta other than 1",
+    trigger=lambda problem: problem.c and problem.beta and (problem.alpha, problem.beta) != (1, 1),
+    witness=witness,
+)

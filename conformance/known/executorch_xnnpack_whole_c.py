@@ -1,0 +1,27 @@
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.conformance.known._executorch import as_linear, exported
+from xconform.reports.model.effects import WRONG
+
+
+def witness(device: Any) -> bool:
+    import torch
+
+    a, b, c = torch.ones(2, 3), torch.ones(3, 2), torch.tensor([[10.0, 20], [30, 40]])
+    addmm = exported(lambda a: torch.addmm(c, a, b), (a,), xnnpack=True)
+    return bool(addmm(a).tolist() == [[13, 23], [13, 23]])
+
+
+BUG = KnownBug(
+    title="ExecuTorch's XNNPACK delegate adds the first N elements of C to every row",
+    package="executorch",
+    kernel=lambda kernel: kernel.name == "xnnpack-constant",
+    effect=WRONG,
+    gives=as_linear,
+    when="a C that is not one row",
+    trigger=lambda problem: (
+        problem.c and problem.beta and problem.c.shape not in ((problem.n,), (1, problem.n))
+    ),
+    witness=witness,
+)

@@ -124,7 +124,8 @@ class Judge:
     def is_suspect(self, problem: Any) -> bool:
         """Whether it would be this case's first to meet the trigger of a wrong answer that this
         machine is known to give in ordinary use, in whatever kernel and dtype."""
-        others = [*self.problems, *(one for one, *_ in self.case.drawn)]
+        plain = self.case.fit.build({"size": self.case.fit.snap(PLAIN_SIZE)})
+        others = [plain, *self.problems, *(one for one, *_ in self.case.drawn)]
         grave = (x for x in self.examiner.bugs if x.ordinary and x.effect == WRONG and x.trigger)
         return any(
             bug.covers(problem)

@@ -54,7 +54,7 @@ class Bench:
             self._copies = {key: buffers}
         copies = ({**views, name: replace(weight, buffer=buffer)} for buffer in self._copies[key])
         calls = list(map(problem.call, copies))
-        for each in calls if operands[name].constant else ():
+        for each in calls:
             kernel.launch(each)  # which may pack the weight
         turns = cycle(calls)
         return Job(kernel.name, lambda: kernel.launch(next(turns)), problem.flops, cold=True)

@@ -42,7 +42,8 @@ def _decode(case: Case, wanted: dict[str, object], held: bool) -> None:
     with timing(case) as trial:
         side = min(8 * sizing.modest_size(case)[0], _WIDEST)
         copy = _copy(case.device, pool)
-        for rows in _ROWS[case.settings.level]:
+        slow = case.settings.level == "quick" and sizing.is_emulated(case.device, case.dtype)
+        for rows in _ROWS[case.settings.level][: 1 if slow else None]:
             size = case.fit.snap((rows, side, side))
             if case.fit.takes({"size": size}):
                 least = held and rows == 1 and case.kernel.origin == "vendor"

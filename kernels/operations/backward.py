@@ -170,10 +170,14 @@ class Backward(Product):
         return (expected, _inexact(expected, self.dtype)) if narrow else super().settled(expected)
 
     def leeway(self, arithmetic: Arithmetic, values: Values, magnitude: Array) -> Array:
-        """alpha is applied to a rounded product, and a batch is added up from rounded ones."""
+        """alpha is applied to a rounded product, and a batch is added up from rounded ones.
+
+        Under autocast the output is f32, but those were of the narrow type, perhaps subnormal.
+        """
         adds_up = self.of != "c" and self.out.shape[:-2] != self.batch and len(self.batch) > 0
         size = magnitude if adds_up else np.abs(self.reference(values))
-        return np.asarray(2.0 ** (1 - self.dtype.bits) * size)
+        least = self.dtype.smallest_normal * (self.batches if adds_up else 1)
+        return np.asarray(2.0 ** (1 - self.dtype.bits) * (size + least))
 
     def __str__(self) -> str:
         grad = (f"grad {trait}" for trait in self.grad.traits())

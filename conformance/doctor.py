@@ -165,6 +165,7 @@ class _Visit:
     deadline: float
     note: Callable[[str], None]
     witnessed: dict[object, Any] = field(default_factory=dict)
+    probed: list[DType] = field(default_factory=list)
 
     def diagnose(self, kernel: Kernel, dtype: DType, asked: bool) -> _Diagnosis:
         self.note(f"{kernel.name} {dtype}")
@@ -181,9 +182,10 @@ class _Visit:
         if plain.status == "unsupported":
             return _absent(dtype, plain.message)
         found = _Diagnosis(dtype, True, [f"not taken: {reason}" for reason in refusals])
-        if time.monotonic() > self.deadline:
+        if self.probed and time.monotonic() > self.deadline:  # a first launch may take all of it
             found.notes.append("runs, but there was no time to probe it: use --kernel and --dtype")
         elif not plain.fatal:
+            self.probed.append(dtype)
             found.declared = found.fitting = declared
             outcomes += self._run(kernel, dtype, declared, probes[1:])
         if failed := [outcome for outcome in outcomes if outcome.new]:

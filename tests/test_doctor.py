@@ -125,9 +125,9 @@ def test_a_function_is_told_what_to_declare(tmp_path, capfd):
 
 def test_what_there_is_no_time_for_is_not_called_measured(examine, monkeypatch):
     monkeypatch.setattr(doctor, "SECONDS", -1)
-    _, told = examine("--kernel=tf32", "--dtype=f32")
-    assert "no time to probe it" in told
-    assert "24/24" not in told
+    _, told = examine("--kernel=picky", "--dtype=bf16,f32")
+    assert "declared/measured bf16 input bits" in told, "the first is always probed"
+    assert "f32: runs, but there was no time to probe it" in told
 
 
 def test_a_run_of_nothing_is_red(examine):

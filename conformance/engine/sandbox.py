@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
@@ -124,6 +125,7 @@ def _serve(line: Connection, folder: str, opener: Callable[[], Any], inherited: 
     with box.watching(Deadline(_SECONDS_TO_OPEN)):
         if inherited:
             threadpool_limits(1)  # a fork has none of the threads that OpenMP would wait for
+        import_module("ml_dtypes")  # a spawned process would, in the few seconds that a hang gets
         target = opener()
     with suppress(EOFError):
         while True:

@@ -9,14 +9,19 @@ from xconform.kernels.operation import Values
 from xconform.reports.model.effects import WRONG
 
 
-def _saturated(a: Array, b: Array) -> Array:
-    pairs = ((a[:, k : k + 2] + 128) @ b[k : k + 2] for k in range(0, len(b), 2))
-    return np.asarray(sum(np.clip(x, -(2**15), 2**15 - 1) for x in pairs) - 128 * b.sum(0))
+def gives(problem: Problem, values: Values) -> Array:
+    """One operand is made unsigned, and two neighbouring products are added in 16 bits.
 
-
-def gives(_: Problem, values: Values) -> list[Array]:
-    """One operand is made unsigned, and each pair of products is added in 16 bits."""
-    return [_saturated(values["a"], values["b"]), _saturated(values["b"].T, values["a"].T).T]
+    Which are paired depends on how K is cut up, so only the elements with no such pair are known.
+    """
+    a, b = values["a"], values["b"]
+    spoiled = np.zeros((len(a), b.shape[1]), bool)
+    for k in range(problem.k - 1):
+        x, y = a[:, k : k + 2], b[k : k + 2]
+        spoiled |= np.maximum(abs((x + 128) @ y), abs(x @ (y + 128))) >= 2**15
+        if spoiled.all():
+            break
+    return np.where(spoiled, np.nan, a @ b)
 
 
 def witness(device: Any) -> bool:

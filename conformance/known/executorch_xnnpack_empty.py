@@ -10,8 +10,9 @@ def witness(device: Any) -> Errors:
 
     m, b = torch.export.Dim("m", min=0, max=8), torch.ones(1, 3, 2)
     bmm = exported(torch.bmm, (torch.ones(1, 2, 3), b), xnnpack=True, dynamic=({1: m}, None))
-    bmm(torch.ones(1, 1, 3), b)
-    return raised(lambda: bmm(torch.ones(1, 0, 3), b))
+    errors = raised(lambda: bmm(torch.ones(1, 0, 3), b))
+    bmm(torch.ones(1, 1, 3), b)  # or XNNPACK's other programs in this process would fail too
+    return errors
 
 
 BUG = KnownBug(

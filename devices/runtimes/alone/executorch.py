@@ -2,6 +2,7 @@
 
 import logging
 import pkgutil
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -132,11 +133,17 @@ def program(
 
 def prepare(out: Any, **given: Any) -> Callable[[], None]:
     lowered, inputs = program(**given)
-    method = (load if given["constant"] else shared_method)(lowered)
+    method = cache(load) if given["constant"] else shared_method
     target, shape = tensor(out), (*inputs[0].shape[:-1], out.shape[-1])
 
     def launch() -> None:
-        (result,) = method.execute(inputs)
+        try:
+            (result,) = method(lowered).execute(inputs)
+        except RuntimeError as error:
+            # Until it is freed, a method that has failed spoils the others: see docs/runtimes.md.
+            method.cache_clear()
+            traceback.clear_frames(error.__traceback__)
+            raise
         if (result.shape, result.dtype) != (shape, target.dtype):
             raise RuntimeError(f"the result is {result.dtype} of shape {tuple(result.shape)}")
         target.copy_(result.view(out.shape))

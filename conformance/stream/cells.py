@@ -22,7 +22,7 @@ class Cells:
         self.device, self.fit = device, _copier(device)
         self.side = lcm(32, *self.fit.multiples)
         self.problem = self.fit.plain(self.side, self.side, self.side)
-        self.identity = self.make(0)
+        self.identity = self.make(0, self.problem.b)
         device.upload(self.identity.buffer, np.eye(self.side, dtype=self.fit.dtype.numpy).ravel())
         self.new = self.make(NEW)
 

@@ -153,7 +153,9 @@ class MulMat(Kernel):
         return f"{inspect.getsource(alone)}\n\ndef product(**operands):\n    {call}\n"
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
-        return replace(Arithmetic.standard(dtype), keeps_activations=dtype not in _QUANTIZED)
+        standard = replace(Arithmetic.standard(dtype), keeps_activations=dtype not in _QUANTIZED)
+        flushes = self.name == "vulkan" and dtype is DType.F32  # as Vulkan allows by default
+        return replace(standard, subnormals=False) if flushes else standard
 
     def pace(self, dtype: DType) -> Pace:
         gflops = {"cpu": 1.5, "software": 0.3}.get(self.device.facts.kind, 2000)

@@ -33,7 +33,8 @@ def test_each_product_is_right_without_torch(tmp_path):
 
 
 def test_each_product_is_right_on_lavapipe(tmp_path):
-    env = environment(GGML_VK_VISIBLE_DEVICES="0", **lavapipe("debian"))
+    plain = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
+    env = environment(GGML_VK_VISIBLE_DEVICES="0", **plain, **lavapipe("conda-forge"))
     assert set(statuses(tmp_path, "ggml:1", products("vulkan"), env)) == {"pass"}
 
 

@@ -16,11 +16,11 @@ def witness(device: Any) -> bool:
 
 
 BUG = KnownBug(
-    title="ggml's Vulkan back end aborts where M needs more workgroups than the device allows",
+    title="ggml's Vulkan back end aborts where M or N needs more workgroups than the device allows",
     package="ggml",
     kernel=is_vulkans,
     effect=CRASH,
-    when="M past 65,535 tiles",
-    trigger=lambda problem: problem.m > _GROUPS * _SMALLEST_TILE,
+    when="M or N past 65,535 tiles",
+    trigger=lambda problem: max(problem.m, problem.n) > _GROUPS * _SMALLEST_TILE,
     witness=witness,
 )

@@ -55,14 +55,17 @@ def assert_gemm(
     __tracebackhide__ = True
     if activation is not None and str(activation).lower() not in _ACTIVATIONS:
         raise ValueError(f"unknown activation {activation!r}; choose from relu, gelu")
-    dtype = min(_dtype("a", a), _dtype("b", b), key=lambda one: one.bits)
+    # Integer or fp8 weights are widened to the type of the activations.
+    types = sorted((_dtype("a", a), _dtype("b", b)), key=lambda x: (x.itemsize == 1, x.bits))
+    dtype, scaled = types[0], scale_a is not None or scale_b is not None
+    dequantises = scaled and dtype.itemsize > types[1].itemsize == 1
     out_dtype, given = _dtype("out", out), {"bias": bias, "scale_a": scale_a, "scale_b": scale_b}
     gemm = _Gemm.of(out, a, b, {name: x for name, x in given.items() if x is not None})
     gemm = replace(gemm, alpha=alpha, beta=beta, activation=activation)
     standard = replace(Arithmetic.standard(dtype), rounds_once=False)  # as when nothing is fused
     own = promised(dtype, arithmetic, standard) if arithmetic else standard
     with np.errstate(all="ignore"):
-        message = gemm.fault(Tally(dtype, out_dtype, a.shape[-1], own))
+        message = gemm.fault(Tally(dtype, out_dtype, a.shape[-1], own, dequantises))
     if message and str(getattr(out, "device", "")).startswith("cuda") and dtype in _SETTINGS:
         setting, hinted = _SETTINGS[dtype], "tf32" in message or "partial sums" in message
         if hinted and getattr(sys.modules["torch"].backends.cuda.matmul, setting):
@@ -175,7 +178,7 @@ class _Gemm:
         checked = (
             f"{tally.checked:,} {'checked ' * (tally.checked != prod(self.out.shape))}elements"
         )
-        if tally.wrong:
+        if tally.wrong and not (tally.is_imprecise and tally.off > 4 * tally.wrong):
             first = f"{tally.wrong:,} of {checked} wrong{places(hit)}"
         else:
             first = f"{tally.off / tally.checked:.0%} of {checked} are not correctly rounded"
@@ -193,7 +196,7 @@ class _Gemm:
     ) -> Iterator[str]:
         *item, i, j = at = np.unravel_index(misses.argmax(), misses.shape)
         batch = tuple(int(x[item[0]] if np.ndim(x) else x) for x in batch)
-        limit = "the worst-case bound" if tally.wrong else "what rounding explains"
+        limit = "the bound" if tally.wrong else "what rounding explains"
         yield (
             f"out{[*batch, int(rows[i]), int(columns[j])]} = {got[at]:.9g}, "
             f"expected {expected[at]:.9g}: {misses[at]:.3g} times {limit}"
@@ -218,7 +221,8 @@ class _Gemm:
         own: dict[str, Any] = {x: _part(self.others[x], batch, rows, columns) for x in self.others}
         factor = self.alpha * own.get("scale_a", 1) * own.get("scale_b", 1)
         addend = self.beta * own.get("bias", 0.0) if self.beta else 0.0
-        return Epilogue(factor, addend, _ACTIVATIONS.get(str(self.activation).lower()))
+        steps = len(own) + (self.alpha != 1) + (self.beta != 1) + bool(self.activation)
+        return Epilogue(factor, addend, _ACTIVATIONS.get(str(self.activation).lower()), steps)
 
     def _pieces(self, batch: Any, rows: Lines, columns: Lines) -> Iterator[tuple[Array, Array]]:
         k = self.a.shape[-1]

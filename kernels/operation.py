@@ -87,7 +87,7 @@ class Product(ABC):
     def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         """Inputs on which no order of summation rounds, in the kernel or in f32."""
 
-    def real_numbers(self, rng: Generator) -> dict[str, Array]:
+    def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         """Inputs for the derived bound."""
         inputs = ((name, x) for name, x in self.operands.items() if name != OUTPUT)
         return {name: normal(rng, x.layout, x.dtype) for name, x in inputs}

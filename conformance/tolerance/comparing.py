@@ -15,7 +15,7 @@ import numpy as np
 from xconform.kernels import Arithmetic, DType
 from xconform.kernels.dtypes import Array, widen
 
-_MOST_SHARE, _FEW = 0.05, 3
+_MOST_SHARE, _FEW, _FAR = 0.05, 3, 16
 _STEEPEST, _GELU_FORMS = 1.13, 4.8e-4
 
 
@@ -47,16 +47,12 @@ class Epilogue:
     factor: Any = 1.0
     addend: Any = 0.0
     activation: Callable[[Array], Array] | None = None
+    steps: int = 0
+    """Those before the last, after each of which an unfused product is rounded."""
 
     def __call__(self, product: Array) -> Array:
         y = product * self.factor + self.addend
         return self.activation(y) if self.activation else y
-
-    @property
-    def steps(self) -> int:
-        """Those before the last, after each of which an unfused product is rounded."""
-        scaled = np.any(self.factor != 1)
-        return int(scaled) + int(np.any(self.addend)) + (self.activation is not None)
 
 
 @dataclass
@@ -67,9 +63,11 @@ class Tally:
     out_dtype: DType
     k: int
     arithmetic: Arithmetic
+    dequantises: bool = False
+    """One operand is of a narrower type, and may be scaled and rounded before the product."""
     checked: int = 0
     wrong: int = 0
-    """Past the worst-case bound."""
+    """Past the worst-case bound, or many times past the typical error."""
     off: int = 0
     """Past the correct rounding by more than the typical error."""
 
@@ -100,6 +98,7 @@ class Tally:
         u_out, u_acc = 2.0**-out.bits, 2.0**-arithmetic.accumulator_bits
         u_acc *= 2 if arithmetic.accumulator_bits > 24 else 1  # the reference is no better
         u_in = 2.0**-arithmetic.input_bits * (arithmetic.input_bits < self.dtype.bits)
+        u_in = max(u_in, 2.0 ** -(self.dtype.bits + 1) * self.dequantises)
         u_part = u_out * (not arithmetic.full_partials)
         # Errors line up where a sum drifts one way, or where the accumulator truncates.
         drift = np.maximum(sums.peak - 3 * sums.spread, 0)
@@ -107,6 +106,8 @@ class Tally:
         typical = (u_acc * walk + 4 * (u_in + u_part)) * sums.spread
         typical += (u_acc * k / 2 + 2 * (u_in + u_part)) * drift
         worst = (u_acc * k * (2 - arithmetic.nearest) + 4 * u_in + 2 * u_part) * sums.magnitude
+        # After an outlier, small terms of one sign can all be lost.
+        worst = np.minimum(worst, _FAR * typical + 2 * u_acc * k * sums.spread)
         terms = abs(sums.product * epilogue.factor) + abs(epilogue.addend)
         steps = (4 * u_acc + u_out * epilogue.steps * (not arithmetic.rounds_once)) * terms
         slope = _STEEPEST if epilogue.activation else 1

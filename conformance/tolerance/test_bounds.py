@@ -46,7 +46,7 @@ def test_family(case: Case) -> None:
 
 
 def _real(case: Case, problem: Product, rng: Generator) -> None:
-    staged = Staged(case.device, problem, problem.real_numbers(rng))
+    staged = Staged(case.device, problem, problem.real_numbers(rng, case.fit.arithmetic))
     assert_within(case, staged, staged.run(case.kernel))
 
 

@@ -147,7 +147,7 @@ class Backward(Product):
             other *= kept
         return self._with_constants(values, rng)
 
-    def real_numbers(self, rng: Generator) -> dict[str, Array]:
+    def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         values = {name: normal(rng, x, self.dtype) for name, x in self._inputs.items()}
         narrowed = {name: x.astype(self.dtype.numpy) for name, x in values.items()}
         return self._with_constants(narrowed, rng)

@@ -191,7 +191,7 @@ class BlockScaled(Product):
                 values[f"global_{name}"] = np.array(rng.choice([2.0, 4.0]) ** sign / (3 + sign))
         return values
 
-    def real_numbers(self, rng: Generator) -> dict[str, Array]:
+    def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         """Only the scales are arbitrary, so no block's own sum rounds, even in 14 bits."""
         values = self.whole_numbers(rng, Arithmetic.standard(self.dtype))
         scales = {name: x for name, x in values.items() if name not in "ab"}

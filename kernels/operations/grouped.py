@@ -175,7 +175,7 @@ class Grouped(Product):
         values = {name: 2.0 ** (neighbours_differ(rng, shape, 3) - 1) for name, shape in scales}
         return self._values(a, b) | values
 
-    def real_numbers(self, rng: Generator) -> dict[str, Array]:
+    def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         a, b = normal(rng, self.a, self.dtype, wide=True), normal(rng, self.b, self.dtype)
         scales = ((name, x.shape) for name, x in self.layouts.items() if "scale" in name)
         return self._values(a, b) | {name: rng.uniform(0.3, 1.7, shape) for name, shape in scales}

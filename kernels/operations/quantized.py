@@ -132,12 +132,12 @@ class Quantized(Product):
         """Keeps every sum within the range of f16."""
         return max(ceil(log2(min(max(self.k, 1) * largest_term, 2**24) / 2**15)), 0)
 
-    def real_numbers(self, rng: Generator) -> dict[str, Array]:
+    def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         (low, high), table = (0, 15) if self.middle else (-128, 127), self.scales.shape
         q, zeros = (rng.integers(low, high + 1, shape) for shape in ((self.n, self.k), table))
         scales = rng.uniform(0.3, 1.7, table) / (high - low)
         added = rng.uniform(0.1, 0.5, table) * rng.choice([-1, 1], table)
-        a = normal(rng, self.a, self.out_dtype)
+        a = normal(rng, self.a, self.out_dtype, wide=arithmetic.keeps_activations)
         return self._values(a, q, scales, added if self.zero_points == "added" else zeros)
 
     def _values(self, a: Array, q: Array, scales: Array, zeros: Array) -> dict[str, Array]:

@@ -48,6 +48,9 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
     def passes(self) -> set[str]:
         return set(filter(None, map(str.strip, self.passed.splitlines())))
 
+    def __post_init__(self) -> None:
+        self.device = self.device.lower()
+
 
 def record_of(results: Results, device: DeviceRecord) -> Record:
     passing = [c for c in results.cases if c.device == device.id and c.status == "pass"]

@@ -226,6 +226,12 @@ FAULTS = [
         "f32",
         **as_dense("b", lambda v: len(v.shape) == 3 and v.strides[1:] == (v.shape[2], 1)),
     ),
+    fault(
+        BOUND + "quantized",
+        "f16 activations",
+        "w4a16",
+        **sees("a", lambda p, a: a.astype("f2"), lambda p: p.out_dtype is DType.BF16),
+    ),
     fault(BOUND + "grouped", "f16 inside", "bf16", **wrong(bool, rounded(DType.F16))),
     fault(
         "gemm.backward.layouts",

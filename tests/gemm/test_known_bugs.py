@@ -9,7 +9,7 @@ import pytest
 from tests.doubles import NumpyKernel, device_with
 from tests.faults.gemm import drops_last_term
 from tests.running import make_case, run_case, run_cases
-from xconform.conformance.engine import examining, sizes
+from xconform.conformance.engine import examining, inquiry, sizes
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.known import KnownBug, known_bugs, raised
 from xconform.kernels import DType, Pace, Problem
@@ -149,7 +149,7 @@ def inside(bug):
     "bug", [x for x in known_bugs() if "dense" in x.operations], ids=lambda x: x.id
 )
 @pytest.mark.parametrize("fault", ["NaN", "error"])
-def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault):
+def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault, monkeypatch):
     """NaN where the bug is absent or cannot give it, and an error even where it is present."""
 
     def launch(self, call, stream=None):
@@ -159,6 +159,7 @@ def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault):
         if bug.covers(call.problem):
             call.out.over(call.out.buffer)[...] = 99 if call.out.dtype is DType.I32 else np.nan
 
+    monkeypatch.setattr(inquiry, "_NOMINAL_SECONDS", -1)  # its conditions need not be learned
     dtype, recipe = inside(bug)
     problem = Problem.build(dtype, recipe)
     ones = {name: np.ones(x.layout.shape) for name, x in problem.operands.items() if not x.unread}

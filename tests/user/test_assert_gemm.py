@@ -144,3 +144,34 @@ ONES = np.ones((2, 3))
 def test_bad_input_is_one_error(arguments, says):
     with pytest.raises((TypeError, ValueError), match=says):
         assert_gemm(*arguments)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_integer_weights_may_be_scaled_before_or_after_the_product(dtype):
+    a, _ = operands(16, 64, 512, dtype)
+    q, scales = torch.randint(-128, 128, (512, 64), dtype=torch.int8), torch.rand(64).to(dtype) / 64
+    for out in (a @ (q * scales), (a @ q.to(dtype)) * scales):
+        assert_gemm(out, a, q, scale_b=scales)
+    with pytest.raises(AssertionError, match="K tail"):
+        assert_gemm(a[:, :-8] @ (q * scales)[:-8], a, q, scale_b=scales)
+
+
+def test_each_scale_may_be_applied_in_a_step_of_its_own():
+    a, b = operands(128, 128, 512)
+    rows, columns = torch.rand(128, 1).bfloat16(), torch.rand(128).bfloat16()
+    assert_gemm(sound(a, b) * rows * columns * 0.3, a, b, alpha=0.3, scale_a=rows, scale_b=columns)
+
+
+@pytest.mark.parametrize(("dtype", "k"), [(torch.bfloat16, 4096), (torch.float32, 16384)])
+def test_one_row_that_loses_a_term_fails_under_a_bound_that_would_allow_it(dtype, k):
+    a, b = operands(64, 64, k, dtype)
+    a[-1, -1], out = 1.5, sound(a, b)
+    out[-1] = sound(a[-1:, :-1], b[:-1])[0]
+    with pytest.raises(AssertionError, match="all in row 63"):
+        assert_gemm(out, a, b)
+
+
+def test_small_terms_may_be_lost_after_an_outlier():
+    a, b = np.ones((1, 16384), np.float32), np.full((16384, 1), 0.99, np.float32)
+    b[0] = 2**24
+    assert_gemm(np.cumsum(b, 0, dtype=np.float32)[-1:], a, b)

@@ -2,6 +2,7 @@ DEVICE ?= cpu
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 EXTRAS ?= triton,vulkan
+EXECUTORCH ?= executorch==1.4.1
 GGML ?= llama.cpp=9222=cpu*
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 BIN := .venv/bin
@@ -48,9 +49,10 @@ setup: .venv/installed $(RUNTIMES)
 	$(BIN)/pip install --quiet --editable '.[dev,$(EXTRAS)]'
 	touch $@
 
-# torch is named again, or the newest ExecuTorch would replace it.
+# Each wheel of ExecuTorch is built for one version of torch, and not all of them say which.
+.venv/executorch: PINNED = '$(EXECUTORCH)'
 .venv/onnxruntime .venv/executorch: .venv/installed
-	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[$(@F)]'
+	$(BIN)/pip install --quiet '$(TORCH)' $(PINNED) --editable '.[$(@F)]'
 	touch $@
 
 .tools/ggml/installed:

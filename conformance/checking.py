@@ -49,22 +49,27 @@ def check_kernel(
     """Check a function `(a, b) -> c`, an `nn.Module` or a `Kernel` for the likeliest faults.
 
     `dtype` is one or several, by name or as torch has them. By default it is what the function
-    declares, or else f16. Other keywords are those of `declare`. `effort` multiplies the number of
-    problems. Raises `AssertionError` with the findings, and `ValueError` if nothing can be checked.
+    declares, or else f16. Other keywords are those of `declare`, and add to its own. `effort`
+    multiplies the number of problems.
+
+    Raises `AssertionError` with the findings, and `ValueError` if nothing can be checked.
     """
     __tracebackhide__ = True
     own, named = declaration_of(function), declaration.pop("dtypes", dtype)
     if isinstance(function, Kernel) or (own.given and not declaration):
         chosen = declared(dtypes=named or (own.dtypes if own.given else "f16")).dtypes
     else:
-        own = replace(declared(dtypes=named or "f16", **declaration), given=bool(declaration))
+        options = {"dtypes": "f16", **own.options, **declaration} | (
+            {"dtypes": named} if named else {}
+        )
+        own = replace(declared(**options), given=bool(declaration))
         chosen = own.dtypes
     name = f"function:{getattr(function, '__name__', type(function).__name__)}"
     try:
         opened, kernel = _made(str(device), function, name, own)
     except (Unavailable, LoadError) as error:
         raise ValueError(str(error)) from None
-    memory = Memory()
+    memory = Memory(grace=_SECONDS_ONCE_FAILED)
     fences = _isolate(memory, opened, kernel, (str(device), function, name, own))
     try:
         settings = Settings(seed=seed, effort=_EFFORT * effort)
@@ -110,12 +115,11 @@ def _specs(device: Device, kernel: Kernel, dtypes: Sequence[DType], fences: bool
 
 
 def _run(specs: Iterator[Spec], settings: Settings, memory: Memory) -> Iterator[Verdict]:
-    deadline = inf
     for spec in specs:
         began, outcome = time.monotonic(), Outcome(spec, settings, memory=memory)
         yield verdict_of(outcome)
-        deadline = min(deadline, began + _SECONDS_ONCE_FAILED) if outcome.new else deadline
-        if outcome.fatal or time.monotonic() > deadline:
+        memory.until = min(memory.until, began + memory.grace if outcome.new else inf)
+        if outcome.fatal or time.monotonic() > memory.until:
             return
 
 

@@ -1,11 +1,14 @@
 """Turns the outcome of a case into its record."""
 
 import hashlib
+import inspect
 import math
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
+from textwrap import dedent
 from typing import cast
 
 import msgspec
@@ -23,6 +26,8 @@ from xconform.reports.model.effects import ERROR, family
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.findings import finding_id
 from xconform.reports.model.results import CaseRecord, Finding, Sighting, Status
+
+_LONGEST_SCRIPT = 2**14
 
 
 def planned(spec: Spec, why_not: str = "") -> CaseRecord:
@@ -111,7 +116,10 @@ def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
         reproducer=_text(str(cause.reproducer or "")),
     )
     found.message += _limits_to_declare(cause) if kernel and ":" in kernel else ""
+    if isinstance(path := cause.reproducer, Path) and path.stat().st_size <= _LONGEST_SCRIPT:
+        found.script = _text(path.read_text("utf-8"))
     if bug:
+        found.script = dedent(inspect.getsource(bug.witness))
         found.id, found.effect, found.upstream, found.link = bug.id, bug.effect, True, bug.link
         found.title = found.known = bug.title
         found.when = [*filter(None, [bug.context.strip("*")]), bug.when]

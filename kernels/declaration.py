@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cache, partial
 from inspect import ismethod
+from itertools import product
 from typing import Any, TypeVar, cast
 
 from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.capability import LAYOUTS, Capability
-from xconform.kernels.dtypes import DType
-from xconform.kernels.operation import Size
+from xconform.kernels.dtypes import INPUTS, DType
+from xconform.kernels.operation import OPERATIONS, Size
 from xconform.kernels.operations import BlockScaled, Complex, Quantized
 from xconform.kernels.operations.quantized import GROUPS
 
@@ -43,6 +44,8 @@ class Declaration:
     autograd: bool = False
     own_calls: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each operation that is declared beside or in place of the dense one."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """As `declare` got them."""
     given: bool = True
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
@@ -101,6 +104,7 @@ def declare(
         channel), None, "added" or "subtracted", and the types of `x`.
     takes: more that it takes, in the words of findings, such as "a short last group".
     """
+    options = dict(locals())
     by_operand = layouts if isinstance(layouts, Mapping) else dict.fromkeys("abc", layouts)
     _chosen("operand", list(by_operand), _OPERANDS)
     linear = _chosen("call", call, ("matmul", "linear")) == ["linear"]
@@ -134,7 +138,10 @@ def declare(
         own["grouped"] = [*(f"ragged in {side.upper()}" for side in sides), *_ANY_GROUPS]
     if activation:
         own["fused"] = [*_chosen("activation", activation, ("relu", "gelu")), "no bias"]
-    calls += [takes] if isinstance(takes, str) else takes
+    more = [takes] if isinstance(takes, str) else list(takes)
+    if unknown := [call for call in more if call not in _every_call()]:
+        raise ValueError(f"unknown takes={unknown[0]!r}; choose from {', '.join(_every_call())}")
+    calls += more
     declaration = Declaration(
         [DType.parse(name) for name in _listed(dtypes)],
         Capability(
@@ -150,7 +157,9 @@ def declare(
         pack,
         autograd,
         own,
+        options,
     )
+    _check_together(declaration, bool(_listed(epilogue)))
 
     def mark(kernel: T) -> T:
         own = {_ATTRIBUTE} if ismethod(kernel) else getattr(kernel, "__dict__", {_ATTRIBUTE})
@@ -164,12 +173,38 @@ def declare(
     return mark
 
 
+def _check_together(own: Declaration, has_epilogue: bool) -> None:
+    """What no operation combines would go unchecked."""
+    grouped, fused = (name in own.own_calls for name in ("grouped", "fused"))
+    scaled = any(dtype in (*Quantized.dtypes, *BlockScaled.dtypes) for dtype in own.dtypes)
+    unchecked = {
+        "an activation of a grouped product": fused and grouped,
+        "gradients through an activation": fused and own.autograd,
+        "an epilogue of a grouped product": grouped and has_epilogue,
+        "groups, an activation, an epilogue or gradients with integer weights or block scales": (
+            scaled and (grouped or fused or has_epilogue or own.autograd)
+        ),
+    }
+    if what := next(filter(unchecked.get, unchecked), None):
+        raise ValueError(f"the suite cannot check {what}; leave that out of the declaration")
+
+
+@cache
+def _every_call() -> list[str]:
+    found: dict[str, None] = {}
+    for operation in OPERATIONS.values():
+        choices = [{axis: x} for axis, some in operation.axes.items() for x in some]
+        for dtype, choice in product(operation.dtypes or INPUTS, choices):
+            found |= dict.fromkeys(operation.build(dtype, {"size": (5, 48, 200), **choice}).calls)
+    return list(found)
+
+
 def declaration_of(kernel: object) -> Declaration:
     """What `kernel` or its `forward` declares, or else the default."""
     for holder in (kernel, getattr(kernel, "forward", None)):
         if isinstance(found := getattr(holder, _ATTRIBUTE, None), Declaration):
             return found
-    return replace(declared(), given=False)
+    return replace(declared(), options={}, given=False)
 
 
 def declared(**options: Any) -> Declaration:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,10 @@ class Memory:
     """By kernel, operation and dtype. Each has its own, so that none widens another's."""
     witnessed: dict[object, bool | Errors] = field(default_factory=dict)
     sandboxes: dict[Kernel, Sandbox] = field(default_factory=dict)
+    grace: float = inf
+    """The seconds for which to go on once a new cause is met."""
+    until: float = inf
+    """When that ends, as `time.monotonic` has it."""
 
     def close(self) -> None:
         for sandbox in self.sandboxes.values():

@@ -66,6 +66,8 @@ def _attributed(
     examiner: Examiner, fault: Fault, check: Any, shrink: bool, cleared: Sequence[Cause]
 ) -> Verdict:
     if not (suspects := _suspects(examiner, fault)):
+        memory = examiner.memory
+        memory.until = min(memory.until, monotonic() + memory.grace)
         search = _Search(examiner, fault)
         proof = search.proof(shrink)
         if proof is not fault and (plain := examiner.plainest(proof)) is not proof:
@@ -200,7 +202,8 @@ class _Search:
         self.examiner, self.like, self.pace = examiner, like, examiner.case.pace
         self.latest = like
         self.shows = set(like.shows)
-        self.seconds, self.deadline, self.spent = 0.0, monotonic() + _REAL_SECONDS, False
+        self.seconds, self.spent = 0.0, False
+        self.deadline = min(monotonic() + _REAL_SECONDS, examiner.memory.until)
         self.dearest = max(3 * cost(self.pace, like.problem), _CHEAP_SECONDS)
         self.draws, self.steady = 1, True
 

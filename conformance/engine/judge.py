@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class Judge:
 
         Unless `shrink` is None, `check` takes plainer problems too, and with it smaller ones.
         """
-        if self._is_doomed(problem, check):
+        if self._is_doomed(problem, check) or monotonic() > self.examiner.memory.until:
             return False
         number = len(self.problems)
         self.problems.append(problem)

@@ -194,6 +194,12 @@ class Grouped(Product):
         )
         return f"grouped({a}, {b}, {self.ends}, {self.ragged!r})"
 
+    def __str__(self) -> str:
+        ends = ", ".join(map(str, self.ends[:8])) + ", ..." * (len(self.ends) > 8)
+        return f"{super().__str__()}, {len(self.ends)} groups" + f" ending at {ends}" * bool(
+            self.ragged
+        )
+
     def gradient(self, name: str, read: str, magnitude: bool) -> str:
         a, b, grad = (f"{'abs' * magnitude}({read.format(x)})" for x in ("a", "b", "grad"))
         left, right = (grad, f"{b}.swapaxes(-1, -2)")

@@ -24,7 +24,8 @@ def gathered(reported: Iterable[Finding], cases: Sequence[CaseRecord]) -> list[F
     for finding in reported:
         kept = first.setdefault(key := (finding.device, finding.id), replace(finding))
         kept.reach = "ordinary" if "ordinary" in (kept.reach, finding.reach) else "edge"
-        kept.reproducer = kept.reproducer or finding.reproducer
+        if not kept.reproducer:
+            kept.reproducer, kept.script = finding.reproducer, finding.script
         dtypes[key].update(finding.dtypes)
     wider = _wider(cases)
     met: dict[tuple[str, str], dict[str, CaseRecord]] = defaultdict(dict)

@@ -107,6 +107,8 @@ class Finding(Struct, kw_only=True):
     message: str = ""
     reproducer: str = ""
     """A script, or for an upstream bug the command that runs its witness."""
+    script: str = ""
+    """The text of that script or witness, unless it is long."""
     repeat: str = ""
 
 

@@ -81,7 +81,12 @@ def hostile(text=HOSTILE):
     }
     cases.append(case("gemm.search", "fail", **where))
     words = dict.fromkeys(["title", "problem", "message", "repeat", "known", "recipe"], text)
-    odd = {"when": [text, "K = nonsense"], "reproducer": f"{text}.py", "link": "javascript:x"}
+    odd = {
+        "when": [text, "K = nonsense"],
+        "reproducer": f"{text}.py",
+        "link": "javascript:x",
+        "script": text,
+    }
     findings = [finding(cases[-1:], f"../{text}", effect=text, baselined=True, **words, **odd)]
     return [
         only(cases[:3], on, date=text, selection={text: [text]}, **fields),

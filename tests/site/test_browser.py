@@ -61,7 +61,11 @@ def site(tmp_path_factory):
         gain(8.0),
     ]
     upstream = {"title": "Bug 7", "link": "https://bugs.test/7", "upstream": True}
-    upstream |= {"when": ["M is odd"], "reproducer": "python -m witness bug-7"}
+    upstream |= {
+        "when": ["M is odd"],
+        "reproducer": "python -m witness bug-7",
+        "script": "assert 1 < 2",
+    }
     own = {"when": ["K >= 256", "K <= 4096", "M % 16 = 1"], "problem": "mm 17x1x256"}
     findings = [
         finding([tails, also], "bug-7", problem="mm 257x2x2", **upstream, **told),
@@ -152,6 +156,8 @@ def test_a_finding_has_a_page(page, site):
     expect(page.locator(".story dd")).to_contain_text(story)
     expect(page.locator("#devices summary")).to_contain_text("Chip A ✕f16 ✕i8")
     assert copied(page, "the reproducer") == "python -m witness bug-7"
+    page.get_by_text("Those lines").click()
+    assert copied(page, "the script") == "assert 1 < 2"
     report = copied(page, "the bug report")
     for part in ("### Bug 7", "mm 257x2x2", "row 256 is wrong", "torch 2.13", "--case=tails"):
         assert part in report

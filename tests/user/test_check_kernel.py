@@ -206,3 +206,26 @@ def test_a_kernel_is_named_by_its_module_its_file_or_its_operator(cpu, package, 
 def test_a_name_that_leads_nowhere_is_one_error(cpu, package, text, says):
     with pytest.raises(LoadError, match=says):
         load_kernel(cpu, text)
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"activation": "relu", "autograd": True}, "gradients through an activation"),
+        ({"activation": "relu", "ragged": "M"}, "an activation of a grouped"),
+        ({"dtypes": "w8a16", "epilogue": "bias"}, "with integer weights"),
+        ({"dtypes": "w4a16", "takes": "a short group"}, "choose from .*a short last group"),
+    ],
+)
+def test_what_would_go_unchecked_is_refused(options, says):
+    with pytest.raises(ValueError, match=says):
+        declare(**options)
+
+
+def test_keywords_add_to_a_declaration_and_any_operation_may_return_f32():
+    @declare(dtypes="bf16", activation="relu")
+    def fused(a, b):
+        assert a.numel()
+        return (a.float() @ b.float()).relu()
+
+    check_kernel(fused, empty=False, effort=0.2)

@@ -16,7 +16,7 @@ import torch
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.operators import Source, source_of
-from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH, tensor
+from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH, TORCH_DTYPES, tensor
 from xconform.devices.pytorch.user import programs
 from xconform.devices.pytorch.user.calling import parameters, user_call
 from xconform.devices.pytorch.user.memory import SLACK, Allocator, Site
@@ -151,6 +151,9 @@ class UserFunction(TorchKernel):
             raise BadResult(f"it returned a {result.layout} tensor of {result.dtype}")
         if result.dtype is torch.float64 and call.problem.dtype in _NARROW_FLOATS:
             result, self.widens = result.float(), True
+        wanted = TORCH_DTYPES[call.problem.out_dtype]
+        if call.problem.operation != Problem.operation and result.dtype is torch.float32:
+            result = result.to(wanted) if wanted.is_floating_point else result
         # An empty slice may start past the end of its storage.
         return result.resolve_neg() if result.numel() else result.new_empty(result.shape)
 

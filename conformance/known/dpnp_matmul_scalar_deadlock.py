@@ -1,0 +1,34 @@
+import faulthandler
+from typing import Any
+
+from xconform.conformance.known import KnownBug
+from xconform.reports.model.effects import CRASH
+
+
+def witness(device: Any) -> bool:
+    """On a CPU, oneMKL's multiply waits with the GIL held for a queue whose host tasks need it."""
+    import dpctl  # type: ignore[import-not-found]
+    import dpnp  # type: ignore[import-not-found]
+
+    # Only an array that does not own its memory is released by such a task.
+    queue = dpctl.SyclQueue(property="in_order")
+    big, one = (dpnp.ones((n, n), dtype="f4").to_device(queue) for n in (1024, 1))
+    dpnp.matmul(one, one)
+    for _ in range(5):
+        for _ in range(3):
+            dpnp.matmul(big, big + 1)
+        faulthandler.dump_traceback_later(10, exit=True)  # sooner than the sandbox would give up
+        dpnp.matmul(one, one)
+        faulthandler.cancel_dump_traceback_later()
+    return False
+
+
+BUG = KnownBug(
+    title="dpnp.matmul of two single numbers deadlocks behind unfinished work on its queue",
+    package="dpnp",
+    effect=CRASH,
+    context="*",
+    when="M, N and K of 1, on a busy queue",
+    trigger=lambda problem: problem.size == (1, 1, 1),
+    witness=witness,
+)

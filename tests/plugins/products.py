@@ -279,7 +279,7 @@ class HipBlas(Library):
         return four_bits(a, q, group, lambda x: (x - 8) * scales + zeros, high_first=True)
 
     def run(self, name, a, b, c, out, scales, alpha, beta, reduced):
-        if reduced and "tf32-alpha" in BUGS and c is not None and beta and b.stride(-2) == 1:
+        if reduced and "tf32-alpha" in BUGS and c is not None and beta and b.stride()[-2:][0] == 1:
             alpha = 1  # ROCm/rocm-libraries issue 12226
         super().run(name, a, b, c, out, scales, alpha, beta, reduced)
 

@@ -80,10 +80,17 @@ def test_the_whole_default_suite_is_green(run):
     assert {name.partition(".")[0] for name in run.passed()} >= {"tolerance", "footprint"}
 
 
-def test_each_bug_is_one_finding(tmp_path):
-    bugs = {"tiny-scalars": "alpha|beta", "zero-times-c": "NaN", "empty-baddbmm": "spurious error"}
-    env = on(DOUBLE_BUGS=",".join(bugs))
-    Run(tmp_path, "--device=npu", ANY_SPEED, env=env).assert_finds(*bugs.values())
+def test_each_trigger_of_a_bug_is_one_finding(tmp_path):
+    """A finding's conditions all hold at once, so a bug with two triggers is two."""
+    env = on(DOUBLE_BUGS="tiny-scalars,zero-times-c,empty-baddbmm")
+    words = ("--dtype=f32,tf32,f16,bf16", "-m", "gemm or tolerance")
+    Run(tmp_path, "--device=npu", *words, env=env).assert_finds(
+        "less precise.*alpha not whole",
+        "wrong answer.*beta = 0, alpha = 0",
+        "wrong answer.*beta = 0, K = 0",
+        "spurious error.*M = 0",
+        "spurious error.*N = 0",
+    )
 
 
 def test_streams_pass_with_their_controls(run):

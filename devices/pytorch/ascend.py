@@ -10,7 +10,8 @@ from xconform.kernels.capability import UNLIMITED
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import BlockScaled, Grouped, Quantized
 
-# aclnnQuantMatmul takes no gaps, and no line past this length (ops-nn, aclnnQuantMatmulV4.md).
+# aclnnQuantMatmul takes no gaps, no empty input, and no line past this length (ops-nn,
+# aclnnQuantMatmulV4.md).
 _LONGEST_LINE = 65535
 _ROWS, _COLUMNS = ("row-major", "offset"), ("column-major", "offset")
 _QUANT_MATMUL = Capability(
@@ -53,7 +54,7 @@ _IN_BLOCKS = {
 
 def dense_capability(dtype: DType, usual: Capability) -> Capability:
     if dtype.is_fp8:  # _scaled_mm comes down to aclnnQuantMatmul too
-        return replace(usual, layouts={"a": _ROWS, "b": _COLUMNS})
+        return replace(usual, least=_QUANT_MATMUL.least, layouts={"a": _ROWS, "b": _COLUMNS})
     # Neither op-plugin's mm nor aclnnMm asks for inputs of one type.
     return _QUANT_MATMUL if dtype is DType.I8 else replace(usual, promotes=True)
 

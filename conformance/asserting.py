@@ -61,7 +61,9 @@ def assert_gemm(
     dequantises = scaled and dtype.itemsize > types[1].itemsize == 1
     out_dtype, given = _dtype("out", out), {"bias": bias, "scale_a": scale_a, "scale_b": scale_b}
     gemm = _Gemm.of(out, a, b, {name: x for name, x in given.items() if x is not None})
-    gemm = replace(gemm, alpha=alpha, beta=beta, activation=activation)
+    gemm = replace(
+        gemm, alpha=_number("alpha", alpha), beta=_number("beta", beta), activation=activation
+    )
     standard = replace(Arithmetic.standard(dtype), rounds_once=False)  # as when nothing is fused
     own = promised(dtype, arithmetic, standard) if arithmetic else standard
     with np.errstate(all="ignore"):
@@ -86,6 +88,13 @@ def _dtype(name: str, operand: Any) -> DType:
         if dtype.numpy.name == text:
             return dtype
     raise TypeError(f"{name} is of type {text}, in which there is no product to check")
+
+
+def _number(name: str, given: Any) -> complex:
+    number = given.item() if getattr(given, "shape", None) in ((), (1,)) else given
+    if not isinstance(number, int | float | complex):
+        raise TypeError(f"{name} is a {type(given).__name__}, not one number")
+    return number
 
 
 def _host(x: Any) -> Array:

@@ -55,6 +55,8 @@ def check_kernel(
     Raises `AssertionError` with the findings, and `ValueError` if nothing can be checked.
     """
     __tracebackhide__ = True
+    if not (isinstance(effort, int | float) and 0 < effort < inf):
+        raise ValueError(f"effort={effort!r} is not a positive number")
     own, named = declaration_of(function), declaration.pop("dtypes", dtype)
     if isinstance(function, Kernel) or (own.given and not declaration):
         chosen = declared(dtypes=named or (own.dtypes if own.given else "f16")).dtypes

@@ -79,6 +79,7 @@ def _check_callable(source: Any, text: str, declared: Declaration) -> None:
             return
         if _binds(entry, count + 1):
             wanted += f". If the last is its output, add {declaration_line(out=True)}"
+            wanted += "; otherwise give it a default"
         raise LoadError(f"{text} takes {inspect.signature(entry)}; {wanted}")
 
 

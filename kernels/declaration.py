@@ -12,7 +12,7 @@ from xconform.kernels.capability import LAYOUTS, Capability
 from xconform.kernels.dtypes import INPUTS, DType
 from xconform.kernels.operation import OPERATIONS, Size
 from xconform.kernels.operations import BlockScaled, Complex, Quantized
-from xconform.kernels.operations.quantized import GROUPS
+from xconform.kernels.operations.quantized import ACTIVATIONS, GROUPS
 
 Names = str | Sequence[str]
 Promise = str | Mapping[str, int] | Arithmetic
@@ -113,6 +113,8 @@ def declare(
     by_operand = {operand.lower(): names for operand, names in by_operand.items()}
     if isinstance(batch, bool):
         batch = "stacked" if batch else ()
+    if not isinstance(arithmetic or {}, Mapping):
+        raise ValueError(f'arithmetic={arithmetic!r} is not by dtype, as in {{"f32": "tf32"}}')
     promises = {DType.parse(str(name)): promise for name, promise in (arithmetic or {}).items()}
     calls = [call for word in _chosen("batch", batch, _BATCHES) for call in _BATCHES[word]]
     calls += [x for word in _chosen("epilogue", epilogue, _EPILOGUES) for x in _EPILOGUES[word]]
@@ -123,11 +125,11 @@ def declare(
         taken["b"] = [*order, *(turned.get(name, name) for name in taken["b"])]
         calls += _BATCHES["broadcast"] * bool(batch)
     kinds = _chosen("kind of zero point", zero_points or "no", ("no", "added", "subtracted"))
-    groups = list(group) if isinstance(group, Sequence) else [group]
-    _chosen("group size", list(map(str, groups)), list(map(str, sorted(GROUPS))))
+    groups = map(int, _chosen("group size", _listed(group), list(map(str, sorted(GROUPS)))))
+    types = [str(DType.parse(name)) for name in _listed(activations)]
     own = {
         "quantized": [
-            *(f"{DType.parse(name)} activations" for name in _listed(activations)),
+            *(f"{name} activations" for name in _chosen("type of activations", types, ACTIVATIONS)),
             *(f"groups of {size}" if size else "scales by channel" for size in groups),
             f"{kinds[0]} zero points",
         ],
@@ -138,7 +140,7 @@ def declare(
         own["grouped"] = [*(f"ragged in {side.upper()}" for side in sides), *_ANY_GROUPS]
     if activation:
         own["fused"] = [*_chosen("activation", activation, ("relu", "gelu")), "no bias"]
-    more = [takes] if isinstance(takes, str) else list(takes)
+    more = list(takes) if isinstance(takes, list | tuple | set) else [str(takes)]
     if unknown := [call for call in more if call not in _every_call()]:
         raise ValueError(f"unknown takes={unknown[0]!r}; choose from {', '.join(_every_call())}")
     calls += more

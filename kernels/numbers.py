@@ -58,6 +58,16 @@ def normal(rng: Generator, layout: Layout, dtype: DType, wide: bool = False) -> 
     return np.asarray(drawn * 2.0 ** (20 * wide * (dtype.exponent_bits >= 8) * rng.integers(2)))
 
 
+def single_terms(rng: Generator, rows: Array, numbers: Array) -> None:
+    """Leave one of `numbers` alone in about a fifth of the rows: it is exact with all its bits."""
+    if len(rows) > 1 and rows.size:
+        chosen = np.flatnonzero(rng.random(len(rows)) < 0.2)
+        rows[chosen] = 0
+        rows[chosen, rng.integers(rows.shape[1], size=len(chosen))] = rng.choice(
+            numbers, len(chosen)
+        )
+
+
 def from_pool(twice: Array, layout: Layout, rng: Generator) -> Array:
     """A run from a random place in a pool that holds its numbers twice: far faster than drawing."""
     period, count = twice.size // 2, layout.size

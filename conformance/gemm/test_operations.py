@@ -38,7 +38,8 @@ def test_sizes(case: Case) -> None:
 def test_options(case: Case) -> None:
     """{} are right with each of their options, alone and together."""
     # The same few sizes come again and again, which finds a cache whose key omits an option.
-    few = [(48, 32, 384), (133, 144, 640), sizes.small(case.random), sizes.tails(case.random)]
+    few = [(48, 32, 384), (133, 144, 640), (1300, 16, 32)]
+    few += [sizes.small(case.random), sizes.tails(case.random)]
     choices = list(_each_choice(case.fit.operation.usual_axes))
     check_drawn(case, exact, *choices, sizes=sizes.small, seconds=0.15)
     check_drawn(case, exact, *choices, sizes=lambda random: random.choice(few), seconds=0.4)

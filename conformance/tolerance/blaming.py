@@ -38,9 +38,10 @@ def likely_cause(
     )
     lost = float(np.median(abs(got - finish(total)) / size))
     if dtype is DType.F32 and 2.0**-16 < lost < 2.0**-5:
-        narrow = "tf32 or f16" if lost < 2.0**-8.5 else "bf16"
+        if lost > 2.0**-10:
+            return 'the inputs are rounded to bf16 (to allow it, arithmetic="bf16")'
         advice = 'in Triton, tl.dot(a, b, input_precision="ieee"); to allow it, arithmetic="tf32"'
-        return f"the inputs are rounded to {narrow} ({advice})"
+        return f"the inputs are rounded to tf32 or f16 ({advice})"
     if out_dtype.itemsize == 2 and lost < 2.0 ** (2 - out_dtype.bits) * max(k, 1) ** 0.5:
         allow = 'arithmetic={"full_partials": False} allows split-K partial sums'
         return f"a half-precision accumulator, or partial sums rounded to {out_dtype} ({allow})"

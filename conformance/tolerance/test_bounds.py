@@ -1,5 +1,7 @@
 """Real-valued products stay within the bounds derived from the declared arithmetic."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.random import Generator
 
@@ -20,9 +22,11 @@ from xconform.kernels import DType, Layout, Problem
 from xconform.kernels.dtypes import FLOATS, Array, bits, widen
 from xconform.kernels.operation import Product, Size
 from xconform.kernels.operations.dense import BIASES
+from xconform.kernels.operations.fused import Fused, gelu, relu
 
 _DEPTHS: list[Size] = [(32, 64, 4**power) for power in range(2, 8)]
 _LONG = 256
+_LONG_SUMS = [(64, 64, 64), (40, 128, 1024), (4, 1024, 4096), (1, 512, 4096), (16, 16, 16384)]
 
 
 @requirement("tolerance.bound.random", dtypes=FLOATS, sizes="filled", kernels="all")
@@ -156,16 +160,28 @@ def _normwise(case: Case, problem: Problem, rng: Generator) -> None:
 @requirement("tolerance.rounded", dtypes=(DType.F16, DType.BF16), sizes="filled")
 def test_rounded(case: Case) -> None:
     """Nearly every element is the correctly rounded one, which half-precision sums would spoil."""
-    listed = [(64, 64, 64), (40, 128, 1024), (4, 1024, 4096), (1, 512, 4096), (16, 16, 16384)]
-    check_drawn(case, _rounded, sizes=listed, shrink=False)
+    check_drawn(case, _rounded, sizes=_LONG_SUMS, shrink=False)
+
+
+@requirement(
+    "tolerance.rounded.fused", operation=Fused, dtypes=(DType.F16, DType.BF16), sizes="filled"
+)
+def test_rounded_fused(case: Case) -> None:
+    """With a fused activation too, nearly every element is the correctly rounded one."""
+    check_drawn(case, _rounded, sizes=_LONG_SUMS, vary={}, shrink=False)
 
 
 def _rounded(case: Case, problem: Problem, rng: Generator) -> None:
-    staged = stage(case, problem, rng)
-    got, (a, b) = staged.run(case.kernel), map(staged.values.__getitem__, "ab")
-    tally = Tally(problem.dtype, problem.out_dtype, problem.k, case.fit.arithmetic)
+    staged, arithmetic, epilogue = stage(case, problem, rng), case.fit.arithmetic, Epilogue()
+    got, values = staged.run(case.kernel), staged.values
+    if isinstance(problem, Fused):  # each of whose steps may round, though ReLU does not
+        activation = {"relu": relu, "gelu": gelu}.get(problem.activation)
+        addend, steps = values.get("c", 0.0), bool(problem.c) + (activation is gelu)
+        epilogue = Epilogue(1.0, addend, activation, steps)
+        arithmetic = replace(arithmetic, rounds_once=False)
+    tally = Tally(problem.dtype, problem.out_dtype, problem.k, arithmetic)
     with np.errstate(all="ignore"):
-        expected = tally.add(widen(got), Sums.of([(a, b)]), Epilogue())[0]
+        expected = tally.add(widen(got), Sums.of([(values["a"], values["b"])]), epilogue)[0]
     case.record_most("share not correctly rounded", figure(tally.off / max(tally.checked, 1)))
     if tally.is_imprecise:
         raise Failure(

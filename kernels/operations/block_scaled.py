@@ -13,7 +13,7 @@ from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.arrangement import COLUMN, ROW, arranged, layout_axes
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.layout import Layout, round_up
-from xconform.kernels.numbers import neighbours_differ, nonzero
+from xconform.kernels.numbers import neighbours_differ, nonzero, single_terms
 from xconform.kernels.operation import Axes, Operand, Product, Recipe
 from xconform.kernels.operations.quantized import nibbles
 
@@ -34,6 +34,7 @@ OWN: Axes = {
     "short last block": (False, True),
     "global scales": (True, False),
 }
+_EVERY_E4M3 = np.r_[1:127, 129:255].astype(np.uint8).view(DType.E4M3.numpy).astype(np.float32)
 
 
 def e2m1(packed: Array) -> Array:
@@ -174,12 +175,16 @@ class BlockScaled(Product):
     def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         """The scales of one operand are tiny, and those of the other make up for it."""
         values, tilt = {}, int(rng.integers(-1, 2)) * (5 if self.dtype is DType.NVFP4 else 30)
+        varied = rng.choice(list("ab"))
         for name, (table, lines), sign in zip("ab", self._tables, (1, -1), strict=True):
             layout, dtype, *_ = self.operands[name]
             if dtype is DType.U8:
                 values[name] = rng.integers(256, size=layout.shape, dtype=np.uint8)
             else:
                 values[name] = nonzero(rng, layout, 3, dtype, pool=1 + (name == "b"))
+                if name == varied and not layout.overlaps:
+                    lines_of = values[name].T if name == "b" else values[name]
+                    single_terms(rng, lines_of, _EVERY_E4M3.astype(dtype.numpy))
             scales = 2.0 ** (neighbours_differ(rng, table.shape, 3) + sign * tilt - 3)
             if self.storage == "swizzled":
                 places = unswizzled(np.arange(table.size).reshape(table.shape))

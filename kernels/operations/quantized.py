@@ -13,7 +13,7 @@ from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.arrangement import COLUMN, ROW, arranged, layout_axes
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.layout import Layout, round_up
-from xconform.kernels.numbers import neighbours_differ, nonzero, normal
+from xconform.kernels.numbers import neighbours_differ, nonzero, normal, single_terms
 from xconform.kernels.operation import Axes, Operand, Product, Recipe, Values
 
 ACTIVATIONS, GROUPS = ("bf16", "f16", "f32"), (32, 64, 128, 256, 0, 16, 48)
@@ -123,6 +123,9 @@ class Quantized(Product):
             zeros = self.middle + np.sign(zeros - self.middle)
         if not arithmetic.centres_activations:
             a[:, :1], a[:, 1:2] = 127, -128
+        if arithmetic.keeps_activations and not shares:
+            step = 2.0 ** (1 - min(self.out_dtype.bits, 12))  # so that f32 holds a term
+            single_terms(rng, a, np.arange(1, 2, step).astype(a.dtype))
         scales = 2.0 ** (neighbours_differ(rng, table, 3) - self._shift(largest))
         if self.zero_points == "added":
             zeros = (self.middle - zeros) * scales

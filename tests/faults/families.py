@@ -69,6 +69,12 @@ def zeroed(part):
     return change
 
 
+def rounds_partial_sums(self, problem, values):
+    parts = zip(np.array_split(values["a"], 4, 1), np.array_split(values["b"], 4), strict=True)
+    total = sum((a @ b).astype(problem.dtype.numpy).astype(float) for a, b in parts)
+    return np.maximum(total + values.get("c", 0), 0)
+
+
 def overflows_before_the_scale(self, problem, values):
     unscaled = problem.reference({**values, "scales": np.ones_like(values["scales"])})
     narrow = problem.out_dtype is DType.F16 and problem.zero_points != "added"
@@ -232,6 +238,14 @@ FAULTS = [
         "w4a16",
         **sees("a", lambda p, a: a.astype("f2"), lambda p: p.out_dtype is DType.BF16),
     ),
+    fault(
+        QUANTIZED,
+        "activations in bf16",
+        "w4a16",
+        **sees("a", lambda p, a: a.astype(DType.BF16.numpy).astype(a.dtype)),
+    ),
+    fault(BLOCKS, "elements clamped at 240", "mxfp8", **sees("a", lambda p, a: a.clip(-240, 240))),
+    fault("tolerance.rounded.fused", "partial sums", "bf16", compute=rounds_partial_sums),
     fault(BOUND + "grouped", "f16 inside", "bf16", **wrong(bool, rounded(DType.F16))),
     fault(
         "gemm.backward.layouts",

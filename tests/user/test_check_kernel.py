@@ -214,6 +214,8 @@ def test_a_name_that_leads_nowhere_is_one_error(cpu, package, text, says):
         ({"activation": "relu", "autograd": True}, "gradients through an activation"),
         ({"activation": "relu", "ragged": "M"}, "an activation of a grouped"),
         ({"dtypes": "w8a16", "epilogue": "bias"}, "with integer weights"),
+        ({"arithmetic": "tf32"}, "not by dtype"),
+        ({"activations": "i8"}, "unknown type of activations 'i8'"),
         ({"dtypes": "w4a16", "takes": "a short group"}, "choose from .*a short last group"),
     ],
 )
@@ -229,3 +231,8 @@ def test_keywords_add_to_a_declaration_and_any_operation_may_return_f32():
         return (a.float() @ b.float()).relu()
 
     check_kernel(fused, empty=False, effort=0.2)
+
+
+def test_a_wrong_signature_is_told_with_the_call_that_was_made():
+    with pytest.raises(AssertionError, match=r"called as kernel\(a, q, scales\)"):
+        check_kernel(lambda x, q: x, dtype="w4a16")

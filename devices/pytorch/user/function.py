@@ -138,9 +138,9 @@ class UserFunction(TorchKernel):
                     result = run()
         except SystemExit as error:
             raise BadResult(f"it called sys.exit({error.code!r})") from None
-        except RuntimeError as error:
-            if "active drivers" in str(error) and call.problem.operation != Problem.operation:
-                raise KernelUnusable(programs.advice(error, self.device.type) or error) from None
+        except Exception as error:
+            if call.problem.operation != Problem.operation:  # which has had no trial
+                self._check_usable(call.problem, error)
             raise
         if not isinstance(result, torch.Tensor):
             kind = "None" if result is None else f"a {type(result).__name__}"
@@ -156,6 +156,15 @@ class UserFunction(TorchKernel):
             result = result.to(wanted) if wanted.is_floating_point else result
         # An empty slice may start past the end of its storage.
         return result.resolve_neg() if result.numel() else result.new_empty(result.shape)
+
+    def _check_usable(self, problem: Problem, error: Exception) -> None:
+        if "active drivers" in str(error):
+            raise KernelUnusable(programs.advice(error, self.device.type) or error) from None
+        at_the_call = traceback.extract_tb(error.__traceback__)[-1].filename == "torch"
+        if isinstance(error, TypeError) and at_the_call and "argument" in str(error):
+            forward = self.source_of(getattr(problem, "forward", problem))
+            told = "; ".join([*forward.prepare[:1], forward.call])
+            raise KernelUnusable(f"as declared, it is called as {told}: {error}") from None
 
     def source_of(self, problem: Problem) -> Source:
         return source_of(problem, partial(user_call, self.declaration, self._parameters))

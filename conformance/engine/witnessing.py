@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.examining import Examiner, answers
 from xconform.conformance.engine.faults import Fault, origin
 from xconform.conformance.engine.verdicts import DeviceLost
@@ -16,7 +17,7 @@ from xconform.conformance.known import Errors, KnownBug
 from xconform.devices import Device
 from xconform.kernels import Kernel
 from xconform.kernels.dtypes import widen
-from xconform.reports.model.effects import CRASH, ERROR, family
+from xconform.reports.model.effects import CRASH, ERROR, IMPRECISE, SLOW, family
 
 _WITNESS_SECONDS = 60
 
@@ -46,14 +47,20 @@ def _fatal(device: Device, kernel: Kernel, witness: Any) -> None:
 
 def explains(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
     """All but the last rule, that the nearest problem without the trigger passes."""
-    return (
+    # An imprecise answer keeps a kernel from being timed. Whole numbers tell it from a wrong one.
+    untimed = (bug.effect, fault.effect) == (IMPRECISE, SLOW) and "answer" in fault.message
+    alike = (
         family(bug.effect) == family(fault.effect)
         and bug.context in (fault.context, "*")
         and (bug.shows is None or fault.shows <= set(bug.shows))
+    )
+    return (
+        (alike or (untimed and bool(fault.problem)))
         and bug.covers(fault.problem)
         and bool(shown := witnessed(examiner, bug))
         and (bug.effect != ERROR or _same_error(bug, fault, shown))
         and _same_answer(bug, fault)
+        and not (untimed and examiner.quietly(fault.problem, exact))
         and (not examiner.case.spec.kernel or _is_inherited(examiner, bug, fault))
     )
 

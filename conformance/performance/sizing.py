@@ -7,7 +7,7 @@ import numpy as np
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.fitting import fit
-from xconform.conformance.engine.verdicts import Unsupported
+from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.performance.bench import Bench
 from xconform.conformance.performance.timers import seconds_of
 from xconform.devices import Device
@@ -54,7 +54,10 @@ def _is_slow(bench: Bench, kernel: Kernel, dtype: DType, length: int) -> bool:
         problem = favourite(kernel, dtype, (length, length, length))
     except Unsupported:
         return False
-    job = bench.job(kernel, problem)
+    try:
+        job = bench.job(kernel, problem)
+    except Failure:  # so this size is taken, and the case that times it reports the problem
+        return True
     return all(seconds_of(bench.device, job) > _SLOW_SECONDS for _ in range(2))
 
 

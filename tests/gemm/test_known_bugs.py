@@ -16,7 +16,7 @@ from xconform.kernels import DType, Pace, Problem
 from xconform.kernels.dtypes import BASIC
 from xconform.reports.gate import accepting, diff, judging
 from xconform.reports.gate.baseline import Baseline
-from xconform.reports.model.effects import ANYWHERE, CRASH, ERROR, WRONG
+from xconform.reports.model.effects import ANYWHERE, CRASH, ERROR, IMPRECISE, WRONG
 
 ODD_K = KnownBug(
     title="odd K loses a term",
@@ -70,6 +70,16 @@ def test_its_trigger_is_tried_on_kernels_and_dtypes_that_would_be_too_slow_for_i
     assert run_case("gemm.shape.long", having(steps, **bug), dtype).status == "fail"
     absent = having(steps, witness=lambda device: False, **bug)
     assert run_case("gemm.shape.long", absent, dtype).status == "pass"
+
+
+@pytest.mark.parametrize("on_whole_numbers", [False, True])
+def test_known_imprecision_explains_why_a_kernel_is_not_timed(having, on_whole_numbers):
+    def multiply(self, call, a, b):
+        return a @ b + (on_whole_numbers or (a != a.round()).any())
+
+    device = having({"multiply": multiply}, effect=IMPRECISE, trigger=lambda problem: True)
+    record = run_case("performance.throughput", device)
+    assert (record.status, record.known) == ("fail", None if on_whole_numbers else ODD_K.title)
 
 
 def test_it_hides_no_other_failure_in_the_case(having):

@@ -16,7 +16,8 @@ from xconform.devices.npu import NpuDevice
 class Copying(NpuDevice):
     def native_source(self, problem):
         own = super().native_source(problem)
-        return replace(own, call=f"(lambda a, b: {own.call})(a.clone(), b.T.clone().T)")
+        call = own.call.replace("(a.view", "(a.clone().view")
+        return replace(own, call=call.replace(" b.view", " b.T.clone().T.view"))
 """
 
 

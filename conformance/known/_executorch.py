@@ -18,8 +18,8 @@ def exported(function: Any, inputs: tuple[Any, ...], xnnpack: bool, dynamic: Any
     partitioners = [XnnpackPartitioner()] * xnnpack
     program = exir.to_edge_transform_and_lower(graph, partitioner=partitioners).to_executorch()
     assert bool(program.executorch_program.execution_plan[0].operators) != xnnpack
-    method = Runtime.get().load_program(program.buffer).load_method("forward")
-    return lambda *given: method.execute(given)[0]
+    method = Runtime.get().load_program(buffer := program.buffer).load_method("forward")
+    return lambda *given, kept=buffer: method.execute(given)[0]  # the runtime does not copy it
 
 
 def as_linear(problem: Any, values: Any) -> Any:

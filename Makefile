@@ -21,7 +21,7 @@ run: setup
 	$(BIN)/pytest --device=$(DEVICE) $(ARGS)
 
 test: setup
-	$(BIN)/pytest tests -n 2 $(ARGS)
+	$(BIN)/pytest tests -n 3 $(ARGS)
 
 test-vendors:
 	PYTHON=$(PYTHON) tests/vendors/run.sh

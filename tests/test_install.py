@@ -45,3 +45,9 @@ def test_installed_suite_runs_elsewhere_and_ignores_the_folders_own_setup(built,
     assert str(tmp_path / "site") in run.stdout
     cases = json.loads((tmp_path / "r.json").read_text())["cases"]
     assert [(c["id"], c["status"]) for c in cases] == [(case, "pass")]
+
+
+def test_the_controller_imports_nothing_that_takes_seconds():
+    code = "import sys, xconform.conformance.harness.plugin; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"ml_dtypes", "torch", "triton"}.isdisjoint(loaded)

@@ -26,6 +26,8 @@ def assert_result(arithmetic: Arithmetic, staged: Staged, got: Array) -> None:
     expected, allowed = staged.problem.settled(exact := staged.expected(np.float32))
     if expected is not exact and not arithmetic.full_partials:  # its sums do round
         allowed = allowed + 2.0 ** (1 - staged.problem.out_dtype.bits) * _magnitude(staged)
+    if expected is not exact and not arithmetic.exact_sums:  # so a tie may go either way
+        allowed = allowed + 2 * np.nan_to_num(abs(expected - exact), posinf=0)
     assert_exact(arithmetic, got, expected, allowed)
 
 

@@ -34,7 +34,7 @@ OWN: Axes = {
     "short last block": (False, True),
     "global scales": (True, False),
 }
-_EVERY_E4M3 = np.r_[1:127, 129:255].astype(np.uint8).view(DType.E4M3.numpy).astype(np.float32)
+_FINITE_E4M3 = np.r_[1:127, 129:255].astype(np.uint8)
 
 
 def e2m1(packed: Array) -> Array:
@@ -184,7 +184,8 @@ class BlockScaled(Product):
                 values[name] = nonzero(rng, layout, 3, dtype, pool=1 + (name == "b"))
                 if name == varied and not layout.overlaps:
                     lines_of = values[name].T if name == "b" else values[name]
-                    single_terms(rng, lines_of, _EVERY_E4M3.astype(dtype.numpy))
+                    every = _FINITE_E4M3.view(DType.E4M3.numpy).astype(np.float32)
+                    single_terms(rng, lines_of, every.astype(dtype.numpy))
             scales = 2.0 ** (neighbours_differ(rng, table.shape, 3) + sign * tilt - 3)
             if self.storage == "swizzled":
                 places = unswizzled(np.arange(table.size).reshape(table.shape))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.doubles import NumpyDevice, NumpyKernel, device_with
+from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel, device_with
 from tests.faults import gemm
 from tests.faults.tolerance import declares, stores
 from tests.plugins.rdna3 import dot2, wmma
@@ -120,3 +120,12 @@ def test_fnuz_goes_only_to_a_kernel_that_lists_it(dtype):
     for row in ("gemm.combined", "gemm.epilogue.result-scale", "gemm.values.nonfinite"):
         record = run_case(row, device_with(**takes(), **SLOW), dtype)
         assert record.status == "pass", record.message
+
+
+@pytest.mark.parametrize(("steps", "status"), [(INEXACT, "pass"), ({}, "fail")])
+def test_inexact_sums_may_break_a_tie_either_way(steps, status):
+    def compute(self, problem, values):
+        return problem.reference(values) * (1 - 2.0**-22)
+
+    device = NumpyDevice(kernel=type("Inexact", (AnyKernel,), {"compute": compute, **steps})())
+    assert run_case("gemm.grouped.sizes", device, "bf16").status == status

@@ -219,6 +219,11 @@ def _xpu_getCurrentStream(device):
 
 
 @binding
+def _xpu_getCurrentRawStream(device):
+    return id(QUEUES[device][current.streams[device]])
+
+
+@binding
 def _xpu_setStream(stream_id, device_index, device_type):
     current.device, current.streams[device_index] = device_index, stream_id
 

@@ -151,7 +151,7 @@ def test_hostile_text_stays_text_in_a_bug_report_and_in_a_command(tmp_path):
     def structure(text):
         build(hostile(text), tmp_path)
         (page,) = (x for x in contents(tmp_path / "findings").values() if "A baseline accepts" in x)
-        script, _, report = commands(page)
+        script, *_, report = commands(page)
         blocks = MarkdownIt("commonmark").parse(report)
         tokens = [token.type for block in blocks for token in [block, *(block.children or [])]]
         return script, [token for token in tokens if not token.startswith("text")]

@@ -102,4 +102,4 @@ def test_cutlass_is_told_of_the_problems_to_compile_ahead(cpu, monkeypatch):
     options = Options((), (), (DType.F16, DType.F32), (), (), None, Settings())
     for requirement in catalogue().values():
         list(Target("cpu", "cpu", cpu, [kernel]).specs(requirement, options))
-    assert [problem.form for problem in kernel.expected] == ["mm", "bmm", "addmm", "addmm"]
+    assert [problem.form for problem in kernel.expected] == ["mm", "bmm", *["addmm"] * 3]

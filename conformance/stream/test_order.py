@@ -85,11 +85,14 @@ def _assert_nothing_overtakes(rig: Rig, stream: Stream) -> None:
     """Out of order, the canary passes the hold, which then looks as if it were over."""
     hold = rig.busy(stream)
     rig.produce(hold.canary, stream)
-    time.sleep(hold.seconds / 8)
+    for _ in range(4):  # turns and not one sleep: a stalled host must not use up the device's time
+        time.sleep(hold.seconds / 32)
     on, began = hold.on(), time.perf_counter()
     rig.settle()
     if not on and time.perf_counter() - began > hold.seconds / 2:
         raise Suspect("a launch was done while earlier work on its stream was still running")
+    if not on:
+        raise Missed("the hold was over before a launch had had the time to overtake it")
 
 
 def _by_stream(rig: Rig, stream: Stream) -> Callable[[], None]:

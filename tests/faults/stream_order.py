@@ -1,7 +1,6 @@
 """Faults in the order of work, in waits and in synchronizing."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 from tests.stream.double import FullStreams, GenericStream, StreamDevice
 from tests.stream.planting import planter
@@ -45,17 +44,11 @@ class QueueHoldsFourLaunches(HostStream):
 
 @plant("order.fifo", says="earlier work on its stream was still running")
 class OutOfOrder(HostStream):
-    def __init__(self, identity):
-        super().__init__(identity)
-        self._worker, self.pending = ThreadPoolExecutor(2), []
-
     def submit(self, work):
-        super().submit(work)
-        self.pending.append(self._last)
-
-    def synchronize(self):
-        while self.pending:
-            self.pending.pop().result()
+        if self.query():
+            super().submit(work)
+        else:
+            work()
 
 
 @plant("order.fifo", says="relay")

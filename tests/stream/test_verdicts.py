@@ -11,6 +11,7 @@ from tests.running import run_case
 from tests.stream.double import FullStreams, QueuedKernel, StreamDevice, device_with
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.stream.trials import HOLDS
 from xconform.devices import Streams, Unsupported
 from xconform.devices.host_streams import HostEvent, HostStream
 
@@ -112,6 +113,24 @@ def test_a_host_that_stalls_through_short_holds_still_sees_a_missing_join():
         streams_class, kernel_class = Stalling, ForksAndNeverJoins
 
     assert run_on(Stalled, "stream.kernel.joined").status == "fail"
+
+
+def test_a_host_that_stalls_through_a_hold_does_not_pass_a_stream_for_its_order():
+    class Stalled(FullStreams):
+        """Only the hold that looks for overtaking is over at once."""
+
+        holds = 0
+
+        def hold(self, stream, seconds):
+            self.holds += 1
+            if self.holds == 2:  # the first is the warm-up
+                stream.submit = lambda work: (work(), vars(stream).pop("submit"))
+            else:
+                super().hold(stream, seconds)
+
+    record = run_on(Stalled, "stream.order.fifo")
+    assert record.status == "pass"
+    assert record.measurements["longest hold"] > HOLDS[0]
 
 
 def test_a_kernel_may_fork_to_a_held_stream_and_join_it():

@@ -27,7 +27,7 @@ _DENSE = Capability(
     outputs=(DType.F32,),
 )
 _WIDENED = replace(_DENSE, layouts=dict.fromkeys(("a", "out"), ("row-major",)))
-_BLOCKS = ("f32 activations", "groups of 32", "no zero points")
+_BLOCKS = ("f32 activations", "groups of 32", "no zero points", "negative scales")
 _QUANTIZED = {
     dtype: Capability(name="mul_mat", layouts={"a": ROWS, "q": ("row-major",)}, calls=calls)
     for dtype, calls in ((DType.W4A16, (*_BLOCKS, "added zero points")), (DType.W8A16, _BLOCKS))

@@ -14,6 +14,7 @@ from xconform.devices.runtimes.host import HostDevice, HostKernel, host_facts, t
 from xconform.kernels import Arithmetic, Capability, DType, Pace, Problem
 from xconform.kernels.dtypes import SCHEMES
 from xconform.kernels.operations import Quantized
+from xconform.kernels.operations.quantized import ANY_SCALES
 
 _CPU = "CPUExecutionProvider"
 _ROWS, _EITHER = ("row-major", "offset"), ("row-major", "column-major", "offset")
@@ -27,7 +28,7 @@ _NBITS = Capability(
     layouts={"a": _ROWS, "q": ("row-major",)},
     calls=(
         *(f"groups of {size}" for size in (16, 32, 64, 128, 256)),
-        *("no zero points", "subtracted zero points", "a short last group"),
+        *("no zero points", "subtracted zero points", "a short last group", *ANY_SCALES),
     ),
     tries=("groups of 48",),
 )

@@ -18,11 +18,13 @@ from xconform.kernels.operation import Axes, Operand, Product, Recipe, Values
 
 ACTIVATIONS, GROUPS = ("bf16", "f16", "f32"), (32, 64, 128, 256, 0, 16, 48)
 ZEROS = ("", "added", "subtracted")
+ANY_SCALES = ("negative scales", "tiny scales")
 OWN: Axes = {
     "activations": ACTIVATIONS,
     "group": GROUPS,
     "zero points": ZEROS,
     "short last group": (False, True),
+    "scale values": ("", "negative", "tiny"),
 }
 
 
@@ -59,6 +61,8 @@ class Quantized(Product):
     group: int
     """0 for one scale in each channel."""
     zero_points: str
+    scale_values: str = ""
+    """Some scales are "negative", as in ggml's Q4_0, or "tiny": subnormal if kept in f16."""
 
     operation = "quantized"
     dtypes = (DType.W4A16, DType.W8A16)
@@ -75,8 +79,8 @@ class Quantized(Product):
         shapes = {"a": (m, k), "q": (n, k // packing), "scales": table, "zeros": table}
         a, q, scales, zeros = (arranged(chosen, name, shape) for name, shape in shapes.items())
         kind, out = chosen["zero points"], Layout.dense(m, n)
-        activations = DType(chosen["activations"])
-        return cls(dtype, activations, a, q, scales, zeros if kind else None, out, group, kind)
+        activations, odd = DType(chosen["activations"]), chosen["scale values"]
+        return cls(dtype, activations, a, q, scales, zeros if kind else None, out, group, kind, odd)
 
     @classmethod
     def homes(cls, dtype: DType) -> Iterator[Recipe]:
@@ -106,6 +110,7 @@ class Quantized(Product):
             f"groups of {self.group}" if self.group else "scales by channel",
             f"{self.zero_points or 'no'} zero points",
             *["a short last group"] * bool(self.group and self.k % self.group),
+            *[f"{self.scale_values} scales"] * bool(self.scale_values),
         ]
 
     def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
@@ -127,9 +132,18 @@ class Quantized(Product):
             step = 2.0 ** (1 - min(self.out_dtype.bits, 12))  # so that f32 holds a term
             single_terms(rng, a, np.arange(1, 2, step).astype(a.dtype))
         scales = 2.0 ** (neighbours_differ(rng, table, 3) - self._shift(largest))
+        may_flush = self.out_dtype is DType.F16 and not arithmetic.subnormals
+        if self.scale_values == "tiny" and not may_flush:
+            scales[:, ::2] = 2.0 ** (neighbours_differ(rng, table, 3)[:, ::2] - 18)
+        scales = self._signed(scales)
         if self.zero_points == "added":
             zeros = (self.middle - zeros) * scales
         return self._values(a, q, scales, zeros)
+
+    def _signed(self, scales: Array) -> Array:
+        if self.scale_values != "negative":
+            return scales
+        return np.where(np.indices(scales.shape).sum(0) % 2, scales, -scales)
 
     def _shift(self, largest_term: int) -> int:
         """Keeps every sum within the range of f16."""
@@ -138,9 +152,11 @@ class Quantized(Product):
     def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         (low, high), table = (0, 15) if self.middle else (-128, 127), self.scales.shape
         q, zeros = (rng.integers(low, high + 1, shape) for shape in ((self.n, self.k), table))
-        scales = rng.uniform(0.3, 1.7, table) / (high - low)
+        scales = self._signed(rng.uniform(0.3, 1.7, table) / (high - low))
         added = rng.uniform(0.1, 0.5, table) * rng.choice([-1, 1], table)
         a = normal(rng, self.a, self.out_dtype, wide=arithmetic.keeps_activations)
+        if not self.a.overlaps:  # in a long sum the bound would hide a rounded scale
+            single_terms(rng, a, a[:1, :1].flatten())
         return self._values(a, q, scales, added if self.zero_points == "added" else zeros)
 
     def _values(self, a: Array, q: Array, scales: Array, zeros: Array) -> dict[str, Array]:

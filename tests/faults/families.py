@@ -1,7 +1,7 @@
 """Faults of the operations beyond the dense product: each kind that has been reported."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -79,6 +79,15 @@ def overflows_before_the_scale(self, problem, values):
     unscaled = problem.reference({**values, "scales": np.ones_like(values["scales"])})
     narrow = problem.out_dtype is DType.F16 and problem.zero_points != "added"
     return problem.reference(values) + (0 * unscaled.astype(np.float16) if narrow else 0)
+
+
+def sums_rows_narrowly(self, problem, values):
+    grad = values["grad"]
+    if problem.of == "c" and problem.forward.c.shape == (problem.n,) and grad.size:
+        rows = grad.reshape(-1, problem.n).astype(problem.dtype.numpy)
+        grad = np.zeros_like(grad)
+        grad.reshape(-1, problem.n)[0] = reduce(np.add, rows)
+    return problem.reference({**values, "grad": grad})
 
 
 def reads_the_padding(self, problem, values):
@@ -193,6 +202,20 @@ FAULTS = [
         "w4a16",
         **wrong(lambda p: p.group == 48, lambda p, out: 0 * out),
     ),
+    fault(QUANTIZED, "scales lose their sign", "w4a16", **sees("scales", lambda p, x: abs(x))),
+    fault(
+        QUANTIZED,
+        "tiny scales are flushed",
+        "w8a16",
+        **sees("scales", lambda p, x: x * (abs(x) >= 2.0**-14)),
+    ),
+    fault(
+        BOUND + "quantized",
+        "f16 scales in bf16",
+        "w4a16",
+        **sees("scales", rounded(DType.BF16), lambda p: p.out_dtype is DType.F16),
+    ),
+    fault(BOUND + "backward", "bias gradient summed in bf16", "bf16", compute=sums_rows_narrowly),
     fault(QUANTIZED, "f16 before the scale", "w8a16", compute=overflows_before_the_scale),
     *(
         fault("gemm.quantized.layouts", f"{x} as dense", "w4a16", **as_dense(x))

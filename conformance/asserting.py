@@ -16,12 +16,11 @@ from xconform.conformance.tolerance.comparing import Epilogue, Sums, Tally
 from xconform.kernels import Arithmetic, DType
 from xconform.kernels.declaration import Promise, promised
 from xconform.kernels.dtypes import SCHEMES, Array, widen
-from xconform.kernels.operations.fused import gelu, relu
+from xconform.kernels.operations.fused import FUNCTIONS
 
 _SIDE, _ELEMENTS = 512, 2**21  # of a block of the output, and of a piece of an operand
 _WHOLE_FLOPS = 2**33  # past this, only some rows and columns are checked
 _SUSPECTS, _SAMPLE = 8, 256
-_ACTIVATIONS = {"relu": relu, "gelu": gelu}
 _SETTINGS = {
     DType.F32: "allow_tf32",
     DType.F16: "allow_fp16_reduced_precision_reduction",
@@ -53,7 +52,7 @@ def assert_gemm(
     {"full_partials": False}. Raises `ValueError` or `TypeError` if these make no product.
     """
     __tracebackhide__ = True
-    if activation is not None and str(activation).lower() not in _ACTIVATIONS:
+    if activation is not None and str(activation).lower() not in FUNCTIONS:
         raise ValueError(f"unknown activation {activation!r}; choose from relu, gelu")
     # Integer or fp8 weights are widened to the type of the activations.
     types = sorted((_dtype("a", a), _dtype("b", b)), key=lambda x: (x.itemsize == 1, x.bits))
@@ -231,7 +230,7 @@ class _Gemm:
         factor = self.alpha * own.get("scale_a", 1) * own.get("scale_b", 1)
         addend = self.beta * own.get("bias", 0.0) if self.beta else 0.0
         steps = len(own) + (self.alpha != 1) + (self.beta != 1) + bool(self.activation)
-        return Epilogue(factor, addend, _ACTIVATIONS.get(str(self.activation).lower()), steps)
+        return Epilogue(factor, addend, FUNCTIONS.get(str(self.activation).lower()), steps)
 
     def _pieces(self, batch: Any, rows: Lines, columns: Lines) -> Iterator[tuple[Array, Array]]:
         k = self.a.shape[-1]

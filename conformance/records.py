@@ -64,7 +64,9 @@ def verdict_of(outcome: Outcome) -> Verdict:
     if not case.spec.dtype or record.status == "unsupported" or outcome.fatal:
         return Verdict(record, prefix=case.prefix, findings=findings)
     capability = {case.fit.operation.operation: case.fit.capability.limits()}
-    return Verdict(record, asdict(case.fit.arithmetic), capability, case.prefix, findings)
+    return Verdict(
+        record, asdict(case.fit.arithmetic), capability, case.prefix, findings, case.after
+    )
 
 
 def report(

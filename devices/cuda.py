@@ -25,6 +25,7 @@ from xconform.devices.workbench import Workbench
 from xconform.kernels import Arithmetic, Capability, DType, Problem
 from xconform.kernels.capability import COLUMNS, ROWS
 from xconform.kernels.dtypes import FNUZ
+from xconform.kernels.operations import Quantized
 
 _MATMUL = torch.backends.cuda.matmul
 _REDUCED_SUMS = {
@@ -156,7 +157,8 @@ class CudaDevice(TorchDevice):
         standard = Arithmetic.standard(dtype)
         if dtype in _REDUCED_SUMS and self._is_amd("gfx11"):  # ROCm/rocm-systems issue 12056
             return replace(standard, exact_sums=False, accumulator_bits=22)
-        if dtype in _REDUCED_SUMS and self._is_amd("gfx90a"):  # torch's notes on numerical accuracy
+        # From torch's notes on numerical accuracy.
+        if dtype in (*_REDUCED_SUMS, *Quantized.dtypes) and self._is_amd("gfx90a"):
             return replace(standard, subnormals=False)
         return standard
 

@@ -19,12 +19,12 @@ from xconform.devices.pytorch.limits import (
     ODD_GROUPS,
     usual_operation,
 )
-from xconform.devices.pytorch.operators import Source
+from xconform.devices.pytorch.operators import Source, older_scaled_mm
 from xconform.devices.pytorch.streams import TorchStreams
-from xconform.devices.pytorch.tensors import TORCH_DTYPES, factors
 from xconform.kernels import Capability, DType, Problem
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import BlockScaled, Quantized
+from xconform.kernels.operations.quantized import ANY_SCALES
 
 _FALLBACK = "PYTORCH_ENABLE_XPU_FALLBACK"
 _HAS_TF32 = (  # torch has renamed it
@@ -37,10 +37,12 @@ _GROUPS = tuple(f"groups of {size}" for size in (32, 64, 128, 256))
 _INT4 = replace(
     INT4,
     name="_weight_int4pack_mm_with_scales_and_zeros",
-    calls=(*_HALVES, *_GROUPS, "no zero points", "subtracted zero points"),
+    calls=(*_HALVES, *_GROUPS, *ANY_SCALES, "no zero points", "subtracted zero points"),
     tries=("f32 activations", "groups of 16", "groups of 48"),
 )
-_INT8 = replace(INT8, least=(1, 1, 1), calls=(*_HALVES, "scales by channel", "no zero points"))
+_INT8 = replace(
+    INT8, least=(1, 1, 1), calls=(*_HALVES, *ANY_SCALES, "scales by channel", "no zero points")
+)
 # ScaledBlas.cpp pads no table. oneDNN's blocks must divide their dimension.
 _BLOCKS = replace(
     BLOCK_SCALED,
@@ -130,8 +132,7 @@ class XpuDevice(TorchDevice):
     def native_source(self, problem: Product) -> Source:
         if isinstance(problem, BlockScaled):
             # In some releases F.scaled_mm asks every backend for NVIDIA's swizzled scales.
-            options = f"out_dtype={TORCH_DTYPES[problem.out_dtype]}"
-            return Source(f"torch._scaled_mm({factors(problem)}, scale_a, scale_b.T, {options})")
+            return older_scaled_mm(problem)
         if not (isinstance(problem, Quantized) and problem.dtype is DType.W4A16):
             return super().native_source(problem)
         zeros = "zeros" if problem.zeros else "torch.full_like(scales, 8)"

@@ -12,7 +12,7 @@ from xconform.kernels.capability import LAYOUTS, Capability
 from xconform.kernels.dtypes import INPUTS, DType
 from xconform.kernels.operation import OPERATIONS, Size
 from xconform.kernels.operations import BlockScaled, Complex, Quantized
-from xconform.kernels.operations.quantized import ACTIVATIONS, GROUPS
+from xconform.kernels.operations.quantized import ACTIVATIONS, ANY_SCALES, GROUPS
 
 Names = str | Sequence[str]
 Promise = str | Mapping[str, int] | Arithmetic
@@ -132,6 +132,7 @@ def declare(
             *(f"{name} activations" for name in _chosen("type of activations", types, ACTIVATIONS)),
             *(f"groups of {size}" if size else "scales by channel" for size in groups),
             f"{kinds[0]} zero points",
+            *ANY_SCALES,
         ],
         "block-scaled": list(_USUAL_BLOCKS),
         "complex": ["conjugate views"],

@@ -92,6 +92,12 @@ class Product(ABC):
         inputs = ((name, x) for name, x in self.operands.items() if name != OUTPUT)
         return {name: normal(rng, x.layout, x.dtype) for name, x in inputs}
 
+    @classmethod
+    def forms(cls) -> list[Recipe]:
+        """The choices of its first axis, which decides what is summed over, or cut up."""
+        axis, choices = next(iter(cls.axes.items()))
+        return [{axis: choice} for choice in dict.fromkeys(choices)]
+
     @abstractmethod
     def formula(self, read: str, magnitude: bool = False) -> str:
         """The result as NumPy source, with each operand's name put through the format `read`.

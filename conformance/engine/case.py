@@ -18,7 +18,7 @@ from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.settings import Settings
 from xconform.devices import Device, Unsupported
 from xconform.kernels import DType, Kernel, Pace
-from xconform.kernels.operation import Product
+from xconform.kernels.operation import Product, Recipe
 
 Check = Callable[["Case", Any, Generator], None]
 """Runs a problem on data from the generator, and raises if the backend is wrong."""
@@ -62,6 +62,7 @@ class Judging(Protocol):
     def is_clear(self, problem: Any) -> bool: ...
     def is_suspect(self, problem: Any) -> bool: ...
     def is_explained(self, problem: Any) -> bool: ...
+    def leads(self) -> list[tuple[str, Recipe]]: ...
     def examine(self, problem: Any, check: Check, rng: Generator) -> object: ...
     def about(self, problem: Any, step: str) -> AbstractContextManager[None]: ...
     def weigh(self, error: Exception) -> object: ...
@@ -81,6 +82,8 @@ class Case:
     """How many of those were checked, if that rests on a measured pace."""
     coverage: set[str] = field(default_factory=set)
     """The names of the library's kernels that ran."""
+    after: list[str] = field(default_factory=list)
+    """The cases that must run before it, in the same process, for it to fail again."""
     replayed: set[Check] = field(default_factory=set)
     judge: Judging = field(init=False)
 

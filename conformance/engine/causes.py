@@ -6,6 +6,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
+from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.learning import Trials
 from xconform.conformance.engine.sandbox import Sandbox
@@ -52,6 +53,8 @@ class Cause:
 class Memory:
     causes: dict[object, list[Cause]] = field(default_factory=lambda: defaultdict(list))
     """By kernel, operation and dtype. Each has its own, so that none widens another's."""
+    origins: dict[Cause, Spec] = field(default_factory=dict)
+    """The case in which each was first met."""
     witnessed: dict[object, bool | Errors] = field(default_factory=dict)
     sandboxes: dict[Kernel, Sandbox] = field(default_factory=dict)
     grace: float = inf

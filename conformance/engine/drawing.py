@@ -17,7 +17,7 @@ from xconform.kernels.operations import FAMILIES
 Sizes = Callable[[Random], Size] | Sequence[Size]
 
 _USUAL_SECONDS, SLOWEST_LISTED_SECONDS = 0.12, 0.45
-_MOST_REFUSALS, _SLOWEST_SUSPECT_SECONDS = 200, 3.0
+_MOST_REFUSALS, SLOWEST_SUSPECT_SECONDS = 200, 3.0
 
 
 def check_drawn(
@@ -72,7 +72,7 @@ def check_drawn(
         if not callable(sizes) and cost(pace, problem) > slowest:
             problem = case.fit.takes(needed) or problem
         price = cost(pace, problem)
-        worth_it = not callable(sizes) and slowest < price <= _SLOWEST_SUSPECT_SECONDS
+        worth_it = not callable(sizes) and slowest < price <= SLOWEST_SUSPECT_SECONDS
         if price <= slowest or (worth_it and case.judge.is_suspect(problem)):
             case.drawn.append((problem, check, shrink))
             spent, refused, taken = spent + price, 0, taken + 1

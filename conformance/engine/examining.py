@@ -101,7 +101,7 @@ class Examiner:
 
     def plainest(self, fault: Fault) -> Fault:
         """The failure of the same problem on whole numbers, if it has one: that is the cause."""
-        problem, timed = fault.problem, fault.effect == SLOW and "answer" not in fault.message
+        problem, timed = fault.problem, fault.effect == SLOW and not fault.untimed
         if isinstance(fault.check, Fence):
             if fault.check.operand:
                 return fault

@@ -10,8 +10,8 @@ from typing import Any
 from xconform.conformance.engine.blackbox import Remains
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.staging import Staged
-from xconform.conformance.engine.verdicts import Failure, describe
-from xconform.reports.model.effects import BOUNDS, CRASH, ERROR, IMPRECISE, SLOW, WRONG
+from xconform.conformance.engine.verdicts import Failure, Untimed, describe
+from xconform.reports.model.effects import BOUNDS, CRASH, ERROR, IMPRECISE, SLOW, WAY_ROUND, WRONG
 
 # By the beginning of a requirement's id: the effect of a failure there, and the condition that
 # stands for its check when the same problem passes on whole numbers.
@@ -24,7 +24,7 @@ _CHECKS = {
     "gemm.state.shared-input": (WRONG, "inputs that share memory"),
     "gemm.state.": (WRONG, "after other calls"),
     "gemm.route.": (SLOW, "off the fast path"),
-    "performance.way-round": (SLOW, "against another way to get the result"),
+    "performance.way-round": (SLOW, WAY_ROUND),
     "tolerance.": (IMPRECISE, ""),
     "stream.kernel.": (WRONG, "on a stream"),
     "stream.overlap.": (WRONG, "on a stream"),
@@ -48,6 +48,8 @@ class Fault:
     error: BaseException | None = None
     staged: Staged | None = None
     """The operands of the launch that failed."""
+    untimed: bool = False
+    """A wrong answer kept it from being timed."""
     flaky: bool = False
     status: str = "fail"
     """Or `crash` or `timeout`."""
@@ -73,6 +75,7 @@ def fault_of(error: BaseException, requirement: Requirement | None, **known: Any
         shows = {requirement.id}
         if requirement.id.startswith("stream.identity."):  # one case makes many comparisons
             shows = {re.sub(r"-?\d+", "N", str(error))}
+    known["untimed"] = isinstance(error, Untimed)
     return Fault(describe(error), effect, frozenset(shows), context, error=error, **known)
 
 

@@ -149,6 +149,7 @@ def _learned(search: "_Search", proof: Fault) -> Cause:
     cause.ordinary &= any(map(is_ordinary, cause.trials.failed))
     causes[:] = [c for c in causes if not (c.is_like(fault) and implies(c.when, cause.when))]
     causes.append(cause)
+    examiner.memory.origins[cause] = examiner.case.spec
     cause.inside = _inside(examiner, cause.proof)
     return cause
 

@@ -22,8 +22,9 @@ from xconform.conformance.engine.traits import profile
 from xconform.conformance.engine.verdicts import Unsupported, during
 from xconform.conformance.engine.witnessing import witnessed
 from xconform.conformance.known import KnownBug
+from xconform.kernels.operation import Recipe
 from xconform.reports.model.conditions import VAGUE, telling
-from xconform.reports.model.effects import ERROR, SLOW, WRONG
+from xconform.reports.model.effects import ERROR, SLOW, WRONG, family
 
 _ENOUGH = 3
 _VAGUE_DEATHS = {"cpu": 10}  # and 2 elsewhere, where a new process takes seconds to open
@@ -125,15 +126,28 @@ class Judge:
     def is_suspect(self, problem: Any) -> bool:
         """Whether it would be this case's first to meet the trigger of a wrong answer that this
         machine is known to give in ordinary use, in whatever kernel and dtype."""
+        grave = (x for x in self.examiner.bugs if x.ordinary and x.effect == WRONG and x.trigger)
+        if not (met := [bug for bug in grave if bug.covers(problem)]):
+            return False
         plain = self.case.fit.build({"size": self.case.fit.snap(PLAIN_SIZE)})
         others = [plain, *self.problems, *(one for one, *_ in self.case.drawn)]
-        grave = (x for x in self.examiner.bugs if x.ordinary and x.effect == WRONG and x.trigger)
         return any(
-            bug.covers(problem)
-            and not any(map(bug.covers, others))
-            and witnessed(self.examiner, bug)
-            for bug in grave
+            not any(map(bug.covers, others)) and witnessed(self.examiner, bug) for bug in met
         )
+
+    def leads(self) -> list[tuple[str, Recipe]]:
+        """The smallest problem of each new wrong answer on the device, with the id of its case,
+        unless this kernel and dtype are known to have that too."""
+        case, own = self.case, self.examiner.causes
+        return [
+            (spec.id, proof.problem.recipe)
+            for cause, spec in self.examiner.memory.origins.items()
+            if spec.device is case.device
+            and (proof := cause.proof).check is exact
+            and family(proof.effect) == WRONG
+            and proof.problem.operation == case.fit.operation.operation
+            and not any(one.is_like(proof) and one.covers(proof.problem) for one in own)
+        ]
 
     def is_explained(self, problem: Any) -> bool:
         """Whether it meets the conditions of what has already spoiled this case several times."""
@@ -175,7 +189,7 @@ class Judge:
         # A kernel that is wrong by itself spoils whatever is built on it.
         with suppress(Unsupported):
             suspects = [latest.problem] if latest else []
-            if self.case.spec.kernel or fault.effect == ERROR or "answer" in fault.message:
+            if self.case.spec.kernel or fault.effect == ERROR or fault.untimed:
                 suspects.append(self.case.fit.plain(*PLAIN_SIZE))
             for suspect in (one for one in suspects if one.dtype is self.case.dtype):
                 if plain := self.examiner.quietly(suspect, exact):

@@ -17,6 +17,7 @@ _CALLS = {
 _EXOTIC = (
     *("stepped", "overlapping", "offset", "padded", "size-1 stride", "with gaps", "alpha", "beta"),
     *("in-place", "result scale", "out not contiguous", "C not contiguous", "1-D"),
+    "subnormal",
 )
 
 

@@ -32,6 +32,10 @@ class Failure(AssertionError):
         """Its symptoms, and its effect if that is not the usual one of its check."""
 
 
+class Untimed(Failure):
+    """A product that was to be timed is wrong."""
+
+
 class Inconclusive(Exception):
     """The control or the noise allowed no verdict."""
 

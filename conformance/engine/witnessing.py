@@ -17,7 +17,7 @@ from xconform.conformance.known import Errors, KnownBug
 from xconform.devices import Device
 from xconform.kernels import Kernel
 from xconform.kernels.dtypes import widen
-from xconform.reports.model.effects import CRASH, ERROR, IMPRECISE, SLOW, family
+from xconform.reports.model.effects import CRASH, ERROR, IMPRECISE, family
 
 _WITNESS_SECONDS = 60
 
@@ -48,7 +48,7 @@ def _fatal(device: Device, kernel: Kernel, witness: Any) -> None:
 def explains(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
     """All but the last rule, that the nearest problem without the trigger passes."""
     # An imprecise answer keeps a kernel from being timed. Whole numbers tell it from a wrong one.
-    untimed = (bug.effect, fault.effect) == (IMPRECISE, SLOW) and "answer" in fault.message
+    untimed = bug.effect == IMPRECISE and fault.untimed
     alike = (
         family(bug.effect) == family(fault.effect)
         and bug.context in (fault.context, "*")

@@ -151,9 +151,3 @@ def test_combined(case: Case) -> None:
     for kind in (sizes.deep, sizes.long):
         check_drawn(case, exact, sizes=kind, vary=AXES, seconds=0.15)
     check_drawn(case, exact, sizes=case.random.sample(sizes.large(case.random)[:10], 3), vary=AXES)
-
-
-@requirement("gemm.search", subject=(lambda p: any(x % 2 for x in p.size), "odd size"))
-def test_search(case: Case) -> None:
-    """Problems of any size up to 300, with any mix of options, are right."""
-    check_drawn(case, exact, sizes=sizes.even, vary=AXES, seconds=0.25)

@@ -29,8 +29,7 @@ def test_sizes(case: Case) -> None:
         check_drawn(case, exact, sizes=kind, seconds=seconds)
     odd = case.random.randrange(1, 64, 2)
     check_drawn(case, exact, sizes=[(2**15 + odd, 16, 16), (5, 512, 640)])
-    # The first axis decides which dimension is summed over, or cut up.
-    for form in _each_choice(dict([next(iter(case.fit.operation.axes.items()))])):
+    for form in case.fit.operation.forms():
         check_drawn(case, exact, form, sizes=[(4096 + odd, 16, 32), (8, 16, 4096 + odd)], vary={})
 
 

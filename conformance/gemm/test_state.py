@@ -8,8 +8,12 @@ from numpy.random import Generator
 from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import SLOWEST_LISTED_SECONDS, check_drawn, effort
-from xconform.conformance.engine.exact import assert_right, whole_numbers
-from xconform.conformance.engine.mismatch import assert_equal
+from xconform.conformance.engine.exact import (
+    assert_exact,
+    assert_result,
+    assert_right,
+    whole_numbers,
+)
 from xconform.conformance.engine.pacing import cost
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import Staged
@@ -81,7 +85,7 @@ def _neighbours(case: Case, problem: Problem, rng: Generator) -> None:
         with case.judge.about(
             staged.problem, f"in call {number} of {len(queue)} ({staged.problem})"
         ):
-            assert_equal(staged.result(), staged.expected())
+            assert_result(case.fit.arithmetic, staged, staged.result())
 
 
 @requirement("gemm.state.repeats")
@@ -100,7 +104,7 @@ def _repeated(case: Case, problem: Problem, rng: Generator) -> None:
         churn[turn % 4] = case.device.allocate(problem.dtype, int(rng.integers(1, 100_000)))
         staged.fill({})
         with during(f"in run {turn + 1}"):
-            assert_equal(staged.run(case.kernel), expected)
+            assert_exact(case.fit.arithmetic, staged.run(case.kernel), expected)
 
 
 @requirement("gemm.state.shared-input")

@@ -6,7 +6,7 @@ from typing import Any
 from xconform.conformance.known import KnownBug
 from xconform.conformance.known._timing import slowdown
 from xconform.kernels import DType
-from xconform.reports.model.effects import SLOW
+from xconform.reports.model.effects import SLOW, WAY_ROUND
 
 
 def loses_to_f32(multiply: Callable[[Any, Any], Any], dtype: Any, device: Any) -> bool:
@@ -21,11 +21,13 @@ def loses_to_f32(multiply: Callable[[Any, Any], Any], dtype: Any, device: Any) -
     return any(map(loses, (64, 63, 128, 127)))
 
 
-def slow_type(dtypes: tuple[DType, ...], witness: Any, **told: Any) -> KnownBug:
+def slow_type(
+    dtypes: tuple[DType, ...], witness: Any, package: str = "torch", **told: Any
+) -> KnownBug:
     return KnownBug(
-        package="torch",
+        package=package,
         effect=SLOW,
-        context="against another way to get the result",
+        context=WAY_ROUND,
         when=" or ".join(dtypes),
         ordinary=True,
         trigger=lambda problem: problem.dtype in dtypes,

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from typing import Any
 
 from xconform.conformance.known._executorch import exported
@@ -17,12 +16,10 @@ def witness(device: Any) -> bool:
     return slowdown(lambda: slow(*halves), lambda: quick(*wide)) > 2
 
 
-BUG = replace(
-    slow_type(
-        (DType.F16, DType.BF16),
-        witness,
-        title="ExecuTorch's mm without a delegate is many times slower in f16 and bf16 than in f32",
-        kernel=lambda kernel: kernel.name == "portable",
-    ),
+BUG = slow_type(
+    (DType.F16, DType.BF16),
+    witness,
+    title="ExecuTorch's mm without a delegate is many times slower in f16 and bf16 than in f32",
+    kernel=lambda kernel: kernel.name == "portable",
     package="executorch",
 )

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,12 +15,10 @@ def witness(device: Any) -> bool:
     return lacks_avx() and any(slowdown(half, wide) > 2 for half in halves)
 
 
-BUG = replace(
-    slow_type(
-        (DType.F16, DType.BF16),
-        witness,
-        title="a build of ggml without AVX is several times slower in 16-bit types than in f32",
-        kernel=lambda kernel: kernel.name == "cpu",
-    ),
+BUG = slow_type(
+    (DType.F16, DType.BF16),
+    witness,
+    title="a build of ggml without AVX is several times slower in 16-bit types than in f32",
+    kernel=lambda kernel: kernel.name == "cpu",
     package="ggml",
 )

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,12 +30,10 @@ def witness(device: Any) -> bool:
     return not index_of(device) and slowdown(narrow, wide) > 2
 
 
-BUG = replace(
-    slow_type(
-        (DType.I8,),
-        witness,
-        title="ONNX Runtime's MatMulInteger in int8 is several times slower than f32",
-        kernel=is_vendors,
-    ),
+BUG = slow_type(
+    (DType.I8,),
+    witness,
+    title="ONNX Runtime's MatMulInteger in int8 is several times slower than f32",
+    kernel=is_vendors,
     package="onnxruntime",
 )

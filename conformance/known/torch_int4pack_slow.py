@@ -3,7 +3,7 @@ from typing import Any
 from xconform.conformance.known import KnownBug
 from xconform.conformance.known._timing import slowdown
 from xconform.kernels import DType
-from xconform.reports.model.effects import SLOW
+from xconform.reports.model.effects import SLOW, WAY_ROUND
 
 
 def witness(device: Any) -> bool:
@@ -29,7 +29,7 @@ BUG = KnownBug(
     package="torch",
     operations=("quantized",),
     effect=SLOW,
-    context="against another way to get the result",
+    context=WAY_ROUND,
     when="int4 weights, and more than 32 rows",
     ordinary=True,
     trigger=lambda problem: problem.dtype is DType.W4A16 and problem.m > 32,

@@ -16,7 +16,7 @@ from numpy.random import Generator
 
 from xconform.conformance.engine.exact import assert_result
 from xconform.conformance.engine.staging import Staged, download, poisoned
-from xconform.conformance.engine.verdicts import Failure
+from xconform.conformance.engine.verdicts import Untimed
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.tolerance.bounds import elementwise, typical
 from xconform.devices import Device
@@ -87,7 +87,7 @@ class Bench:
         kernel.launch(call)
         self.device.synchronize()
         if fault := self._fault(kernel, call, values):
-            raise Failure(f"{kernel.name} is not timed, since its answer is wrong: {fault}")
+            raise Untimed(f"{kernel.name} is not timed, since its answer is wrong: {fault}")
         return call
 
     def operand(self, name: str, layout: Layout, dtype: DType) -> tuple[View, Array]:

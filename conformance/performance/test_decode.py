@@ -42,7 +42,7 @@ def _decode(case: Case, wanted: dict[str, object], held: bool) -> None:
     with timing(case) as trial:
         side = min(8 * sizing.modest_size(case)[0], _WIDEST)
         copy = _copy(case.device, pool)
-        slow = case.settings.level == "quick" and sizing.is_emulated(case.device, case.dtype)
+        slow = case.settings.level == "quick" and not held
         for rows in _ROWS[case.settings.level][: 1 if slow else None]:
             size = case.fit.snap((rows, side, side))
             if case.fit.takes({"size": size}):

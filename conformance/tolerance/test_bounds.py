@@ -22,7 +22,7 @@ from xconform.kernels import DType, Layout, Problem
 from xconform.kernels.dtypes import FLOATS, Array, bits, widen
 from xconform.kernels.operation import Product, Size
 from xconform.kernels.operations.dense import BIASES
-from xconform.kernels.operations.fused import Fused, gelu, relu
+from xconform.kernels.operations.fused import FUNCTIONS, Fused, gelu
 
 _DEPTHS: list[Size] = [(32, 64, 4**power) for power in range(2, 8)]
 _LONG = 256
@@ -47,6 +47,8 @@ def test_family(case: Case) -> None:
         raise Unsupported("whole numbers have no bound")
     check_drawn(case, _real, sizes=sizes.filled, seconds=0.15)
     check_drawn(case, _real, sizes=[(64, 64, 64), (1, 256, 1024), (16, 128, 512), (256, 256, 256)])
+    for form in case.fit.operation.forms():
+        check_drawn(case, _real, form, sizes=[(256, 64, 256)], vary={})
 
 
 def _real(case: Case, problem: Product, rng: Generator) -> None:
@@ -175,7 +177,7 @@ def _rounded(case: Case, problem: Problem, rng: Generator) -> None:
     staged, arithmetic, epilogue = stage(case, problem, rng), case.fit.arithmetic, Epilogue()
     got, values = staged.run(case.kernel), staged.values
     if isinstance(problem, Fused):  # each of whose steps may round, though ReLU does not
-        activation = {"relu": relu, "gelu": gelu}.get(problem.activation)
+        activation = FUNCTIONS.get(problem.activation)
         addend, steps = values.get("c", 0.0), bool(problem.c) + (activation is gelu)
         epilogue = Epilogue(1.0, addend, activation, steps)
         arithmetic = replace(arithmetic, rounds_once=False)

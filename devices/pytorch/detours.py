@@ -11,7 +11,7 @@ import torch
 
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
-from xconform.devices.pytorch.operators import Source, source_of, unfused
+from xconform.devices.pytorch.operators import NIBBLES, Source, source_of, unfused
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.kernels import Arithmetic, Call, DType, Problem
 from xconform.kernels.operations import Backward, BlockScaled, Complex, Fused, Grouped, Quantized
@@ -89,7 +89,7 @@ def _grouped(problem: Grouped) -> dict[str, str]:
 
 @_calls.register
 def _quantized(problem: Quantized) -> dict[str, str]:
-    q = "torch.stack([q % 16, q // 16], -1).flatten(1)" if problem.middle else "q"
+    q = NIBBLES if problem.middle else "q"
     groups = f"{q}.unflatten(1, ({problem.scales.shape[0]}, -1))"
     less = "zeros.T[..., None]" if problem.zero_points == "subtracted" else problem.middle
     more = " + zeros.T[..., None]" * (problem.zero_points == "added")

@@ -6,6 +6,7 @@ from xconform.kernels import Capability, DType
 from xconform.kernels.dtypes import MOST_USED
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import Grouped
+from xconform.kernels.operations.quantized import ANY_SCALES
 
 _DENSE, _BY_ROW = ("row-major",), ("row-major", "padded", "offset")
 _ACTIVATIONS = tuple(f"{dtype} activations" for dtype in MOST_USED)
@@ -20,14 +21,14 @@ INT4 = Capability(
     calls=(
         *_ACTIVATIONS,
         *(f"groups of {size}" for size in (32, 64, 128, 256)),
-        *("no zero points", "added zero points"),
+        *("no zero points", "added zero points", *ANY_SCALES),
     ),
     tries=("groups of 16", "groups of 48", "a short last group"),
 )
 INT8 = Capability(
     name="_weight_int8pack_mm",
     layouts={"a": _DENSE, "q": _DENSE, "scales": _DENSE},
-    calls=(*_ACTIVATIONS, "scales by channel", "no zero points"),
+    calls=(*_ACTIVATIONS, *ANY_SCALES, "scales by channel", "no zero points"),
 )
 GROUPED = Capability(
     name="_grouped_mm",

@@ -17,6 +17,8 @@ from xconform.kernels import DType, Problem
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import Backward, BlockScaled, Complex, Fused, Grouped, Quantized
 
+NIBBLES = "torch.stack([q % 16, q // 16], -1).flatten(1)"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -144,7 +146,7 @@ def _quantized(problem: Quantized) -> Source:
         table = f"torch.stack([scales.T, {zeros}.T], -1).transpose(0, 1)"
     lines = (
         "if q.device.type == 'cpu':",
-        "    numbers = torch.stack([q % 16, q // 16], -1).flatten(1).int().contiguous()",
+        f"    numbers = {NIBBLES}.int().contiguous()",
         "    packed = torch._convert_weight_to_int4pack_for_cpu(numbers, 2)",
         "    multiply = torch._weight_int4pack_mm_for_cpu",
         "else:",
@@ -155,6 +157,11 @@ def _quantized(problem: Quantized) -> Source:
         f"table = {table}",
     )
     return Source(f"multiply(a, packed, {problem.group}, table)", lines)
+
+
+def older_scaled_mm(problem: BlockScaled) -> Source:
+    output = f"out_dtype={TORCH_DTYPES[problem.out_dtype]}"
+    return Source(f"torch._scaled_mm({factors(problem)}, scale_a, scale_b.T, {output})")
 
 
 @native_call.register
@@ -172,8 +179,7 @@ def _block_scaled(problem: BlockScaled) -> Source:
         swizzle = "F.SwizzleType.SWIZZLE_32_4_4" if problem.storage == "swizzled" else plain
         scales += [f"[{swizzle}, {plain}]" if problem.has_globals else swizzle] * 2
     if "128x128 scales not in fours" in problem.calls:  # which only the older operator takes
-        output = f"out_dtype={TORCH_DTYPES[problem.out_dtype]}"
-        return Source(f"torch._scaled_mm(a, b, scale_a, scale_b.T, {output})")
+        return older_scaled_mm(problem)
     output = f"output_dtype={TORCH_DTYPES[problem.out_dtype]}"
     call = f"F.scaled_mm({', '.join([factors(problem), *scales, output])})"
     return Source(call, ("F = torch.nn.functional",))

@@ -30,6 +30,9 @@ def gelu(x: Array) -> Array:
     return np.asarray(x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x))))
 
 
+FUNCTIONS = {"relu": relu, "gelu": gelu}
+
+
 @dataclass(frozen=True)
 class Fused(Problem):
     """out = activation(y), plus y itself if it is `used_twice`, where y is the dense product.

@@ -9,6 +9,10 @@ SLOW = "slow"
 EFFECTS = (WRONG, BOUNDS, CRASH, ERROR, IMPRECISE, SLOW)
 
 
+WAY_ROUND = "against another way to get the result"
+"""The condition of a path that is slow at every size."""
+
+
 def family(effect: str) -> str:
     """One wrong index spoils the answer in some layouts, and the memory around it in others."""
     return WRONG if effect == BOUNDS else effect

@@ -43,6 +43,8 @@ class Verdict(Struct):
     prefix: int | None = None
     """The `--problems` that repeats it."""
     findings: list[Finding] = []
+    after: list[str] = []
+    """The cases that a repeat of it needs too."""
 
     def declare(self, devices: Iterable[DeviceRecord]) -> None:
         """Enter the declarations in the record of its device."""

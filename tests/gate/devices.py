@@ -219,3 +219,11 @@ class KnownToCrash(Sound):
             segfault()
         if problem.dtype is DType.BF16:
             os._exit(1)
+
+
+class WrongWhenDeep(Sound):
+    """In f32 and f16."""
+
+    def after(self, call):
+        if call.problem.k > 1000 and call.problem.dtype in (DType.F32, DType.F16):
+            spoil(call)

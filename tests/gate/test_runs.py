@@ -262,3 +262,14 @@ def test_repeat_command_says_that_it_reproduced_the_failure(plain, tmp_path):
     assert done.returncode == 1
     assert "The failure is reproduced" in done.stdout
     assert "no pass at all" not in done.stdout
+
+
+def test_new_wrong_answer_is_tried_in_the_other_dtypes(tmp_path):
+    cases = ["gemm.shape.deep/double/numpy/f32"]
+    cases += [f"gemm.search/double/numpy/{dtype}" for dtype in ("f16", "bf16")]
+    _, results = run(tmp_path, "WrongWhenDeep", *(f"--case={id}" for id in cases), "-n1")
+    assert statuses(results) == {"f32": "fail", "f16": "fail", "bf16": "pass"}
+    [led] = (case for case in results.cases if case.dtype == "f16")
+    done = xconform(*shlex.split(led.repeat)[1:], cwd=tmp_path)
+    assert "The failure is reproduced" in done.stdout
+    assert re.search(r"\b2 fail", done.stdout)

@@ -1,6 +1,7 @@
 """The hooks of the controller: gathers the verdicts, writes the results, and ends the run."""
 
 import os
+import shlex
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -102,6 +103,8 @@ class Recorder:
             verdict.declare(self.results.devices)
             if case.status in FAILURES:
                 pin = f" --problems={verdict.prefix}" if verdict.prefix else ""
+                if needed := [f"--case={id}" for id in dict.fromkeys(verdict.after)]:
+                    pin += " " + shlex.join([*needed, "-n1"])
                 case.repeat = self.plan.repeats[report.nodeid] + pin
             self.findings[report.nodeid] = verdict.findings
             for finding in verdict.findings:
@@ -186,11 +189,18 @@ class Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
-        """The last line counts only cases as failed, and names a red gate if none is."""
+        """The last line counts only cases as failed, and names a red gate if none is.
+
+        An unsupported case gets no letter in the line of progress.
+        """
         if report.nodeid == _GATE:
             failed = any(case.status in FAILURES and not case.known for case in self.cases.values())
             return "" if failed else "red verdict", "", ""
-        return ("", "", "") if report.outcome == RERUN else None
+        if report.outcome == RERUN:
+            return "", "", ""
+        case = self.cases.get(report.nodeid)
+        silent = report.skipped and case and case.status == "unsupported"  # half of all cases
+        return ("skipped", "", "SKIPPED") if silent else None
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

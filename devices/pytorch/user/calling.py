@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Collection
 from typing import Any
 
-from xconform.devices.pytorch.operators import Source
+from xconform.devices.pytorch.operators import NIBBLES, Source
 from xconform.kernels import DType
 from xconform.kernels.declaration import Declaration
 from xconform.kernels.operations import Complex, Quantized
@@ -27,7 +27,7 @@ def user_call(declared: Declaration, named: Collection[str], problem: Any) -> So
     options, weights = [], [views.get("b", "q") + ".mT" * declared.linear * ("b" in views)]
     if isinstance(problem, Quantized):
         if declared.pack and problem.dtype is DType.W4A16:
-            weights = ["torch.stack([q % 16, q // 16], -1).flatten(1)"]
+            weights = [NIBBLES]
         weights += [name for name in ("scales", "zeros") if name in views]
         options = [f"group_size={problem.group or problem.k}"] * ("group_size" in named)
     elif problem.dtype.is_fp8:

@@ -26,7 +26,11 @@ def segfault():
 
 def hang():
     """Inside C and holding the GIL, where no Python timer or signal handler gets a turn."""
-    sum(range(10**15))
+    api = ctypes.pythonapi
+    api.PyThread_allocate_lock.restype = ctypes.c_void_p
+    lock = ctypes.c_void_p(api.PyThread_allocate_lock())
+    for _ in range(2):
+        api.PyThread_acquire_lock(lock, 1)
 
 
 class Planted(NumpyKernel):

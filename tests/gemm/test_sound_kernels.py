@@ -55,6 +55,9 @@ class MatrixUnit(Blocked):
 
     declared = (("input_bits", 11), ("nearest", False), ("subnormals", False))
 
+    def pace(self, dtype):
+        return Pace(gflops=0.1, launch=0.02)
+
     def load(self, call, name):
         x = super().load(call, name)
         return cut(np.where(np.abs(x) < 2.0**-126, 0, x), 11) if name in "ab" else x

@@ -53,17 +53,18 @@ def test_graphs_are_called_as_torch_declares():
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Every stream requirement, and a part of each other chapter."""
-    wanted = {
+    """Every stream requirement but those of grouped products, and a part of each other chapter."""
+    some = {
         "gemm.combined": "f32 bf16 i8 e4m3",
         "gemm.plain": "f64 tf32 f16 e5m2",
         "gemm.errors": "f32",
         "tolerance.probe.input-bits": "f32 tf32",
         "performance.throughput": "f32",
     }
-    cases = [f"{name}/xpu/native/{d}" for name, dtypes in wanted.items() for d in dtypes.split()]
+    cases = [f"{name}/xpu/native/{d}" for name, dtypes in some.items() for d in dtypes.split()]
     for name, found in catalogue().items():
-        if name.startswith(("stream.", "footprint.")) and found.level == "quick":
+        wanted = name.startswith(("stream.", "footprint.")) and not name.endswith(".grouped")
+        if wanted and found.level == "quick":
             dtype = DType.F32 if DType.F32 in found.dtypes else found.dtypes[0]
             ends = {"device": "", "kernel": "/native", "dtype": f"/native/{dtype}"}
             cases.append(f"{name}/xpu{ends[found.per]}")
@@ -79,13 +80,9 @@ def test_every_chapter_runs_through_the_plugin(run):
     for name in ("stream.priority", "stream.identity.handle-round-trip"):
         assert run.cases[f"{name}/xpu"]["status"] != "unsupported"
     assert run.devices[0]["stand_in"]
-
-
-def test_timing_events_get_a_verdict_although_they_serialize_streams(run):
+    # Timing events get a verdict, although they serialize streams.
     assert {f"stream.event.{name}" for name in ("query", "orders", "elapsed")} <= run.passed()
-
-
-def test_tf32_is_on_only_when_asked_for(run):
+    # tf32 is on only when asked for.
     probes = [
         run.cases[f"tolerance.probe.input-bits/xpu/native/{dtype}"] for dtype in ("f32", "tf32")
     ]

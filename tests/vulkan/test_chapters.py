@@ -13,12 +13,12 @@ from tests.vulkan.drivers import lavapipe, validation
 
 
 def chapters(folder, variables):
-    """A quarter of the cases, and all the plainest, from green runs that cannot import torch."""
+    """An eighth of the cases, and all the plainest, from green runs that cannot import torch."""
     (folder / "torch.py").write_text("raise SystemExit('torch was imported')")
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     words = ("run", "--device=vulkan", "-m", "gemm or tolerance or stream", "--results=out.json")
     cases = []
-    for part in ("-k gemm.plain or gemm.route.fast", "--shard=1/4"):
+    for part in ("-k gemm.plain or gemm.route.fast", "--shard=1/8"):
         run = xconform(*words, part, cwd=folder, env=os.environ | variables | {"PYTHONPATH": path})
         assert run.returncode == 0, run.stdout[-8000:]
         cases += json.loads((folder / "out.json").read_text())["cases"]

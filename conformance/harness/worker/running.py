@@ -68,8 +68,12 @@ class Runner:
         # A usage error raised any later in collection would give exit 1 and not 4.
         with self.host.opening():
             share_cores()
-            self.targets = open_targets(self.options, notes(session.config))
-            return (yield)
+            gc.disable()  # importing makes many objects and little garbage
+            try:
+                self.targets = open_targets(self.options, notes(session.config))
+                return (yield)
+            finally:
+                gc.enable()
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if requirement := requirement_of(metafunc.function):

@@ -45,9 +45,17 @@ def test_transposed(case: Case) -> None:
 def test_padded(case: Case) -> None:
     """Inputs whose leading dimension is longer than a row or column are right."""
     check_drawn(case, exact, *_either_input("", PADDED), seconds=0.25)
-    far = [Arrangement(column_major, round_to=2**16, pad=16) for column_major in (False, True)]
-    if not case.settings.shapes:  # a leading dimension past 16 bits, which is cheap only if small
-        check_drawn(case, exact, *_either_input("", far), sizes=[(5, 7, 6)] * 3)
+    if case.settings.shapes:
+        return
+    # Narrow slices of wide matrices, which are cheap only if small. Libraries repack those whose
+    # lines share a cache set, and some keep a leading dimension in 16 bits.
+    for width, pad, size in (
+        (2**12, 0, (16, 32, 16)),
+        (2**12, 0, (9, 17, 12)),
+        (2**16, 16, (5, 7, 6)),
+    ):
+        wide = [Arrangement(column_major, width, pad) for column_major in (False, True)]
+        check_drawn(case, exact, *_either_input("", wide), sizes=[size] * 3)
 
 
 @requirement("gemm.layout.stepped", sizes="any")

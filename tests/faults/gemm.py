@@ -287,6 +287,11 @@ FAULTS = [
         "ld-in-16-bits",
         **misreads("a", restrided(lambda v: (s % 2**16 for s in v.strides))),
     ),
+    fault(
+        "gemm.layout.padded",
+        "repacks-a-critical-stride",
+        **drops_last_term(lambda p: max(p.b.strides) % 1024 == 0 and max(p.size) < 512),
+    ),
     fault("gemm.batch.broadcast", "five-dimensions", **drops_last_term(lambda p: len(p.batch) > 2)),
     fault("gemm.state.buffers", "sampled-key", load=remembers_by_sample),
     fault("gemm.state.buffers", "stale-packing", says="given new contents", load=remembers_b),

@@ -17,7 +17,7 @@ def witness(device: Any) -> bool:
 
 
 BUG = KnownBug(
-    title="on a CPU, dpnp.matmul truncates f16 results, and garbles subnormal ones",
+    title="on some CPUs, dpnp.matmul truncates f16 results, and garbles subnormal ones",
     package="dpnp",
     effect=IMPRECISE,
     when="an f16 output",

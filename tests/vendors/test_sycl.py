@@ -1,5 +1,7 @@
 """The example plugin on Intel's SYCL runtime and oneMKL."""
 
+import subprocess
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -48,7 +50,13 @@ def test_a_device_that_is_absent_exits_4():
     assert "intel-opencl-rt" in done.stdout
 
 
-def test_the_run_meets_each_listed_bug_of_dpnp(run):
-    """A finding is known only where its witness shows. A crash needs unmapped memory too."""
+def test_the_run_meets_the_listed_bugs_that_this_processor_has(run):
+    """A crash needs unmapped memory too, so those are left out."""
     listed = [bug for bug in known_bugs() if bug.package == "dpnp" and bug.effect != CRASH]
-    assert {finding["title"] for finding in run.findings} >= {bug.title for bug in listed}
+    met = {finding["id"] for finding in run.findings}
+    assert {bug.id: bug.id in met for bug in listed} == {bug.id: shows(bug) for bug in listed}
+
+
+def shows(bug):
+    witness = [sys.executable, "-m", "xconform.conformance.known", bug.id, "sycl"]
+    return "the bug is there" in subprocess.run(witness, capture_output=True, text=True).stderr

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from xconform.reports.gate.baseline import Baseline, Entry
+from xconform.reports.model.conditions import implies
 from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Finding, Sighting
 
 
@@ -36,7 +37,8 @@ class Expectations:
         self.entries = [one for one in self.order if one.effect and one.applies_to(device)]
         """Those that speak of findings."""
         self.pinned: dict[str, Entry] = {}
-        self._alike = cache(lambda sighting: [x for x in self.entries if x.is_like(sighting)])
+        self._wider = cache(lambda one: [x for x in self.entries if implies(one.when, x.when)])
+        self._alike = cache(lambda one: [x for x in self.entries if x.is_like(one)])
 
     def explain(self, case: CaseRecord) -> list[Explained]:
         if case.status not in FAILURES:
@@ -58,12 +60,18 @@ class Expectations:
                     outranked if absent or demand >= 0 else Explained(case, one, None, True)
                 )
                 continue
-            near = [x for x in self._alike(one) if self.order[x] > demand and x.names(case, one)]
-            entry = next((x for x in reversed(near) if not x.misses(case, one)), None)
+            wider = self._naming(self._wider(one), case, one, demand)
+            entry = next((x for x in wider if x.is_like(one) and not x.misses(case, one)), None)
             entry = entry or whole or self.pinned.get(one.finding)
-            told = near[-1].misses(case, one) if near and not entry else why_not
+            near = self._naming(() if entry else self._alike(one), case, one, demand)
+            told = next((x.misses(case, one) for x in near), why_not)
             found.append(Explained(case, one, entry, why_not=told))
         return found
+
+    def _naming(
+        self, entries: Sequence[Entry], case: CaseRecord, one: Sighting, after: int
+    ) -> Iterator[Entry]:
+        return (x for x in reversed(entries) if self.order[x] > after and x.names(case, one))
 
     def mark(self, case: CaseRecord, findings: Mapping[str, Finding]) -> list[Explained]:
         """Set `known`, in place of what any earlier baseline said."""

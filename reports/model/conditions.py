@@ -99,29 +99,33 @@ def span_of(condition: str) -> Span | None:
     return Span(name, period=period, remainders=chosen)
 
 
-@cache
 def implies(narrow: tuple[str, ...], wide: tuple[str, ...]) -> bool:
     """Whether every problem that meets `narrow` meets `wide`."""
-    spans = [span for span in map(span_of, narrow) if span]
-    traits = {condition.lower() for condition in narrow}
-    return all(
-        _within(spans, span) if (span := span_of(one)) else one.strip().lower() in traits
-        for one in wide
-        if one not in VAGUE
-    )
+    for one in wide:
+        if span := span_of(one):
+            least, most, remainders = _reach(narrow, span.name, span.period)
+            if least < span.least or most > span.most or not remainders <= span.remainders:
+                return False
+        elif one not in VAGUE and one.strip().lower() not in map(str.lower, narrow):
+            return False
+    return True
 
 
-def _within(spans: Sequence[Span], wide: Span) -> bool:
-    own = [span for span in spans if span.name == wide.name]
-    least, most = _ends(spans, wide.name)
-    if "*" in wide.name:
-        parts = [_ends(spans, part) for part in wide.name.split("*")]
+@cache
+def _reach(conditions: tuple[str, ...], name: str, divisor: int) -> tuple[int, int, set[int]]:
+    """The least and the greatest value that conditions leave a size, and its remainders."""
+    spans = [span for span in map(span_of, conditions) if span]
+    own = [span for span in spans if span.name == name]
+    least, most = _ends(spans, name)
+    if "*" in name:
+        parts = [_ends(spans, part) for part in name.split("*")]
         least = max(least, prod(max(low, 1) for low, _ in parts))
         most = min(most, prod(high for _, high in parts))
-    period = min(lcm(wide.period, *(span.period for span in own)), 16 * LONGEST_PERIOD)
+    period = min(lcm(divisor, *(span.period for span in own)), 16 * LONGEST_PERIOD)
     # One period from each end has every remainder, and the least and the greatest value.
-    values = [*range(least, least + period), *range(max(most - period + 1, least), most + 1)]
-    return all(wide.holds(x) for x in values if x <= most and all(span.holds(x) for span in own))
+    ends = [*range(least, least + period), *range(max(most - period + 1, least), most + 1)]
+    values = [x for x in ends if x <= most and all(span.holds(x) for span in own)]
+    return min(values, default=_ENDLESS), max(values, default=0), {x % divisor for x in values}
 
 
 def _ends(spans: Sequence[Span], name: str) -> tuple[int, int]:

@@ -12,10 +12,10 @@ from xconform.devices.pytorch.backend import setting
 from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.limits import (
     BLOCK_SCALED,
-    GROUPED,
     INT4,
     MX,
     ODD_GROUPS,
+    SCALED_GROUPED,
     usual_operation,
 )
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
@@ -136,12 +136,9 @@ class CudaDevice(TorchDevice):
             if self._is_amd("gfx90a", "gfx942", "gfx950"):  # torch's int4mm.cu: N in tiles of 16
                 return replace(INT4, calls=calls)
             return replace(INT4, calls=calls, multiples=(1, 8, 32)) if major >= 8 else None
-        has_mslk = self._is_amd("gfx950") and "USE_MSLK" in torch.__config__.show()
-        if operation == "grouped" and dtype is DType.E4M3 and (major == 9 or has_mslk):
-            layouts = {**GROUPED.layouts, "a": ROWS, "b": COLUMNS}
-            usual = replace(
-                GROUPED, name="_scaled_grouped_mm", layouts=layouts, multiples=(1, 16, 16)
-            )
+        has_mslk = self._is_amd("gfx942", "gfx950") and "USE_MSLK" in torch.__config__.show()
+        if operation == "grouped" and dtype.is_fp8 and (major == 9 or has_mslk):
+            usual = SCALED_GROUPED if dtype in self.facts.matrix_units else None
         if usual and "grouped" in operation:  # its kernel asserts these, which loses the device
             unfit = ODD_GROUPS[operation == "grouped" and not dtype.is_fp8 :]
             return replace(usual, calls=[x for x in usual.calls or () if x not in unfit])

@@ -103,7 +103,8 @@ class NpuDevice(TorchDevice):
         return ascend.dense_capability(dtype, usual)
 
     def native_operation(self, operation: str, dtype: DType) -> Capability | None:
-        needed = DType.E4M3 if dtype.is_fp8 or operation == "block-scaled" else DType.BF16
+        usual = DType.E4M3 if operation == "block-scaled" else DType.BF16
+        needed = dtype if dtype.is_fp8 else usual
         return ascend.capability(operation, dtype) if needed in self.facts.matrix_units else None
 
     def native_source(self, problem: Product) -> Source:

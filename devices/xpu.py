@@ -17,13 +17,14 @@ from xconform.devices.pytorch.limits import (
     INT8,
     MX,
     ODD_GROUPS,
+    SCALED_GROUPED,
     usual_operation,
 )
 from xconform.devices.pytorch.operators import Source, older_scaled_mm
 from xconform.devices.pytorch.streams import TorchStreams
 from xconform.kernels import Capability, DType, Problem
 from xconform.kernels.operation import Product
-from xconform.kernels.operations import BlockScaled, Quantized
+from xconform.kernels.operations import BlockScaled, Grouped, Quantized
 from xconform.kernels.operations.quantized import ANY_SCALES
 
 _FALLBACK = "PYTORCH_ENABLE_XPU_FALLBACK"
@@ -56,6 +57,13 @@ _BLOCKS = replace(
 )
 _MX = replace(
     _BLOCKS, multiples=(1, 16, 32), calls=(*MX, "1x16 by 1x16 blocks", "no global scales"), tries=()
+)
+# GroupedBlas.cpp has only the newer operator, and only for a 2-D A.
+_SCALED_GROUPS = replace(
+    SCALED_GROUPED,
+    name="_scaled_grouped_mm_v2",
+    least=(1, 16, 16),
+    calls=("ragged in M", ODD_GROUPS[0], "a rest past the last group"),
 )
 
 
@@ -119,6 +127,8 @@ class XpuDevice(TorchDevice):
         if operation == "block-scaled":
             taken, since = (_BLOCKS, "2.13") if dtype is DType.E4M3_BLOCK else (_MX, "2.14")
             return taken if torch.__version__ >= since else None
+        if operation == "grouped" and dtype is DType.E4M3:
+            return _SCALED_GROUPS if has_kernel(self.type, f"{_SCALED_GROUPS.name}.out") else None
         usual = usual_operation(operation, dtype)
         if operation == "quantized":
             usual = _INT4 if dtype is DType.W4A16 else _INT8
@@ -133,6 +143,10 @@ class XpuDevice(TorchDevice):
         if isinstance(problem, BlockScaled):
             # In some releases F.scaled_mm asks every backend for NVIDIA's swizzled scales.
             return older_scaled_mm(problem)
+        if isinstance(problem, Grouped) and problem.dtype.is_fp8:
+            scales = "scale_a.flatten(), by_row, scale_b.flatten(1), by_row"
+            names = ("F = torch.nn.functional", "by_row = F.ScalingType.RowWise")
+            return Source(f"F.scaled_grouped_mm(a, b, {scales}, offs=offsets)", names)
         if not (isinstance(problem, Quantized) and problem.dtype is DType.W4A16):
             return super().native_source(problem)
         zeros = "zeros" if problem.zeros else "torch.full_like(scales, 8)"

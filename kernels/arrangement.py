@@ -20,18 +20,18 @@ class Arrangement(NamedTuple):
     """`overlap` if they start one element apart, `same` if they all are one line."""
 
 
-def _both_orders(*arrangements: Arrangement) -> tuple[Arrangement, ...]:
+def both_orders(*arrangements: Arrangement) -> tuple[Arrangement, ...]:
     return (*arrangements, *(one._replace(column_major=True) for one in arrangements))
 
 
-ROW, COLUMN = _both_orders(Arrangement())
-PADDED = _both_orders(
+ROW, COLUMN = both_orders(Arrangement())
+PADDED = both_orders(
     *(Arrangement(pad=pad) for pad in (1, 2, 4, 8)),
     Arrangement(round_to=16, pad=16),
     Arrangement(round_to=64),
 )
-STEPPED = _both_orders(Arrangement(step=2), Arrangement(step=3, pad=1))
-ALIASED = _both_orders(Arrangement(lines="same"), Arrangement(lines="overlap"))
+STEPPED = both_orders(Arrangement(step=2), Arrangement(step=3, pad=1))
+ALIASED = both_orders(Arrangement(lines="same"), Arrangement(lines="overlap"))
 UNIT_STRIDES = (0, 1, 2, 7, 64, 4099, 262144)
 OFFSETS = (1, 2, 3, 4, 8, 16)
 STACKS = ("gapped", "aligned gaps", "interleaved", "innermost", "swapped")

@@ -21,6 +21,7 @@ from xconform.kernels.arrangement import (
     STEPPED,
     UNIT_STRIDES,
     Arrangement,
+    both_orders,
 )
 from xconform.kernels.operation import Recipe
 from xconform.kernels.operations.dense import BATCHES, BROADCASTS, TRANSPOSES, axes, axes_before
@@ -54,7 +55,7 @@ def test_padded(case: Case) -> None:
         (2**12, 0, (9, 17, 12)),
         (2**16, 16, (5, 7, 6)),
     ):
-        wide = [Arrangement(column_major, width, pad) for column_major in (False, True)]
+        wide = both_orders(Arrangement(round_to=width, pad=pad))
         check_drawn(case, exact, *_either_input("", wide), sizes=[size] * 3)
 
 

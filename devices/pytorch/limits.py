@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from xconform.kernels import Capability, DType
+from xconform.kernels.capability import COLUMNS, ROWS
 from xconform.kernels.dtypes import MOST_USED
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import Grouped
@@ -34,6 +35,12 @@ GROUPED = Capability(
     name="_grouped_mm",
     calls=(*RAGGED, *ODD_GROUPS, "a rest past the last group"),
     layouts={"offsets": ("row-major", "offset")},
+)
+SCALED_GROUPED = Capability(
+    name="_scaled_grouped_mm",
+    multiples=(1, 16, 16),
+    calls=GROUPED.calls,
+    layouts={**GROUPED.layouts, "a": ROWS, "b": COLUMNS},
 )
 BLOCK_SCALED = Capability(name="scaled_mm", layouts={"a": _DENSE, "b": ("column-major",)})
 MX = ("1x32 by 1x32 blocks", "unswizzled scales")

@@ -71,7 +71,7 @@ class Grouped(Product):
     offsets: Layout | None
 
     operation = "grouped"
-    dtypes = (DType.BF16, *MOST_USED[:2], DType.E4M3)
+    dtypes = (DType.BF16, *MOST_USED[:2], DType.E4M3, DType.E4M3FNUZ)
     usual_axes = common_axes = OWN
     axes = {**OWN, **layout_axes("a", "b", "offsets"), **_STACKS}  # noqa: RUF012
     helpers = (grouped,)

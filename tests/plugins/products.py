@@ -17,7 +17,7 @@ from tests.plugins.rdna3 import wmma
 ADDING = ("addmm", "addmm_", "baddbmm", "baddbmm_")
 OTHERS = ("_addmm_activation", "_grouped_mm", "_weight_int8pack_mm", "_weight_int4pack_mm")
 OTHERS += ("_convert_weight_to_int4pack", "_weight_int4pack_mm_with_scales_and_zeros")
-OTHERS += ("_scaled_mm_v2", "_scaled_grouped_mm")
+OTHERS += ("_scaled_mm_v2", "_scaled_grouped_mm", "_scaled_grouped_mm_v2")
 PRODUCTS = ("mm", "bmm", "matmul", "linear", *ADDING, "_int_mm", "_scaled_mm", *OTHERS)
 BUGS = os.environ.get("DOUBLE_BUGS", "").split(",")
 
@@ -108,6 +108,28 @@ class Library:
                 x, y, z = a[group], b[:, part], out[:, part]
             works.append(self.dense("mm", x, y, out=z)[1])
         return out, lambda: [work() for work in works]
+
+    def scaled_groups(self, a, b, scale_a, scale_b, out_dtype, offs):
+        check(a.stride(-1) == b.stride(-2) == 1, "Expected mat2 to be transposed, and mat1 not")
+        check(a.shape[-1] % 16 == b.shape[-1] % 16 == 0, "must be divisible by 16")
+        x, y = torch.empty(a.shape), torch.empty(b.mT.shape).mT
+        sums, multiply = self._grouped_mm(x, y, offs)
+        out = torch.empty_like(sums, dtype=out_dtype)
+
+        def work():
+            x.copy_(a), y.copy_(b), multiply()
+            rows, columns = (
+                t.view(-1, n) for t, n in ((scale_a, a.shape[-2]), (scale_b, b.shape[-1]))
+            )
+            if a.dim() == b.dim():
+                return out.copy_(sums * rows[..., None] * columns[:, None])
+            ragged = torch.arange(out.shape[a.dim() - 2])
+            group = torch.searchsorted(offs, ragged, right=True).clamp(max=len(offs) - 1)
+            if a.dim() == 2:
+                return out.copy_(sums * rows.T * columns[group])
+            return out.copy_(sums * rows[group].T * columns)
+
+        return out, work if out.numel() else lambda: None
 
     def _weight_int8pack_mm(self, a, q, scales):
         check(a.stride(1) == 1 and q.is_contiguous(), "expect A and B to be contiguous")
@@ -201,6 +223,13 @@ class OneDnn(Library):
         lines = [1 if len(x) == len(table) else 128 for x, table in ((a, of_a), (b.T, of_b.T))]
         return in_blocks(a, b, of_a, of_b.T, lines, block, options["out_dtype"])
 
+    def _scaled_grouped_mm_v2(self, a, b, of_a, kind_a, _, of_b, kind_b, __, offs, *rest):
+        """As checked in GroupedBlas.cpp."""
+        check((a.dim(), b.dim()) == (2, 3), "Only 2d x 3d with offsets is supported")
+        check(kind_a == kind_b == [ScalingType.RowWise.value], "No gemm implementation was found")
+        check([x.shape for x in of_a + of_b] == [(len(a),), (len(b), b.shape[2])], "unfit scales")
+        return self.scaled_groups(a, b, *of_a, *of_b, torch.bfloat16, offs)
+
     def _weight_int4pack_mm_with_scales_and_zeros(self, a, q, group, scales, zeros):
         check(a.itemsize == 2, "Unsupported data type for int4 matmul")
         check((q.dtype, zeros.dtype) == (torch.int32, torch.int8), "expect int32 and int8")
@@ -245,27 +274,9 @@ class HipBlas(Library):
 
     def _scaled_grouped_mm(self, a, b, scale_a, scale_b, out_dtype, offs=None):
         """As checked in torch's GroupedBlas.cpp."""
-        check(self.architecture == "gfx950", "Expected mat_a to be Float8_e4m3fnuz")
-        check(a.stride(-1) == b.stride(-2) == 1, "Expected mat2 to be transposed, and mat1 not")
-        check(a.shape[-1] % 16 == b.shape[-1] % 16 == 0, "must be divisible by 16")
-        x, y = torch.empty(a.shape), torch.empty(b.mT.shape).mT
-        sums, multiply = self._grouped_mm(x, y, offs)
-        out = torch.empty_like(sums, dtype=out_dtype)
-
-        def work():
-            x.copy_(a), y.copy_(b), multiply()
-            rows, columns = (
-                t.view(-1, n) for t, n in ((scale_a, a.shape[-2]), (scale_b, b.shape[-1]))
-            )
-            if a.dim() == b.dim():
-                return out.copy_(sums * rows[..., None] * columns[:, None])
-            ragged = torch.arange(out.shape[a.dim() - 2])
-            group = torch.searchsorted(offs, ragged, right=True).clamp(max=len(offs) - 1)
-            if a.dim() == 2:
-                return out.copy_(sums * rows.T * columns[group])
-            return out.copy_(sums * rows[group].T * columns)
-
-        return out, work if out.numel() else lambda: None
+        dtypes = {"gfx942": torch.float8_e4m3fnuz, "gfx950": torch.float8_e4m3fn}
+        check(a.dtype is dtypes.get(self.architecture), "Expected mat_a to be the other e4m3")
+        return self.scaled_groups(a, b, scale_a, scale_b, out_dtype, offs)
 
     def _convert_weight_to_int4pack(self, q, tiles):
         """As checked in torch's int4mm.cu."""

@@ -61,3 +61,11 @@ def test_a_kernel_that_cannot_start_is_red_only_if_it_is_named(tmp_path):
     named = Run(tmp_path, *words, "--kernel=triton", env=env).done
     assert named.returncode == 1
     assert "kernel triton was asked for and is unsupported: Triton" in named.stdout
+
+
+def test_mi300_multiplies_groups_in_its_own_e4m3(tmp_path):
+    device, env = double("gfx942")
+    words = ("-n0", "--kernel=native", "--dtype=e4m3,e4m3fnuz", "-k", "gemm.grouped.options")
+    run = Run(tmp_path, device, *words, env=env)
+    statuses = {case["dtype"]: case["status"] for case in run.cases.values()}
+    assert statuses == {"e4m3": "unsupported", "e4m3fnuz": "pass"}

@@ -1,9 +1,11 @@
 """The xpu plugin on the real Python of torch.xpu, over doubles of its C++."""
 
 import inspect
+from pathlib import Path
 
 import pytest
 import torch
+import torchgen
 
 from tests.plugins.outcomes import Run, double, python
 from xconform.conformance.catalogue import catalogue
@@ -49,6 +51,14 @@ def test_an_operator_that_the_fallback_registers_is_refused(monkeypatch):
 def test_graphs_are_called_as_torch_declares():
     inspect.signature(torch.xpu.graph).bind("graph", stream="stream")
     inspect.signature(torch.xpu.XPUGraph.replay).bind("graph")
+
+
+def test_scaled_groups_run_where_torch_has_their_kernel(tmp_path):
+    case = "gemm.grouped.options/xpu/native/e4m3"
+    run = Run(tmp_path, DEVICE, "-n0", "--kernel=native", f"--case={case}", env=ENV)
+    table = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
+    has_it = "_scaled_grouped_mm_xpu_v2" in table.read_text("utf-8")
+    assert run.cases[case]["status"] == ("pass" if has_it else "unsupported")
 
 
 @pytest.fixture(scope="module")

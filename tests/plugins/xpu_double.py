@@ -260,7 +260,7 @@ def register_operators():
     library = torch.library.Library("aten", "IMPL")
     for entry in table.read_text("utf-8").split("\n- func: ")[1:]:
         name = entry.partition("(")[0]
-        if re.search(r"m[mv](\.|$|_act|_with)", name) and re.search(
+        if re.search(r"m[mv](\.|$|_act|_with|_v2)", name) and re.search(
             r"^    (\w+, )*XPU[,:]", entry, re.M
         ):
             library.impl(name, lambda *_: NotImplemented, "XPU")

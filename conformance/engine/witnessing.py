@@ -102,7 +102,8 @@ def _is_inherited(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
         return False
     if library.refuses(fault.problem):
         return False
-    other = Case(replace(case.spec, kernel=library), case.settings, case.note)
+    named = case.spec.named and (case.spec.named[0], library.name)  # for its sandbox to open
+    other = Case(replace(case.spec, kernel=library, named=named), case.settings, case.note)
     other.judge = case.judge
     theirs = Examiner(other, examiner.memory, examiner.wary)
     for draw in range(16):

@@ -87,3 +87,15 @@ def test_spirv_example_runs_on_vulkan(tmp_path):
     driver = os.environ | lavapipe("debian")
     ran = xconform("run", "-n0", "--device=vulkan", *words, cwd=tmp_path, env=driver)
     assert ran.returncode == 0, ran.stdout
+
+
+def test_a_crash_of_the_library_is_not_laid_on_the_kernel_that_it_is_compared_with(tmp_path):
+    """In the trigger of a listed bug the library runs too, to see if the kernel inherits it."""
+    (tmp_path / "mine.py").write_text(
+        "from xconform.kernels import declare\n"
+        "@declare(dtypes='w8a16', group=0)\n"
+        "def int8(x, q, s): return (x.float() @ q.T.float() * s.float() + 1).to(x.dtype)\n"
+    )
+    done = xconform("run", "--kernel=mine.py:int8", "-k", "gemm.quantized.sizes", cwd=tmp_path)
+    assert "NEW    wrong answer" in done.stdout
+    assert "crash" not in done.stdout

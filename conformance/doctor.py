@@ -31,7 +31,9 @@ from xconform.devices import Device, Unavailable, Unsupported, registry
 from xconform.devices.files import LoadError, names_file
 from xconform.devices.user_kernel import load_kernel
 from xconform.kernels import Arithmetic, DType, Kernel, Problem
-from xconform.kernels.dtypes import INPUTS
+from xconform.kernels.dtypes import FNUZ, INPUTS
+from xconform.kernels.operation import Product
+from xconform.kernels.operations import FAMILIES
 from xconform.reports.model.files import BadInput
 
 SECONDS = 15.0
@@ -47,7 +49,7 @@ _FOLDERS = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:|~|\.\.?)?(?:/|\\+)(?:[^\s/\
 def doctor(device: str, kernels: Sequence[str], dtypes: Sequence[str]) -> bool:
     """Print the report, and return whether all is well. The device is opened in a child process."""
     try:
-        chosen = list(dict.fromkeys(map(DType.parse, dtypes))) or list(INPUTS)
+        chosen = list(dict.fromkeys(map(DType.parse, dtypes)))
     except ValueError as error:
         raise BadInput(str(error)) from None
     context = multiprocessing.get_context("spawn")
@@ -106,9 +108,15 @@ def _examine(
     deadline = time.monotonic() + seconds
     visit = _Visit(device, named, kernels, deadline, lambda doing: line.send(("doing", doing)))
     found = list[_Diagnosis]()
+    usual = [x for x in DType if x not in FNUZ or x in device.facts.matrix_units]
     try:
         for kernel in kernels:
-            own = [visit.diagnose(kernel, dtype, asked=bool(wanted)) for dtype in dtypes]
+            chosen, asked = dtypes or usual, bool(wanted)
+            own = [visit.diagnose(kernel, x, asked) for x in chosen if x in (*INPUTS, *FNUZ)]
+            for operation in FAMILIES:
+                for dtype in (x for x in chosen if x in operation.dtypes):
+                    tried = asked or bool(dtypes and not kernel.pace(dtype).compile)
+                    own.append(visit.sample(kernel, operation, dtype, tried))
             line.send(("text", "\n".join(_section(kernel, own))))
             found += own
         if faults := sum(bool(one.fault) for one in found):
@@ -148,6 +156,7 @@ class _Diagnosis:
     """False if a known bug or the kernel's pace kept a probe from its verdict."""
     measured: dict[str, Value] = field(default_factory=dict)
     fault: str = ""
+    operation: str = Problem.operation
 
 
 def _absent(dtype: DType, reason: str) -> _Diagnosis:
@@ -196,11 +205,30 @@ class _Visit:
                     found.fitting, outcomes = promise, again  # a broken promise misleads the probes
         for outcome in outcomes:
             found.measured |= outcome.case.measurements
-            causes = (cause for one in outcome.judge.failures for cause, _ in one.verdict)
-            bugs = [f"known bug: {cause.bug.title}" for cause in causes if cause.bug]
-            found.notes += bugs
+            found.notes += (bugs := _known_bugs(outcome))
             found.settled &= not bugs and outcome.message != TOO_SLOW
         return found
+
+    def sample(
+        self, kernel: Kernel, operation: type[Product], dtype: DType, tried: bool
+    ) -> _Diagnosis:
+        """Another operation has no probes, and gets a product or two if it is `tried`."""
+        found, name = _Diagnosis(dtype, operation=operation.operation), operation.operation
+        self.note(f"{kernel.name} {name} {dtype}")
+        try:
+            fit(kernel, dtype, operation)
+        except Unsupported:
+            return found
+        except Exception as error:
+            return replace(found, fault=describe(error))
+        if not tried or (self.probed and time.monotonic() > self.deadline):
+            return replace(found, notes=[f"takes {name} products (not tried)"])
+        row = catalogue()[f"gemm.{name}.sizes"]
+        (outcome,) = self._run(kernel, dtype, kernel.arithmetic(dtype), [row])
+        found.runs = outcome.status != "unsupported"
+        found.fault = outcome.message if outcome.new else ""
+        runs = f"runs {name} products" if found.runs else f"no {name} products: {outcome.message}"
+        return replace(found, notes=[runs, *_known_bugs(outcome)])
 
     def _run(
         self, kernel: Kernel, dtype: DType, promise: Arithmetic, probes: Sequence[Requirement]
@@ -255,6 +283,11 @@ class _Visit:
             stronger = (replace(promise, **{name: value}) for value in choices[name][:-1])
             promise = next((one for one in stronger if not any(failing(one, left))), promise)
         return None if promise == declared else promise
+
+
+def _known_bugs(outcome: Outcome) -> list[str]:
+    causes = (cause for one in outcome.judge.failures for cause, _ in one.verdict)
+    return [f"known bug: {cause.bug.title}" for cause in causes if cause.bug]
 
 
 def _probes(dtype: DType) -> list[Requirement]:
@@ -315,7 +348,7 @@ def _streams(device: Device) -> str:
 
 
 def _section(kernel: Kernel, found: Sequence[_Diagnosis]) -> Iterator[str]:
-    running = ", ".join(one.dtype for one in found if one.runs)
+    running = ", ".join(dict.fromkeys(one.dtype for one in found if one.runs))
     yield f"\n{kernel.name}" + (f" runs in {running}" if running else "")
     if columns := {one.dtype: _column(one) for one in found if one.declared and one.measured}:
         names = dict.fromkeys(name for column in columns.values() for name in column)
@@ -327,6 +360,9 @@ def _section(kernel: Kernel, found: Sequence[_Diagnosis]) -> Iterator[str]:
         for note in one.notes:
             dtypes[note][one.dtype] = None
     yield from (f"  {', '.join(names)}: {note}" for note, names in dtypes.items())
+    taken = {one.operation for one in found if one.notes or one.fault} | {Problem.operation}
+    if lacking := dict.fromkeys(one.operation for one in found if one.operation not in taken):
+        yield f"  lists none of these products: {', '.join(lacking)}"
     for one in found:
         if one.fault:
             yield indent(f"{one.dtype}: FAIL: {one.fault}\n{_advice(kernel, one)}".strip(), "  ")

@@ -123,6 +123,26 @@ def test_a_function_is_told_what_to_declare(tmp_path, capfd):
     assert str(tmp_path) not in told
 
 
+@pytest.mark.parametrize(("slip", "status", "says"), [(0, 0, "GREEN"), (1, 1, "w8a16: FAIL")])
+def test_a_kernel_with_no_dense_product_is_tried_on_its_own(tmp_path, capfd, slip, status, says):
+    (tmp_path / "mine.py").write_text(
+        "from xconform.kernels import declare\n"
+        "@declare(dtypes='w8a16', group=0)\n"
+        f"def int8(x, q, s): return (x.float() @ q.T.float() * s.float() + {slip}).to(x.dtype)\n"
+    )
+    assert main(["doctor", f"--kernel={tmp_path}/mine.py:int8", "--dtype=w8a16"]) == status
+    told = capfd.readouterr().out
+    assert "w8a16: runs quantized products" in told
+    assert says in told
+
+
+def test_the_other_operations_are_listed(capfd):
+    assert main(["doctor", "--kernel=native", "--dtype=c64,mxfp8"]) == 0
+    told = capfd.readouterr().out
+    assert "c64: runs complex products" in told
+    assert "lists none of these products: block-scaled" in told
+
+
 def test_what_there_is_no_time_for_is_not_called_measured(examine, monkeypatch):
     monkeypatch.setattr(doctor, "SECONDS", -1)
     _, told = examine("--kernel=picky", "--dtype=bf16,f32")

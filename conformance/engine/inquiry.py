@@ -21,6 +21,7 @@ from xconform.conformance.engine.witnessing import explains
 from xconform.kernels import Problem
 from xconform.reports.model.conditions import (
     SOME_SIZES,
+    SOME_VALUES,
     SOMETIMES,
     VAGUE,
     WITHOUT,
@@ -28,14 +29,15 @@ from xconform.reports.model.conditions import (
     span_of,
     telling,
 )
-from xconform.reports.model.effects import ERROR, IMPRECISE, SLOW, family
+from xconform.reports.model.effects import ERROR, IMPRECISE, SLOW, WRONG, family
 
 Verdict = list[tuple[Cause, Fault]]
 """Each cause with the failure that shows it."""
 
 _MOST_ALIKE = 3  # causes that differ only in their sizes
 _MOST_CAUSES = 12
-_DRAWS = 8
+_DRAWS, _MANY_DRAWS = 8, 24
+_ODD = (37, 51, 75)
 _MOST_HANGS = 6  # each is waited out
 # For learning one cause: nominal seconds, which keep its conditions the same in every run, and
 # real ones, which only deaths use up.
@@ -68,6 +70,11 @@ def _attributed(
     if not (suspects := _suspects(examiner, fault)):
         memory = examiner.memory
         memory.until = min(memory.until, monotonic() + memory.grace)
+        if fault.effect == IMPRECISE and cost(examiner.case.pace, fault.problem) < _CHEAP_SECONDS:
+            # A fault of rare values may have hidden from the first draws of whole numbers.
+            tries = (examiner.quietly(fault.problem, exact, x) for x in range(2, _MANY_DRAWS))
+            if rare := next(filter(None, tries), None):
+                return _attributed(examiner, rare, check, True, cleared)
         search = _Search(examiner, fault)
         proof = search.proof(shrink)
         if proof is not fault and (plain := examiner.plainest(proof)) is not proof:
@@ -106,7 +113,7 @@ def _suspects(examiner: Examiner, fault: Fault) -> list[Cause]:
     alike = [cause for cause in examiner.causes if cause.is_like(fault)]
     # Inside a cause whose conditions are clear, a known bug's neighbours fail too.
     found = [*(cause for cause in alike if cause.covers(fault.problem)), *known]
-    return sorted(found, key=lambda cause: not set(VAGUE).isdisjoint(cause.conditions))
+    return sorted(found, key=lambda cause: not {*VAGUE, SOME_VALUES}.isdisjoint(cause.conditions))
 
 
 def _unexamined(examiner: Examiner, fault: Fault, *vague: str) -> Cause:
@@ -138,7 +145,7 @@ def _learned(search: "_Search", proof: Fault) -> Cause:
     else:  # whether it shows rests on the data, and on how loose a bound is at each size
         plainer = filter(None, map(fit.takes, dropped(smallest.recipe)))
         trials = Trials({profile(smallest)}, set(map(profile, plainer)))
-        conditions = tuple(telling(trials.conditions(sizes=False)))
+        conditions = (*telling(trials.conditions(sizes=False)), *[SOME_VALUES] * search.by_value)
         if fault.effect == IMPRECISE and fault.shows:
             small = fit.takes({**smallest.recipe, "size": fit.snap(PLAIN_SIZE)})
             search.shows |= {"in small products"} if small and search.fault(small) else set()
@@ -183,6 +190,9 @@ def _joined(new: Cause, alike: Sequence[Cause]) -> Cause:
     def traits(cause: Cause) -> list[str]:
         return [one for one in telling(cause.conditions) if not span_of(one) and one != SOME_SIZES]
 
+    if SOME_VALUES in new.conditions:
+        return new
+    alike = [old for old in alike if SOME_VALUES not in old.conditions]
     for old in alike if new.proof.effect != IMPRECISE else ():
         trials = pooled(old, new)
         odd = set().union(*(pooled(one).unexplained(one.conditions) for one in (old, new)))
@@ -206,7 +216,7 @@ class _Search:
         self.seconds, self.spent = 0.0, False
         self.deadline = min(monotonic() + _REAL_SECONDS, examiner.memory.until)
         self.dearest = max(3 * cost(self.pace, like.problem), _CHEAP_SECONDS)
-        self.draws, self.steady = 1, True
+        self.draws, self.steady, self.by_value = 1, True, False
 
     def fault(self, problem: Any, draw: int = 0) -> Fault | None:
         self.seconds += cost(self.pace, problem)
@@ -225,10 +235,29 @@ class _Search:
         if like.check is not exact and not like.fatal:
             most = int(_NOMINAL_SECONDS / 40 / cost(self.pace, like.problem))
             self.steady = all(self.fault(like.problem, draw) for draw in range(min(_DRAWS, most)))
-            self.draws = 2 if self.steady else max(min(3 * _DRAWS, most), 2)
+            self.draws = 2 if self.steady else max(min(_MANY_DRAWS, most), 2)
         fit = self.examiner.case.fit
         smallest = reduced(fit, like.problem, lambda problem: bool(self.fails(problem)), shrink)
+        if self.steady and like.effect == WRONG and self._needs_values(smallest):
+            self.draws, self.steady, self.by_value = _MANY_DRAWS, False, True
+            smallest = reduced(fit, smallest, lambda problem: bool(self.fails(problem)), False)
         return self.latest if self.latest.problem == smallest else like
+
+    def _needs_values(self, smallest: Any) -> bool:
+        """Whether few draws of it fail, the same ones each time, and so does a plain size.
+
+        Then its sizes only tell how seldom a value such as -128 is drawn, and are no conditions.
+        """
+        if cost(self.pace, smallest) > _CHEAP_SECONDS or not smallest.out.size:
+            return False
+        draws = range(_MANY_DRAWS)
+        failing = [draw for draw in draws if self.fault(smallest, draw)]
+        if not 0 < 2 * len(failing) < len(draws):
+            return False
+        fit = self.examiner.case.fit
+        plain = [fit.takes({**smallest.recipe, "size": fit.snap(x)}) for x in (PLAIN_SIZE, _ODD)]
+        repeats = (self.fault(smallest, draw) for draw in (failing * _DRAWS)[:_DRAWS])
+        return all(repeats) and all(one and self.fault(one) for one in plain)
 
     def fails(self, problem: Any) -> bool | None:
         self.spent |= self.seconds > _NOMINAL_SECONDS or monotonic() > self.deadline

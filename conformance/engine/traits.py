@@ -16,8 +16,8 @@ _CALLS = {
 }
 _EXOTIC = (
     *("stepped", "overlapping", "offset", "padded", "size-1 stride", "with gaps", "alpha", "beta"),
-    *("in-place", "result scale", "out not contiguous", "C not contiguous", "1-D"),
-    "subnormal",
+    *("in-place", "result scale", "out not contiguous", "C not contiguous"),
+    *("A 1-D", "B 1-D", "subnormal"),
 )
 
 

@@ -166,6 +166,11 @@ class Grouped(Product):
         if self.ragged:
             kinds |= {"an empty group": 0 in sizes, "only empty groups": not any(sizes)}
             kinds |= {"the first group empty": not sizes[0], "the last group empty": not sizes[-1]}
+            kinds["a group after an empty one"] = any(b and not a for a, b in pairwise(sizes))
+            kinds["a group of 1"] = 1 in sizes
+            for x in (8, 16, 32, 64, 128, 256):
+                kinds[f"a group of fewer than {x}"] = any(0 < size < x for size in sizes)
+                kinds[f"a group of more than {x}"] = max(sizes) > x
         return [kind for kind, holds in kinds.items() if holds]
 
     def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:

@@ -113,6 +113,11 @@ class Quantized(Product):
             *[f"{self.scale_values} scales"] * bool(self.scale_values),
         ]
 
+    @property
+    def traits(self) -> list[str]:
+        limits = (2**power for power in range(1, 8))
+        return [f"more than {x} groups along K" for x in limits if self.scales.shape[0] > x]
+
     def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         """Some rows and columns are all at one end of their range, so that their sums grow."""
         (low, high), table = (0, 15) if self.middle else (-128, 127), self.scales.shape

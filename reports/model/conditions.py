@@ -17,6 +17,8 @@ WITHOUT = "without "
 SOME_SIZES, SOMETIMES = "at some sizes", "only sometimes"
 VAGUE = (SOME_SIZES, SOMETIMES)
 """They own up to a condition that could not be learned, and so exclude nothing."""
+SOME_VALUES = "with some values"
+"""Any problem may hold them. But a fault that needs none is another one."""
 LONGEST_PERIOD, _ENDLESS = 4096, 2**80
 
 _NAME = r"(batch|[mnk](?:\*[mnk]){0,2})"
@@ -41,7 +43,7 @@ class Profile(NamedTuple):
     def _meets(self, condition: str) -> bool:
         if span := span_of(condition):
             return span.holds(self.size(span.name))
-        if condition in self.traits or condition in VAGUE:
+        if condition in self.traits or condition in (*VAGUE, SOME_VALUES):
             return True
         return condition.startswith(WITHOUT) and condition[len(WITHOUT) :] not in self.traits
 

@@ -69,17 +69,67 @@ def test_a_slip_on_contiguous_operands_is_one_finding_whatever_a_side_of_1_strid
 
 @pytest.mark.parametrize(("dense_too", "title"), [(True, "f32, "), (False, "f32, fused, ")])
 def test_a_slip_of_the_dense_product_is_the_same_finding_in_an_operation(dense_too, title):
+    def doubles(problem, values):
+        slips = problem.m % 16 == 3 and (dense_too or problem.operation == "fused")
+        return {"a": values["a"] * (1 + slips)}
+
+    rows = ["gemm.fused.sizes", "gemm.shape.small"]
+    (finding,) = run_cases(of_operations(doubles), rows).findings
+    assert (finding.title, len(finding.cases)) == (title + "M % 16 = 3", 1 + dense_too)
+
+
+def test_a_slip_that_needs_a_row_bias_is_in_ordinary_use():
+    device = device_with(**last_element(lambda p: p.c and p.c.shape == (p.n,)))
+    (finding,) = run_cases(device, ["gemm.epilogue.bias"]).findings
+    assert finding.reach == "ordinary"
+
+
+def of_operations(change):
+    """A device whose kernel takes every operation, and computes on `change(problem, values)`."""
+
     class Slipping(AnyKernel):
         def capability_for(self, operation, dtype):
             return Capability()
 
         def compute(self, problem, values):
-            slips = problem.m % 16 == 3 and (dense_too or problem.operation == "fused")
-            return problem.reference(values) + slips
+            return problem.reference({**values, **change(problem, values)})
 
-    rows = ["gemm.fused.sizes", "gemm.shape.small"]
-    (finding,) = run_cases(NumpyDevice(kernel=Slipping()), rows).findings
-    assert (finding.title, len(finding.cases)) == (title + "M % 16 = 3", 1 + dense_too)
+    return NumpyDevice(kernel=Slipping())
+
+
+def clamps_weights(problem, values):
+    return {"q": np.maximum(values["q"], -127)}
+
+
+QUANTIZED = ["gemm.quantized.sizes", "gemm.quantized.options", "tolerance.bound.quantized"]
+OF_OPERATIONS = {
+    "w8a16, quantized, with some values": (clamps_weights, QUANTIZED),
+    "w4a16, quantized, more than 8 groups along K": (
+        lambda p, v: {"scales": v["scales"] * (1 + (len(v["scales"]) > 8))},
+        QUANTIZED,
+    ),
+    "f32, grouped, a group of 1": (
+        lambda p, v: {"b": v["b"] * (1 + (1 in np.diff((0, *p.ends))) * bool(p.ragged))},
+        ["gemm.grouped.sizes", "gemm.grouped.options"],
+    ),
+}
+
+
+@pytest.mark.parametrize("title", OF_OPERATIONS)
+def test_a_slip_that_no_size_explains_is_one_finding(title):
+    change, rows = OF_OPERATIONS[title]
+    findings = run_cases(of_operations(change), rows, [title.partition(",")[0]]).findings
+    assert [one.title for one in findings] == [title]
+
+
+def test_an_accepted_fault_of_values_holds_under_any_seed_and_excuses_no_other(tmp_path):
+    def run(change, seed):
+        return run_cases(of_operations(change), QUANTIZED, ["w8a16", "w4a16"], seed)
+
+    accepting.accept([run(clamps_weights, 0)], path := tmp_path / "b.toml", Baseline())
+    for seed in (1, 2, 3):
+        assert not gate(run(clamps_weights, seed), path).reasons()
+    assert gate(run(lambda p, v: {"a": v["a"] * (1 + (p.m % 4 == 3))}, 1), path).reasons()
 
 
 def test_two_slips_are_two():

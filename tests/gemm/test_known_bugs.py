@@ -147,7 +147,7 @@ def inside(bug):
     for _ in range(100_000):
         axes = {name: random.choice(x) for name, x in Problem.axes.items() if random.random() < 0.4}
         size = random.choice([sizes.tiny(random), sizes.vectors(random), (2, 2, 40), (2, 2, 0)])
-        size = random.choice([size, size, size, (2, 2, 8200), (400, 408, 8)])
+        size = random.choice([size, size, size, (2, 2, 8200), (400, 408, 8), (9, 64, 64)])
         size = (2, 2, 600_000) if bug.package == "llvmpipe" else size
         recipe = {**axes, "size": size, "result scale": True}
         if bug.covers(problem := Problem.build(dtype := random.choice(BASIC), recipe)):

@@ -15,6 +15,8 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec import Struct
 
+from xconform.kernels.progress import WATCHDOGS
+
 # Run by execnet on the dead worker's host, which may not be ours.
 SALVAGE = """
 import pathlib, shutil, tempfile
@@ -46,7 +48,7 @@ class Note(Struct):
 class Deadline:
     seconds: float
     per_problem: bool = False
-    """Whether each new problem starts the clock again."""
+    """Whether each new problem starts the clock again, as does any other `progress`."""
 
 
 class BlackBox:
@@ -59,11 +61,15 @@ class BlackBox:
         self._deadline: Deadline | None = None
         self._armed = 0.0
         faulthandler.enable(self._fault, all_threads=False)
+        WATCHDOGS[:] = [self._restart]  # a fork has its parent's
 
     def note(self, note: Note) -> None:
         """Say what is about to run. This is called for every problem, so it is one write."""
         self._doing.seek(0)
         self._doing.write(msgspec.json.encode(note) + b"\n")
+        self._restart()
+
+    def _restart(self) -> None:
         # Arming starts a thread, so it is done at most once a second.
         if self._deadline and self._deadline.per_problem and time.monotonic() > self._armed + 1:
             self._arm(self._deadline)
@@ -99,6 +105,7 @@ class BlackBox:
 
     def close(self) -> None:
         faulthandler.disable()
+        WATCHDOGS.clear()
         for file in (self._doing, self._fault, self._stderr):
             file.close()
         with suppress(OSError):

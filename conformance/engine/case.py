@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
+from math import inf
 from random import Random
+from time import monotonic
 from typing import Any, Protocol
 
 import numpy as np
@@ -26,6 +28,8 @@ Value = bool | int | float | str
 TOO_SLOW = "its problems would take this kernel too long"
 _KEPT_DRAWS = 8  # since a failure may rest on the data
 _OVERRUN = 2  # times the nominal cost of its problems, which a kernel that states no pace may take
+# No pace foretells that a kernel is compiled or tuned anew for each size.
+_MOST_SECONDS = {"quick": 60, "full": 600}
 
 
 @dataclass(frozen=True)
@@ -168,7 +172,7 @@ class Case:
 
     def finish(self) -> None:
         """Check the drawn problems, or the first of them if the kernel is too slow for all."""
-        drawn, self.drawn = self.drawn, []
+        drawn, self.drawn, until = self.drawn, [], inf
         if drawn and (nominal := self.kernel.pace(self.dtype)).assumed:
             costs = [cost(nominal, problem) for problem, *_ in drawn]
             if not self.settings.shapes:  # the early and the small ones first
@@ -179,5 +183,10 @@ class Case:
             self.prefix = self.settings.problems or max(sum(x <= budget for x in spent), least)
             if not (drawn := drawn[: self.prefix]):
                 raise Unsupported(TOO_SLOW)
-        for problem, check, shrink in drawn:
+            if not (self.settings.problems or least):
+                until = monotonic() + _MOST_SECONDS[self.settings.level] * self.settings.effort
+        for count, (problem, check, shrink) in enumerate(drawn, 1):
             self.judge.attempt(problem, check, shrink)
+            if monotonic() > until:
+                self.prefix = count
+                return

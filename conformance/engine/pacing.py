@@ -16,6 +16,7 @@ from xconform.conformance.engine.staging import Staged
 from xconform.devices import Device
 from xconform.kernels import DType, Kernel, Pace, Problem
 from xconform.kernels.operation import Product
+from xconform.kernels.progress import progress
 
 # Nominal host costs of making and checking a problem.
 HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 1.2e-3, 1.2e-8, 30
@@ -65,15 +66,16 @@ def pace_of(
             kernel.launch(staged.call)
             device.synchronize()
             times.append(perf_counter() - began)
+            progress()
         return min(times)
 
-    launch, rates = stated.launch, {}
+    launch, rates, least = stated.launch, {}, found.snap((_SMALLEST, _SMALLEST, _SMALLEST))
     loops = [axes for count in (1, 2, 3) for axes in combinations(range(3), count)]
     with threadpool_limits(1):  # on a busy machine, threads stall at their barriers
         with suppress(Exception):  # here and below: the cases will tell of a size that it fails on
-            launch = seconds(_SMALLEST, _SMALLEST, _SMALLEST, 1, enough=0)
+            launch = seconds(*least, 1, enough=0)
         for axes in (*loops, (_BATCH,)):
-            sides, taken, enough = [_SMALLEST] * 3 + [1], 0.0, _LONG_ENOUGH + 3 * launch
+            sides, taken, enough = [*least, 1], 0.0, _LONG_ENOUGH + 3 * launch
             with suppress(Exception):
                 while taken <= enough and prod(sorted(sides[:3])[1:]) * sides[3] < _MOST_ELEMENTS:
                     sides = [

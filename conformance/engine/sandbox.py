@@ -130,7 +130,7 @@ def _serve(line: Connection, folder: str, opener: Callable[[], Any], inherited: 
     with suppress(EOFError):
         while True:
             seconds, work, arguments = line.recv()
-            with box.watching(Deadline(seconds)):
+            with box.watching(Deadline(seconds, per_problem=True)):
                 try:
                     answer = work(*target, *arguments)
                 except DeviceLost as lost:

@@ -107,7 +107,8 @@ def _idle_kernels(cases: Sequence[CaseRecord]) -> Iterator[str]:
     reasons: dict[str, Counter[str]] = defaultdict(Counter)
     for case in cases:
         if case.kernel and case.kernel not in at_work:
-            reasons[case.kernel][case.message] += 1
+            # A case that took seconds has tried the kernel, and knows better than all the others.
+            reasons[case.kernel][case.message] += 1 + len(cases) * int(case.seconds / 5)
     for kernel, counts in reasons.items():
         yield f"kernel {kernel} was asked for and is unsupported: {counts.most_common(1)[0][0]}"
 

@@ -6,9 +6,11 @@ import pytest
 
 from tests.doubles import NumpyKernel, device_with
 from tests.running import make_case
+from xconform.conformance.engine import case as cases
 from xconform.conformance.engine import pacing
 from xconform.conformance.engine.outcome import Outcome
-from xconform.kernels import Kernel
+from xconform.kernels import Capability, Kernel
+from xconform.kernels.progress import WATCHDOGS
 
 
 @pytest.fixture
@@ -16,13 +18,14 @@ def taking(monkeypatch):
     """Makes a case on a kernel that takes `seconds(problem)`."""
     clock = [0.0]
     monkeypatch.setattr(pacing, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(cases, "monotonic", lambda: clock[0])
 
-    def made(seconds, requirement="gemm.shape.tails"):
+    def made(seconds, requirement="gemm.shape.tails", **more):
         def launch(self, call, stream=None):
             clock[0] += seconds(call.problem)
             NumpyKernel.launch(self, call)
 
-        return make_case(requirement, device_with(launch=launch, pace=Kernel.pace))
+        return make_case(requirement, device_with(launch=launch, pace=Kernel.pace, **more))
 
     return made
 
@@ -48,3 +51,34 @@ def test_the_pace_follows_the_loops_of_the_kernel(taking):
     case = taking(lambda p: 1e-5 * (1 + p.m // 64) * (1 + p.k // 32))
     deep, wide = (case.pace.seconds(case.fit.plain(*s)) for s in ((2, 2, 2**20), (2, 2**20, 2)))
     assert deep > 0.25 > 20 * wide
+
+
+def test_a_kernel_that_is_tuned_for_each_size_gets_a_minute_of_the_same_problems(taking):
+    tuned = set()
+
+    def seconds(problem):
+        new = problem.size not in tuned
+        tuned.add(problem.size)
+        return 1e-5 + 11 * new
+
+    quick, slow = ran(taking(lambda p: 1e-5)), ran(taking(seconds))
+    assert len({problem.size for problem in slow.problems}) == 6 < len(quick.problems)
+    assert slow.problems == quick.problems[: slow.prefix]
+
+
+def test_the_pace_is_that_of_the_sizes_that_the_kernel_takes(taking):
+    whole_tiles = Capability(multiples=(1, 128, 128))
+    case = taking(lambda p: 1e-9 * p.flops, capability_for=lambda *_: whole_tiles)
+    problem = case.fit.plain(256, 256, 256)
+    assert 0.5 < case.pace.seconds(problem) / (1e-9 * problem.flops) < 2
+
+
+def test_measuring_the_pace_is_never_one_long_silence(taking):
+    events = []
+    case = taking(lambda p: events.append("launch") or 1e-5)
+    WATCHDOGS.append(lambda: events.append("progress"))
+    try:
+        assert case.pace.launch == pytest.approx(1e-5)
+    finally:
+        WATCHDOGS.pop()
+    assert events == ["launch", "progress"] * (len(events) // 2)

@@ -1,8 +1,14 @@
 """A kernel behind a stand-in for Triton's autotuner, whose real one needs a GPU."""
 
+from contextlib import closing
+from types import SimpleNamespace
+from unittest.mock import Mock
+from uuid import uuid4
+
 import pytest
 
 from tests.running import run_case
+from xconform.conformance.engine import blackbox
 
 TUNED = """
 import time
@@ -39,3 +45,21 @@ def test_the_autotuner_is_never_entered_by_two_threads(cpu, load):
 def test_each_config_is_checked(cpu, load, tile, status, sizes):
     kernel = load(TUNED + f"WRONG_TILE = {tile}")
     assert run_case(f"gemm.shape.{sizes}", cpu, kernel=kernel).status == status
+
+
+def test_each_compile_restarts_the_watchdog(load, monkeypatch):
+    triton = pytest.importorskip("triton")
+    monkeypatch.setattr(triton.knobs.compilation, "listener", None)
+    load(TUNED)
+    clock, armed = [0.0], []
+    monkeypatch.setattr(blackbox, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(blackbox, "faulthandler", watchdog := Mock())
+    with closing(blackbox.BlackBox(f"xconform-{uuid4()}")) as box:
+        for per_problem in (True, False):
+            watchdog.reset_mock()
+            with box.watching(blackbox.Deadline(120, per_problem)):
+                for _ in range(3):
+                    clock[0] += 100
+                    triton.knobs.compilation.listener(src=None, cache_hit=False)
+            armed.append(watchdog.dump_traceback_later.call_count)
+    assert armed == [4, 1]

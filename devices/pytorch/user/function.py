@@ -70,6 +70,7 @@ class UserFunction(TorchKernel):
         found, self._modules = programs.programs_of(self.source, self.module), len(sys.modules)
         self.interpreted = programs.interprets(found)
         self.tuners = programs.tuners_of(found)
+        programs.report_compiles()
 
     @cached_property
     def function(self) -> Any:

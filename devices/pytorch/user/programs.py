@@ -13,6 +13,7 @@ from unittest import mock
 from zlib import crc32
 
 from xconform.kernels import Problem
+from xconform.kernels.progress import progress
 
 _MOST_CONFIGS, _MOST_VISITED = 16, 200_000
 _NO_GEMMS_OF_THEIRS = ("torch", "triton", "numpy", "xconform", "pytest", "_pytest", "transformers")
@@ -50,6 +51,12 @@ def programs_of(source: Any, module: ModuleType | None) -> list[Any]:
         if is_program(inner := getattr(program, "fn", None)):
             found.append(inner)
     return found
+
+
+def report_compiles() -> None:
+    """An autotuner may compile for minutes within one call."""
+    if knobs := sys.modules.get("triton.knobs"):
+        knobs.compilation.listener = knobs.compilation.listener or progress
 
 
 def interprets(programs: list[Any]) -> bool:

@@ -1,7 +1,8 @@
 """What `diff`, `check` and a run print."""
 
 from tests.gate.samples import PLAIN, TAILS, case, device, results, saved
-from xconform.reports.gate import terminal
+from xconform.reports.gate import judging, terminal
+from xconform.reports.gate.baseline import Baseline
 
 DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2")
 
@@ -88,3 +89,12 @@ def test_step_summary_is_added_to(cli, tmp_path, monkeypatch):
 def test_version(cli):
     status, text = cli("--version")
     assert (status, text.split()[0]) == (0, "xconform")
+
+
+def test_an_idle_kernel_is_given_the_reason_of_the_case_that_tried_it():
+    unlisted = [case(f"gemm.plain/xpu/mine/{x}", "unsupported") for x in ("f32", "f16", "i8")]
+    tried = case("gemm.grouped.sizes/xpu/mine/bf16", "unsupported", message="too slow", seconds=30)
+    run = results(*unlisted, tried, selection={"kernel": ["mine"]})
+    assert judging.judge([run], Baseline()).reasons() == [
+        "kernel mine was asked for and is unsupported: too slow"
+    ]

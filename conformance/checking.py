@@ -135,6 +135,8 @@ def _findings(device: Device, verdicts: Sequence[Verdict]) -> str:
         findings=gathered((one for verdict in verdicts for one in verdict.findings), cases),
     )
     changes = judging.judge([results], Baseline()).sections().get(Kind.FAILURE, [])
+    if not changes and (unrun := [case for case in cases if case.status == "not-run"]):
+        raise ValueError(f"{unrun[0].requirement} could not be checked: {unrun[0].message}")
     if not changes and not any(case.problems for case in cases):
         reasons = sorted((case.message for case in cases), key=lambda text: "lists no" in text)
         raise ValueError(

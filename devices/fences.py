@@ -8,6 +8,7 @@ from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from xconform.devices.streams import Unsupported
 
 GRANULE = 2 << 20
+_CUDA_OUT_OF_MEMORY = 2
 
 
 def host_memory(size: int) -> memoryview:
@@ -35,7 +36,8 @@ class CudaMemory:
 
         def call(name: str, *arguments: object) -> None:
             if code := getattr(driver, name)(*arguments):
-                raise Unsupported(f"the driver maps no memory by hand: {name} gives {code}")
+                failure = MemoryError if code == _CUDA_OUT_OF_MEMORY else Unsupported
+                raise failure(f"the driver maps no memory by hand: {name} gives {code}")
 
         # CUmemAllocationProp: pinned, on this device. CUmemAccessDesc: read and write there.
         properties, access = (c_int * 8)(1, 0, 1, index), (c_int * 3)(1, index, 3)

@@ -4,7 +4,7 @@ import os
 import subprocess
 from contextlib import suppress
 
-_MOST, _MIB_EACH = 12, 3000
+_MOST, _MIB_EACH = 12, 6000  # a worker comes to hold 3 to 6 GB
 _ON_THE_HOST = ("onnxruntime", "ggml", "executorch")
 
 

@@ -57,6 +57,8 @@ class Memory:
     """The case in which each was first met."""
     witnessed: dict[object, bool | Errors] = field(default_factory=dict)
     sandboxes: dict[Kernel, Sandbox] = field(default_factory=dict)
+    alone: str = ""
+    """Why there can be no sandbox."""
     grace: float = inf
     """The seconds for which to go on once a new cause is met."""
     until: float = inf

@@ -16,6 +16,7 @@ from xconform.conformance.engine.faults import Fault, death_of, fault_of
 from xconform.conformance.engine.fences import Fence
 from xconform.conformance.engine.pacing import cost
 from xconform.conformance.engine.requirement import Requirement
+from xconform.conformance.engine.room import FULL, answers, is_shortage, require_room
 from xconform.conformance.engine.sandbox import Sandbox
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.staging import LATEST, STAGING
@@ -23,16 +24,18 @@ from xconform.conformance.engine.verdicts import (
     DeviceLost,
     Failure,
     Inconclusive,
+    NoSandbox,
+    NotRun,
     Unsupported,
     describe,
 )
 from xconform.conformance.known import KnownBug, known_bugs
 from xconform.devices import Device
-from xconform.kernels import DType, Kernel
+from xconform.kernels import Kernel
 from xconform.kernels.kernel import KernelUnusable
 from xconform.reports.model.effects import CRASH, ERROR, SLOW
 
-NO_FAILURES = (Unsupported, Inconclusive, KernelUnusable, DeviceLost)
+NO_FAILURES = (Unsupported, Inconclusive, KernelUnusable, DeviceLost, NotRun)
 _PATIENT_SECONDS, _SUSPECT_SECONDS = 120.0, 4.0  # for any problem, and for one that should hang
 _DEAREST_SECOND_OPINION = 2.0  # nominal seconds
 
@@ -70,7 +73,7 @@ class Examiner:
         self.case.note("")
         screen = STAGING.set(self.staging)
         try:
-            check(self.case, problem, rng)
+            _patiently(self.case, problem, check, rng)
         except NO_FAILURES:
             raise
         except (Exception, SystemExit) as error:
@@ -95,6 +98,8 @@ class Examiner:
             return error.fault
         if not (problem and isinstance(error, Failure)) and not answers(self.case.device):
             raise DeviceLost(describe(error), problem) from error
+        if is_shortage(error) and not check:  # no problem has been tried alone, and again
+            raise NotRun(FULL) from error
         requirement = None if check is exact else self.case.requirement
         staged = LATEST.get() if problem else None
         return fault_of(error, requirement, problem=problem, check=check, staged=staged)
@@ -126,7 +131,7 @@ class Examiner:
             *self._fatal_bugs,
             *(c for c in self.causes if c.proof.effect == CRASH),
         ]
-        return self.wary or any(one.covers(problem) for one in fatal)
+        return (self.wary and not self.memory.alone) or any(one.covers(problem) for one in fatal)
 
     @property
     def _fatal_bugs(self) -> list[KnownBug]:
@@ -153,8 +158,25 @@ class Examiner:
     def apart(self, seconds: float, work: Callable[..., Any], *arguments: Any) -> Remains | None:
         case, sandboxes = self.case, self.memory.sandboxes
         sandbox = sandboxes.setdefault(case.kernel, Sandbox.of(case.spec, case.kernel))
-        answer = sandbox.run(seconds, partial(case.note, ""), work, *arguments)
-        return answer if isinstance(answer, Remains) else None
+        if self.memory.alone:
+            raise NoSandbox(self.memory.alone)
+        try:
+            return sandbox.run(seconds, partial(case.note, ""), work, *arguments)
+        except NoSandbox as reason:
+            self.memory.alone = str(reason)
+            raise
+
+
+def _patiently(case: Case, problem: Any, check: Check, rng: Generator) -> None:
+    """A lack of memory is a fault only if it comes again on a device that has room."""
+    try:
+        return check(case, problem, rng)
+    except Exception as error:
+        if not is_shortage(error):
+            raise
+    LATEST.set(None)  # it holds the operands
+    require_room(case.device, problem)
+    return check(case, problem, rng)
 
 
 def portable_check(check: Check) -> Check:
@@ -168,22 +190,14 @@ def check_alone(device: Device, kernel: Kernel, problem: Any, check: Check = exa
     requirement = Requirement("gemm.alone", "", print, operation=type(problem))
     spec = Spec(requirement, device, device.type, kernel, problem.dtype)
     STAGING.set(None)
-    check(Case(spec, Settings()), problem, np.random.default_rng(0))
+    _patiently(Case(spec, Settings()), problem, check, np.random.default_rng(0))
 
 
 def _survive(device: Device, kernel: Kernel, problem: Any, check: Check) -> None:
     try:
         check_alone(device, kernel, problem, check)
+    except NotRun:
+        raise
     except (Exception, SystemExit) as error:
         if not answers(device):
             raise DeviceLost(describe(error)) from error
-
-
-def answers(device: Device) -> bool:
-    """False after an illegal address or a lost device, when every later call fails."""
-    try:
-        device.upload(device.allocate(DType.F32, 1), np.zeros(1, np.float32))
-        device.synchronize()
-    except Exception:
-        return False
-    return True

@@ -19,7 +19,7 @@ from xconform.conformance.engine.inquiry import Verdict, causes_of
 from xconform.conformance.engine.sizes import PLAIN_SIZE
 from xconform.conformance.engine.staging import LATEST
 from xconform.conformance.engine.traits import profile
-from xconform.conformance.engine.verdicts import Unsupported, during
+from xconform.conformance.engine.verdicts import NoSandbox, NotRun, Unsupported, during
 from xconform.conformance.engine.witnessing import witnessed
 from xconform.conformance.known import KnownBug
 from xconform.kernels.operation import Recipe
@@ -50,6 +50,8 @@ class Judge:
         self.examiner = Examiner(case, memory or Memory(), wary)
         self.problems: list[Any] = []
         self.failures: list[Failed] = []
+        self.spared: NoSandbox | None = None
+        """Why a problem that may be fatal was left out."""
         self._deaths: Counter[Cause | KnownBug] = Counter()
 
     @property
@@ -72,8 +74,13 @@ class Judge:
                 problem, check, np.random.default_rng([self.case.seed, number])
             )
 
-        if not (fault := examine()):
-            return True
+        try:
+            if not (fault := examine()):
+                return True
+        except NoSandbox as reason:
+            self.spared = reason
+            self.problems.pop()
+            return False
         settled = any(cause.is_like(fault) and cause.covers(problem) for cause in self._met)
         if not (settled or fault.fatal or examine()):
             fault = replace(fault, flaky=True)
@@ -200,8 +207,9 @@ class Judge:
         """Record what ended the process in which this case first ran, if it does so again."""
         if death.problem and death.status == "timeout":
             self.examiner.hangs.add(death.problem)
-        if death.problem and self.examiner.death(death.problem, death.check):
-            self.record(death, True)
+        with suppress(NoSandbox, NotRun):
+            if death.problem and self.examiner.death(death.problem, death.check):
+                self.record(death, True)
 
     def absent_bugs(self) -> list[KnownBug]:
         """Those that this case would have met, and whose witnesses show nothing."""

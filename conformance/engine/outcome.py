@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from textwrap import indent
 
@@ -10,10 +11,17 @@ from xconform.conformance.engine.causes import Cause, Memory
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge import Failed, Judge
+from xconform.conformance.engine.room import is_shortage
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.staging import STAGING
 from xconform.conformance.engine.transfer import assert_round_trip
-from xconform.conformance.engine.verdicts import DeviceLost, Inconclusive, Unsupported, describe
+from xconform.conformance.engine.verdicts import (
+    DeviceLost,
+    Inconclusive,
+    NotRun,
+    Unsupported,
+    describe,
+)
 from xconform.kernels.kernel import KernelUnusable
 from xconform.reports.model.conditions import SOMETIMES
 from xconform.reports.model.effects import CRASH, ERROR, WRONG
@@ -58,11 +66,17 @@ class Outcome:
                     failed = _flaky(failed)
             judge.failures.insert(0, failed)
         if history.death and not any(one.fault.fatal for one in judge.failures):
-            judge.record(replace(history.death, context=f"in {spec.requirement.id}", check=None))
+            death = replace(history.death, context=f"in {spec.requirement.id}", check=None)
+            try:
+                judge.record(death)
+            except NotRun:
+                judge.failures.append(_alone(death))
         if history.failed and all(one.fault.fatal for one in judge.failures):
             context = f"in {spec.requirement.id}"
             judge.record(Fault("a problem had failed before that", WRONG, context=context))
-        self.absent = [] if self.fatal else judge.absent_bugs()
+        self.absent = []
+        with suppress(NotRun):
+            self.absent = [] if self.fatal else judge.absent_bugs()
         if not memory:
             judge.examiner.memory.close()
         self.new = [failed for failed in judge.failures if not failed.known]
@@ -85,6 +99,8 @@ class Outcome:
                 case.replay(exact, own=False)
                 case.requirement.test(case)
                 case.finish()
+                if judge.spared and not case.problems:
+                    raise judge.spared
                 if (subject := case.requirement.subject) and not any(
                     map(subject[0], case.problems)
                 ):
@@ -92,7 +108,7 @@ class Outcome:
             except (Unsupported, Inconclusive) as reason:
                 self.status = "unsupported" if isinstance(reason, Unsupported) else "inconclusive"
                 self.message = str(reason)
-            except DeviceLost:
+            except (DeviceLost, NotRun):
                 raise
             except KernelUnusable as error:
                 self.fatal = error
@@ -101,6 +117,8 @@ class Outcome:
                 )
             except Exception as error:
                 return judge.weigh(error)
+        except NotRun as reason:
+            self.status, self.message = "not-run", str(reason)
         except DeviceLost as lost:
             self.fatal, told = lost, f"{lost}\nafter this the device answered no more"
             shows, context = frozenset(["lost device"]), f"in {case.requirement.id}"
@@ -141,7 +159,10 @@ class Outcome:
             for dtype in {operand.dtype for operand in problem.operands.values()}:
                 assert_round_trip(self.case.device, dtype, self.case.rng)
         except Exception as error:
-            return f"uploads or downloads are broken, so no GEMM can be judged: {describe(error)}"
+            if not is_shortage(error):
+                return (
+                    f"uploads or downloads are broken, so no GEMM can be judged: {describe(error)}"
+                )
         return None
 
 

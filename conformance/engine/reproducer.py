@@ -18,9 +18,10 @@ import numpy as np
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.evidence import Evidence, Simplifier
 from xconform.conformance.engine.exact import exact, whole_numbers
-from xconform.conformance.engine.examining import answers, portable_check
+from xconform.conformance.engine.examining import portable_check
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.outcome import Outcome
+from xconform.conformance.engine.room import answers
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import portable
 from xconform.kernels.dtypes import Array

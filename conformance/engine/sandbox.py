@@ -21,7 +21,8 @@ from threadpoolctl import threadpool_limits
 
 from xconform.conformance.engine.blackbox import BlackBox, Deadline, Remains
 from xconform.conformance.engine.case import Spec
-from xconform.conformance.engine.verdicts import DeviceLost
+from xconform.conformance.engine.room import FULL, is_shortage, touch
+from xconform.conformance.engine.verdicts import DeviceLost, NoSandbox, NotRun, describe
 from xconform.devices import Device, registry
 from xconform.devices.files import names_code
 from xconform.devices.user_kernel import load_kernel
@@ -50,6 +51,14 @@ class _Process:
         finally:
             sys.modules["__main__"] = main
         theirs.close()
+        self.ready = False
+
+    def wait(self, waiting: Callable[[], None]) -> None:
+        """For its next answer, which is None or an exception."""
+        while not self.line.poll(1):
+            waiting()
+        if objection := self.line.recv():
+            raise objection
 
     def close(self) -> None:
         self.process.kill()
@@ -75,22 +84,33 @@ class Sandbox:
             return Sandbox(partial(reopened, *spec.named), inherits=False)
         return Sandbox(partial(tuple, (spec.device, kernel)), inherits=True)  # type: ignore[arg-type]
 
-    def run(self, seconds: float, waiting: Callable[[], None], work: Any, *arguments: Any) -> Any:
-        """What `work(device, kernel, *arguments)` returns, or the `Remains` of its process."""
+    def run(
+        self, seconds: float, waiting: Callable[[], None], work: Any, *arguments: Any
+    ) -> Remains | None:
+        """The `Remains` of the process, if it dies of `work(device, kernel, *arguments)`."""
         spares = 0 if self.inherits else min(self.deaths // 3, _MOST_SPARES)
         while len(self.started) <= spares:
             self.started.append(_Process(self.opener, self.inherits))
         own = self.started[0]
         with suppress(EOFError, OSError):
+            try:
+                if not own.ready:
+                    own.wait(waiting)
+            except (NoSandbox, NotRun):
+                self.close()
+                raise
+            own.ready = True
             own.line.send((seconds, work, arguments))
-            while not own.line.poll(1):
-                waiting()
-            return own.line.recv()
+            own.wait(waiting)
+            return None
         own.process.join()
         files = {path.name: path.read_bytes() for path in own.folder.glob("*")}
         self.started.pop(0).close()
         self.deaths += 1
-        return Remains({name: data.decode(errors="replace") for name, data in files.items()})
+        remains = Remains({name: data.decode(errors="replace") for name, data in files.items()})
+        if not own.ready:
+            raise NotRun(f"a second process did not start: {remains.account()[0]}")
+        return remains
 
     def close(self) -> None:
         while self.started:
@@ -126,15 +146,23 @@ def _serve(line: Connection, folder: str, opener: Callable[[], Any], inherited: 
         if inherited:
             threadpool_limits(1)  # a fork has none of the threads that OpenMP would wait for
         import_module("ml_dtypes")  # a spawned process would, in the few seconds that a hang gets
-        target = opener()
-    with suppress(EOFError):
+        try:
+            touch((target := opener())[0])
+        except Exception as error:
+            refused = NoSandbox(f"no second process can open the device: {describe(error)}")
+            line.send(NotRun(FULL) if is_shortage(error) else refused)
+            os._exit(0)
+    with suppress(EOFError, ConnectionError):
+        answer = None
         while True:
-            seconds, work, arguments = line.recv()
+            line.send(answer)
+            answer, (seconds, work, arguments) = None, line.recv()
             with box.watching(Deadline(seconds, per_problem=True)):
                 try:
-                    answer = work(*target, *arguments)
+                    work(*target, *arguments)
+                except NotRun as reason:
+                    answer = reason
                 except DeviceLost as lost:
                     box.leave(f"{lost}\nafter this the device answered no more")
-            line.send(answer)
     box.close()
     os._exit(0)

@@ -40,6 +40,14 @@ class Inconclusive(Exception):
     """The control or the noise allowed no verdict."""
 
 
+class NotRun(Exception):
+    """The machine kept the case from running. That is red, but it is no finding."""
+
+
+class NoSandbox(Unsupported):
+    """No second process can open the device, as on a GPU in exclusive mode."""
+
+
 class DeviceLost(Exception):
     """After this failure the device answers no more, so the process must go."""
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.exact import exact
-from xconform.conformance.engine.examining import Examiner, answers
+from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.faults import Fault, origin
-from xconform.conformance.engine.verdicts import DeviceLost
+from xconform.conformance.engine.room import FULL, answers, is_shortage
+from xconform.conformance.engine.verdicts import DeviceLost, NoSandbox, NotRun
 from xconform.conformance.known import Errors, KnownBug
 from xconform.devices import Device
 from xconform.kernels import Kernel
@@ -27,15 +28,19 @@ def witnessed(examiner: Examiner, bug: KnownBug) -> bool | Errors:
     device, seen = examiner.case.device, examiner.memory.witnessed
     if (device, bug) not in seen:
         if bug.effect == CRASH:
-            seen[device, bug] = bool(examiner.apart(_WITNESS_SECONDS, _fatal, bug.witness))
+            with suppress(NoSandbox):
+                seen[device, bug] = bool(examiner.apart(_WITNESS_SECONDS, _fatal, bug.witness))
         else:
             seen[device, bug] = _witness(device, bug.witness)
-    return seen[device, bug]
+    return seen.get((device, bug), False)
 
 
 def _witness(device: Device, witness: Any) -> Any:
-    with suppress(Exception):
+    try:
         return witness(getattr(device, "place", device.index))
+    except Exception as error:
+        if is_shortage(error):
+            raise NotRun(FULL) from error
     return False
 
 

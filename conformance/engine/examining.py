@@ -38,6 +38,7 @@ from xconform.reports.model.effects import CRASH, ERROR, SLOW
 NO_FAILURES = (Unsupported, Inconclusive, KernelUnusable, DeviceLost, NotRun)
 _PATIENT_SECONDS, _SUSPECT_SECONDS = 120.0, 4.0  # for any problem, and for one that should hang
 _DEAREST_SECOND_OPINION = 2.0  # nominal seconds
+_SHORT = 256
 
 
 class Died(Exception):
@@ -106,19 +107,26 @@ class Examiner:
 
     def plainest(self, fault: Fault) -> Fault:
         """The failure of the same problem on whole numbers, if it has one: that is the cause."""
-        problem, timed = fault.problem, fault.effect == SLOW and not fault.untimed
+        problem = fault.problem
         if isinstance(fault.check, Fence):
             if fault.check.operand:
                 return fault
             plain = self.death(problem, exact) or self.quietly(problem, exact)
             deaths = (self.death(problem, check) for check in fault.check.parts(problem))
             return plain or next(filter(None, deaths), fault)
-        if fault.check is exact or fault.fatal or timed or not problem:
+        if fault.check is exact or fault.fatal or fault.effect == SLOW or not problem:
             return fault
         if cost(self.case.pace, problem) > _DEAREST_SECOND_OPINION:
-            return fault
+            if not (problem := fault.untimed and self._shortened(problem)):
+                return fault
         tries = (self.quietly(problem, exact, draw) for draw in range(2))
         return next(filter(None, tries), fault)
+
+    def _shortened(self, problem: Any) -> Any:
+        """With the same layouts and tails."""
+        fit, (m, n, k) = self.case.fit, (min(x, _SHORT + x % _SHORT) for x in problem.size)
+        size = fit.snap((m, n, k))
+        return hasattr(problem, "recipe") and fit.takes({**problem.recipe, "size": size})
 
     def quietly(self, problem: Any, check: Check, draw: int = 0) -> Fault | None:
         """For a problem that the case did not ask for. A draw gives the same data in every run."""

@@ -65,6 +65,7 @@ class Fault:
 def fault_of(error: BaseException, requirement: Requirement | None, **known: Any) -> Fault:
     """`requirement` is None for an exact check."""
     effect, context = check_of(requirement) if requirement else (WRONG, "")
+    effect = WRONG if isinstance(error, Untimed) else effect
     if not isinstance(error, Failure):
         effect, shows = ERROR, {type(error).__name__}
     elif error.effect == BOUNDS or effect == WRONG:

@@ -250,6 +250,8 @@ class _Search:
         """
         if cost(self.pace, smallest) > _CHEAP_SECONDS or not smallest.out.size:
             return False
+        if any(axis.partition(".")[0] in smallest.operands for axis in smallest.recipe):
+            return False  # a fault of layout, which the few elements that it mixes up may hide
         draws = range(_MANY_DRAWS)
         failing = [draw for draw in draws if self.fault(smallest, draw)]
         if not 0 < 2 * len(failing) < len(draws):

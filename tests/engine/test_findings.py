@@ -122,6 +122,19 @@ def test_a_slip_that_no_size_explains_is_one_finding(title):
     assert [one.title for one in findings] == [title]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slip_of_layout_that_equal_values_can_hide_is_not_one_of_values(seed):
+    class IgnoresStrides(AnyKernel):
+        def load(self, view, name):
+            dense = replace(view, strides=(view.shape[-1], 1)) if name == "scales" else view
+            return super().load(dense, name)
+
+    rows = ["gemm.quantized.layouts"]
+    findings = run_cases(NumpyDevice(kernel=IgnoresStrides()), rows, ["w4a16"], seed).findings
+    assert findings
+    assert not any("with some values" in one.when for one in findings)
+
+
 def test_an_accepted_fault_of_values_holds_under_any_seed_and_excuses_no_other(tmp_path):
     def run(change, seed):
         return run_cases(of_operations(change), QUANTIZED, ["w8a16", "w4a16"], seed)

@@ -15,7 +15,7 @@ from tests.performance.simulated import (
     Stamp,
     slow_when,
 )
-from tests.running import run_case
+from tests.running import run_case, run_cases
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine import examining
 from xconform.conformance.engine.settings import Settings
@@ -134,6 +134,17 @@ def test_a_wrong_kernel_is_not_timed(dtype):
     assert record.status == "fail"
     assert "its answer is wrong" in record.message
     assert not record.series
+
+
+def test_a_wrong_answer_at_a_timed_size_is_the_finding_that_small_sizes_gave(monkeypatch):
+    class Misaligned(SimulatedKernel):
+        def multiply(self, call, a, b):
+            return a @ b + call.problem.a.offset % 2
+
+    monkeypatch.setattr(examining, "_DEAREST_SECOND_OPINION", 0)
+    with closing(Simulated(Misaligned())) as device:
+        results = run_cases(device, ["gemm.alignment", "performance.cliff.alignment"])
+    assert [(one.effect, len(one.cases)) for one in results.findings] == [("wrong answer", 2)]
 
 
 def test_a_wrong_yardstick_is_not_held_against_the_kernel():

@@ -117,9 +117,8 @@ class Examiner:
         if fault.check is exact or fault.fatal or fault.effect == SLOW or not problem:
             return fault
         if cost(self.case.pace, problem) > _DEAREST_SECOND_OPINION:
-            if not (problem := fault.untimed and self._shortened(problem)):
-                return fault
-        tries = (self.quietly(problem, exact, draw) for draw in range(2))
+            problem = fault.untimed and self._shortened(problem)
+        tries = (self.quietly(problem, exact, draw) for draw in range(2) if problem)
         return next(filter(None, tries), fault)
 
     def _shortened(self, problem: Any) -> Any:

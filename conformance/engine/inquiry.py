@@ -13,7 +13,7 @@ from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.faults import EDGE_CHECKS, Fault
 from xconform.conformance.engine.learning import Probe, Trials
 from xconform.conformance.engine.pacing import cost
-from xconform.conformance.engine.reducing import dropped, likeness, nearest, reduced
+from xconform.conformance.engine.reducing import changed, dropped, likeness, nearest, reduced
 from xconform.conformance.engine.sizes import PLAIN_SIZE
 from xconform.conformance.engine.traits import is_ordinary, profile
 from xconform.conformance.engine.verdicts import Unsupported
@@ -142,10 +142,17 @@ def _learned(search: "_Search", proof: Fault) -> Cause:
         if search.wavers([p for key, p in probe.problems.items() if key in trials.passed]):
             return _unexamined(examiner, replace(proof, flaky=True))
         conditions = (*trials.conditions(), *[SOME_SIZES] * search.spent)
+    elif search.by_value:  # at a plain size the values are there, so options can be tried
+        plain = fit.build({**smallest.recipe, "size": fit.snap(PLAIN_SIZE)})
+        trials = (probe := Probe(fit, plain, search.fails)).trials
+        for recipe in changed(fit, probe.base):
+            probe.run(recipe)
+        trials.failed.add(profile(smallest))
+        conditions = (*trials.conditions(sizes=False), SOME_VALUES)
     else:  # whether it shows rests on the data, and on how loose a bound is at each size
         plainer = filter(None, map(fit.takes, dropped(smallest.recipe)))
         trials = Trials({profile(smallest)}, set(map(profile, plainer)))
-        conditions = (*telling(trials.conditions(sizes=False)), *[SOME_VALUES] * search.by_value)
+        conditions = tuple(telling(trials.conditions(sizes=False)))
         if fault.effect == IMPRECISE and fault.shows:
             small = fit.takes({**smallest.recipe, "size": fit.snap(PLAIN_SIZE)})
             search.shows |= {"in small products"} if small and search.fault(small) else set()

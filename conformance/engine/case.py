@@ -172,7 +172,7 @@ class Case:
 
     def finish(self) -> None:
         """Check the drawn problems, or the first of them if the kernel is too slow for all."""
-        drawn, self.drawn, until = self.drawn, [], inf
+        drawn, self.drawn = self.drawn, []
         if drawn and (nominal := self.kernel.pace(self.dtype)).assumed:
             costs = [cost(nominal, problem) for problem, *_ in drawn]
             if not self.settings.shapes:  # the early and the small ones first
@@ -183,10 +183,19 @@ class Case:
             self.prefix = self.settings.problems or max(sum(x <= budget for x in spent), least)
             if not (drawn := drawn[: self.prefix]):
                 raise Unsupported(TOO_SLOW)
-            if not (self.settings.problems or least):
-                until = monotonic() + _MOST_SECONDS[self.settings.level] * self.settings.effort
-        for count, (problem, check, shrink) in enumerate(drawn, 1):
-            self.judge.attempt(problem, check, shrink)
-            if monotonic() > until:
+        for count, (problem, check, shrink) in enumerate(drawn):
+            if self.is_late() and count:
                 self.prefix = count
                 return
+            self.judge.attempt(problem, check, shrink)
+
+    def is_late(self) -> bool:
+        """Whether a kernel that states no pace has had its time, since this was first asked."""
+        return monotonic() > self._until
+
+    @cached_property
+    def _until(self) -> float:
+        settings = self.settings
+        if settings.problems or settings.shapes or not self.kernel.pace(self.dtype).assumed:
+            return inf
+        return monotonic() + _MOST_SECONDS[settings.level] * max(settings.effort, 1)

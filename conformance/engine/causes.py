@@ -57,8 +57,8 @@ class Memory:
     """The case in which each was first met."""
     witnessed: dict[object, bool | Errors] = field(default_factory=dict)
     sandboxes: dict[Kernel, Sandbox] = field(default_factory=dict)
-    alone: str = ""
-    """Why there can be no sandbox."""
+    alone: dict[object, str] = field(default_factory=dict)
+    """For a device that no sandbox can open, why not."""
     grace: float = inf
     """The seconds for which to go on once a new cause is met."""
     until: float = inf

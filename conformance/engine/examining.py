@@ -94,7 +94,7 @@ class Examiner:
             raise Died(death)
 
     def fault(self, error: BaseException, problem: Any, check: Check | None = None) -> Fault:
-        """Raises `DeviceLost` if the device answers no more."""
+        """Raises `DeviceLost` if the device answers no more, and `NotRun` if it is full."""
         if isinstance(error, Died):
             return error.fault
         if not (problem and isinstance(error, Failure)) and not answers(self.case.device):
@@ -138,7 +138,8 @@ class Examiner:
             *self._fatal_bugs,
             *(c for c in self.causes if c.proof.effect == CRASH),
         ]
-        return (self.wary and not self.memory.alone) or any(one.covers(problem) for one in fatal)
+        wary = self.wary and self.case.device not in self.memory.alone
+        return wary or any(one.covers(problem) for one in fatal)
 
     @property
     def _fatal_bugs(self) -> list[KnownBug]:
@@ -165,12 +166,12 @@ class Examiner:
     def apart(self, seconds: float, work: Callable[..., Any], *arguments: Any) -> Remains | None:
         case, sandboxes = self.case, self.memory.sandboxes
         sandbox = sandboxes.setdefault(case.kernel, Sandbox.of(case.spec, case.kernel))
-        if self.memory.alone:
-            raise NoSandbox(self.memory.alone)
+        if refusal := self.memory.alone.get(case.device):
+            raise NoSandbox(refusal)
         try:
             return sandbox.run(seconds, partial(case.note, ""), work, *arguments)
         except NoSandbox as reason:
-            self.memory.alone = str(reason)
+            self.memory.alone[case.device] = str(reason)
             raise
 
 

@@ -1,6 +1,5 @@
 """A quick look at thousands of dense products, on operands whose product is in a table."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cache, partial
 from math import prod
@@ -61,12 +60,18 @@ class Screen:
         self.sums = self.bench.wide(self._table("sums", DType.F32))
 
     def suspects(
-        self, problems: Sequence[Problem], trace: bool
+        self, problems: list[Problem], trace: bool
     ) -> tuple[list[Problem], list[set[str]]]:
-        """Those that came out wrong or did not run, and the names of the kernels of the others."""
+        """Those that came out wrong or did not run, and the names of the kernels of the others.
+
+        Those that there is no time for are taken out of `problems`.
+        """
         suspects, launched, pending, names = [], [], [], list[set[str]]()
         with self.bench.tracing(names) if trace else nullcontext(lambda: None) as mark:
-            for problem in problems:
+            for count, problem in enumerate(problems):
+                if self.case.is_late() and count:
+                    del problems[count:]
+                    break
                 call, expected = self._staged(problem)
                 clear = self.case.judge.is_clear(problem)
                 mark()

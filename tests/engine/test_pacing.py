@@ -53,7 +53,8 @@ def test_the_pace_follows_the_loops_of_the_kernel(taking):
     assert deep > 0.25 > 20 * wide
 
 
-def test_a_kernel_that_is_tuned_for_each_size_gets_a_minute_of_the_same_problems(taking):
+@pytest.mark.parametrize("row", ["gemm.shape.tails", "gemm.sweep"])
+def test_a_kernel_that_is_tuned_for_each_size_gets_a_minute_of_the_same_problems(taking, row):
     tuned = set()
 
     def seconds(problem):
@@ -61,7 +62,7 @@ def test_a_kernel_that_is_tuned_for_each_size_gets_a_minute_of_the_same_problems
         tuned.add(problem.size)
         return 1e-5 + 11 * new
 
-    quick, slow = ran(taking(lambda p: 1e-5)), ran(taking(seconds))
+    quick, slow = ran(taking(lambda p: 1e-5, row)), ran(taking(seconds, row))
     assert len({problem.size for problem in slow.problems}) == 6 < len(quick.problems)
     assert slow.problems == quick.problems[: slow.prefix]
 

@@ -29,7 +29,7 @@ class ExecuTorchDevice(HostDevice):
         super().__init__(index)
         if index:
             raise Unavailable(f"there is no executorch:{index}: its delegates are its kernels")
-        self.facts = host_facts("ExecuTorch", {"executorch": metadata.version("executorch")})
+        self.facts = host_facts("CPU", {"executorch": metadata.version("executorch")})
         self.facts = replace(self.facts, details={"exported by": f"torch {torch.__version__}"})
         self.paths = [
             Program(""),

@@ -5,6 +5,8 @@ import os
 import platform
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -25,8 +27,17 @@ def threads() -> int:
     return max(int(given), 1) if given.isdecimal() else os.cpu_count() or 1
 
 
+def _processor() -> str:
+    """On Linux, `platform` knows only the architecture."""
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text("utf-8").splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
 def host_facts(driver: str, versions: dict[str, str]) -> Facts:
-    name, memory = platform.processor() or platform.machine(), psutil.virtual_memory().total
+    name, memory = _processor(), psutil.virtual_memory().total
     return Facts(name, driver, "cpu", os.cpu_count() or 1, memory, versions=versions)
 
 

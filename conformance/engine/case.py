@@ -1,7 +1,7 @@
 """A case: one requirement on one device, kernel and dtype, as its test function sees it."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -183,11 +183,18 @@ class Case:
             self.prefix = self.settings.problems or max(sum(x <= budget for x in spent), least)
             if not (drawn := drawn[: self.prefix]):
                 raise Unsupported(TOO_SLOW)
-        for count, (problem, check, shrink) in enumerate(drawn):
-            if self.is_late() and count:
-                self.prefix = count
-                return
+        for problem, check, shrink in self.in_time(drawn):
             self.judge.attempt(problem, check, shrink)
+
+    def in_time(self, last: list[Any]) -> Iterator[Any]:
+        """The `last` problems of the prefix. Once it is late, the rest are taken out of both."""
+        for count, one in enumerate(last):
+            if self.is_late() and count:
+                assert self.prefix is not None
+                self.prefix -= len(last) - count
+                del last[count:]
+                return
+            yield one
 
     def is_late(self) -> bool:
         """Whether a kernel that states no pace has had its time, since this was first asked."""

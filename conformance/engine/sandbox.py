@@ -147,22 +147,24 @@ def _serve(line: Connection, folder: str, opener: Callable[[], Any], inherited: 
             threadpool_limits(1)  # a fork has none of the threads that OpenMP would wait for
         import_module("ml_dtypes")  # a spawned process would, in the few seconds that a hang gets
         try:
-            touch((target := opener())[0])
+            device, kernel = opener()
+            touch(device)
         except Exception as error:
             refused = NoSandbox(f"no second process can open the device: {describe(error)}")
             line.send(NotRun(FULL) if is_shortage(error) else refused)
             os._exit(0)
     with suppress(EOFError, ConnectionError):
-        answer = None
+        line.send(None)  # it is ready
         while True:
-            line.send(answer)
-            answer, (seconds, work, arguments) = None, line.recv()
+            seconds, work, arguments = line.recv()
+            answer = None
             with box.watching(Deadline(seconds, per_problem=True)):
                 try:
-                    work(*target, *arguments)
+                    work(device, kernel, *arguments)
                 except NotRun as reason:
                     answer = reason
                 except DeviceLost as lost:
                     box.leave(f"{lost}\nafter this the device answered no more")
+            line.send(answer)
     box.close()
     os._exit(0)

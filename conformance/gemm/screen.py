@@ -68,10 +68,7 @@ class Screen:
         """
         suspects, launched, pending, names = [], [], [], list[set[str]]()
         with self.bench.tracing(names) if trace else nullcontext(lambda: None) as mark:
-            for count, problem in enumerate(problems):
-                if self.case.is_late() and count:
-                    del problems[count:]
-                    break
+            for problem in self.case.in_time(problems):
                 call, expected = self._staged(problem)
                 clear = self.case.judge.is_clear(problem)
                 mark()

@@ -72,10 +72,8 @@ def test_library(case: Case) -> None:
             break
         # Tracing takes a third of the time, so it is mostly left off once it finds little.
         before, trace = len(case.coverage), dull % _TRACED == 0
-        drawn = len(chunk)
         _check(case, quick, chunk, leads, trace)
         if case.is_late():
-            case.prefix = done - drawn + len(chunk)
             break
         dull = dull + 1 if before and len(case.coverage) - before < _FEW_KERNELS else 0
     if not case.problems:

@@ -1,7 +1,8 @@
 """The speed of this checkout beside the first release: python benchmarks/engine.py [OPTIONS]
 
-Both run the same command in turn, and the quickest of each counts. It also compares how many
-problems each requirement checks, and how large they are. OPTIONS replace the usual selections.
+Both run the same command in turn, with a new seed in each round. It also compares how many
+problems each requirement checks, and how large they are. A few large draws make up most of the
+flops, so those swing by tens of percent over a few rounds. OPTIONS replace the usual selections.
 """
 
 import argparse
@@ -42,8 +43,8 @@ def pytest_collection_finish():
 """
 
 
-def run(site, words):
-    """The seconds in all and in cases, and by requirement: problems, their flops, the largest."""
+def run(site, words, work):
+    """The seconds in all and in cases. Adds to `work`: problems, their flops, the largest."""
     log, results = site / "work.log", site / "results.json"
     log.write_text("")
     paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
@@ -55,27 +56,31 @@ def run(site, words):
         env=os.environ | {"PYTHONPATH": paths, "WORK_LOG": str(log)},
         stdout=subprocess.DEVNULL,
     )
-    seconds, work = time.perf_counter() - began, defaultdict(lambda: [0, 0, 0])
+    seconds = time.perf_counter() - began
     cases = json.loads(results.read_text())["cases"]
     for case in cases:
         work[case["requirement"]][0] += case["problems"]
     for requirement, flops, largest in map(json.loads, log.read_text().splitlines()):
         work[requirement][1] += flops
         work[requirement][2] = max(work[requirement][2], largest)
-    return seconds, sum(case["seconds"] for case in cases), work
+    return seconds, sum(case["seconds"] for case in cases)
 
 
 def compare(sites, words, rounds):
-    runs = [{name: run(site, words) for name, site in sites.items()} for _ in range(rounds)]
+    work = {name: defaultdict(lambda: [0, 0, 0]) for name in sites}
+    runs = [
+        {name: run(site, [*words, f"--seed={seed}"], work[name]) for name, site in sites.items()}
+        for seed in range(rounds)
+    ]
     rows = []
     for name in sites:
-        whole, inside = (min(turn[name][i] for turn in runs) for i in range(2))
-        problems = sum(work[0] for work in runs[0][name][2].values())
+        whole, inside = (sum(turn[name][i] for turn in runs) for i in range(2))
+        problems = sum(count for count, *_ in work[name].values())
         rows.append([name, problems, whole, problems / whole, inside, problems / inside])
     rows.append(["ratio", *(new / old for old, new in zip(rows[0][1:], rows[1][1:], strict=True))])
     headers = ["", "problems", "seconds", "a second", "seconds in cases", "a second"]
     print(f"\nxconform run {' '.join(words)}\n{tabulate(rows, headers, floatfmt='.2f')}")
-    old, new = (runs[0][name][2] for name in sites)
+    old, new = work.values()
     less = [[id, *old[id], *new[id]] for id in old if any(map(int.__lt__, new[id], old[id]))]
     headers = ["less work", *(f"{n} {x}" for n in sites for x in ("problems", "flops", "largest"))]
     print(tabulate(less, headers) if less else "No requirement has fewer or smaller problems.")

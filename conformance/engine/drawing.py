@@ -18,6 +18,7 @@ Sizes = Callable[[Random], Size] | Sequence[Size]
 
 _USUAL_SECONDS, SLOWEST_LISTED_SECONDS = 0.12, 0.45
 _MOST_REFUSALS, SLOWEST_SUSPECT_SECONDS = 200, 3.0
+_MEAN_PRICE = 2  # in the smallest problem's: it sets how many a budget buys at the least
 
 
 def check_drawn(
@@ -32,8 +33,9 @@ def check_drawn(
     """Have `check` run on problems that take the `variants` in turn and draw the axes in `vary`.
 
     A list in a variant is a choice to draw from. `sizes` is a function to draw from, or a list to
-    go through once, less what is too slow. Either ends when the nominal `seconds` are spent. The
-    first failure is simplified, and with `shrink` also made smaller.
+    go through once, less what is too slow. Either ends when the nominal `seconds` are spent; where
+    a few large draws spent them, small ones follow. The first failure is simplified, and with
+    `shrink` also made smaller.
     """
     given, pace = _given_sizes(case), case.kernel.pace(case.dtype)
     if pace.compile:
@@ -43,7 +45,9 @@ def check_drawn(
     case.replay(check)
     budget = (seconds or (_USUAL_SECONDS if callable(sizes) else inf)) * effort(case)
     slowest = budget / 2 if callable(sizes) else SLOWEST_LISTED_SECONDS * effort(case)
-    slowest += 2 * (HOST_SECONDS + pace.launch)
+    least_price = HOST_SECONDS + pace.launch
+    slowest += 2 * least_price
+    fewest = budget // (_MEAN_PRICE * least_price) if callable(sizes) and not given else 0
     if given:
         slowest = inf
         stream: Iterator[Size] = cycle(given) if callable(sizes) else iter(given)
@@ -58,8 +62,10 @@ def check_drawn(
     for size, variant in zip(stream, _in_turn(case.random, variants or ({},)), strict=False):
         # Each variant gets its turn, unless the kernel is very slow.
         out_of_time = spent >= budget * (1 if taken >= len(variants) else 3)
-        if refused > _MOST_REFUSALS or (out_of_time and taken >= len(given)):
+        if refused > _MOST_REFUSALS or (out_of_time and taken >= max(len(given), fewest)):
             break
+        if out_of_time and not given:
+            slowest = _MEAN_PRICE * least_price
         refused += 1
         needed = {**variant, "size": size}
         if case.fit.comes_to_nothing(needed):

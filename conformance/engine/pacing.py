@@ -19,7 +19,7 @@ from xconform.kernels.operation import Product
 from xconform.kernels.progress import progress
 
 # Nominal host costs of making and checking a problem.
-HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 1.2e-3, 1.2e-8, 30
+HOST_SECONDS, _HOST_SECONDS_PER_ELEMENT, _HOST_GFLOPS = 1.1e-3, 1.1e-8, 30
 _SMALLEST, _LONG_ENOUGH, _MOST_ELEMENTS = 16, 0.004, 2**20
 _BATCH = 3  # after M, N and K
 

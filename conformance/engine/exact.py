@@ -28,7 +28,15 @@ def assert_result(arithmetic: Arithmetic, staged: Staged, got: Array) -> None:
         allowed = allowed + 2.0 ** (1 - staged.problem.out_dtype.bits) * _magnitude(staged)
     if expected is not exact and not arithmetic.exact_sums:  # so a tie may go either way
         allowed = allowed + 2 * np.nan_to_num(abs(expected - exact), posinf=0)
-    assert_exact(arithmetic, got, expected, allowed)
+    try:
+        assert_exact(arithmetic, got, expected, allowed)
+    except Failure as failure:
+        if expected is not exact:
+            with np.errstate(all="ignore"):
+                off = np.abs(widen(got) - expected)
+                shares = (off / np.abs(expected))[~(off <= failure.allowed)]
+            failure.ulps = float(np.median(shares)) * 2 ** (staged.problem.out_dtype.bits - 1)
+        raise
 
 
 def _magnitude(staged: Staged) -> Array:

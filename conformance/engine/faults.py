@@ -5,6 +5,7 @@ import pickle
 import re
 import traceback
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from xconform.conformance.engine.blackbox import Remains
@@ -50,6 +51,8 @@ class Fault:
     """The operands of the launch that failed."""
     untimed: bool = False
     """A wrong answer kept it from being timed."""
+    ulps: float = inf
+    """As in `Failure`."""
     flaky: bool = False
     status: str = "fail"
     """Or `crash` or `timeout`."""
@@ -76,7 +79,7 @@ def fault_of(error: BaseException, requirement: Requirement | None, **known: Any
         shows = {requirement.id}
         if requirement.id.startswith("stream.identity."):  # one case makes many comparisons
             shows = {re.sub(r"-?\d+", "N", str(error))}
-    known["untimed"] = isinstance(error, Untimed)
+    known |= {"untimed": isinstance(error, Untimed), "ulps": getattr(error, "ulps", inf)}
     return Fault(describe(error), effect, frozenset(shows), context, error=error, **known)
 
 

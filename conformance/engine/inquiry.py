@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
+from statistics import median
 from time import monotonic
 from typing import Any
 
@@ -37,6 +39,7 @@ Verdict = list[tuple[Cause, Fault]]
 _MOST_ALIKE = 3  # causes that differ only in their sizes
 _MOST_CAUSES = 12
 _DRAWS, _MANY_DRAWS = 8, 24
+_FEW_ULPS = 2
 _ODD = (37, 51, 75)
 _MOST_HANGS = 6  # each is waited out
 # For learning one cause: nominal seconds, which keep its conditions the same in every run, and
@@ -67,7 +70,9 @@ def causes_of(examiner: Examiner, fault: Fault, reducible: bool | None) -> Verdi
 def _attributed(
     examiner: Examiner, fault: Fault, check: Any, shrink: bool, cleared: Sequence[Cause]
 ) -> Verdict:
-    if not (suspects := _suspects(examiner, fault)):
+    if not (suspects := _suspects(examiner, fault)) and (narrow := _narrow(examiner, fault)):
+        return [(narrow, _as_imprecise(fault))]
+    if not suspects:
         memory = examiner.memory
         memory.until = min(memory.until, monotonic() + memory.grace)
         if fault.effect == IMPRECISE and cost(examiner.case.pace, fault.problem) < _CHEAP_SECONDS:
@@ -79,6 +84,9 @@ def _attributed(
         proof = search.proof(shrink)
         if proof is not fault and (plain := examiner.plainest(proof)) is not proof:
             return _attributed(examiner, plain, check, True, cleared)
+        if search.is_rounding(proof):
+            search.like, search.shows, search.by_value = _as_imprecise(fault), set(), False
+            fault, proof = search.like, _as_imprecise(proof)
         cause = _learned(search, proof)
         if not cause.covers(fault.problem):  # on the way down it met another cause
             return [(cause, cause.proof), *_attributed(examiner, fault, check, shrink, cleared)]
@@ -114,6 +122,19 @@ def _suspects(examiner: Examiner, fault: Fault) -> list[Cause]:
     # Inside a cause whose conditions are clear, a known bug's neighbours fail too.
     found = [*(cause for cause in alike if cause.covers(fault.problem)), *known]
     return sorted(found, key=lambda cause: not {*VAGUE, SOME_VALUES}.isdisjoint(cause.conditions))
+
+
+def _narrow(examiner: Examiner, fault: Fault) -> Cause | None:
+    """Sums that were found to be kept in too few bits, if they can be as far off as `fault`."""
+    if fault.problem and fault.ulps**2 <= _FEW_ULPS**2 * fault.problem.depth:
+        rounding = (c for c in examiner.causes if c.proof.effect == IMPRECISE)
+        return next((c for c in rounding if c.proof.ulps < inf and c.covers(fault.problem)), None)
+    return None
+
+
+def _as_imprecise(fault: Fault) -> Fault:
+    message = f"{fault.message}\nlikely cause: sums are kept in {fault.problem.out_dtype}"
+    return replace(fault, effect=IMPRECISE, message=message, shows=frozenset())
 
 
 def _unexamined(examiner: Examiner, fault: Fault, *vague: str) -> Cause:
@@ -267,6 +288,16 @@ class _Search:
         plain = [fit.takes({**smallest.recipe, "size": fit.snap(x)}) for x in (PLAIN_SIZE, _ODD)]
         repeats = (self.fault(smallest, draw) for draw in (failing * _DRAWS)[:_DRAWS])
         return all(repeats) and all(one and self.fault(one) for one in plain)
+
+    def is_rounding(self, proof: Fault) -> bool:
+        """Whether the smallest problem that fails is off only in its last places.
+
+        Then its sizes only tell where sums first outgrow a narrow accumulator.
+        """
+        if not proof.ulps < inf or proof.flaky or cost(self.pace, proof.problem) > _CHEAP_SECONDS:
+            return False
+        others = filter(None, (self.fault(proof.problem, draw) for draw in range(_MANY_DRAWS)))
+        return median(one.ulps for one in (proof, *others)) <= _FEW_ULPS
 
     def fails(self, problem: Any) -> bool | None:
         self.spent |= self.seconds > _NOMINAL_SECONDS or monotonic() > self.deadline

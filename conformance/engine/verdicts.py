@@ -4,6 +4,7 @@ import re
 import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 
 from xconform.devices import Unsupported
@@ -30,6 +31,8 @@ class Failure(AssertionError):
         """If an output is wrong: the right one, and how far each element may be from it."""
         self.shows, self.effect = shows, effect
         """Its symptoms, and its effect if that is not the usual one of its check."""
+        self.ulps = inf
+        """Where sums outgrow the output type: the median error, in units of its last place."""
 
 
 class Untimed(Failure):

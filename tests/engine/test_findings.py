@@ -158,6 +158,34 @@ def test_a_loss_of_precision_is_one_finding_whichever_check_meets_it():
     assert (finding.effect, len(finding.cases)) == ("less precise than declared", 3)
 
 
+def summing(step, lost=lambda p: 0):
+    """A kernel that rounds to the output type after each `step` terms, and loses the last few."""
+
+    def compute(self, problem, values):
+        total, a, k = 0, values["a"], np.arange(problem.k)
+        width = max(step, problem.k // 16) if step else problem.k or 1
+        for start in range(0, problem.k or 1, width):
+            kept = (k >= start) & (k < min(start + width, problem.k - lost(problem)))
+            total = total + problem.reference({**values, "a": a * kept})
+            total = total.astype(problem.out_dtype.numpy).astype(float)
+        return total
+
+    return NumpyDevice(kernel=type("Planted", (AnyKernel,), {"compute": compute})())
+
+
+@pytest.mark.parametrize(("dtype", "seed"), [("w4a16", 0), ("w8a16", 1)])
+def test_a_narrow_accumulator_under_integer_weights_is_one_loss_of_precision(dtype, seed):
+    rows = [*QUANTIZED, "tolerance.bound.quantized"]
+    (finding,) = run_cases(summing(32), rows, [dtype], seed).findings
+    assert finding.effect == "less precise than declared"
+
+
+@pytest.mark.parametrize("dtype", ["w4a16", "w8a16"])
+def test_a_term_that_long_sums_lose_is_still_a_wrong_answer(dtype):
+    findings = run_cases(summing(0, lambda p: p.k > 256), QUANTIZED, [dtype]).findings
+    assert {one.effect for one in findings} == {"wrong answer"}
+
+
 def test_a_fault_that_comes_and_goes_is_one_finding():
     dice = np.random.default_rng(0)
     (finding,) = run_cases(

@@ -17,6 +17,16 @@ def exact(case: Case, problem: Product, rng: Generator) -> None:
     assert_right(case, Staged(case.device, problem, whole_numbers(case, problem, rng)))
 
 
+def one_term(case: Case, problem: Product, rng: Generator) -> None:
+    """`exact` with a single term in each sum, which no accumulator can spoil."""
+    values = whole_numbers(case, problem, rng)
+    for name in (name for name, operand in problem.operands.items() if operand.along == "mk"):
+        *rows, k = values[name].shape
+        others = np.arange(k) != rng.integers(k, size=(*rows, 1))
+        values[name] = np.where(others, np.zeros((), values[name].dtype), values[name])
+    assert_right(case, Staged(case.device, problem, values))
+
+
 def assert_right(case: Case, staged: Staged) -> None:
     """Run what is staged, whose sums must need no rounding, in the kernel or in f32."""
     assert_result(case.fit.arithmetic, staged, staged.run(case.kernel))

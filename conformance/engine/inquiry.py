@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from math import inf
 from statistics import median
 from time import monotonic
@@ -10,9 +11,10 @@ from typing import Any
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.causes import Cause
-from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.exact import exact, one_term
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.faults import EDGE_CHECKS, Fault
+from xconform.conformance.engine.fences import Fence
 from xconform.conformance.engine.learning import Probe, Trials
 from xconform.conformance.engine.pacing import cost
 from xconform.conformance.engine.reducing import changed, dropped, likeness, nearest, reduced
@@ -162,7 +164,9 @@ def _learned(search: "_Search", proof: Fault) -> Cause:
         trials = probe.all(few=fault.fatal)
         if search.wavers([p for key, p in probe.problems.items() if key in trials.passed]):
             return _unexamined(examiner, replace(proof, flaky=True))
-        conditions = (*trials.conditions(), *[SOME_SIZES] * search.spent)
+        # Where an operand ends within its page follows no rule that a few deaths could show.
+        sizes = not (search.spent and isinstance(fault.check, Fence))
+        conditions = (*trials.conditions(sizes), *[SOME_SIZES] * search.spent)
     elif search.by_value:  # at a plain size the values are there, so options can be tried
         plain = fit.build({**smallest.recipe, "size": fit.snap(PLAIN_SIZE)})
         trials = (probe := Probe(fit, plain, search.fails)).trials
@@ -290,14 +294,20 @@ class _Search:
         return all(repeats) and all(one and self.fault(one) for one in plain)
 
     def is_rounding(self, proof: Fault) -> bool:
-        """Whether the smallest problem that fails is off only in its last places.
+        """Whether the smallest problem that fails is off only in its last places, and in sums.
 
         Then its sizes only tell where sums first outgrow a narrow accumulator.
         """
         if not proof.ulps < inf or proof.flaky or cost(self.pace, proof.problem) > _CHEAP_SECONDS:
             return False
         others = filter(None, (self.fault(proof.problem, draw) for draw in range(_MANY_DRAWS)))
-        return median(one.ulps for one in (proof, *others)) <= _FEW_ULPS
+        if not median(one.ulps for one in (proof, *others)) <= _FEW_ULPS:
+            return False
+        fit, sides = self.examiner.case.fit, zip(proof.problem.size, PLAIN_SIZE, strict=True)
+        m, n, k = map(max, sides)
+        wide = fit.takes({**proof.problem.recipe, "size": fit.snap((m, n, k))})
+        tries = product(filter(None, (proof.problem, wide)), range(_DRAWS))
+        return not any(self.examiner.quietly(one, one_term, draw) for one, draw in tries)
 
     def fails(self, problem: Any) -> bool | None:
         self.spent |= self.seconds > _NOMINAL_SECONDS or monotonic() > self.deadline

@@ -28,9 +28,10 @@ def test_sizes(case: Case) -> None:
     for kind, seconds in ((sizes.any_size, 0.2), (sizes.middling, 0.1), (sizes.empty, 0.03)):
         check_drawn(case, exact, sizes=kind, seconds=seconds)
     odd = case.random.randrange(1, 64, 2)
-    check_drawn(case, exact, sizes=[(2**15 + odd, 16, 16), (5, 512, 640)])
+    check_drawn(case, exact, sizes=[(4096 + odd, 16, 32), (5, 512, 640)])
+    long = [(2**15 + odd, 16, 16), (8, 2**15 + odd, 16), (8, 16, 2**15 + odd), (8, 16, 4096 + odd)]
     for form in case.fit.operation.forms():
-        check_drawn(case, exact, form, sizes=[(4096 + odd, 16, 32), (8, 16, 4096 + odd)], vary={})
+        check_drawn(case, exact, form, sizes=[(4096 + odd, 16, 32), *long], vary={})
 
 
 @in_each_family("gemm.{}.options", sizes="any")

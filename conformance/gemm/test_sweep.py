@@ -20,7 +20,7 @@ from xconform.kernels.arrangement import ALIASED, COLUMN, OFFSETS, ROW, STEPPED
 from xconform.kernels.operation import Recipe, Size
 from xconform.kernels.operations.dense import ALPHAS, AXES, BETAS
 
-_SECONDS, _SECONDS_ON_DEVICE = 1.0, 9.0  # nominal
+_SECONDS, _SECONDS_ON_DEVICE = 1.1, 10.0  # nominal
 _HUNTING = 3  # times as many
 _LAUNCH_SECONDS = 0.001
 _MOST_ELEMENTS, _SLOWEST_SECONDS = 2**25, 0.04
@@ -189,12 +189,17 @@ def _tall_and_thin(random: Random) -> tuple[Size, Recipe]:
     return size, {"bias": random.choice(("full", "row")), **scalars}
 
 
+def _deep(random: Random) -> tuple[Size, Recipe]:
+    """Few outputs and a long sum, which libraries split in many ways."""
+    return (_side(random, 0, 7), _side(random, 0, 7), _side(random, 12, 17)), {}
+
+
 _SPECIAL: list[Callable[[Random], tuple[Size, Recipe]]] = [
     *(partial(_decode, *rows) for rows in ((1, 1), (2, 8), (9, 32))),
     *(partial(_two_long, short) for short in range(3)),
     *(_narrow, _tall_and_thin) * 3,
 ]
-_KINDS = [kind for special in _SPECIAL for kind in (special, _any, _any)]
+_KINDS = [kind for special in _SPECIAL for kind in (special, _any, _any)] + [_deep] * 4
 
 
 def _near(random: Random, lead: Recipe) -> tuple[Size, Recipe]:

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel, cut, device_with
 from tests.faults.gemm import drops_last_term
+from tests.faults.hidden import touches
 from tests.running import ROOT, run_case, run_cases
+from xconform.conformance.engine import inquiry
 from xconform.kernels import Capability
 from xconform.reports.gate import accepting, diff, judging, terminal
 from xconform.reports.gate.baseline import Baseline
@@ -184,6 +186,13 @@ def test_a_narrow_accumulator_under_integer_weights_is_one_loss_of_precision(dty
 def test_a_term_that_long_sums_lose_is_still_a_wrong_answer(dtype):
     findings = run_cases(summing(0, lambda p: p.k > 256), QUANTIZED, [dtype]).findings
     assert {one.effect for one in findings} == {"wrong answer"}
+
+
+def test_a_stray_read_is_one_finding_where_few_deaths_can_be_afforded(monkeypatch):
+    monkeypatch.setattr(inquiry, "_NOMINAL_SECONDS", 0.015)
+    device = device_with(**touches("a", True, lambda p: p.m * p.k % 32 % 3))
+    (finding,) = run_cases(device, ["gemm.fence"]).findings
+    assert finding.title == "f32, unmapped memory after A, at some sizes"
 
 
 def test_a_fault_that_comes_and_goes_is_one_finding():

@@ -45,10 +45,11 @@ def spec_of(item: pytest.Item) -> Spec | None:
 
 
 def share_cores() -> None:
-    """Keep NumPy's BLAS to half the cores: its idle threads spin, and starve a CPU backend."""
+    """All workers' BLAS together get half the cores: idle threads spin, and starve the rest."""
+    share = (os.cpu_count() or 1) // (2 * int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
         if "numpy" in library.filepath:
-            library.set_num_threads(max(min(library.num_threads, (os.cpu_count() or 1) // 2), 1))
+            library.set_num_threads(max(min(library.num_threads, share), 1))
 
 
 class Runner:

@@ -30,7 +30,7 @@ _CALLS = 12  # in a sequence
 @requirement("gemm.state.buffers", sizes="filled")
 def test_reused_buffers(case: Case) -> None:
     """The same buffers with new contents give the new result."""
-    check_drawn(case, _refilled, sizes=sizes.filled, vary=AXES, seconds=0.06)
+    check_drawn(case, _refilled, sizes=sizes.filled, vary=AXES, seconds=0.08)
     check_drawn(case, _refilled, sizes=sizes.skinny(576))  # where a packed weight is worth keeping
 
 

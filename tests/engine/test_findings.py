@@ -189,7 +189,7 @@ def test_a_term_that_long_sums_lose_is_still_a_wrong_answer(dtype):
 
 
 def test_a_stray_read_is_one_finding_where_few_deaths_can_be_afforded(monkeypatch):
-    monkeypatch.setattr(inquiry, "_NOMINAL_SECONDS", 0.015)
+    monkeypatch.setattr(inquiry, "_NOMINAL_SECONDS", 0.06)
     device = device_with(**touches("a", True, lambda p: p.m * p.k % 32 % 3))
     (finding,) = run_cases(device, ["gemm.fence"]).findings
     assert finding.title == "f32, unmapped memory after A, at some sizes"

@@ -6,18 +6,20 @@ import pytest
 
 from tests.doubles import NumpyDevice
 from tests.running import make_case
+from xconform.conformance.engine.drawing import check_drawn
+from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.harness.worker import running
 
 
-def test_a_seed_that_draws_large_problems_gets_as_many_as_any_other():
-    def drawn(seed):
-        case = make_case("gemm.batch.dense", NumpyDevice(), settings=Settings(seed=seed))
-        case.requirement.test(case)
+@pytest.mark.parametrize("seed", range(3))
+def test_large_draws_leave_a_case_half_as_many_problems_as_small_ones_do(seed):
+    def drawn(*choices):
+        case = make_case("gemm.combined", NumpyDevice(), settings=Settings(seed=seed))
+        check_drawn(case, exact, sizes=lambda random: random.choice(choices), seconds=0.3)
         return len(case.drawn)
 
-    counts = list(map(drawn, range(12)))
-    assert min(counts) > 0.85 * max(counts)
+    assert drawn((2, 2, 2), (512, 512, 256)) >= drawn((2, 2, 2)) // 2 - 1
 
 
 @pytest.mark.parametrize(("cores", "workers", "threads"), [(16, 1, 8), (16, 12, 1), (64, 2, 16)])

@@ -63,8 +63,16 @@ def test_scalars(case: Case) -> None:
     vary = {**every_path(case), "call": ["blas"]}  # `linear` has neither alpha nor beta
     check_drawn(case, _normal, variant, sizes=sizes.filled, vary=vary)
     if case.kernel.arithmetic(case.dtype).exponent_bits >= 8:  # else the result would underflow
-        tiny = {"bias": list(BIASES), "alpha": 3e-9, "beta": -7e-9}
-        check_drawn(case, _normal, tiny, sizes=sizes.filled, seconds=0.02)
+        tiny = ({"bias": list(BIASES), "call": "blas", name: 3e-9} for name in ("alpha", "beta"))
+        check_drawn(case, _balanced, *tiny, sizes=sizes.filled, seconds=0.03)
+
+
+def _balanced(case: Case, problem: Problem, rng: Generator) -> None:
+    """C is scaled so that neither term hides the other, however far apart alpha and beta are."""
+    staged = stage(case, problem, rng)
+    if problem.c and problem.alpha and problem.beta:
+        staged.fill({"c": staged.values["c"] * abs(problem.alpha / problem.beta)})
+    assert_within(case, staged, staged.run(case.kernel))
 
 
 @requirement("tolerance.bound.same-sign", dtypes=FLOATS)

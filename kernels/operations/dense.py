@@ -228,7 +228,7 @@ class Problem(Product):
             yield "a full C" if c.shape == self.out.shape else f"a broadcast {len(c.shape)}-D C"
             for name, value in (("alpha", self.alpha), ("beta", self.beta)):
                 kinds = {"other than 1": value != 1, "= 0": not value, "< 0": value.real < 0}
-                kinds["not whole"] = value.real % 1 != 0
+                kinds |= {"not whole": value.real % 1 != 0, "tiny": 0 < abs(value) < 2**-14}
                 yield from (f"{name} {kind}" for kind, holds in kinds.items() if holds)
 
     def call(self, views: Mapping[str, View]) -> Call:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel, cut, device_with
-from tests.faults.gemm import drops_last_term
+from tests.faults.gemm import drops_last_term, misreads
 from tests.faults.hidden import touches
 from tests.running import ROOT, run_case, run_cases
 from xconform.conformance.engine import inquiry
@@ -58,6 +58,17 @@ def test_one_slip_is_one_finding(conditions):
     (finding,) = run_cases(device_with(**steps), WIDE).findings
     assert (finding.title, finding.reach) == (f"f32, {conditions}", reach)
     assert finding.effect == "wrong answer"
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", ["alpha", "beta"])
+def test_a_tiny_scalar_that_counts_as_0_is_one_finding(name, seed):
+    def flushed(p):
+        return replace(p, **{name: 0.0}) if abs(getattr(p, name)) < 1e-7 else p
+
+    device = device_with(**misreads("problem", flushed))
+    (finding,) = run_cases(device, ["tolerance.bound.scalars"], seed=seed).findings
+    assert finding.title == f"f32, {name} tiny"
 
 
 def test_a_slip_on_contiguous_operands_is_one_finding_whatever_a_side_of_1_strides():

@@ -87,8 +87,8 @@ def test_each_trigger_of_a_bug_is_one_finding(tmp_path):
     env = on(DOUBLE_BUGS="tiny-scalars,zero-times-c,empty-baddbmm")
     words = ("--dtype=f32,tf32,f16,bf16", "-m", "gemm or tolerance")
     Run(tmp_path, "--device=npu", *words, env=env).assert_finds(
-        "less precise.*alpha not whole",
-        "less precise.*beta < 0",  # a tiny beta is dropped too
+        "less precise.*alpha tiny",
+        "less precise.*beta tiny",
         "wrong answer.*beta = 0, alpha = 0",
         "wrong answer.*beta = 0, K = 0",
         "spurious error.*M = 0",

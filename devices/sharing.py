@@ -1,4 +1,4 @@
-"""How many processes a device gets when the command line does not say."""
+"""How many processes share a device."""
 
 import os
 import subprocess
@@ -8,8 +8,16 @@ _MOST, _MIB_EACH = 12, 6000  # a worker comes to hold 3 to 6 GB
 _ON_THE_HOST = ("onnxruntime", "ggml", "executorch")
 
 
+def workers() -> int:
+    """In the run that this process works for."""
+    return int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+
+
 def usual_workers(device: str) -> int:
-    """One, unless the device is known to take more. This imports no backend."""
+    """When the command line does not say: one, unless it is known to take more.
+
+    This imports no backend.
+    """
     cores = os.cpu_count() or 1
     name, _, index = (part.strip() for part in device.lower().partition(":"))
     if name == "cpu" or (name in _ON_THE_HOST and index in ("", "0")):

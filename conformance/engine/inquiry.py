@@ -86,10 +86,8 @@ def _attributed(
         proof = search.proof(shrink)
         if proof is not fault and (plain := examiner.plainest(proof)) is not proof:
             return _attributed(examiner, plain, check, True, cleared)
-        if search.is_rounding(proof):
-            search.like, search.shows, search.by_value = _as_imprecise(fault), set(), False
-            fault, proof = search.like, _as_imprecise(proof)
-        cause = _learned(search, proof)
+        proof = search.as_rounding(proof) or proof
+        fault, cause = search.like, _learned(search, proof)
         if not cause.covers(fault.problem):  # on the way down it met another cause
             return [(cause, cause.proof), *_attributed(examiner, fault, check, shrink, cleared)]
         suspects = [cause]
@@ -249,6 +247,7 @@ class _Search:
         self.deadline = min(monotonic() + _REAL_SECONDS, examiner.memory.until)
         self.dearest = max(3 * cost(self.pace, like.problem), _CHEAP_SECONDS)
         self.draws, self.steady, self.by_value = 1, True, False
+        self.drawn: dict[Any, dict[int, float]] = {}
 
     def fault(self, problem: Any, draw: int = 0) -> Fault | None:
         self.seconds += cost(self.pace, problem)
@@ -275,6 +274,13 @@ class _Search:
             smallest = reduced(fit, smallest, lambda problem: bool(self.fails(problem)), False)
         return self.latest if self.latest.problem == smallest else like
 
+    def _failing_draws(self, problem: Any) -> dict[int, float]:
+        """By how many units in the last place each of many draws is off, if it fails."""
+        if problem not in self.drawn:
+            faults = ((draw, self.fault(problem, draw)) for draw in range(_MANY_DRAWS))
+            self.drawn[problem] = {draw: fault.ulps for draw, fault in faults if fault}
+        return self.drawn[problem]
+
     def _needs_values(self, smallest: Any) -> bool:
         """Whether few draws of it fail, the same ones each time, and so does a plain size.
 
@@ -284,24 +290,29 @@ class _Search:
             return False
         if any(axis.partition(".")[0] in smallest.operands for axis in smallest.recipe):
             return False  # a fault of layout, which the few elements that it mixes up may hide
-        draws = range(_MANY_DRAWS)
-        failing = [draw for draw in draws if self.fault(smallest, draw)]
-        if not 0 < 2 * len(failing) < len(draws):
+        failing = list(self._failing_draws(smallest))
+        if not 0 < 2 * len(failing) < _MANY_DRAWS:
             return False
         fit = self.examiner.case.fit
         plain = [fit.takes({**smallest.recipe, "size": fit.snap(x)}) for x in (PLAIN_SIZE, _ODD)]
         repeats = (self.fault(smallest, draw) for draw in (failing * _DRAWS)[:_DRAWS])
         return all(repeats) and all(one and self.fault(one) for one in plain)
 
-    def is_rounding(self, proof: Fault) -> bool:
+    def as_rounding(self, proof: Fault) -> Fault | None:
+        """`proof` as a loss of precision, if it is one, which the search is then for."""
+        if not self._is_rounding(proof):
+            return None
+        self.like, self.shows, self.by_value = _as_imprecise(self.like), set(), False
+        return _as_imprecise(proof)
+
+    def _is_rounding(self, proof: Fault) -> bool:
         """Whether the smallest problem that fails is off only in its last places, and in sums.
 
         Then its sizes only tell where sums first outgrow a narrow accumulator.
         """
         if not proof.ulps < inf or proof.flaky or cost(self.pace, proof.problem) > _CHEAP_SECONDS:
             return False
-        others = filter(None, (self.fault(proof.problem, draw) for draw in range(_MANY_DRAWS)))
-        if not median(one.ulps for one in (proof, *others)) <= _FEW_ULPS:
+        if not median([proof.ulps, *self._failing_draws(proof.problem).values()]) <= _FEW_ULPS:
             return False
         fit, sides = self.examiner.case.fit, zip(proof.problem.size, PLAIN_SIZE, strict=True)
         m, n, k = map(max, sides)

@@ -4,7 +4,6 @@ Their inputs repeat with a prime period, so the result does too: every element i
 one small product, in ranges, and an index that wraps at a power of two lands out of phase.
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
@@ -17,6 +16,7 @@ from xconform.conformance.engine.exact import noise, whole_numbers
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import poison
 from xconform.conformance.engine.verdicts import Failure, Unsupported, describe
+from xconform.devices.sharing import workers
 from xconform.kernels import Layout, Problem
 from xconform.kernels.dtypes import Array, bits, widen
 from xconform.kernels.operation import Recipe
@@ -30,7 +30,7 @@ _SLOWEST_SECONDS = 60  # nominal
 def test_huge(case: Case) -> None:
     """Ragged products whose A, B, output or batch is past 2^31 elements, or bytes, are right."""
     pace = case.pace
-    room = case.device.facts.memory / 2 / int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    room = case.device.facts.memory / 2 / workers()
     reason = (
         f"it needs over half of this worker's share of the memory, or over {_SLOWEST_SECONDS} s"
     )

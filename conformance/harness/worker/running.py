@@ -29,6 +29,7 @@ from xconform.conformance.harness.worker.hosting import Host
 from xconform.conformance.harness.worker.planning import Target, open_targets, spared
 from xconform.conformance.records import encode, planned, verdict_of
 from xconform.devices.files import names_file
+from xconform.devices.sharing import workers
 from xconform.kernels.kernel import KernelUnusable
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.results import FAILURES
@@ -46,7 +47,7 @@ def spec_of(item: pytest.Item) -> Spec | None:
 
 def share_cores() -> None:
     """All workers' BLAS together get half the cores: idle threads spin, and starve the rest."""
-    share = (os.cpu_count() or 1) // (2 * int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    share = (os.cpu_count() or 1) // (2 * workers())
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
         if "numpy" in library.filepath:
             library.set_num_threads(max(min(library.num_threads, share), 1))

@@ -163,8 +163,9 @@ def _learned(search: "_Search", proof: Fault) -> Cause:
         if search.wavers([p for key, p in probe.problems.items() if key in trials.passed]):
             return _unexamined(examiner, replace(proof, flaky=True))
         # Where an operand ends within its page follows no rule that a few deaths could show.
-        sizes = not (search.spent and isinstance(fault.check, Fence))
-        conditions = (*trials.conditions(sizes), *[SOME_SIZES] * search.spent)
+        if search.spent and isinstance(fault.check, Fence):
+            trials = trials.at_failing_sizes()
+        conditions = (*trials.conditions(), *[SOME_SIZES] * search.spent)
     elif search.by_value:  # at a plain size the values are there, so options can be tried
         plain = fit.build({**smallest.recipe, "size": fit.snap(PLAIN_SIZE)})
         trials = (probe := Probe(fit, plain, search.fails)).trials

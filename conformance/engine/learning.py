@@ -59,6 +59,11 @@ class Trials:
                 chosen.remove(one)
         return tuple(sorted(chosen, key=pool.index))
 
+    def at_failing_sizes(self) -> "Trials":
+        """Less the passes that M, N or K may explain, as would a trait that follows from them."""
+        sizes = {failed.sizes[:3] for failed in self.failed}
+        return Trials(self.failed, {one for one in self.passed if one.sizes[:3] in sizes})
+
     def unexplained(self, conditions: Collection[str]) -> set[Profile]:
         return {passed for passed in self.passed if passed.meets(conditions)}
 

@@ -199,11 +199,22 @@ def test_a_term_that_long_sums_lose_is_still_a_wrong_answer(dtype):
     assert {one.effect for one in findings} == {"wrong answer"}
 
 
-def test_a_stray_read_is_one_finding_where_few_deaths_can_be_afforded(monkeypatch):
-    monkeypatch.setattr(inquiry, "_NOMINAL_SECONDS", 0.06)
-    device = device_with(**touches("a", True, lambda p: p.m * p.k % 32 % 3))
-    (finding,) = run_cases(device, ["gemm.fence"]).findings
-    assert finding.title == "f32, unmapped memory after A, at some sizes"
+def only_plain(self, p):
+    return None if not (p.c or p.batch) and all(x.is_dense for x in p.layouts.values()) else "no"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "steps"),
+    [
+        (0.06, touches("a", True, lambda p: p.m * p.k % 32 % 3)),
+        (0.15, touches("a", True, lambda p: p.m > 1 and p.k % 32) | {"refuses": only_plain}),
+    ],
+    ids=["no rule", "a K tail, which looks like unaligned rows"],
+)
+def test_a_stray_read_is_one_finding_where_few_deaths_can_be_afforded(monkeypatch, seconds, steps):
+    monkeypatch.setattr(inquiry, "_NOMINAL_SECONDS", seconds)
+    (finding,) = run_cases(device_with(**steps), ["gemm.fence"], ["f16"]).findings
+    assert finding.title == "f16, unmapped memory after A, at some sizes"
 
 
 def test_a_fault_that_comes_and_goes_is_one_finding():

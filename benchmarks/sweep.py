@@ -26,7 +26,8 @@ def rows(device, dtypes, seed):
     for case in results["cases"]:
         rate = case["problems"] / max(case["seconds"], 1e-3)
         found = ", ".join(x["id"] for x in grave if case["id"] in x["cases"])
-        yield seed, case["dtype"], case["problems"], round(rate), len(case["coverage"]), found
+        which = seed, case["requirement"], case["dtype"]
+        yield *which, case["problems"], round(rate), len(case["coverage"]), found
 
 
 def main():
@@ -36,7 +37,8 @@ def main():
     parser.add_argument("--seeds", default="0")
     given = parser.parse_args()
     table = [x for seed in given.seeds.split(",") for x in rows(given.device, given.dtype, seed)]
-    print(tabulate(table, ["seed", "dtype", "problems", "a second", "kernels", "wrong answers"]))
+    heads = ["seed", "requirement", "dtype", "problems", "a second", "kernels", "wrong answers"]
+    print(tabulate(table, heads))
 
 
 if __name__ == "__main__":

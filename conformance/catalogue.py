@@ -16,6 +16,7 @@ LIKELIEST = (
     *("tolerance.bound.random", "tolerance.probe.accumulator", "gemm.values."),
     *("tolerance.range.results", "gemm.state.shared-input", "gemm.layers.decode"),
     *(f"gemm.{one.operation}." for one in FAMILIES),
+    *(f"gemm.state.{one.operation}" for one in FAMILIES),
     *(f"tolerance.bound.{one.operation}" for one in FAMILIES),
     *("gemm.fence", "stream.kernel.given-stream"),
 )

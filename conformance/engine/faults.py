@@ -14,10 +14,11 @@ from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Failure, Untimed, describe
 from xconform.reports.model.effects import BOUNDS, CRASH, ERROR, IMPRECISE, SLOW, WAY_ROUND, WRONG
 
+NONFINITE = "NaN or Inf inputs"
 # By the beginning of a requirement's id: the effect of a failure there, and the condition that
 # stands for its check when the same problem passes on whole numbers.
 _CHECKS = {
-    "gemm.values.nonfinite": (WRONG, "NaN or Inf inputs"),
+    "gemm.values.nonfinite": (WRONG, NONFINITE),
     "gemm.values.zeros": (WRONG, "zeros in the inputs"),
     "gemm.values.int8": (WRONG, "the whole int8 range"),
     "gemm.epilogue.result-scale": (WRONG, "a result scale other than 1"),
@@ -30,7 +31,7 @@ _CHECKS = {
     "stream.kernel.": (WRONG, "on a stream"),
     "stream.overlap.": (WRONG, "on a stream"),
 }
-EDGE_CHECKS = ("NaN or Inf inputs", "operands that do not match", "in stream.identity")
+EDGE_CHECKS = (NONFINITE, "operands that do not match", "in stream.identity")
 # What these fail on is itself a symptom. Which of the bounds a loss of precision breaks is luck.
 _TELLING = ("tolerance.probe.", "tolerance.range.", "tolerance.declaration", "stream.")
 

@@ -11,7 +11,7 @@ import numpy as np
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.examining import Examiner
-from xconform.conformance.engine.faults import Fault, origin
+from xconform.conformance.engine.faults import NONFINITE, Fault, origin
 from xconform.conformance.engine.room import FULL, answers, is_shortage
 from xconform.conformance.engine.verdicts import DeviceLost, NoSandbox, NotRun
 from xconform.conformance.known import Errors, KnownBug
@@ -83,7 +83,9 @@ def _same_answer(bug: KnownBug, fault: Fault) -> bool:
     if not (bug.gives and fault.staged):
         return True
     if fault.problem.operation not in bug.operations:
-        return any(_would_harm(bug, part) for part in bug.spoiled(fault.problem))
+        # Ones stand in for the values of a part, which they cannot do for NaN and Inf.
+        parts = bug.spoiled(fault.problem)
+        return fault.context == NONFINITE or any(_would_harm(bug, part) for part in parts)
     try:
         got = widen(fault.staged.result())
     except AssertionError:

@@ -4,9 +4,10 @@ Their inputs repeat with a prime period, so the result does too: every element i
 one small product, in ranges, and an index that wraps at a power of two lands out of phase.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -17,9 +18,10 @@ from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.staging import poison
 from xconform.conformance.engine.verdicts import Failure, Unsupported, describe
 from xconform.devices.sharing import workers
-from xconform.kernels import Layout, Problem
+from xconform.kernels import Layout
 from xconform.kernels.dtypes import Array, bits, widen
 from xconform.kernels.operation import Recipe
+from xconform.kernels.operations import Grouped
 
 _PERIOD = 251
 _RANGE = 2**22  # elements moved at a time
@@ -29,13 +31,23 @@ _SLOWEST_SECONDS = 60  # nominal
 @requirement("gemm.huge", level="full")
 def test_huge(case: Case) -> None:
     """Ragged products whose A, B, output or batch is past 2^31 elements, or bytes, are right."""
+    _check(case, _recipes)
+
+
+@requirement("gemm.huge.grouped", level="full", operation=Grouped, dtypes=Grouped.dtypes)
+def test_huge_grouped(case: Case) -> None:
+    """Grouped products are right where a group's weight, or its output, starts past 2^31."""
+    _check(case, _grouped_recipes)
+
+
+def _check(case: Case, recipes: Callable[[Case, int], list[Recipe]]) -> None:
     pace = case.pace
     room = case.device.facts.memory / 2 / workers()
     reason = (
         f"it needs over half of this worker's share of the memory, or over {_SLOWEST_SECONDS} s"
     )
     for past_elements, past_bytes in zip(
-        _recipes(case, 2**31), _recipes(case, 2**31 // case.dtype.itemsize), strict=True
+        recipes(case, 2**31), recipes(case, 2**31 // case.dtype.itemsize), strict=True
     ):
         for recipe in (past_elements, past_bytes):
             try:
@@ -45,6 +57,8 @@ def test_huge(case: Case) -> None:
                 continue
             layouts = problem.layouts.items()
             memory = sum(layout.span * problem.dtype_of(name).itemsize for name, layout in layouts)
+            if problem.allocates or case.kernel.origin == "user":  # a second output
+                memory += problem.out.size * problem.out_dtype.itemsize
             if memory >= room or pace.seconds(problem) >= _SLOWEST_SECONDS:
                 continue
             try:
@@ -68,7 +82,15 @@ def _recipes(case: Case, elements: int) -> list[Recipe]:
     ]
 
 
-def _periodic(case: Case, problem: Problem, rng: Generator) -> None:
+def _grouped_recipes(case: Case, elements: int) -> list[Recipe]:
+    """The groups, and the dimension that they cut up, are within one period."""
+    each, groups = elements // 128, {"groups": 129, "split": "even"}
+    weights = {"ragged": "M", "size": case.fit.snap((240, each // 128 + 16, 128))}
+    outputs = {"ragged": "K", "size": case.fit.snap((each // 4096 + 16, 4096, 16))}
+    return [{**groups, **weights}, {**groups, **outputs}]
+
+
+def _periodic(case: Case, problem: Any, rng: Generator) -> None:
     def shrunk(layout: Layout, keep: int | None = None) -> Layout:
         rank = len(layout.shape)
         return Layout.dense(

@@ -15,13 +15,13 @@ from xconform.conformance.engine.exact import (
     whole_numbers,
 )
 from xconform.conformance.engine.pacing import cost
-from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Unsupported, during
 from xconform.kernels import Problem
 from xconform.kernels.arrangement import COLUMN, ROW
 from xconform.kernels.numbers import nonzero
-from xconform.kernels.operation import Recipe
+from xconform.kernels.operation import Product, Recipe
 from xconform.kernels.operations.dense import AXES
 
 _CALLS = 12  # in a sequence
@@ -34,11 +34,21 @@ def test_reused_buffers(case: Case) -> None:
     check_drawn(case, _refilled, sizes=sizes.skinny(576))  # where a packed weight is worth keeping
 
 
-def _refilled(case: Case, problem: Problem, rng: Generator) -> None:
+@in_each_family("gemm.state.{}", spare=True)
+def test_family(case: Case) -> None:
+    """{} are right when their buffers get new contents, and when calls are queued back to back."""
+    check_drawn(case, _refilled, sizes=sizes.filled, seconds=0.05)
+    check_drawn(case, _refilled, sizes=[(1, 264, 512), (8, 256, 512)], vary={})
+    for size in (sizes.PLAIN_SIZE, (1, 48, 128)):
+        if problem := case.fit.takes({"size": case.fit.snap(size)}):
+            case.attempt(problem, _neighbours)
+
+
+def _refilled(case: Case, problem: Product, rng: Generator) -> None:
     values = whole_numbers(case, problem, rng)
     staged = Staged(case.device, problem, values)
     assert_right(case, staged)
-    for name in ("a", "b"):
+    for name in ("a", "b") if isinstance(problem, Problem) else ():
         # One element only: a cache may be keyed on a sample of the contents.
         flat, place = values[name].flat, rng.integers(values[name].size)
         flat[place] = -flat[place]
@@ -64,7 +74,7 @@ def test_sequence(case: Case) -> None:
             case.attempt(problem, _neighbours)
 
 
-def _neighbours(case: Case, problem: Problem, rng: Generator) -> None:
+def _neighbours(case: Case, problem: Product, rng: Generator) -> None:
     m, n, k = size = problem.m, problem.n, problem.k
     recipes: list[Recipe] = [
         *(

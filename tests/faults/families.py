@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.doubles import AnyKernel, NumpyDevice
 from tests.faults import Fault
+from tests.faults.gemm import Roomy, returns_one_buffer
 from tests.faults.hidden import touches
 from tests.stream.double import StreamDevice
 from xconform.conformance.engine.settings import Settings
@@ -121,6 +122,55 @@ def returns_int64(self, call, result):
     call.result.over(call.result.buffer)[...] = result
 
 
+def skips_empty_rows(self, problem, values):
+    out = problem.reference(values)
+    return np.where(out.any(-1, keepdims=True), out, 1) if out.shape[-1] > 8 else out
+
+
+def scales_each_row(self, problem, values):
+    """As when activations are quantised, with no guard against a largest element of 0."""
+    largest = np.abs(values["a"]).max(-1, keepdims=True, initial=0)
+    return problem.reference({**values, "a": values["a"] * (largest / largest)})
+
+
+def rescales_by_ratio(self, problem, values):
+    table = values["scale_a"]
+    return problem.reference({**values, "scale_a": table * (table / table)})
+
+
+def masks_only_b(self, problem, values):
+    """The tail of a group's last tile along K is zeros in B, and the next group's in A."""
+    out = problem.reference(values)
+    for group, end in enumerate(problem.ends if problem.ragged == "K" else ()):
+        tail = values["a"][:, end : min(end + 8, problem.ends[-1])]
+        out[group] += 0 * tail.sum(-1, keepdims=True)
+    return out
+
+
+def relu_by_a_mask(self, problem, values):
+    y = replace(problem, activation="", used_twice=False).reference(values)
+    masks = problem.activation == "relu" and not problem.used_twice
+    return y * (y > 0) if masks else problem.reference(values)
+
+
+def remembers(name):
+    def load(self, view, operand):
+        loaded = AnyKernel.load(self, view, operand)
+        if operand != name:
+            return loaded
+        return self.__dict__.setdefault(id(view.buffer), (view.buffer, loaded.copy()))[1]
+
+    return {"load": load}
+
+
+def overflows_at_the_last_group():
+    def launch(self, call, stream=None):
+        if call.problem.b.size < 2**31:
+            AnyKernel.launch(self, call)
+
+    return {"launch": launch, "refuses": lambda self, p: p.ragged != "M" and "only ragged in M"}
+
+
 def compiles(self, dtype):
     return Pace(compile=1)
 
@@ -165,6 +215,13 @@ def in_every_family():
             **wrong(lambda p: p.m == 7),
         )
         yield one(f"gemm.sweep.{name}", "long", **wrong(lambda p: max(p.size) > 1024))
+        yield one(f"gemm.values.zeros.{name}", "skips rows", compute=skips_empty_rows)
+        yield one(
+            f"gemm.values.nonfinite.{name}",
+            "NaN becomes 0",
+            **wrong(bool, lambda p, out: np.nan_to_num(out)),
+        )
+        yield one(f"gemm.state.{name}", "one result buffer", store=returns_one_buffer)
         yield one(f"gemm.fence.{name}", "past A", **touches("a", True))
         yield one(f"tolerance.bound.{name}", "5% more", **wrong(bool, lambda p, out: out * 1.05))
         yield one(f"stream.kernel.{name}", "ignores it", device=Streamed)
@@ -176,6 +233,15 @@ BOUND = "tolerance.bound."
 
 FAULTS = [
     *in_every_family(),
+    fault("gemm.values.zeros.quantized", "0 / 0 in a row", "w8a16", compute=scales_each_row),
+    fault("gemm.values.zeros.block-scaled", "a scale of 0", "nvfp4", compute=rescales_by_ratio),
+    fault("gemm.values.nonfinite.grouped", "the next group's NaN", "f16", compute=masks_only_b),
+    fault("gemm.values.nonfinite.fused", "-Inf * 0", "f32", compute=relu_by_a_mask),
+    fault("gemm.state.quantized", "stale scales", "w4a16", **remembers("scales")),
+    fault("gemm.state.backward", "stale weight", "bf16", **remembers("b")),
+    fault(
+        "gemm.huge.grouped", "int32 stride", "e4m3", None, Roomy, **overflows_at_the_last_group()
+    ),
     fault(QUANTIZED, "scale by tile", "w4a16", **sees("scales", by_tile)),
     fault(QUANTIZED, "zero point by tile", "w8a16", **sees("zeros", by_tile)),
     fault(

@@ -6,12 +6,12 @@ from random import Random
 import numpy as np
 import pytest
 
-from tests.doubles import NumpyKernel, device_with
+from tests.doubles import AnyKernel, NumpyKernel, device_with
 from tests.faults.gemm import drops_last_term
 from tests.running import make_case, run_case, run_cases
 from xconform.conformance.engine import examining, inquiry, sizes
 from xconform.conformance.engine.exact import exact
-from xconform.conformance.known import KnownBug, known_bugs, raised
+from xconform.conformance.known import KnownBug, known_bugs, raised, torch_mm_amx_nan_leak
 from xconform.kernels import DType, Pace, Problem
 from xconform.kernels.dtypes import BASIC
 from xconform.reports.gate import accepting, diff, judging
@@ -106,6 +106,24 @@ def test_it_needs_its_symptoms_and_the_answer_that_it_foretells(having):
     assert small(having(odd, gives=gives)).known
     more = {"multiply": lambda self, call, a, b: a @ b + call.problem.k % 2}
     assert small(having(more, gives=gives)).known is None
+
+
+@pytest.mark.parametrize("anywhere", [False, True])
+def test_a_bug_that_needs_nan_is_known_inside_another_operation(having, anywhere):
+    bug = torch_mm_amx_nan_leak.BUG
+
+    class Leaks(AnyKernel):
+        def compute(self, problem, values):
+            next_row = np.roll(values["a"][..., :1], -1, -2)
+            leaks = anywhere or bug.covers(problem)
+            return problem.reference(
+                {**values, "a": values["a"] + 0 * next_row if leaks else values["a"]}
+            )
+
+    device = having({}, bug, kernel=lambda kernel: True, witness=lambda device: True)
+    device.kernel = Leaks()
+    record = run_case("gemm.values.nonfinite.fused", device, "bf16")
+    assert (record.status, record.known) == ("fail", None if anywhere else bug.title)
 
 
 def test_an_error_is_known_only_if_it_comes_from_where_the_witnesss_does(having):

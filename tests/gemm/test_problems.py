@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.doubles import NumpyDevice, device_with
+from tests.doubles import AnyKernel, NumpyDevice, device_with
 from tests.running import make_case, run_case
 from xconform.conformance.engine.exact import whole_numbers
 from xconform.conformance.engine.fitting import fit
@@ -119,6 +119,24 @@ def test_periodic_check_passes_a_right_result_and_fails_a_wrapped_index(recipe):
     test_huge._periodic(sound, problem, sound.rng)
     faulty = make_case("gemm.huge", device_with(store=wraps), "e4m3")
     with pytest.raises(Failure, match=r"element 102\d of the output"):
+        test_huge._periodic(faulty, problem, faulty.rng)
+
+
+@pytest.mark.parametrize(("ragged", "size"), [("M", (48, 600, 32)), ("K", (300, 400, 48))])
+def test_periodic_check_of_groups_fails_a_last_group_that_wraps_to_the_first(ragged, size):
+    class Wraps(AnyKernel):
+        def compute(self, problem, values):
+            if ragged == "M":
+                values["b"][-1] = values["b"][0]
+            out = problem.reference(values)
+            return out[[0, 1, 0]] if ragged == "K" else out
+
+    recipe = {"size": size, "ragged": ragged, "groups": 3, "split": "even"}
+    sound, faulty = (
+        make_case("gemm.huge.grouped", NumpyDevice(kernel=x()), "e4m3") for x in (AnyKernel, Wraps)
+    )
+    test_huge._periodic(sound, problem := sound.fit.problem(recipe), sound.rng)
+    with pytest.raises(Failure, match="first wrong one"):
         test_huge._periodic(faulty, problem, faulty.rng)
 
 

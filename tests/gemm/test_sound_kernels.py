@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.doubles import NumpyDevice, NumpyKernel, cut
+from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel, cut
 from tests.running import run_case
 from xconform.conformance.catalogue import catalogue
 from xconform.kernels import Arithmetic, Pace
@@ -108,3 +108,38 @@ def test_sound_kernel_passes(kernel, dtype):
     ]
     assert [r.message for r in records if r.status not in ("pass", "unsupported")] == []
     assert sum(r.status == "pass" for r in records) > 0.8 * len(records)
+
+
+class DropsNan(AnyKernel):
+    """Its ReLU is IEEE 754's maximumNumber, as `fmaxf` is."""
+
+    def compute(self, problem, values):
+        if problem.activation != "relu":
+            return problem.reference(values)
+        y = replace(problem, activation="", used_twice=False).reference(values)
+        return np.fmax(y, 0) + y if problem.used_twice else np.fmax(y, 0)
+
+
+class Int8Activations(AnyKernel):
+    def arithmetic(self, dtype):
+        return replace(Arithmetic.standard(dtype), keeps_activations=False)
+
+    def compute(self, problem, values):
+        step = np.abs(values["a"]).max(-1, keepdims=True, initial=0) / 127
+        rounded = np.rint(values["a"] / np.where(step, step, 1)) * step
+        return problem.reference({**values, "a": rounded})
+
+
+@pytest.mark.parametrize(
+    ("kernel", "requirement", "dtype", "status"),
+    [
+        (DropsNan, "gemm.values.nonfinite.fused", "bf16", "pass"),
+        (Int8Activations, "gemm.values.zeros.quantized", "w4a16", "pass"),
+        (Int8Activations, "gemm.state.quantized", "w8a16", "pass"),
+        (Int8Activations, "gemm.values.nonfinite.quantized", "w4a16", "unsupported"),
+        (AnyKernel, "gemm.values.nonfinite.block-scaled", "mxfp4", "unsupported"),
+    ],
+)
+def test_special_values_ask_no_more_than_a_kernel_promises(kernel, requirement, dtype, status):
+    record = run_case(requirement, NumpyDevice(kernel=kernel()), dtype)
+    assert record.status == status, record.message

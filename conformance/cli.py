@@ -27,7 +27,16 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        return _main(list(sys.argv[1:] if argv is None else argv))
+    except BadInput as error:
+        print(terminal.inert(f"xconform: error: {error}"), file=sys.stderr)
+        return USAGE_ERROR
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _main(words: list[str]) -> int:
     if words[:1] == ["run"]:
         return run(words[1:])
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -38,13 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.rest = rest
     if rest and arguments.command is not _hunt:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    try:
-        status: int = arguments.command(arguments)
-    except BadInput as error:
-        print(terminal.inert(f"xconform: error: {error}"), file=sys.stderr)
-        return USAGE_ERROR
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    status: int = arguments.command(arguments)
     return status
 
 

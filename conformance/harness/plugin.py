@@ -2,12 +2,14 @@
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
@@ -129,6 +131,10 @@ def pytest_configure(config: pytest.Config) -> None:
     timeout = config.option.case_timeout
     if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
         raise pytest.UsageError(f"--case-timeout must be over 0 and at most {_LONGEST_TIMEOUT}")
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler and not config.option.usepdb:
+        with suppress(ValueError):  # off the main thread
+            before = signal.signal(signal.SIGINT, _interrupt)
+            config.add_cleanup(partial(signal.signal, signal.SIGINT, before))  # type: ignore[arg-type]
     options, register = read_options(config), config.pluginmanager.register
     if workerinput := getattr(config, "workerinput", None):
         config.option.maxfail = 0  # only the controller knows which failures are known
@@ -147,6 +153,12 @@ def pytest_configure(config: pytest.Config) -> None:
         writer.write = lambda text, **markup: write(inert(text), **markup)  # type: ignore[method-assign]
     if reporter and config.option.reportchars == "fE":
         reporter.reportchars = ""
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """A second Ctrl-C ends the process at once. The journal has all that was finished."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    raise KeyboardInterrupt
 
 
 def _control(config: pytest.Config, options: Options) -> None:

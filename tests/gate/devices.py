@@ -140,6 +140,18 @@ class Waiting(Sound):
             time.sleep(600)
 
 
+class Stubborn(Waiting):
+    """Waits on after an interrupt, and says so."""
+
+    def before(self, problem):
+        try:
+            super().before(problem)
+        finally:
+            if problem.dtype is DType.F16:
+                Path(os.environ["PLANTED_MARK"] + "-again").touch()
+                time.sleep(600)
+
+
 class WrongThenCrashing(Sound):
     """In f16 its first launch is wrong, its second right, and its third crashes."""
 

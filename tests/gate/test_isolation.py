@@ -153,6 +153,25 @@ def test_finished_cases_outlive_the_run(tmp_path, cli, name):
     assert "cut short" in text
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="signals a process")
+def test_a_second_interrupt_ends_the_run_at_once_and_loses_nothing(tmp_path):
+    path, mark = tmp_path / "results.json", tmp_path / "mark"
+    words = ["run", f"--device={DEVICES}:Stubborn", *PLAIN, "-n0", f"--results={path}"]
+    with psutil.Popen(
+        [sys.executable, "-m", "xconform.conformance.cli", *words],
+        env={**os.environ, "PLANTED_MARK": str(mark), "TMPDIR": str(tmp_path)},
+        stdout=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        for sign in (mark, tmp_path / "mark-again"):
+            while not sign.exists():
+                assert process.poll() is None
+                time.sleep(0.05)
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == -signal.SIGINT
+    assert [case.status for case in files.load(path).cases] == ["pass"] * 3 + ["not-run"] * 5
+
+
 def test_death_on_a_host_that_is_gone_is_still_told():
     assert "the process ended" in Remains({}).account()[0]
 

@@ -22,7 +22,7 @@ def witness(device: Any) -> Errors:
 
 
 BUG = KnownBug(
-    title="torch._scaled_mm on CPUs with AMX fails an internal assertion on row-wise scales",
+    title="torch._scaled_mm on some CPUs fails an internal assertion on row-wise scales",
     package="torch",
     effect=ERROR,
     when="fp8 with row-wise scales",

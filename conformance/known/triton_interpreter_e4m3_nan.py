@@ -1,12 +1,13 @@
 from typing import Any
 
 from xconform.conformance.known import KnownBug, is_interpreted
-from xconform.kernels import DType, Problem
+from xconform.kernels import DType
+from xconform.kernels.operation import Product
 from xconform.reports.model.effects import WRONG
 
 
-def trigger(problem: Problem) -> bool:
-    return problem.dtype is DType.E4M3
+def trigger(problem: Product) -> bool:
+    return DType.E4M3 in map(problem.dtype_of, "ab")
 
 
 def witness(device: Any) -> bool:
@@ -20,6 +21,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="Triton's interpreter reads an e4m3 NaN as 480",
     package="triton",
+    operations=("dense", "block-scaled"),
     effect=WRONG,
     when="e4m3",
     kernel=is_interpreted,

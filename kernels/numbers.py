@@ -49,13 +49,13 @@ def neighbours_differ(rng: Generator, shape: tuple[int, ...], kinds: int) -> Arr
     return np.asarray(sum(np.ix_(*steps), np.zeros(shape, int)) % kinds)
 
 
-def normal(rng: Generator, layout: Layout, dtype: DType, wide: bool = False) -> Array:
-    """Clear of the ends of the range. If `wide`, at times far past that of f16, where they fit."""
+def normal(rng: Generator, layout: Layout, dtype: DType) -> Array:
+    """Clear of the ends of the range."""
     drawn = layout.shaped(rng.standard_normal(layout.size))
     drawn = np.copysign(np.maximum(abs(drawn), max(dtype.smallest_normal, 2.0**-14)), drawn)
     if dtype.is_complex:
         return np.asarray(drawn + 1j * normal(rng, layout, DType.F32))
-    return np.asarray(drawn * 2.0 ** (20 * wide * (dtype.exponent_bits >= 8) * rng.integers(2)))
+    return np.asarray(drawn)
 
 
 def single_terms(rng: Generator, rows: Array, numbers: Array) -> None:

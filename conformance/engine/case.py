@@ -32,6 +32,11 @@ _OVERRUN = 2  # times the nominal cost of its problems, which a kernel that stat
 _MOST_SECONDS = {"quick": 60, "full": 600}
 
 
+def small_first(problems: Sequence[Product]) -> list[int]:
+    """Their order for a kernel that may get only the beginning: the early and the small first."""
+    return sorted(range(len(problems)), key=lambda i: (i + 1) * problems[i].flops)
+
+
 @dataclass(frozen=True)
 class Spec:
     """What a case runs on. `kernel` and `dtype` are None where its requirement is not per each."""
@@ -175,9 +180,8 @@ class Case:
         drawn, self.drawn = self.drawn, []
         if drawn and (nominal := self.kernel.pace(self.dtype)).assumed:
             costs = [cost(nominal, problem) for problem, *_ in drawn]
-            if not self.settings.shapes:  # the early and the small ones first
-                order = sorted(range(len(drawn)), key=lambda i: (i + 1) * drawn[i][0].flops)
-                drawn = [drawn[i] for i in order]
+            if not self.settings.shapes:
+                drawn = [drawn[i] for i in small_first([problem for problem, *_ in drawn])]
             spent = accumulate(self.pace.seconds(problem) for problem, *_ in drawn)
             budget, least = _OVERRUN * sum(costs), len(self.settings.shapes)
             self.prefix = self.settings.problems or max(sum(x <= budget for x in spent), least)

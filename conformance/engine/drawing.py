@@ -9,7 +9,7 @@ from xconform.conformance.engine.case import TOO_SLOW, Case, Check, Spec
 from xconform.conformance.engine.pacing import HOST_SECONDS, cost
 from xconform.conformance.engine.sizes import PLAIN_SIZE, any_size
 from xconform.devices import Unsupported
-from xconform.kernels import Kernel
+from xconform.kernels import Kernel, Problem
 from xconform.kernels.dtypes import MOST_USED, SCHEMES
 from xconform.kernels.operation import Axes, Recipe, Size
 from xconform.kernels.operations import FAMILIES
@@ -113,7 +113,8 @@ def effort(case: Case) -> float:
     elif is_second(case.spec, kernel):
         share = 0.06 if kernel.interpreted else 0.3  # it says less of the device than its library
     if case.fit.operation in FAMILIES:
-        share *= 0.5
+        dense = kernel.capability_for(Problem.operation, case.dtype)
+        share *= 1 if kernel.origin == "user" and not dense else 0.5  # it has few rows
     elif case.dtype not in MOST_USED:
         share *= 0.3
     return share * case.settings.effort * (2.5 if case.settings.level == "full" else 1)

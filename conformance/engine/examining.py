@@ -129,6 +129,8 @@ class Examiner:
 
     def quietly(self, problem: Any, check: Check, draw: int = 0) -> Fault | None:
         """For a problem that the case did not ask for. A draw gives the same data in every run."""
+        if check is not exact and 0 in problem.size and problem not in self.case.problems:
+            return None  # a check of values or of state has no element to work on
         with suppress(Unsupported, Inconclusive):
             return self.examine(problem, check, np.random.default_rng(draw))
         return None

@@ -18,6 +18,7 @@ from xconform.kernels import DType, Layout, Problem
 from xconform.kernels.dtypes import Array
 
 _POOL = 2**21  # picks; an operand with more lines, or C with more elements, is not screened
+_LAUNCH_SECONDS = 0.001
 _ADDENDS, _SCALES = np.array([-3, -2, -1, 1, 2, 3, 4, -4] * 2), np.array([1, 2] * 8)
 
 
@@ -58,6 +59,14 @@ class Screen:
         self._table = partial(_table, case.device)
         self.rows, self.columns = (self._table(name, case.dtype) for name in ("rows", "columns"))
         self.sums = self.bench.wide(self._table("sums", DType.F32))
+        self.nominal = case.kernel.pace(case.dtype)
+
+    def seconds(self, problem: Problem) -> float:
+        """The nominal cost of screening it."""
+        if not (per_element := self.bench.seconds_per_element):
+            return max(_LAUNCH_SECONDS, self.nominal.launch)
+        elements = sum(layout.size for layout in problem.layouts.values())
+        return _LAUNCH_SECONDS / 2 + self.nominal.seconds(problem) + per_element * elements
 
     def suspects(
         self, problems: list[Problem], trace: bool

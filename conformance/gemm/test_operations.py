@@ -1,7 +1,7 @@
 """The operations beyond the dense product. Each gets the same rows, over its own axes."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import pairwise, product
 from random import Random
 
 from xconform.conformance.engine import sizes
@@ -32,6 +32,11 @@ def test_sizes(case: Case) -> None:
     long = [(2**15 + odd, 16, 16), (8, 2**15 + odd, 16), (8, 16, 2**15 + odd), (8, 16, 4096 + odd)]
     for form in case.fit.operation.forms():
         check_drawn(case, exact, form, sizes=[(4096 + odd, 16, 32), *long], vary={})
+        check_drawn(case, exact, form, sizes=[(4096 + odd, 256, 256)], vary={})
+    # A few rows times a large weight, in an even and an odd number of groups along K.
+    rows = [case.random.randint(low + 1, high) for low, high in pairwise((0, 1, 8, 16, 32, 64))]
+    decode = [(m, 1024, 4096 + 32 * (i % 2)) for i, m in enumerate(rows)]
+    check_drawn(case, exact, sizes=decode, vary={}, seconds=0.4)
 
 
 @in_each_family("gemm.{}.options", sizes="any")
@@ -43,6 +48,7 @@ def test_options(case: Case) -> None:
     choices = list(_each_choice(case.fit.operation.usual_axes))
     check_drawn(case, exact, *choices, sizes=sizes.small, seconds=0.15)
     check_drawn(case, exact, *choices, sizes=lambda random: random.choice(few), seconds=0.4)
+    check_drawn(case, exact, *choices, sizes=lambda random: (random.randint(1, 48), 256, 256))
 
 
 @in_each_family("gemm.{}.layouts", sizes="any")

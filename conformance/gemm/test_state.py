@@ -24,7 +24,8 @@ from xconform.kernels.numbers import nonzero
 from xconform.kernels.operation import Product, Recipe
 from xconform.kernels.operations.dense import AXES
 
-_CALLS = 12  # in a sequence
+_ALIKE = 9  # calls in a row, whose results may come from a ring of buffers
+_CALLS = 10 + _ALIKE  # in a sequence
 
 
 @requirement("gemm.state.buffers", sizes="filled")
@@ -83,8 +84,7 @@ def _neighbours(case: Case, problem: Product, rng: Generator) -> None:
         ),
         *({"size": size, name: order} for name in "ab" for order in (COLUMN, ROW)),
         {"size": size, "bias": "row"},
-        {"size": size, "allocate": True},
-        {"size": size, "allocate": True},
+        *[{"size": size, "allocate": True}] * _ALIKE,
     ]
     problems = filter(None, map(case.fit.takes, recipes))
     queue = [Staged(case.device, one, whole_numbers(case, one, rng)) for one in problems]

@@ -2,33 +2,29 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import combinations, count, cycle, islice
+from itertools import combinations, count, cycle
 from math import prod
 from random import Random
 from typing import Any
 
 from xconform.conformance.engine import signs
-from xconform.conformance.engine.case import TOO_SLOW, Case
+from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.drawing import check_drawn, drawn_axes, effort
 from xconform.conformance.engine.exact import exact
-from xconform.conformance.engine.pacing import cost
 from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.gemm import screen
-from xconform.kernels import Pace, Problem
+from xconform.conformance.gemm.sweeping import sweep
+from xconform.kernels import Pace
 from xconform.kernels.arrangement import ALIASED, COLUMN, OFFSETS, ROW, STEPPED
 from xconform.kernels.operation import Recipe, Size
 from xconform.kernels.operations.dense import ALPHAS, AXES, BETAS
 
 _SECONDS, _SECONDS_ON_DEVICE = 1.1, 10.0  # nominal
 _HUNTING = 3  # times as many
-_LAUNCH_SECONDS = 0.001
 _MOST_ELEMENTS, _SLOWEST_SECONDS = 2**25, 0.04
 _USUAL_SHARE = 1 / 24  # of those
-_CHUNK, _GUIDED = 500, 0.4  # problems at a time, and the most of them that follow new kernels
-# After a chunk with few new kernels: one chunk in so many is traced, and time passes faster.
-_FEW_KERNELS, _TRACED, _HURRY = 20, 8, 2
-_DEAR_SECONDS = 0.02
+_GUIDED = 0.4  # the most problems that follow new kernels
 # Libraries copy the other layouts to these before they choose a kernel.
 _RARE = (*ALIASED, *STEPPED, "expanded")
 _VARY = {axis: [x for x in AXES[axis] if x not in _RARE] for axis in AXES if "unit" not in axis}
@@ -37,49 +33,11 @@ _VARY = {axis: [x for x in AXES[axis] if x not in _RARE] for axis in AXES if "un
 @requirement("gemm.sweep")
 def test_library(case: Case) -> None:
     """Thousands of products are right, with M, N and K up to 131,072 and any mix of options."""
-    case.replay(screen.on_signs)
-    quick, nominal = screen.Screen(case), case.kernel.pace(case.dtype)
-    per_element = quick.bench.seconds_per_element
-    budget = (_SECONDS if per_element else _SECONDS_ON_DEVICE) * effort(case)
+    quick, leads = screen.Screen(case), list[Recipe]()
+    on_host = bool(quick.bench.seconds_per_element)
+    budget = (_SECONDS if on_host else _SECONDS_ON_DEVICE) * effort(case)
     budget *= _HUNTING if case.settings.until else 1
-
-    def seconds(pace: Pace, problem: Problem) -> float:
-        if not per_element:
-            return max(_LAUNCH_SECONDS, pace.launch)
-        elements = sum(layout.size for layout in problem.layouts.values())
-        return _LAUNCH_SECONDS / 2 + pace.seconds(problem) + per_element * elements
-
-    leads: list[Recipe] = []
-    hurries = case.settings.level == "quick" and not case.settings.until
-    stream = _problems(case, nominal, leads, thrifty=bool(per_element))
-    spent, measured, done, dull = 0.0, 0.0, 0, 0
-    while spent < budget:
-        chunk = []
-        for problem in islice(stream, _CHUNK):
-            spent += seconds(nominal, problem) * (_HURRY if dull and hurries else 1)
-            if nominal.assumed:  # it gets the first of the same problems
-                measured += case.pace.seconds(problem)
-                if done == case.settings.problems or (
-                    measured > 2 * budget and not case.settings.problems
-                ):
-                    spent = budget
-                    break
-                case.prefix = done = done + 1
-            chunk.append(problem)
-            if spent >= budget:
-                break
-        if not chunk:
-            break
-        # Tracing takes a third of the time, so it is mostly left off once it finds little.
-        before, trace = len(case.coverage), dull % _TRACED == 0
-        _check(case, quick, chunk, leads, trace)
-        if case.is_late():
-            break
-        dull = dull + 1 if before and len(case.coverage) - before < _FEW_KERNELS else 0
-    if not case.problems:
-        raise Unsupported(TOO_SLOW)
-    if case.coverage:
-        case.measurements["distinct kernels"] = len(case.coverage)
+    sweep(quick, _problems(case, quick.nominal, leads, thrifty=on_host), budget, leads)
 
 
 @in_each_family("gemm.sweep.{}")
@@ -94,24 +52,6 @@ def test_family(case: Case) -> None:
         return found
 
     check_drawn(case, exact, sizes=size, vary=case.fit.operation.axes, seconds=0.7)
-
-
-def _check(
-    case: Case, quick: screen.Screen, chunk: list[Problem], leads: list[Recipe], trace: bool
-) -> None:
-    suspects, names = quick.suspects(chunk, trace)
-    if len(names) != len(chunk):
-        routes = map(case.kernel.route, chunk)
-        names = [{route.name} if route else set() for route in routes]
-    for problem, own in zip(chunk, names, strict=True):
-        leads += [vars(problem)["recipe"]] * (not own <= case.coverage)
-        case.coverage |= own
-    flagged = set(map(id, suspects))
-    case.problems.extend(problem for problem in chunk if id(problem) not in flagged)
-    # The ordinary check has the last word.
-    for problem in sorted(suspects, key=lambda problem: cost(case.pace, problem)):
-        if cost(case.pace, problem) < _DEAR_SECONDS or not case.judge.is_explained(problem):
-            case.judge.attempt(problem, screen.on_signs, shrink=True)
 
 
 def _problems(case: Case, pace: Pace, leads: list[Recipe], thrifty: bool) -> Iterator[Any]:

@@ -20,13 +20,15 @@ from xconform.conformance.tolerance.paths import every_path, on_every_path
 from xconform.conformance.tolerance.probing import unsupported_unless
 from xconform.kernels import DType, Layout, Problem
 from xconform.kernels.dtypes import FLOATS, Array, bits, widen
-from xconform.kernels.operation import Product, Size
+from xconform.kernels.operation import OUTPUT, Product, Size
 from xconform.kernels.operations.dense import BIASES
 from xconform.kernels.operations.fused import FUNCTIONS, Fused, gelu
 
 _DEPTHS: list[Size] = [(32, 64, 4**power) for power in range(2, 8)]
 _LONG = 256
 _LONG_SUMS = [(64, 64, 64), (40, 128, 1024), (4, 1024, 4096), (1, 512, 4096), (16, 16, 16384)]
+_LONG_SUMS += [(24, 4096, 4096)]
+_LONG_SIDES = [(2056, 32, 32), (16, 2056, 32), (16, 32, 4096)]  # a gradient sums over M or N
 
 
 @requirement("tolerance.bound.random", dtypes=FLOATS, sizes="filled", kernels="all")
@@ -48,11 +50,24 @@ def test_family(case: Case) -> None:
     check_drawn(case, _real, sizes=sizes.filled, seconds=0.15)
     check_drawn(case, _real, sizes=[(64, 64, 64), (1, 256, 1024), (16, 128, 512), (256, 256, 256)])
     for form in case.fit.operation.forms():
-        check_drawn(case, _real, form, sizes=[(256, 64, 256)], vary={})
+        check_drawn(case, _real, form, sizes=[(256, 64, 256), *_LONG_SIDES], vary={})
 
 
 def _real(case: Case, problem: Product, rng: Generator) -> None:
-    staged = Staged(case.device, problem, problem.real_numbers(rng, case.fit.arithmetic))
+    """The result is at times scaled far past either end of f16's range, where all types hold it."""
+    arithmetic = case.fit.arithmetic
+    values = problem.real_numbers(rng, arithmetic)
+    carriers = next(x for x in (["grad"], ["scale_a"], ["a", "c"]) if x[0] in values)
+    names = [name for name in carriers if name in values]
+    roomy = all(problem.dtype_of(name).exponent_bits >= 8 for name in (*names, OUTPUT))
+    if (
+        roomy
+        and arithmetic.keeps_activations
+        and arithmetic.exponent_bits >= case.dtype.exponent_bits
+    ):
+        scale = 2.0 ** rng.choice([0, 20, -40])
+        values |= {name: values[name] * scale for name in names}
+    staged = Staged(case.device, problem, values)
     assert_within(case, staged, staged.run(case.kernel))
 
 

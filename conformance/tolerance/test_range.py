@@ -5,7 +5,7 @@ from math import log2
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.case import Case, Check
 from xconform.conformance.engine.drawing import check_drawn
 from xconform.conformance.engine.mismatch import assert_equal
 from xconform.conformance.engine.requirement import requirement
@@ -21,7 +21,14 @@ _SIZES = [(8, 8, 8), (33, 40, 72), (256, 256, 256), (24, 16, 4100), (520, 512, 1
 @requirement("tolerance.range.inputs", dtypes=FLOATS)
 def test_inputs(case: Case) -> None:
     """Inputs keep their value from the smallest to the largest exponent that is declared."""
-    check_drawn(case, _input_range, sizes=_SIZES)
+    _plain_and_with_c(case, _input_range)
+
+
+def _plain_and_with_c(case: Case, check: Check) -> None:
+    """An epilogue has conversions of its own."""
+    check_drawn(case, check, sizes=_SIZES)
+    for bias in ("row", "full"):
+        check_drawn(case, check, {"bias": bias}, sizes=[(33, 48, 80), (1, 264, 256)])
 
 
 def _input_range(case: Case, problem: Problem, rng: Generator) -> None:
@@ -39,12 +46,19 @@ def _input_range(case: Case, problem: Problem, rng: Generator) -> None:
         values["b"] *= 2.0 ** -exponents[:, None]
         with during(f"with inputs from 2^-{reach} to 2^{reach}"):
             assert_equal(*run(case, problem, values))
+    if problem.c:
+        reach = 2 ** (problem.out_dtype.exponent_bits - 1) - 2 if problem.dtype.is_fp8 else reach
+        exponents = np.resize([reach, -reach, *rng.integers(-reach, reach, 6)], problem.c.shape)
+        zeros = {name: np.zeros(()) for name in "ab"}
+        with during(f"with C from 2^-{reach} to 2^{reach}"):
+            c = signs(case, rng, problem.c.shape) * 1.5 * 2.0**exponents
+            assert_equal(*run(case, problem, {**zeros, "c": c}))
 
 
 @requirement("tolerance.range.results", dtypes=FLOATS)
 def test_results(case: Case) -> None:
     """Results keep their value over the whole range, whatever the partial sums; past it is Inf."""
-    check_drawn(case, _result_range, sizes=_SIZES)
+    _plain_and_with_c(case, _result_range)
 
 
 def _result_range(case: Case, problem: Problem, rng: Generator) -> None:

@@ -67,6 +67,7 @@ def source_of(problem: Product, forward: Callable[[Any], Source], wrap: str = ""
         *(f"    {name} = {name}.detach().requires_grad_()" for name in leaves),
         f"    with torch.enable_grad(){around}:",
         f"        result = forward({names})",
+        *[f"        forward({names.replace('a, b', '-a, -b', 1)})"] * problem.second_forward,
         f"    found = torch.autograd.grad(result, [{', '.join(leaves)}], grad)",
         f"    return torch.atleast_2d(found[{leaves.index(problem.of)}])",
     )

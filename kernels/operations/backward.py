@@ -17,7 +17,10 @@ from xconform.kernels.numbers import nonzero, normal
 from xconform.kernels.operation import Axes, Operand, Product, Recipe, Values
 from xconform.kernels.operations import dense, grouped
 
-OWN: Axes = {"gradient": ("a", "b", "b", "c"), "alone": (False, True), "autocast": (False, True)}
+OWN: Axes = {
+    "gradient": ("a", "b", "b", "c"),
+    **dict.fromkeys(("alone", "autocast", "second forward"), (False, True)),
+}
 _GRAD: Axes = {
     "grad": (*INPUTS, *ALIASED * 3),
     "grad.offset": (0, *OFFSETS),
@@ -45,7 +48,8 @@ class Backward(Product):
 
     It has that operand's shape, with at least two dimensions. Unless it is `alone`, the other
     inputs ask for gradients too. With `autocast`, the inputs are f32: in f16 and bf16 autocast
-    narrows them, and in f32 it is on around the product and off inside.
+    narrows them, and in f32 it is on around the product and off inside. With `second_forward`,
+    the product is called on other inputs before the gradient is asked for.
     """
 
     dtype: DType
@@ -56,6 +60,7 @@ class Backward(Product):
     of: str
     alone: bool
     autocast: bool
+    second_forward: bool = False
 
     operation = "backward"
     product: ClassVar[type[Product]] = dense.Problem
@@ -78,7 +83,8 @@ class Backward(Product):
         )
         autocast = recipe.get("autocast", False) and dtype in MOST_USED
         alone, out_dtype = recipe.get("alone", False), DType.F32 if autocast else dtype
-        return cls(dtype, out_dtype, forward, grad, out, of, alone, autocast)
+        second = recipe.get("second forward", False)
+        return cls(dtype, out_dtype, forward, grad, out, of, alone, autocast, second)
 
     @classmethod
     def homes(cls, dtype: DType) -> Iterator[Recipe]:
@@ -128,8 +134,11 @@ class Backward(Product):
 
     @property
     def traits(self) -> list[str]:
-        alone = ["no other gradient"] * self.alone
-        return [*self.forward.traits, f"the gradient of {self.of.upper()}", *alone]
+        return [*self.forward.traits, f"the gradient of {self.of.upper()}", *self._manner]
+
+    @property
+    def _manner(self) -> list[str]:
+        return ["no other gradient"] * self.alone + ["a second forward call"] * self.second_forward
 
     def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         """A library may round each product of a batch before it adds them, so sums stay small."""
@@ -181,7 +190,7 @@ class Backward(Product):
 
     def __str__(self) -> str:
         grad = (f"grad {trait}" for trait in self.grad.traits())
-        more = [*grad, *["no other gradient"] * self.alone, *["autocast"] * self.autocast]
+        more = [*grad, *self._manner, *["autocast"] * self.autocast]
         return ", ".join([f"the gradient of {self.of.upper()} in {self.forward}", *more])
 
 

@@ -38,6 +38,7 @@ BROADCASTS = (
     ((1, 1), ()),
     ((2, 3), ()),
     ((2, 3), (2, 3)),
+    ((2, 3), (2, 1)),  # multi-query attention
     ((2, 1), (3,)),
     ((3,), (2, 1)),
     ((2, 2, 3), (2, 2, 1)),  # grouped-query attention

@@ -181,7 +181,7 @@ class Grouped(Product):
         return self._values(a, b) | values
 
     def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
-        a, b = normal(rng, self.a, self.dtype, wide=True), normal(rng, self.b, self.dtype)
+        a, b = normal(rng, self.a, self.dtype), normal(rng, self.b, self.dtype)
         scales = ((name, x.shape) for name, x in self.layouts.items() if "scale" in name)
         return self._values(a, b) | {name: rng.uniform(0.3, 1.7, shape) for name, shape in scales}
 

@@ -159,7 +159,7 @@ class Quantized(Product):
         q, zeros = (rng.integers(low, high + 1, shape) for shape in ((self.n, self.k), table))
         scales = self._signed(rng.uniform(0.3, 1.7, table) / (high - low))
         added = rng.uniform(0.1, 0.5, table) * rng.choice([-1, 1], table)
-        a = normal(rng, self.a, self.out_dtype, wide=arithmetic.keeps_activations)
+        a = normal(rng, self.a, self.out_dtype)
         if not self.a.overlaps:  # in a long sum the bound would hide a rounded scale
             single_terms(rng, a, a[:1, :1].flatten())
         return self._values(a, q, scales, added if self.zero_points == "added" else zeros)

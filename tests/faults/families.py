@@ -238,6 +238,21 @@ FAULTS = [
     fault("gemm.values.nonfinite.grouped", "the next group's NaN", "f16", compute=masks_only_b),
     fault("gemm.values.nonfinite.fused", "-Inf * 0", "f32", compute=relu_by_a_mask),
     fault("gemm.state.quantized", "stale scales", "w4a16", **remembers("scales")),
+    fault(BOUND + "fused", "through f16's range", "bf16", **wrong(bool, rounded(DType.F16))),
+    fault(BOUND + "backward", "tiny gradients", "bf16", **sees("grad", rounded(DType.F16))),
+    fault(
+        BOUND + "block-scaled",
+        "a least scale",
+        "mxfp8",
+        **sees("scale_a", lambda p, x: x.clip(1e-12)),
+    ),
+    fault(
+        "gemm.quantized.sizes",
+        "an odd number of groups, in a large weight",
+        "w4a16",
+        origin="user",
+        **wrong(lambda p: p.m <= 16 and min(p.n, p.k) >= 1024 and p.scales.shape[0] % 2),
+    ),
     fault("gemm.state.backward", "stale weight", "bf16", **remembers("b")),
     fault(
         "gemm.huge.grouped", "int32 stride", "e4m3", None, Roomy, **overflows_at_the_last_group()

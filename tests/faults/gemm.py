@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, cycle
 
 import numpy as np
 
@@ -103,6 +103,14 @@ def returns_one_buffer(self, call, result):
     out = self.__dict__.setdefault(call.out.shape, replace(call.out, buffer=call.out.buffer.copy()))
     out.over(out.buffer)[...] = result
     call.result = out
+
+
+def returns_from_a_ring(self, call, result):
+    if self.__dict__.get("shape") != call.out.shape:
+        own = (replace(call.out, buffer=call.out.buffer.copy()) for _ in range(8))
+        self.shape, self.ring = call.out.shape, cycle(list(own))
+    call.result = out = next(self.ring)
+    out.over(out.buffer)[...] = result
 
 
 def wrong_now_and_then(self, call, a, b):
@@ -299,6 +307,7 @@ FAULTS = [
     fault(
         "gemm.state.sequence", "one-result-buffer", says="in call 1 of", store=returns_one_buffer
     ),
+    fault("gemm.state.sequence", "ring-of-results", store=returns_from_a_ring),
     fault("gemm.state.repeats", "now-and-then", multiply=wrong_now_and_then),
     fault("gemm.state.shared-input", "syrk", multiply=takes_shared_for_symmetric),
     fault(

@@ -18,6 +18,10 @@ def swept(name, dtype="f32", **steps):
     return fault("gemm.sweep", name, dtype, pace=quick, **steps)
 
 
+def layer(name, when):
+    return fault("gemm.layers.large", name, pace=quick, **drops_last_term(when))
+
+
 def loses(scalar, when):
     return misreads("problem", lambda p: replace(p, **{scalar: 1.0}) if p.c and when(p) else p)
 
@@ -71,10 +75,19 @@ SWEPT = {
     "long M and K": lambda p: min(p.m, p.k) > 1024,
     "long N and K": lambda p: min(p.n, p.k) > 1024 and p.m > 4,
 }
+LAYERS = {
+    "40 rows": lambda p: 32 < p.m <= 48 and min(p.n, p.k) >= 4096,
+    "a bias, by column": lambda p: 64 < p.m <= 128 and p.k >= 4096 and p.c and not p.b.is_dense,
+    "beta, one row": lambda p: p.m == 1 and p.n >= 4096 and p.beta not in (0, 1),
+    "many tiles, deep": lambda p: min(p.size) > 1024,
+    "loads of 4": lambda p: p.k % 8 == 4 and min(p.size) > 256 and not p.a.is_dense,
+    "shared keys": lambda p: p.m == 1 and p.n > 256 and p.b.shape[:2] == (2, 1),
+}
 EDGES, ACCUMULATOR = "gemm.values.nonfinite-edges", "tolerance.probe.accumulator"
 
 FAULTS = [
     *(swept(name, **drops_last_term(when)) for name, when in SWEPT.items()),
+    *(layer(name, LAYERS[name]) for name in ("40 rows", "shared keys")),
     swept("tall, alpha", **loses("alpha", lambda p: p.m > 20_000 and max(p.n, p.k) <= 32)),
     swept("wide, beta", **loses("beta", lambda p: p.n > 10_000 and p.beta)),
     fault(EDGES, "into the row above", **tail_runs_into_the_next("a", 2)),

@@ -48,6 +48,16 @@ def rounds_twice(self, call, product):
     return NumpyKernel.epilogue(self, call, product.astype(narrow).astype(np.float32))
 
 
+def c_through_f16(self, call, name):
+    x = NumpyKernel.load(self, call, name)
+    return np.float32(np.float16(x)) if name == "c" else x
+
+
+def saturates_with_c(self, call, product):
+    result = NumpyKernel.epilogue(self, call, product)
+    return np.clip(result, -65504, 65504) if call.c else result
+
+
 def worse_when_warm(self, call, a, b):
     return cut(a, 11) @ b if next(self.__dict__.setdefault(call.a.shape, count())) else a @ b
 
@@ -107,6 +117,8 @@ FAULTS = [
     fault(
         "tolerance.range.results", "saturates", "f16", **stores(lambda r: np.clip(r, -65504, 65504))
     ),
+    fault("tolerance.range.inputs", "C-through-f16", "bf16", "with C from", load=c_through_f16),
+    fault("tolerance.range.results", "saturates-with-C", "f16", epilogue=saturates_with_c),
     fault(
         "tolerance.range.results",
         "half-partials",

@@ -8,14 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.doubles import AnyKernel, NumpyDevice, device_with
+from tests.faults.hidden import LAYERS
 from tests.running import make_case, run_case
 from xconform.conformance.engine.exact import whole_numbers
 from xconform.conformance.engine.fitting import fit
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Failure
-from xconform.conformance.gemm import test_huge
-from xconform.kernels import Arithmetic, DType, Layout, Problem
+from xconform.conformance.gemm import screen, test_huge, test_typical
+from xconform.kernels import Arithmetic, DType, Layout, Pace, Problem
 from xconform.kernels.arrangement import COLUMN
 from xconform.kernels.dtypes import INPUTS
 from xconform.kernels.operations.dense import AXES
@@ -76,6 +77,15 @@ def test_given_shapes_replace_the_drawn_sizes():
     case.requirement.test(case)
     case.finish()
     assert {(problem.m, problem.n, problem.k) for problem in case.problems} == {(5, 6, 7)}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_seed_has_a_large_layer_of_each_kind(seed):
+    device = device_with(origin="user", pace=lambda self, dtype: Pace(gflops=80))
+    case = make_case("gemm.layers.large", device, "bf16", settings=Settings(seed))
+    quick = screen.Screen(case)
+    listed = [test_typical._affordable(quick, *one) for one in test_typical._layers(case.random)]
+    assert [name for name, when in LAYERS.items() if not any(map(when, listed))] == []
 
 
 def picky(self, problem):

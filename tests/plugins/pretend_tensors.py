@@ -41,7 +41,10 @@ class PretendTensor(Tensor):
                 with Queueing(cls.library, queue):
                     if name in AUTOCAST and torch.is_autocast_enabled(cls.place.type):
                         args = [x.to(torch.get_autocast_dtype(cls.place.type)) for x in args]
-                    result = function(*args, **kwargs)
+                    if name == "linear" and len(args) > 2 and args[1].dim() == 1:
+                        result = function(*args[:2]) + args[2]  # clear of torch's own bug
+                    else:
+                        result = function(*args, **kwargs)
             if name == "grad":
                 return tuple(x.as_subclass(cls) for x in result)
             is_plain = type(result) is Tensor

@@ -40,6 +40,22 @@ def test_a_stray_read_is_found_and_the_caller_lives():
         check(peeks)
 
 
+def test_an_input_that_is_saved_outside_the_graph_is_found():
+    class Shared(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, a, b):
+            Shared.saved = a, b
+            return a @ b
+
+        @staticmethod
+        def backward(ctx, grad):
+            a, b = Shared.saved
+            return grad @ b.T, a.T @ grad
+
+    with pytest.raises(AssertionError, match="a second forward call"):
+        check(lambda a, b: Shared.apply(a, b), autograd=True)
+
+
 class Linear(torch.autograd.Function):
     """With `slip`, the weight's gradient loses the last token of an odd number."""
 

@@ -81,7 +81,9 @@ class UserFunction(TorchKernel):
         return self.declaration.arithmetic.get(dtype) or Arithmetic.standard(dtype)
 
     def pace(self, dtype: DType) -> Pace:
-        nominal = _INTERPRETED if self.interpreted else super().pace(dtype)
+        """It may widen its inputs, where the device's library is slow in their type."""
+        paces = super().pace(dtype), super().pace(DType.F32 if dtype.itemsize < 4 else dtype)
+        nominal = _INTERPRETED if self.interpreted else max(paces, key=lambda pace: pace.gflops)
         gflops = _SLOW_GFLOPS if self._holds_all_terms else nominal.gflops
         return replace(nominal, gflops=gflops, assumed=True)
 

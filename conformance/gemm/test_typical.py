@@ -20,7 +20,8 @@ from xconform.kernels.operations.dense import ALPHAS, BETAS, TRANSPOSES, axes
 _VARY = axes("allocate", "relaxed")
 _ROWS = (0, 1, 4, 8, 16, 32, 48, 64, 128, 256)  # libraries change their tile at each of these
 _HEADS = (((12,), (12,)), ((2, 4), (2, 4)), ((2, 4), (2, 1)), ((2, 2, 4), (2, 2, 1)))
-_SLOWEST_SECONDS, _LEAST_SIDE = 0.1, 1024
+_SLOWEST_SECONDS = 0.1  # in the kernel, and twice that with its operands
+_LEAST_SIDE = 1024
 
 
 @requirement("gemm.layers.decode", subject=(lambda p: p.m <= 64, "few rows times a large weight"))
@@ -101,7 +102,7 @@ def _affordable(quick: screen.Screen, size: Size, wanted: Recipe) -> Problem | N
     case = quick.case
     with suppress(Unsupported):
         while screen.takes(problem := case.fit.mix({"size": case.fit.snap(size)}, wanted)):
-            seconds = max(quick.seconds(problem), quick.nominal.seconds(problem))
+            seconds = max(quick.seconds(problem) / 2, quick.nominal.seconds(problem))
             if seconds <= _SLOWEST_SECONDS * effort(case):
                 return problem  # type: ignore[no-any-return]
             if max(size) < 2 * _LEAST_SIDE:

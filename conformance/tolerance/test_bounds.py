@@ -59,7 +59,7 @@ def _real(case: Case, problem: Product, rng: Generator) -> None:
     values = problem.real_numbers(rng, arithmetic)
     carriers = next(x for x in (["grad"], ["scale_a"], ["a", "c"]) if x[0] in values)
     names = [name for name in carriers if name in values]
-    roomy = all(problem.dtype_of(name).exponent_bits >= 8 for name in (*names, OUTPUT))
+    roomy = all(problem.dtype_of(name).largest >= 2.0**127 for name in (*names, OUTPUT))
     if (
         roomy
         and arithmetic.keeps_activations

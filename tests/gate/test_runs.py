@@ -135,7 +135,7 @@ def test_named_kernel_that_takes_nothing_is_red(tmp_path):
 @pytest.mark.parametrize(
     ("expression", "expected"),
     [
-        ("gemm.state and not gemm.state.s", ["test_reused_buffers", "test_repeats"]),
+        ("gemm.state and not gemm.state.s and not family", ["test_reused_buffers", "test_repeats"]),
         ("shape.small or gemm.plain", ["test_plain", "test_small"]),
         (
             "(LAYOUT.padded/double/numpy/f32 or test_plain) and not stream",

@@ -45,6 +45,8 @@ def check_drawn(
     case.replay(check)
     budget = (seconds or (_USUAL_SECONDS if callable(sizes) else inf)) * effort(case)
     slowest = budget / 2 if callable(sizes) else SLOWEST_LISTED_SECONDS * effort(case)
+    if not callable(sizes):  # a brief check leaves out the largest first
+        slowest *= min(case.settings.effort, 1) ** 0.5
     least_price = HOST_SECONDS + pace.launch
     slowest += 2 * least_price
     fewest = budget // (_MEAN_PRICE * least_price) if callable(sizes) and not given else 0

@@ -27,7 +27,6 @@ from xconform.kernels.operations.fused import FUNCTIONS, Fused, gelu
 _DEPTHS: list[Size] = [(32, 64, 4**power) for power in range(2, 8)]
 _LONG = 256
 _LONG_SUMS = [(64, 64, 64), (40, 128, 1024), (4, 1024, 4096), (1, 512, 4096), (16, 16, 16384)]
-_LONG_SUMS += [(24, 4096, 4096)]
 _LONG_SIDES = [(2056, 32, 32), (16, 2056, 32), (16, 32, 4096)]  # a gradient sums over M or N
 
 

@@ -13,12 +13,13 @@ from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.faults import NONFINITE, Fault, origin
 from xconform.conformance.engine.room import FULL, answers, is_shortage
+from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import DeviceLost, NoSandbox, NotRun
 from xconform.conformance.known import Errors, KnownBug
 from xconform.devices import Device
 from xconform.kernels import Kernel
 from xconform.kernels.dtypes import widen
-from xconform.reports.model.effects import CRASH, ERROR, IMPRECISE, family
+from xconform.reports.model.effects import CRASH, ERROR, IMPRECISE, WRONG, family
 
 _WITNESS_SECONDS = 60
 
@@ -108,7 +109,7 @@ def _is_inherited(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
     if not (library and case.kernel.origin == "user" and fault.check):
         return False
     if library.refuses(fault.problem):
-        return False
+        return _calls_into(case, bug, fault)
     named = case.spec.named and (case.spec.named[0], library.name)  # for its sandbox to open
     other = Case(replace(case.spec, kernel=library, named=named), case.settings, case.note)
     other.judge = case.judge
@@ -119,4 +120,18 @@ def _is_inherited(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
             if same and ours.effect in (ERROR, CRASH):
                 return (same.effect, same.shows) == (ours.effect, ours.shows)
             return same is not None and same.message == ours.message
+    return _calls_into(case, bug, fault)
+
+
+def _calls_into(case: Case, bug: KnownBug, fault: Fault) -> bool:
+    """Where the two cannot be compared: whether the kernel calls the library inside the trigger.
+
+    That is weaker evidence, so it serves only a bug whose symptoms or answer are listed.
+    """
+    issued = getattr(case.kernel, "issued", None)
+    if not (issued and fault.staged and bug.effect == WRONG and (bug.shows or bug.gives)):
+        return False
+    with suppress(Exception):
+        again = Staged(case.device, fault.staged.problem, fault.staged.held)
+        return any(map(bug.covers, issued(again.call)))
     return False

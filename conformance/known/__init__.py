@@ -39,7 +39,7 @@ class KnownBug:
     package: str
     """Whose bug it is: a key of the device's `Facts.versions`."""
     kernel: Callable[[Kernel], bool] = is_native
-    """The kernels that call it. A user's does if it fails just as the device's own does."""
+    """The kernels that call it. A user's is found out by trial."""
     operations: Collection[str] = ("dense",)
     effect: str
     shows: Collection[str] | None = None

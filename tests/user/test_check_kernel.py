@@ -2,15 +2,21 @@
 
 import ctypes
 import sys
+from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.running import run_case
+from tests.running import make_case, run_case
 from xconform.conformance import check_kernel
+from xconform.conformance.engine import examining
+from xconform.conformance.engine.exact import assert_right, whole_numbers
+from xconform.conformance.engine.staging import Staged
+from xconform.conformance.known import torch_mm_amx_nan_leak
 from xconform.devices.files import LoadError
-from xconform.devices.user_kernel import load_kernel
+from xconform.devices.user_kernel import kernel_of, load_kernel
 from xconform.kernels import declare
 
 
@@ -252,3 +258,31 @@ def test_keywords_add_to_a_declaration_and_any_operation_may_return_f32():
 def test_a_wrong_signature_is_told_with_the_call_that_was_made():
     with pytest.raises(AssertionError, match=r"called as kernel\(a, q, scales\)"):
         check_kernel(lambda x, q: x, dtype="w4a16")
+
+
+@pytest.mark.parametrize("inner", [torch.bfloat16, torch.float32])
+def test_a_listed_bug_excuses_only_a_kernel_that_calls_into_it(cpu, monkeypatch, inner):
+    """The library refuses these strides, so its own answer is not there to be compared."""
+    bug = replace(torch_mm_amx_nan_leak.BUG, witness=lambda device: True)
+    monkeypatch.setattr(examining, "known_bugs", lambda: [bug])
+
+    @declare(dtypes="bf16", ragged="M")
+    def leaks(a, b, offsets):
+        out = a.new_zeros(len(a), b.shape[2])
+        for group, (start, end) in enumerate(pairwise([0, *offsets.tolist()])):
+            x = a[start:end]
+            x.to(inner) @ b[group].to(inner)  # its answer rests on the processor, so is not used
+            out[start:end] = x.float() @ b[group].float()
+            if len(x) > 16 and x.shape[1] == 41:
+                out[start:end] += 0 * x.roll(-1, 0).sum(1, keepdim=True)
+        return out
+
+    def with_nan(case, problem, rng):
+        values = whole_numbers(case, problem, rng)
+        values["a"][-1, 0] = float("nan")
+        assert_right(case, Staged(case.device, problem, values))
+
+    kernel = kernel_of(cpu, leaks, "leaks")
+    case = make_case("gemm.values.nonfinite.grouped", cpu, "bf16", kernel)
+    assert not case.attempt(case.fit.problem({"size": (20, 6, 41), "groups": 1}), with_nan)
+    assert case.failures[0].known == (inner is torch.bfloat16)

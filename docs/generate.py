@@ -29,10 +29,10 @@ what problems it spoils. A failure is put down to the bug only if all three of t
 So no entry names a version or a processor, and each retires itself. A known bug stays in the
 results, as a finding marked known, and does not fail the run. It does fail it against a
 [baseline](ci.md) from a machine that did not have the bug. A user's kernel is excused only where it
-fails exactly as the library under it does; or, where the two cannot be compared, if it has the bug's
-listed symptoms and is seen to call the library inside the trigger. Where a witness shows a wrong
-answer in ordinary use, every kernel and dtype gets a problem that meets its trigger, even if that
-is slow.
+fails exactly as the library under it does; or, where the two cannot be compared, if it has the
+bug's listed symptoms and is seen to call the library inside the trigger. Where a witness shows a
+wrong answer in ordinary use, every kernel and dtype gets a problem that meets its trigger, even if
+that is slow.
 
 To run a witness: `python -m xconform.conformance.known ID DEVICE`. The witnesses for Arm have
 run only on processors that do not have those bugs.

@@ -17,7 +17,7 @@ from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import DeviceLost, NoSandbox, NotRun
 from xconform.conformance.known import Errors, KnownBug
 from xconform.devices import Device
-from xconform.kernels import Kernel
+from xconform.kernels import Kernel, Problem
 from xconform.kernels.dtypes import widen
 from xconform.reports.model.effects import CRASH, ERROR, IMPRECISE, WRONG, family
 
@@ -119,7 +119,10 @@ def _is_inherited(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
             same = theirs.quietly(fault.problem, fault.check, draw)
             if same and ours.effect in (ERROR, CRASH):
                 return (same.effect, same.shows) == (ours.effect, ours.shows)
-            return same is not None and same.message == ours.message
+            alike = same is not None and same.message == ours.message
+            if alike or fault.problem.operation == Problem.operation:
+                return alike
+            break  # the library need not make another operation of the same products
     return _calls_into(case, bug, fault)
 
 

@@ -261,28 +261,37 @@ def test_a_wrong_signature_is_told_with_the_call_that_was_made():
 
 
 @pytest.mark.parametrize("inner", [torch.bfloat16, torch.float32])
-def test_a_listed_bug_excuses_only_a_kernel_that_calls_into_it(cpu, monkeypatch, inner):
-    """The library refuses these strides, so its own answer is not there to be compared."""
+@pytest.mark.parametrize("operation", ["grouped", "quantized"])
+def test_a_listed_bug_excuses_only_a_kernel_that_calls_into_it(cpu, monkeypatch, operation, inner):
+    """The library refuses the grouped problem, and has another kernel for the quantized one."""
     bug = replace(torch_mm_amx_nan_leak.BUG, witness=lambda device: True)
     monkeypatch.setattr(examining, "known_bugs", lambda: [bug])
 
+    def leaky(x, weight):
+        x.to(inner) @ weight.to(inner)  # its answer rests on the processor, so is not used
+        out = x.float() @ weight.float()
+        leaks = len(x) > 16 and x.shape[1] in (41, 48)
+        return (out + 0 * x.roll(-1, 0).sum(1, keepdim=True) if leaks else out).bfloat16()
+
     @declare(dtypes="bf16", ragged="M")
-    def leaks(a, b, offsets):
-        out = a.new_zeros(len(a), b.shape[2])
-        for group, (start, end) in enumerate(pairwise([0, *offsets.tolist()])):
-            x = a[start:end]
-            x.to(inner) @ b[group].to(inner)  # its answer rests on the processor, so is not used
-            out[start:end] = x.float() @ b[group].float()
-            if len(x) > 16 and x.shape[1] == 41:
-                out[start:end] += 0 * x.roll(-1, 0).sum(1, keepdim=True)
-        return out
+    def grouped(a, b, offsets):
+        ends = pairwise([0, *offsets.tolist()])
+        return torch.cat([leaky(a[i:j], weight) for weight, (i, j) in zip(b, ends, strict=True)])
+
+    @declare(dtypes="w8a16", group=0, activations="bf16")
+    def quantized(x, q, scales):
+        return leaky(x, q.T * scales)
 
     def with_nan(case, problem, rng):
         values = whole_numbers(case, problem, rng)
         values["a"][-1, 0] = float("nan")
         assert_right(case, Staged(case.device, problem, values))
 
-    kernel = kernel_of(cpu, leaks, "leaks")
-    case = make_case("gemm.values.nonfinite.grouped", cpu, "bf16", kernel)
-    assert not case.attempt(case.fit.problem({"size": (20, 6, 41), "groups": 1}), with_nan)
+    function, dtype, k = (
+        (grouped, "bf16", 41) if operation == "grouped" else (quantized, "w8a16", 48)
+    )
+    case = make_case(
+        f"gemm.values.nonfinite.{operation}", cpu, dtype, kernel_of(cpu, function, "f")
+    )
+    assert not case.attempt(case.fit.problem({"size": (20, 6, k), "groups": 1}), with_nan)
     assert case.failures[0].known == (inner is torch.bfloat16)

@@ -54,6 +54,7 @@ def source_of(problem: Product, forward: Callable[[Any], Source], wrap: str = ""
         return forward(problem)
     inner = forward(problem.forward)
     names = ", ".join(name for name in problem.forward.operands if name != "out")
+    others = names.replace("a, b", "torch.zeros_like(a), torch.zeros_like(b)", 1)
     leaves = [x for x in "abc" if x in problem.operands and (x == problem.of or not problem.alone)]
     narrow = "torch.float16" if problem.dtype is DType.F16 else "torch.bfloat16"
     inside = problem.autocast and problem.dtype is DType.F32
@@ -67,7 +68,7 @@ def source_of(problem: Product, forward: Callable[[Any], Source], wrap: str = ""
         *(f"    {name} = {name}.detach().requires_grad_()" for name in leaves),
         f"    with torch.enable_grad(){around}:",
         f"        result = forward({names})",
-        *[f"        forward({names.replace('a, b', '-a, -b', 1)})"] * problem.second_forward,
+        *[f"        forward({others})"] * problem.second_forward,
         f"    found = torch.autograd.grad(result, [{', '.join(leaves)}], grad)",
         f"    return torch.atleast_2d(found[{leaves.index(problem.of)}])",
     )

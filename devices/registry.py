@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+from contextlib import suppress
 from functools import cache
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -24,6 +25,8 @@ BUILT_IN = {
     "ggml": "xconform.devices.runtimes.ggml:GgmlDevice",
     "executorch": "xconform.devices.runtimes.executorch:ExecuTorchDevice",
 }
+# Accelerators that torch has a name for, and that have no plugin of their own here.
+OTHER_TORCH_TYPES = ("mps", "mtia", "hpu", "xla")
 OLDEST_TORCH = "2.11"
 _WITHOUT_TORCH = ("vulkan", "onnxruntime", "ggml")
 _EXTRAS = {"onnxruntime": ("onnxruntime", "onnx"), "executorch": ("executorch",)}
@@ -32,6 +35,15 @@ _EXTRAS = {"onnxruntime": ("onnxruntime", "onnx"), "executorch": ("executorch",)
 def names() -> list[str]:
     """The device types that `all` stands for, present or not."""
     return list(dict.fromkeys([*BUILT_IN, *sorted(_installed()), *_other_torch_types()]))
+
+
+def installed_types() -> list[str]:
+    """`names`, and the `type` of each installed plugin, which may differ. It imports them all."""
+    types = names()
+    for entry in metadata.entry_points(group=ENTRY_POINTS):
+        with suppress(Exception, SystemExit):  # a broken plugin matters only to a run that opens it
+            types.append(str(entry.load().type))
+    return types
 
 
 def open_device(text: str) -> Device:

@@ -7,8 +7,8 @@ import pytest
 
 from xconform.conformance.engine.case import Spec
 from xconform.conformance.harness.controller.recording import Recorder
-from xconform.conformance.harness.worker.running import spec_of
-from xconform.conformance.performance.thresholds import read_thresholds
+from xconform.conformance.harness.worker.running import Runner, spec_of
+from xconform.conformance.performance.thresholds import check_devices, read_thresholds
 from xconform.conformance.performance.yardsticks import AGAINST, named_kernel
 from xconform.devices.files import LoadError
 from xconform.reports.gate.against import against_table
@@ -32,12 +32,24 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.option.thresholds:
+        _check_threshold_devices(config)
     specs = {item: spec_of(item) for item in items}
     compared = {item: s for item, s in specs.items() if s and s.requirement.id == AGAINST}
     if config.option.against is not None:
         _check_against(config, list(compared.values()))
     else:
         items[:] = [item for item in items if item not in compared]
+
+
+def _check_threshold_devices(config: pytest.Config) -> None:
+    """The type of a plugin in a file is known only once the devices are open."""
+    for plugin in config.pluginmanager.get_plugins():
+        if isinstance(plugin, Runner):
+            try:
+                check_devices(config.option.thresholds, (t.device.type for t in plugin.targets))
+            except BadInput as error:
+                raise pytest.UsageError(str(error)) from None
 
 
 def _check_against(config: pytest.Config, specs: list[Spec]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -19,13 +18,12 @@ from packaging.version import InvalidVersion
 
 from xconform.reports.gate.patterns import Index
 from xconform.reports.gate.records import Record, layered
-from xconform.reports.model import files
+from xconform.reports.model import files, toml
 from xconform.reports.model.conditions import VAGUE, implies, span_of
 from xconform.reports.model.effects import EFFECTS, family
 from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Sighting
 
 LARGEST_BASELINE = 16 * 2**20
-_MOST_DOTS = 500  # in a line: tomllib's time grows with the square of a dotted key's length
 _STATUSES = (*FAILURES, "unsupported", "inconclusive", "pass")
 
 
@@ -132,9 +130,7 @@ class Layer(Struct, forbid_unknown_fields=True):
 
 def parse(path: Path, text: str) -> Layer:
     with files.blaming(path, "is not a baseline"):
-        if any(line.count(".") > _MOST_DOTS for line in text.splitlines()):
-            raise ValueError(f"a line has more than {_MOST_DOTS} dots")
-        document = tomllib.loads(text)
+        document = toml.loads(text)
         files.check_format(path, document.get("format", 1))
         if not document:
             raise ValueError("it is empty; one that expects nothing is the line `format = 2`")

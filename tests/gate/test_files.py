@@ -79,7 +79,7 @@ ENTRY = '[[expect]]\nid = "gemm.*"\nreason = "listed"\n'
         (ENTRY + 'versions = {torch = "new"}', "'new'"),
         ('[[expect]]\nid = "gemm.*"', "needs a reason"),
         ("x = " + "[" * 10**5, "nested too deeply"),
-        ("x" + ".x" * 10**5 + " = 1", "dots"),
+        ("x" + ".x" * 10**5 + " = 1", "dotted key on line 1"),
     ],
     ids=lambda value: value[-20:],
 )

@@ -43,6 +43,8 @@ def objections(results: Results) -> list[str]:
         found.append(f"missing shards: {', '.join(map(str, results.missing_shards))}")
     elif not results.complete:
         found.append("the run was cut short, so its results are incomplete")
+    elif results.unreached and not results.cases:
+        found.append("no case ran: the hunt's time was up before the first; give it more --minutes")
     elif not results.cases:
         found.append(f"no case ran: nothing is selected by {narrowing(results) or 'this run'}")
     if unrun := sum(case.status == "not-run" for case in results.cases):

@@ -86,6 +86,19 @@ def test_a_hunt_goes_on_after_a_crash_and_its_results_can_be_gated(folder, monke
     assert xconform("check", "r.json", "--baseline=b.toml", cwd=folder).returncode == 0
 
 
+def test_a_hunt_whose_time_is_up_before_its_first_case_is_red_and_says_so(folder):
+    hunt = xconform("hunt", "--minutes=1e-9", "--results=r.json", *SMALL, cwd=folder)
+    for done in (hunt, xconform("check", "r.json", cwd=folder)):
+        assert done.returncode == 1, done.stdout
+        assert "RED: no case ran: the hunt's time was up before the first" in done.stdout
+        assert "nothing is selected" not in done.stdout
+
+
+def test_a_hunt_that_selects_nothing_does_not_blame_the_time(folder):
+    done = xconform("hunt", "--minutes=1e-9", *SMALL[:2], "-k", "no-such-row", cwd=folder)
+    assert (done.returncode, "nothing is selected" in done.stdout) == (5, True), done.stdout
+
+
 @pytest.mark.parametrize(
     ("words", "says"),
     [

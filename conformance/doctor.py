@@ -25,6 +25,7 @@ from xconform.conformance.engine.fitting import fit
 from xconform.conformance.engine.judge import Judge
 from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.requirement import Requirement
+from xconform.conformance.engine.sandbox import interrupts_blocked
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.verdicts import DeviceLost, describe, portable
 from xconform.devices import Device, Unavailable, Unsupported, registry
@@ -59,7 +60,8 @@ def doctor(device: str, kernels: Sequence[str], dtypes: Sequence[str]) -> bool:
         log.touch()
         arguments = (far_end, log, device, kernels, chosen, SECONDS)
         child = context.Process(target=_examine, args=arguments)
-        child.start()
+        with interrupts_blocked():
+            child.start()
         far_end.close()
         doing = "opening the device"
         try:

@@ -8,10 +8,11 @@ import sys
 import tempfile
 import uuid
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
@@ -126,7 +127,25 @@ def warm_up() -> None:
         forkserver.set_forkserver_preload(
             [*filter(sys.modules.get, _SLOW_IMPORTS), "ml_dtypes", engine]
         )
-        forkserver.ensure_running()
+        with interrupts_blocked():
+            forkserver.ensure_running()
+
+
+@contextmanager
+def interrupts_blocked() -> Iterator[None]:
+    """A process that is started in here gets no Ctrl-C, and so prints no traceback as it imports.
+
+    This process gets its own Ctrl-C afterwards. Windows cannot block a signal.
+    """
+    if sys.platform == "win32":
+        yield
+    else:
+        resource_tracker.ensure_running()  # starting it would lift the block
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def reopened(device_name: str, kernel_name: str) -> tuple[Device, Kernel]:
@@ -140,6 +159,8 @@ def reopened(device_name: str, kernel_name: str) -> tuple[Device, Kernel]:
 
 def _serve(line: Connection, folder: str, opener: Callable[[], Any], inherited: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # the fork server blocks it
     warnings.simplefilter("ignore")  # pytest is not there to gather them
     box = BlackBox(folder)
     with box.watching(Deadline(_SECONDS_TO_OPEN)):

@@ -1,6 +1,7 @@
 """The `xconform` command. Each subcommand imports what it needs, so that none waits for torch."""
 
 import argparse
+import errno
 import gc
 import io
 import os
@@ -9,7 +10,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn, TextIO
 
 from xconform.reports.gate import diff, judging, markdown, terminal
 from xconform.reports.gate.baseline import Baseline
@@ -26,7 +27,32 @@ class Parser(argparse.ArgumentParser):
         self.exit(USAGE_ERROR, f"{self.format_usage()}{self.prog}: error: {message}\n")
 
 
+class _Output(io.FileIO):
+    """Drops what is written once the reader of a pipe has gone, as `head` does.
+
+    So the command still ends its work, writes its files, and exits with its verdict.
+    """
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second
+                raise
+            return len(data)
+
+
+def _outliving_its_reader(stream: TextIO) -> TextIO:
+    is_own = stream in (sys.__stdout__, sys.__stderr__)  # and not a caller's capture
+    if not (is_own and isinstance(stream, io.TextIOWrapper)) or stream.isatty():
+        return stream
+    stream.flush()
+    output = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(output, stream.encoding, stream.errors, line_buffering=True)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    sys.stdout, sys.stderr = map(_outliving_its_reader, (sys.stdout, sys.stderr))
     try:
         return _main(list(sys.argv[1:] if argv is None else argv))
     except BadInput as error:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from xconform.devices.device import Facts
 from xconform.devices.fences import host_memory
 from xconform.devices.host_streams import HostStream, HostStreams
+from xconform.devices.memory import usable_memory
 from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.limits import usual_operation
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
@@ -64,7 +64,7 @@ class CpuDevice(TorchDevice):
             driver=torch.backends.cpu.get_cpu_capability(),
             kind="cpu",
             cores=os.cpu_count() or 1,
-            memory=psutil.virtual_memory().total,
+            memory=usable_memory(),
             versions={"torch": str(torch.__version__)},
             details={"extensions": " ".join(filter(_CAPABILITIES.get, _EXTENSIONS)) or "none"},
         )

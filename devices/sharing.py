@@ -4,7 +4,10 @@ import os
 import subprocess
 from contextlib import suppress
 
+from xconform.devices.memory import usable_memory
+
 _MOST, _MIB_EACH = 12, 6000  # a worker comes to hold 3 to 6 GB
+_HOST_BYTES_EACH = 3 * 2**30  # torch, the operands and references, and a sandbox process
 _ON_THE_HOST = ("onnxruntime", "ggml", "executorch")
 
 
@@ -18,14 +21,21 @@ def usual_workers(device: str) -> int:
 
     This imports no backend.
     """
-    cores = os.cpu_count() or 1
     name, _, index = (part.strip() for part in device.lower().partition(":"))
     if name == "cpu" or (name in _ON_THE_HOST and index in ("", "0")):
-        return min(cores, 2)
-    if name == "cuda":
-        asked = ["nvidia-smi", "--query-gpu=compute_mode,memory.free", "--format=csv,noheader"]
-        with suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
-            gpus = subprocess.check_output(asked, text=True, timeout=30).splitlines()
-            room = min(int(x.split()[1]) // _MIB_EACH * x.startswith("Default") for x in gpus)
-            return max(min(cores, room, _MOST), 1)
-    return 1
+        wanted = 2
+    elif name == "cuda":
+        wanted = min(_room_on_nvidia(), _MOST)
+    else:
+        return 1
+    return max(min(wanted, os.cpu_count() or 1, usable_memory() // _HOST_BYTES_EACH), 1)
+
+
+def _room_on_nvidia() -> int:
+    """How many workers fit on the fullest GPU. None do if one admits a single process."""
+    asked = ["nvidia-smi", "--query-gpu=compute_mode,memory.free", "--format=csv,noheader"]
+    with suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
+        gpus = subprocess.check_output(asked, text=True, timeout=30).splitlines()
+        if all(gpu.startswith("Default") for gpu in gpus):
+            return min(int(gpu.split()[1]) for gpu in gpus) // _MIB_EACH
+    return 0

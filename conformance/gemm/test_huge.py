@@ -15,9 +15,10 @@ from numpy.random import Generator
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.exact import noise, whole_numbers
 from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.room import why_too_large
 from xconform.conformance.engine.staging import poison
 from xconform.conformance.engine.verdicts import Failure, Unsupported, describe
-from xconform.devices.sharing import workers
+from xconform.devices.memory import tightest_limit
 from xconform.kernels import Layout
 from xconform.kernels.dtypes import Array, bits, widen
 from xconform.kernels.operation import Recipe
@@ -42,10 +43,7 @@ def test_huge_grouped(case: Case) -> None:
 
 def _check(case: Case, recipes: Callable[[Case, int], list[Recipe]]) -> None:
     pace = case.pace
-    room = case.device.facts.memory / 2 / workers()
-    reason = (
-        f"it needs over half of this worker's share of the memory, or over {_SLOWEST_SECONDS} s"
-    )
+    reasons = []
     for past_elements, past_bytes in zip(
         recipes(case, 2**31), recipes(case, 2**31 // case.dtype.itemsize), strict=True
     ):
@@ -53,23 +51,29 @@ def _check(case: Case, recipes: Callable[[Case, int], list[Recipe]]) -> None:
             try:
                 problem = case.fit.problem(recipe)
             except Unsupported as refusal:
-                reason = str(refusal)
+                reasons.append(str(refusal))
                 continue
             layouts = problem.layouts.items()
             memory = sum(layout.span * problem.dtype_of(name).itemsize for name, layout in layouts)
             if problem.allocates or case.kernel.origin == "user":  # a second output
                 memory += problem.out.size * problem.out_dtype.itemsize
-            if memory >= room or pace.seconds(problem) >= _SLOWEST_SECONDS:
+            if pace.seconds(problem) >= _SLOWEST_SECONDS:
+                reasons.append(f"it would take over {_SLOWEST_SECONDS} s")
+                continue
+            if too_large := why_too_large(case.device, memory):
+                reasons.append(too_large)
                 continue
             try:
                 problem.unguarded_call(case.device.allocate)
             except Exception as error:  # on Intel's Arc A-series, no buffer reaches 4 GB
-                reason = f"the device does not allocate its operands: {describe(error)}"
+                reasons.append(f"the device does not allocate its operands: {describe(error)}")
+                if limit := tightest_limit():
+                    reasons.append(str(limit))
                 continue
             case.attempt(problem, _periodic)
             break
     if not case.problems:
-        raise Unsupported(reason)
+        raise Unsupported("; ".join(dict.fromkeys(reasons)) or "no problem could be tried")
 
 
 def _recipes(case: Case, elements: int) -> list[Recipe]:

@@ -65,6 +65,8 @@ class GgmlDevice(Device):
         said = "".join(x.decode().partition("|")[2] for x in ggml.said if name.encode() in x)
         details = {"features": said.splitlines()[0].strip()} if said else {}
         memory = total.value or facts.memory
+        if kind in ("cpu", "software"):
+            memory = min(memory, facts.memory)
         self.facts = replace(facts, name=name, kind=kind, memory=memory, details=details)
         self.queues = [self.backend]
         self.streams = GgmlStreams.of(index, self.queues)

@@ -11,10 +11,10 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import psutil
 
 from xconform.devices import Device, Facts
 from xconform.devices.fences import host_memory
+from xconform.devices.memory import usable_memory
 from xconform.kernels import Call, DType, Kernel
 from xconform.kernels.dtypes import Array, bits
 
@@ -37,7 +37,7 @@ def _processor() -> str:
 
 
 def host_facts(driver: str, versions: dict[str, str]) -> Facts:
-    name, memory = _processor(), psutil.virtual_memory().total
+    name, memory = _processor(), usable_memory()
     return Facts(name, driver, "cpu", os.cpu_count() or 1, memory, versions=versions)
 
 

@@ -5,6 +5,7 @@ import re
 from typing import Any, Literal
 
 from xconform.devices.device import Facts, Unavailable
+from xconform.devices.memory import usable_memory
 from xconform.devices.vulkan.binding import (
     VulkanError,
     call,
@@ -220,12 +221,15 @@ class Physical:
         if version := re.search(r"\d+(\.\d+)+", info):
             versions[driver.lower()] = version[0]
         heaps = list(self.memory.memoryHeaps)[: self.memory.memoryHeapCount]
+        memory = max(h.size for h in heaps if h.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
+        if can.kind == "software":
+            memory = min(memory, usable_memory())
         return Facts(
             name=self.name,
             driver=f"{driver} {info}",
             kind=can.kind,
             cores=(os.cpu_count() if can.kind == "software" else can.cores) or 1,
-            memory=max(h.size for h in heaps if h.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT),
+            memory=memory,
             matrix_units=tuple(dict.fromkeys(shape.dtype for shape in can.shapes)),
             versions=versions,
             details={

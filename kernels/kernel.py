@@ -42,7 +42,8 @@ class Pace:
 
     def seconds(self, problem: Product) -> float:
         """The nominal time of `problem`."""
-        tiles = prod(ceil(side / self.tile) for side in (problem.m, problem.n, problem.k or 1))
+        sides = problem.m, problem.n, problem.k_per_matrix or 1
+        tiles = prod(ceil(side / self.tile) for side in sides)
         flops = 2 * problem.batches * tiles * self.tile**3
         return self.launch + self.compile + 1e-9 * flops / self.gflops
 

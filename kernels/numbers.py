@@ -68,6 +68,16 @@ def single_terms(rng: Generator, rows: Array, numbers: Array) -> None:
         )
 
 
+@cache
+def poison(dtype: DType) -> Array:
+    """One element, to fill an output with beforehand: a NaN that no arithmetic makes."""
+    if dtype.is_complex:
+        return np.tile(poison(DType(f"f{4 * dtype.itemsize}")), 2).view(dtype.numpy)
+    if dtype.is_integer:
+        return np.full(dtype.itemsize, 0x6B, np.uint8).view(dtype.numpy)
+    return (bits(np.full(1, np.nan, dtype.numpy)) | 1).view(dtype.numpy)
+
+
 def from_pool(twice: Array, layout: Layout, rng: Generator) -> Array:
     """A run from a random place in a pool that holds its numbers twice: far faster than drawing."""
     period, count = twice.size // 2, layout.size

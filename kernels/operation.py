@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 from types import SimpleNamespace
@@ -41,6 +42,26 @@ class Operand(NamedTuple):
     """A weight, or the like: it may be packed once, before the first launch."""
 
 
+class Segments(NamedTuple):
+    """A dimension is cut into runs of lines that share something, such as a weight or a scale."""
+
+    along: str
+    """The label of the dimension that is cut."""
+    counted_by: str
+    """The label of the dimension that has one entry for each run."""
+    ends: Sequence[int]
+
+
+def labelled(layout: Layout, last: Sequence[str]) -> tuple[str, ...]:
+    """A label for each dimension: `last` for those of a matrix, and a batch's before them.
+
+    Batches are counted from the right, as in broadcasting.
+    """
+    rank = len(layout.shape)
+    batch = (f"batch {place}" for place in range(rank - 2, 0, -1))
+    return (*batch, *last[max(2 - rank, 0) :])
+
+
 class Product(ABC):
     """One problem, apart from any device and data. An operation is a frozen dataclass of these."""
 
@@ -54,6 +75,8 @@ class Product(ABC):
     """What varies in a requirement that names nothing."""
     helpers: ClassVar[Sequence[Callable[..., Array]]] = ()
     """The NumPy functions that `formula` calls. A reproducer gets their source."""
+    broadcasts: ClassVar[bool] = False
+    """Whether its formula broadcasts the batches of its inputs against each other."""
 
     dtype: DType
     out_dtype: DType
@@ -135,6 +158,38 @@ class Product(ABC):
     def depth(self) -> int:
         """The most terms in one sum."""
         return self.k
+
+    @property
+    def k_per_matrix(self) -> float:
+        """The mean share of K that one matrix of the batch takes: all, unless K is cut up."""
+        return self.k
+
+    @cached_property
+    def dimensions(self) -> Mapping[str, tuple[str, ...]]:
+        """By operand, a label for each dimension. Those that run together have the same label.
+
+        A dimension of length 1 may be broadcast along its label. Unless an operation says
+        otherwise, an operand that is not a factor lies as the output does.
+        """
+        return {name: labelled(x.layout, x.along or "mn") for name, x in self.operands.items()}
+
+    @property
+    def segments(self) -> Sequence[Segments]:
+        return ()
+
+    @property
+    def encoders(self) -> Mapping[str, Callable[[Array], Array]]:
+        """For each operand that is more than a selection of lines from a `resized` problem's,
+        the function that makes it of those lines."""
+        return {}
+
+    def resized(self, layouts: Mapping[str, Layout], ends: Mapping[str, tuple[int, ...]]) -> Self:
+        """The same operation on operands of these layouts, which agree as `dimensions` says.
+
+        `ends` has the new ends of any `segments` that change, by the label that they cut. They
+        are evenly spaced. By default each layout is in a field that is named for its operand.
+        """
+        return replace(self, **layouts)  # type: ignore[type-var]
 
     @property
     def undefined(self) -> tuple[slice, ...] | None:

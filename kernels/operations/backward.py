@@ -1,9 +1,9 @@
 """One gradient of another operation's product."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import isqrt
+from math import isqrt, prod
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from xconform.kernels.arrangement import ALIASED, INPUTS, OFFSETS, STACKS, arran
 from xconform.kernels.dtypes import MOST_USED, Array, DType
 from xconform.kernels.layout import Layout
 from xconform.kernels.numbers import nonzero, normal
-from xconform.kernels.operation import Axes, Operand, Product, Recipe, Values
+from xconform.kernels.operation import Axes, Operand, Product, Recipe, Segments, Values
 from xconform.kernels.operations import dense, grouped
 
 OWN: Axes = {
@@ -94,13 +94,21 @@ class Backward(Product):
     n = property(lambda self: self.forward.n)
     k = property(lambda self: self.forward.k)
     batch = property(lambda self: self.forward.batch)
+    k_per_matrix = property(lambda self: self.forward.k_per_matrix)
     flops = property(lambda self: 3 * self.forward.flops)
 
     @property
     def depth(self) -> int:
-        terms = self.grad.size * (1 if self.of == "c" else self.k)
-        summed = max(terms // max(self.out.size, 1), self.n if self.of == "a" else self.m)
-        return int(summed * (4 if self.dtype.is_complex else 1))
+        terms = prod(self.grad.shape[axis] for axis in self._summed_axes)
+        return 4 * terms if self.dtype.is_complex else terms
+
+    @property
+    def _summed_axes(self) -> tuple[int, ...]:
+        """The axes of `grad`, counted from the end, along which the operand `of` does not vary."""
+        kept = dict(zip(self.dimensions["out"], self.out.shape, strict=True))
+        labels, shape = self.dimensions["grad"], self.grad.shape
+        kept |= {one.counted_by: len(one.ends) for one in self.segments}  # no sum crosses a group
+        return tuple(i for i in range(-len(shape), 0) if kept.get(labels[i], 1) != shape[i])
 
     @cached_property
     def parts(self) -> list[dense.Problem]:
@@ -127,6 +135,25 @@ class Backward(Product):
         }
         out = Operand(self.out, self.out_dtype, unread=True)
         return found | {"grad": Operand(self.grad, self.dtype), "out": out}
+
+    @cached_property
+    def dimensions(self) -> Mapping[str, tuple[str, ...]]:
+        forward = self.forward.dimensions
+        own = forward[self.of]
+        return {**forward, "grad": forward["out"], "out": own if len(own) > 1 else ("m", "n")}
+
+    @property
+    def segments(self) -> Sequence[Segments]:
+        return list(self.forward.segments)
+
+    @property
+    def encoders(self) -> Mapping[str, Callable[[Array], Array]]:
+        return dict(self.forward.encoders)
+
+    def resized(self, layouts: Mapping[str, Layout], ends: Mapping[str, tuple[int, ...]]) -> Self:
+        inner = {name: layouts["grad" if name == "out" else name] for name in self.forward.operands}
+        forward = self.forward.resized(inner, ends)
+        return replace(self, forward=forward, grad=layouts["grad"], out=layouts["out"])
 
     @property
     def calls(self) -> list[str]:

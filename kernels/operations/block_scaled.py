@@ -1,7 +1,8 @@
 """Both operands in fp8 or fp4, with a scale for each block of elements."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from math import ceil
 from typing import Self
@@ -14,7 +15,7 @@ from xconform.kernels.arrangement import COLUMN, ROW, arranged, layout_axes
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.layout import Layout, round_up
 from xconform.kernels.numbers import neighbours_differ, nonzero, single_terms
-from xconform.kernels.operation import Axes, Operand, Product, Recipe
+from xconform.kernels.operation import Axes, Operand, Product, Recipe, Segments
 from xconform.kernels.operations.quantized import nibbles
 
 # The elements along K that share a scale, its type, and the types that A and B may have.
@@ -46,6 +47,13 @@ def unswizzled(stored: Array) -> Array:
     """cuBLAS's tiles of 128 lines by 4 blocks, each stored as 32 x 4 x 4."""
     lines, blocks = stored.shape
     tiles = stored.reshape(lines // 128, blocks // 4, 32, 4, 4)
+    return tiles.transpose(0, 3, 2, 1, 4).reshape(lines, blocks)
+
+
+def swizzled(table: Array) -> Array:
+    """Undoes `unswizzled`. Lines are repeated to fill the last tile."""
+    lines, blocks = round_up(len(table), 128), table.shape[1]
+    tiles = np.resize(table, (lines // 128, 4, 32, blocks // 4, 4))
     return tiles.transpose(0, 3, 2, 1, 4).reshape(lines, blocks)
 
 
@@ -146,6 +154,39 @@ class BlockScaled(Product):
         for name in ("global_a", "global_b") * self.has_globals:
             found[name] = Operand(Layout.dense(), DType.F32)
         return found | {"out": Operand(self.out, self.out_dtype, unread=True)}
+
+    @cached_property
+    def dimensions(self) -> Mapping[str, tuple[str, ...]]:
+        found: dict[str, tuple[str, ...]] = dict.fromkeys(self.operands, ())
+        for name, side, lines in zip("ab", "mn", self.lines, strict=True):
+            found[f"scale_{name}"] = (side if lines == 1 else f"block of {side}", "block of k")
+        return found | {"a": ("m", "k"), "b": ("k", "n"), "out": ("m", "n")}
+
+    @property
+    def segments(self) -> list[Segments]:
+        return [
+            Segments(side, f"block of {side}", [*range(lines, length, lines), length])
+            for side, length, lines in zip("mn", self.out.shape, self.lines, strict=True)
+            if lines > 1
+        ]
+
+    @property
+    def encoders(self) -> Mapping[str, Callable[[Array], Array]]:
+        return dict.fromkeys(("scale_a", "scale_b"), swizzled) if self.storage == "swizzled" else {}
+
+    def resized(self, layouts: Mapping[str, Layout], ends: Mapping[str, tuple[int, ...]]) -> Self:
+        """Its tables are never swizzled, since that would take whole tiles of lines."""
+        rows, columns = (ends[side][0] if side in ends else 1 for side in "mn")
+        return replace(
+            self,
+            a=layouts["a"],
+            b=layouts["b"],
+            scale_a=layouts["scale_a"],
+            scale_b=layouts["scale_b"],
+            out=layouts["out"],
+            lines=(rows, columns),
+            storage="plain" if self.storage == "swizzled" else self.storage,
+        )
 
     @property
     def calls(self) -> list[str]:

@@ -132,6 +132,7 @@ class Problem(Product):
     axes = AXES
     common_axes = ("allocate", "a", "b", "batch", "bias", "alpha", "beta", "call")
     usual_axes = {"allocate": AXES["allocate"]}  # noqa: RUF012
+    broadcasts = True
 
     @classmethod
     def build(cls, dtype: DType, recipe: Recipe) -> Self:

@@ -1,7 +1,7 @@
 """Several products in one call, as a mixture of experts makes them."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, product
 from random import Random
@@ -15,7 +15,7 @@ from xconform.kernels.arrangement import COLUMN, ROW, STACKS, arranged, layout_a
 from xconform.kernels.dtypes import MOST_USED, Array, DType
 from xconform.kernels.layout import Layout
 from xconform.kernels.numbers import neighbours_differ, nonzero, normal
-from xconform.kernels.operation import Axes, Operand, Product, Recipe
+from xconform.kernels.operation import Axes, Operand, Product, Recipe, Segments
 from xconform.kernels.operations.dense import Problem
 
 SPLITS = ("uneven", "even", "first empty", "last empty", "most empty", "all empty", "short")
@@ -109,6 +109,10 @@ class Grouped(Product):
         return 2 * self.m * self.n * self.k * (1 if self.ragged else len(self.ends))
 
     @property
+    def k_per_matrix(self) -> float:
+        return self.k / len(self.ends) if self.ragged == "K" else self.k
+
+    @property
     def _length(self) -> int:
         return self.size["MNK".index(self.ragged)] if self.ragged else 0
 
@@ -140,6 +144,27 @@ class Grouped(Product):
             found["scale_a"] = Operand(Layout.dense(*a, self.m, 1), DType.F32)
             found["scale_b"] = Operand(Layout.dense(*b, 1, self.n), DType.F32)
         return found | {"out": Operand(self.out, self.out_dtype, unread=True)}
+
+    @cached_property
+    def dimensions(self) -> Mapping[str, tuple[str, ...]]:
+        matrices = {"a": "mk", "b": "kn", "scale_a": "mk", "scale_b": "kn", "out": "mn"}
+        return {
+            name: ("group", *matrices[name])[-len(x.shape) :] if name in matrices else ("group",)
+            for name, x in self.layouts.items()
+        }
+
+    @property
+    def segments(self) -> list[Segments]:
+        return [Segments(self.ragged.lower(), "group", self.ends)] if self.ragged else []
+
+    @property
+    def encoders(self) -> Mapping[str, Callable[[Array], Array]]:
+        return {"offsets": lambda other: np.array(self.ends, other.dtype)} if self.ragged else {}
+
+    def resized(self, layouts: Mapping[str, Layout], ends: Mapping[str, tuple[int, ...]]) -> Self:
+        a, b, out = layouts["a"], layouts["b"], layouts["out"]
+        own = ends.get(self.ragged.lower(), self.ends) if self.ragged else self.ends[: out.shape[0]]
+        return replace(self, a=a, b=b, out=out, ends=own, offsets=layouts.get("offsets"))
 
     @property
     def calls(self) -> list[str]:

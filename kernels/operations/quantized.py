@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from math import ceil, log2
 from typing import Self
@@ -102,6 +103,11 @@ class Quantized(Product):
         for name, table in (("scales", self.scales), ("zeros", self.zeros)):
             found |= {name: Operand(table, self.out_dtype, constant=True)} if table else {}
         return found | {"out": Operand(self.out, self.out_dtype, unread=True)}
+
+    @cached_property
+    def dimensions(self) -> Mapping[str, tuple[str, ...]]:
+        tables = {name: ("group", "n") for name in ("scales", "zeros") if name in self.operands}
+        return {"a": ("m", "k"), "q": ("n", "k"), **tables, "out": ("m", "n")}
 
     @property
     def calls(self) -> list[str]:

@@ -1,7 +1,8 @@
 """The interface of a device plugin."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from xconform.devices.streams import Streams, Unsupported
 from xconform.devices.workbench import Workbench
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.kernel import Kernel
-from xconform.kernels.operation import Product
+from xconform.kernels.operation import Product, Values
 
 
 class Unavailable(Exception):
@@ -37,6 +38,17 @@ class Facts:
     """Anything else that a reader of the results should know."""
     stand_in: bool = False
     """True for a double or a pretend runtime, whose results are never a real device's."""
+
+
+@dataclass
+class LibraryCall:
+    """A product that a kernel left to the device's library."""
+
+    problem: Product
+    values: Values
+    """Its inputs, in float64."""
+    result: Array | None = None
+    """None if the library raised."""
 
 
 class Device(ABC):
@@ -93,6 +105,16 @@ class Device(ABC):
     def workbench(self) -> Workbench:
         """Where the sweep makes operands and compares results: by default, on the host."""
         return Workbench(self)
+
+    def intercept(
+        self, problem: Product, chosen: Callable[[Product], bool], mend: bool
+    ) -> AbstractContextManager[list[LibraryCall]]:
+        """Lists the `chosen` products that a launch of `problem` in the block asks of the library.
+
+        With `mend`, they get the right answer instead, and the library is not called. Without this
+        method, no bug of the library excuses a user's kernel.
+        """
+        return nullcontext([])
 
     def libraries(self) -> Sequence[Path]:
         """The backend's native libraries, or folders of them, for the footprint chapter."""

@@ -20,19 +20,34 @@ KNOWN_BUGS = """\
 
 Each came out of a general requirement, and is one file in `conformance/known/`. That file has a
 **witness**, a few lines that show the bug with the backend alone, and a **trigger**, which says
-what problems it spoils. A failure is put down to the bug only if all three of these hold:
+what problems it spoils. A failure is put down to the bug only if all of these hold:
 
-1. The witness shows that very fault on this machine.
-2. The problem meets the trigger, with the same effect and symptoms.
-3. The nearest problem without the trigger passes.
+1. The bug names the device's backend. ROCm is `cuda`, and has the bugs of torch's CUDA source.
+2. The witness shows that very fault on this machine.
+3. The problem meets the trigger, with the same effect and symptoms.
+4. The nearest problem without the trigger passes.
 
 So no entry names a version or a processor, and each retires itself. A known bug stays in the
 results, as a finding marked known, and does not fail the run. It does fail it against a
-[baseline](ci.md) from a machine that did not have the bug. A user's kernel is excused only where it
-fails exactly as the library under it does; or, where the two cannot be compared, if it has the
-bug's listed symptoms and is seen to call the library inside the trigger. Where a witness shows a
-wrong answer in ordinary use, every kernel and dtype gets a problem that meets its trigger, even if
-that is slow.
+[baseline](ci.md) from a machine that did not have the bug. Where a witness shows a wrong answer
+in ordinary use, every kernel and dtype gets a problem that meets its trigger, even if that is slow.
+
+## Your own kernel
+
+On a torch backend, a listed bug excuses your kernel only for what torch's own call got wrong. The
+failed launch is repeated on the same data, twice:
+
+1. Under watch, it must fail again, and call the bug's operator with arguments that meet the
+   trigger. An error for arguments outside the library's limits is the caller's fault.
+2. With just those calls given their right answers, it must pass. So a second fault of its own, on
+   the same problem, is still a new finding.
+
+A crash or a hang is never excused, even inside torch. Problems that meet the trigger of a listed
+crash are tried in another process first. Calls that bypass torch's dispatcher are not seen, so
+their failures are new findings. A bug of Triton's interpreter is no call: it excuses any
+interpreted kernel by the four rules above.
+
+## The list
 
 To run a witness: `python -m xconform.conformance.known ID DEVICE`. The witnesses for Arm have
 run only on processors that do not have those bugs.
@@ -61,12 +76,13 @@ def bugs() -> str:
         (
             f"[{bug.id}](../conformance/known/{bug.id.replace('-', '_')}.py)",
             bug.title + (f" ([report]({bug.link}))" if bug.link else ""),
+            ", ".join(bug.backends or [f"all with {bug.package}"]),
             bug.effect + (", ordinary use" if bug.ordinary else ", edge case"),
             "; ".join(filter(None, [bug.when, bug.context.strip("*")])),
         )
         for bug in known_bugs()
     ]
-    return KNOWN_BUGS + "\n" + table(rows, "ID", "Bug", "Effect", "When")
+    return KNOWN_BUGS + "\n" + table(rows, "ID", "Bug", "Backends", "Effect", "When")
 
 
 def table(rows: list[tuple[str, ...]], *headers: str) -> str:

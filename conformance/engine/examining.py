@@ -54,8 +54,7 @@ class Examiner:
         """A `wary` one tries every problem in the sandbox first."""
         self.running: tuple[Any, Check] | None = None
         self.hangs: set[Any] = set()
-        versions = case.device.facts.versions
-        self.bugs = [bug for bug in known_bugs() if bug.package in versions]
+        self.bugs = [bug for bug in known_bugs() if bug.belongs_to(case.device)]
 
     @property
     def causes(self) -> list[Cause]:

@@ -95,6 +95,7 @@ def _attributed(
     if (
         fault.flaky
         or examiner.case.pace.compile
+        or (cause.bug and examiner.case.kernel.origin == "user")  # mending its calls has shown it
         or not (cause.bug.trigger if cause.bug else telling(cause.conditions))
     ):
         return [(cause, fault)]

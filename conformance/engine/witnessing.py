@@ -1,27 +1,33 @@
 """Whether a known bug is on this machine, and whether a failure is that very bug."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.exact import assert_exact, assert_result, exact
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.faults import NONFINITE, Fault, origin
 from xconform.conformance.engine.room import FULL, answers, is_shortage
 from xconform.conformance.engine.staging import Staged
-from xconform.conformance.engine.verdicts import DeviceLost, NoSandbox, NotRun
-from xconform.conformance.known import Errors, KnownBug
+from xconform.conformance.engine.verdicts import DeviceLost, Failure, NoSandbox, NotRun, describe
+from xconform.conformance.known import Errors, KnownBug, is_interpreted, raised
 from xconform.devices import Device
-from xconform.kernels import Kernel, Problem
+from xconform.devices.device import LibraryCall
+from xconform.kernels import Kernel
 from xconform.kernels.dtypes import widen
-from xconform.reports.model.effects import CRASH, ERROR, IMPRECISE, WRONG, family
+from xconform.reports.model.effects import CRASH, ERROR, IMPRECISE, SLOW, family
 
 _WITNESS_SECONDS = 60
+_F32_SUMS = 2.0**-20  # what sums in f32 lose, as a share of their terms' magnitude: 16 roundings
+# Each failure is held against every listed bug, and one launch under watch serves them all.
+_SUSPECT_CALLS: WeakKeyDictionary[Staged, list[LibraryCall]] = WeakKeyDictionary()
 
 
 def witnessed(examiner: Examiner, bug: KnownBug) -> bool | Errors:
@@ -52,32 +58,49 @@ def _fatal(device: Device, kernel: Kernel, witness: Any) -> None:
 
 
 def explains(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
-    """All but the last rule, that the nearest problem without the trigger passes."""
+    """Whether `fault` is that very bug.
+
+    For a kernel of the device's own, the caller has one rule left to check: that the nearest
+    problem without the trigger passes. A user's kernel needs no such neighbour, and its problem
+    need not meet the trigger: a call that it makes must.
+    """
+    kernel = examiner.case.spec.kernel
+    if kernel and kernel.origin == "user":
+        if fault.fatal or bug.effect == CRASH:
+            return False
+        if bug.kernel is not is_interpreted:  # an interpreter runs all of a kernel, and is no call
+            return _is_inherited(examiner, bug, fault)
     # An imprecise answer keeps a kernel from being timed. Whole numbers tell it from a wrong one.
-    untimed = bug.effect == IMPRECISE and fault.untimed
-    alike = (
+    untimed = bug.effect == IMPRECISE and fault.untimed and bool(fault.problem)
+    return (
+        (not kernel or bug.kernel(kernel))
+        and (untimed or _same_symptoms(bug, fault))
+        and bug.covers(fault.problem)
+        and _is_here(examiner, bug, fault)
+        and _same_answer(bug, fault)
+        and not (untimed and examiner.quietly(fault.problem, exact))
+    )
+
+
+def _same_symptoms(bug: KnownBug, fault: Fault) -> bool:
+    return (
         family(bug.effect) == family(fault.effect)
         and bug.context in (fault.context, "*")
         and (bug.shows is None or fault.shows <= set(bug.shows))
     )
-    return (
-        (alike or (untimed and bool(fault.problem)))
-        and bug.covers(fault.problem)
-        and bool(shown := witnessed(examiner, bug))
-        and (bug.effect != ERROR or _same_error(bug, fault, shown))
-        and _same_answer(bug, fault)
-        and not (untimed and examiner.quietly(fault.problem, exact))
-        and (not examiner.case.spec.kernel or _is_inherited(examiner, bug, fault))
-    )
 
 
-def _same_error(bug: KnownBug, fault: Fault, shown: bool | Errors) -> bool:
-    """Of the witness's type, and raised where the witness's is: inside the backend itself."""
+def _is_here(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
+    """Its witness shows it. An error must also have the type of the witness's, and be raised where
+    that is: inside the backend itself."""
+    shown = witnessed(examiner, bug)
+    if not shown or bug.effect != ERROR:
+        return bool(shown)
     assert fault.error is not None
-    _, file = raised = origin(fault.error)
+    _, file = source = origin(fault.error)
     folders = getattr(sys.modules.get(bug.package), "__path__", ())
     inside = not file or any(map(Path(file).is_relative_to, folders))
-    return inside and isinstance(shown, list) and raised in map(origin, shown)
+    return inside and isinstance(shown, list) and source in map(origin, shown)
 
 
 def _same_answer(bug: KnownBug, fault: Fault) -> bool:
@@ -101,40 +124,91 @@ def _would_harm(bug: KnownBug, part: Any) -> bool:
 
 
 def _is_inherited(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
-    """A bug of a library excuses the kernels that call it, and no others."""
-    case = examiner.case
-    if bug.kernel(case.kernel):
-        return True
-    library = next(filter(bug.kernel, case.device.kernels()), None)
-    if not (library and case.kernel.origin == "user" and fault.check):
-        return False
-    if library.refuses(fault.problem):
-        return _calls_into(case, bug, fault)
-    named = case.spec.named and (case.spec.named[0], library.name)  # for its sandbox to open
-    other = Case(replace(case.spec, kernel=library, named=named), case.settings, case.note)
-    other.judge = case.judge
-    theirs = Examiner(other, examiner.memory, examiner.wary)
-    for draw in range(16):
-        if ours := examiner.quietly(fault.problem, fault.check, draw):
-            same = theirs.quietly(fault.problem, fault.check, draw)
-            if same and ours.effect in (ERROR, CRASH):
-                return (same.effect, same.shows) == (ours.effect, ours.shows)
-            alike = same is not None and same.message == ours.message
-            if alike or fault.problem.operation == Problem.operation:
-                return alike
-            break  # the library need not make another operation of the same products
-    return _calls_into(case, bug, fault)
+    """Whether a user's kernel fails only because it calls into a bug of the device's library.
 
-
-def _calls_into(case: Case, bug: KnownBug, fault: Fault) -> bool:
-    """Where the two cannot be compared: whether the kernel calls the library inside the trigger.
-
-    That is weaker evidence, so it serves only a bug whose symptoms or answer are listed.
+    The failed launch is repeated on the same data, twice. Under watch, it must fail again, and
+    call the library inside the trigger. With just those calls given their right answers, it must
+    pass, so that a second fault on the same problem is not excused with the first.
     """
-    issued = getattr(case.kernel, "issued", None)
-    if not (issued and fault.staged and bug.effect == WRONG and (bug.shows or bug.gives)):
+    case, staged = examiner.case, fault.staged
+    if not (staged and staged.problem == fault.problem and _same_symptoms(bug, fault)):
         return False
-    with suppress(Exception):
-        again = Staged(case.device, fault.staged.problem, fault.staged.held)
-        return any(map(bug.covers, issued(again.call)))
+    if not _meets_in_calls(bug) or not bug.kernel(library := case.device.kernels()[0]):
+        return False
+
+    def is_spoiled(problem: Any) -> bool:
+        # Outside its limits a library may raise, and that is the caller's fault.
+        return bug.covers(problem) and not (bug.effect == ERROR and library.refuses(problem))
+
+    calls = [call for call in _suspect_calls(examiner, fault) if is_spoiled(call.problem)]
+    return (
+        bool(calls)
+        and _is_here(examiner, bug, fault)
+        and all(_is_foretold(bug, call) for call in calls)
+        and _relaunch(case, fault, is_spoiled, mend=True)[0]
+    )
+
+
+def _meets_in_calls(bug: KnownBug) -> bool:
+    """Whether a call can be seen to meet it, and a right answer in its place mends it."""
+    return bug.trigger is not None and bug.effect not in (CRASH, SLOW)
+
+
+def _suspect_calls(examiner: Examiner, fault: Fault) -> list[LibraryCall]:
+    """The calls inside any bug's trigger that the failed launch makes, if it fails again."""
+    assert fault.staged is not None
+    if fault.staged not in _SUSPECT_CALLS:
+        bugs = list(filter(_meets_in_calls, examiner.bugs))
+
+        def is_suspect(problem: Any) -> bool:
+            return any(bug.covers(problem) for bug in bugs)
+
+        passed, calls = _relaunch(examiner.case, fault, is_suspect, mend=False)
+        _SUSPECT_CALLS[fault.staged] = [] if passed else calls
+    return _SUSPECT_CALLS[fault.staged]
+
+
+def _relaunch(
+    case: Case, fault: Fault, chosen: Callable[[Any], bool], mend: bool
+) -> tuple[bool, list[LibraryCall]]:
+    """Whether the failed launch now passes, and the chosen calls that it makes."""
+    assert fault.staged is not None
+    again = Staged(case.device, fault.problem, fault.staged.held)
+    with case.device.intercept(fault.problem, chosen, mend) as calls:
+        errors = raised(partial(again.launch, case.kernel), case.device.synchronize)
+    if any(map(is_shortage, errors)):
+        raise NotRun(FULL)
+    if errors and not answers(case.device):
+        raise DeviceLost(describe(errors[0]), fault.problem)
+    return not errors and _is_right(case, again, fault.error), calls
+
+
+def _is_right(case: Case, staged: Staged, failure: BaseException | None) -> bool:
+    """By the measure of the first failure, or if that was of no wrong number, exactly."""
+    try:
+        if isinstance(failure, Failure) and failure.expected is not None:
+            assert_exact(case.fit.arithmetic, staged.result(), failure.expected, failure.allowed)
+        else:
+            assert_result(case.fit.arithmetic, staged, staged.result())
+    except Failure:
+        return False
+    return True
+
+
+def _is_foretold(bug: KnownBug, call: LibraryCall) -> bool:
+    """Whether a call gave the right answer or the bug's wrong one, where that is known.
+
+    A kernel may pass on numbers that are not whole, so both are met within rounding.
+    """
+    problem, got = call.problem, call.result
+    if not bug.gives or got is None or problem.operation not in bug.operations:
+        return True
+    with np.errstate(invalid="ignore"):
+        for one in (problem.reference(call.values), *bug.answers(problem, call.values)):
+            allowed = np.zeros(())
+            if not problem.out_dtype.is_integer:
+                summing = _F32_SUMS * np.nan_to_num(problem.magnitude(call.values), posinf=0)
+                allowed = 2.0**-problem.out_dtype.bits * np.nan_to_num(abs(one), posinf=0) + summing
+            if ((got == one) | (abs(got - one) <= allowed) | np.isnan(one)).all():
+                return True
     return False

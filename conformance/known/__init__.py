@@ -5,13 +5,16 @@ import pkgutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Final
 
+from xconform.devices import Device
 from xconform.kernels import Kernel
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
 
 Errors = list[BaseException]
+EVERY_BACKEND: Final = None
+"""For a bug in code that is the same on every device, such as the way torch splits `matmul`."""
 
 
 def is_native(kernel: Kernel) -> bool:
@@ -38,9 +41,12 @@ class KnownBug:
     link: str | None = None
     package: str
     """Whose bug it is: a key of the device's `Facts.versions`."""
+    backends: Collection[str] | None
+    """The device types whose code has it, or `EVERY_BACKEND`. ROCm's type is cuda."""
     kernel: Callable[[Kernel], bool] = is_native
-    """The kernels that call it. A user's is found out by trial."""
+    """The device's own kernels that have it."""
     operations: Collection[str] = ("dense",)
+    """With the trigger, these name the library's operators that have it."""
     effect: str
     shows: Collection[str] | None = None
     """The only symptoms that it has."""
@@ -60,6 +66,11 @@ class KnownBug:
     @property
     def id(self) -> str:
         return self.witness.__module__.rpartition(".")[2].replace("_", "-")
+
+    def belongs_to(self, device: Device) -> bool:
+        """Whether the device runs the code that has the bug, in some version."""
+        named = self.backends is None or device.type in self.backends
+        return named and self.package in device.facts.versions
 
     def answers(self, problem: Any, values: Values) -> list[Array]:
         found = self.gives(problem, values) if self.gives else []

@@ -42,6 +42,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="cuBLAS's split-K kernels for Hopper drop the end of K, at some sizes with a long K",
     package="cuda",
+    backends=("cuda",),
     effect=WRONG,
     context="*",
     shows=["wrong numbers", *ANYWHERE],

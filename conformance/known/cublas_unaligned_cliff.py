@@ -22,6 +22,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="cuBLAS is several times slower on 16-bit rows that are not aligned to 16 bytes",
     package="cuda",
+    backends=("cuda",),
     effect=SLOW,
     context="*",
     when="f16 or bf16, with rows or columns that start off a multiple of 16 bytes",

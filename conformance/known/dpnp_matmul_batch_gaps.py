@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import BOUNDS
 
@@ -21,6 +21,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="dpnp.matmul in f16 and int8 overwrites the gaps in a batched out=",
     package="dpnp",
+    backends=EVERY_BACKEND,
     effect=BOUNDS,
     when="f16 or i8, and a batch in an output with gaps",
     shows=["writes in the gaps of the output"],

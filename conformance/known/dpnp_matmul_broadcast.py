@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -22,6 +22,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="dpnp.matmul takes a broadcast row or column for contiguous, and is wrong",
     package="dpnp",
+    backends=EVERY_BACKEND,
     effect=WRONG,
     when="a batch in which A or B repeats one row or column",
     trigger=trigger,

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, dpnp_matmul_broadcast
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, dpnp_matmul_broadcast
 from xconform.kernels import Problem
 from xconform.reports.model.effects import CRASH
 
@@ -21,6 +21,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="dpnp.matmul reads past a broadcast row or column, and crashes where nothing is mapped",
     package="dpnp",
+    backends=EVERY_BACKEND,
     effect=CRASH,
     context="*",
     when="a batch in which A or B repeats one row or column",

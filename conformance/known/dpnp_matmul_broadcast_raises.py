@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, raised
 from xconform.conformance.known.dpnp_matmul_broadcast import trigger
 from xconform.reports.model.effects import ERROR
 
@@ -16,6 +16,7 @@ def witness(device: Any) -> Errors:
 BUG = KnownBug(
     title="dpnp.matmul raises on a matrix that is one row or column, broadcast",
     package="dpnp",
+    backends=EVERY_BACKEND,
     effect=ERROR,
     when="A or B repeats one row or column",
     trigger=trigger,

@@ -1,7 +1,7 @@
 from functools import partial
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, raised
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import ERROR
 
@@ -23,6 +23,7 @@ def witness(device: Any) -> Errors:
 BUG = KnownBug(
     title="dpnp.matmul raises in f16 on a single row or column, and on A times its transpose",
     package="dpnp",
+    backends=EVERY_BACKEND,
     effect=ERROR,
     when="f16, with M or N = 1, or B the transpose of A",
     context="*",

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import IMPRECISE
 
@@ -19,6 +19,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="on some CPUs, dpnp.matmul truncates f16 results, and garbles subnormal ones",
     package="dpnp",
+    backends=EVERY_BACKEND,
     effect=IMPRECISE,
     when="an f16 output",
     ordinary=True,

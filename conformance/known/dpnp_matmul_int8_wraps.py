@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -19,6 +19,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="dpnp.matmul ignores dtype= when K is 1 or the result is one element, so int8 wraps",
     package="dpnp",
+    backends=EVERY_BACKEND,
     effect=WRONG,
     when="K = 1 or a result of one element, in a wider output type",
     context="*",

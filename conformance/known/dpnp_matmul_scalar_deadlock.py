@@ -1,7 +1,7 @@
 import faulthandler
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.reports.model.effects import CRASH
 
 
@@ -26,6 +26,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="dpnp.matmul of two single numbers deadlocks behind unfinished work on its queue",
     package="dpnp",
+    backends=EVERY_BACKEND,
     effect=CRASH,
     context="*",
     when="M, N and K of 1, on a busy queue",

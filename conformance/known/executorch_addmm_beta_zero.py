@@ -16,6 +16,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ExecuTorch's portable addmm lets a NaN in C through when beta = 0",
     package="executorch",
+    backends=("executorch",),
     kernel=lambda kernel: kernel.name == "portable",
     effect=WRONG,
     when="beta = 0",

@@ -16,6 +16,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ExecuTorch's portable addmm keeps its running sum in f16 or bf16",
     package="executorch",
+    backends=("executorch",),
     kernel=lambda kernel: kernel.name == "portable",
     effect=IMPRECISE,
     when="f16 or bf16 with a bias or C",

@@ -18,6 +18,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ExecuTorch's wheel has no optimized addmm, so a bias makes a product many times slower",
     package="executorch",
+    backends=("executorch",),
     kernel=lambda kernel: kernel.name == "portable",
     effect=SLOW,
     context="*",

@@ -17,6 +17,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ExecuTorch's linear without a delegate takes longer to transpose than to multiply",
     package="executorch",
+    backends=("executorch",),
     kernel=lambda kernel: kernel.name == "portable",
     effect=SLOW,
     context="*",

@@ -22,6 +22,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ExecuTorch's mm returns the result of the call before when K = 0",
     package="executorch",
+    backends=("executorch",),
     kernel=lambda kernel: kernel.name == "portable",
     effect=WRONG,
     when="K = 0, with no C",

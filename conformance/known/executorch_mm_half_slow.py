@@ -22,4 +22,5 @@ BUG = slow_type(
     title="ExecuTorch's mm without a delegate is many times slower in f16 and bf16 than in f32",
     kernel=lambda kernel: kernel.name == "portable",
     package="executorch",
+    backends=("executorch",),
 )

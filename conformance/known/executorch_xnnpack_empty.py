@@ -18,6 +18,7 @@ def witness(device: Any) -> Errors:
 BUG = KnownBug(
     title="ExecuTorch's XNNPACK delegate rejects an empty bmm that its program was exported for",
     package="executorch",
+    backends=("executorch",),
     kernel=lambda kernel: kernel.name == "xnnpack",
     effect=ERROR,
     when="M, N or K is 0, or the batch is empty",

@@ -16,6 +16,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ExecuTorch's XNNPACK delegate turns NaN into -Inf in f16",
     package="executorch",
+    backends=("executorch",),
     kernel=lambda kernel: kernel.name.startswith("xnnpack"),
     effect=WRONG,
     context="NaN or Inf inputs",

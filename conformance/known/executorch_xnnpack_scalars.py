@@ -16,6 +16,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ExecuTorch's XNNPACK delegate takes addmm and ignores its alpha and beta",
     package="executorch",
+    backends=("executorch",),
     kernel=lambda kernel: kernel.name == "xnnpack-constant",
     effect=WRONG,
     gives=as_linear,

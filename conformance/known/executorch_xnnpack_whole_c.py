@@ -16,6 +16,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ExecuTorch's XNNPACK delegate adds the first N elements of C to every row",
     package="executorch",
+    backends=("executorch",),
     kernel=lambda kernel: kernel.name == "xnnpack-constant",
     effect=WRONG,
     gives=as_linear,

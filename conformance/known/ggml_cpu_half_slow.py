@@ -21,4 +21,5 @@ BUG = slow_type(
     title="a build of ggml without AVX is several times slower in 16-bit types than in f32",
     kernel=lambda kernel: kernel.name == "cpu",
     package="ggml",
+    backends=("ggml",),
 )

@@ -17,6 +17,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="a build of ggml without AVX, such as conda-forge's, is several times slower than NumPy",
     package="ggml",
+    backends=("ggml",),
     kernel=lambda kernel: kernel.name == "cpu",
     effect=SLOW,
     context="in performance.throughput",

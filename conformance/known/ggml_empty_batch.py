@@ -15,6 +15,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ggml_mul_mat divides by zero on an empty batch",
     package="ggml",
+    backends=("ggml",),
     kernel=is_vendors,
     effect=CRASH,
     when="a batch of no matrices in B",

@@ -15,6 +15,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ggml_mul_mat aborts on quantized weights with K = 0, which it takes for transposed",
     package="ggml",
+    backends=("ggml",),
     kernel=is_vendors,
     operations=("quantized",),
     effect=CRASH,

@@ -22,6 +22,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ggml's Vulkan back end ignores the stride between the matrices of a batch",
     package="ggml",
+    backends=("ggml",),
     kernel=is_vulkans,
     effect=WRONG,
     when="an A or B whose matrices are dense, with gaps between them",

@@ -17,6 +17,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ggml's Vulkan back end aborts on a few rows of bf16, which its supports_op accepts",
     package="ggml",
+    backends=("ggml",),
     kernel=lambda kernel: kernel.name == "vulkan",
     effect=CRASH,
     when="bf16 activations with M = 1, or M up to 8 and no batch",

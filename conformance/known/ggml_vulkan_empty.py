@@ -15,6 +15,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ggml's Vulkan back end divides by zero when K = 0",
     package="ggml",
+    backends=("ggml",),
     kernel=is_vulkans,
     operations=("dense", "grouped"),
     effect=CRASH,

@@ -16,6 +16,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ggml's Vulkan back end aborts on mul_mat_id with padded rows, which it accepts",
     package="ggml",
+    backends=("ggml",),
     kernel=is_vulkans,
     operations=("grouped",),
     effect=CRASH,

@@ -20,6 +20,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ggml's Vulkan back end aborts on one f16 row times padded weights, which it accepts",
     package="ggml",
+    backends=("ggml",),
     kernel=lambda kernel: kernel.name == "vulkan",
     effect=CRASH,
     when="f16 activations with M = 1, and a B with gaps",

@@ -17,6 +17,7 @@ BUG = KnownBug(
     title="ggml's Vulkan back end rounds f32 inputs to f16, even with GGML_PREC_F32",
     link="https://github.com/ggml-org/llama.cpp/issues/23953",
     package="ggml",
+    backends=("ggml",),
     kernel=is_vulkans,
     operations=("dense", "quantized", "grouped"),
     effect=IMPRECISE,

@@ -18,6 +18,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ggml's Vulkan back end aborts where M or N needs more workgroups than the device allows",
     package="ggml",
+    backends=("ggml",),
     kernel=is_vulkans,
     effect=CRASH,
     when="M or N past 65,535 tiles",

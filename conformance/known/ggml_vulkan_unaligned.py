@@ -21,6 +21,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ggml's Vulkan back end aborts on an unaligned view, which its supports_op accepts",
     package="ggml",
+    backends=("ggml",),
     kernel=is_vulkans,
     operations=("dense", "quantized", "grouped"),
     effect=CRASH,

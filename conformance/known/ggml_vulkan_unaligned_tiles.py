@@ -23,6 +23,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ggml's Vulkan back end loads whole tiles of an unaligned view as if it were aligned",
     package="ggml",
+    backends=("ggml",),
     kernel=is_vulkans,
     effect=WRONG,
     when="an f16 or bf16 A or B that starts off 16 bytes, with M > 8, N >= 64 and K % 64 = 0",

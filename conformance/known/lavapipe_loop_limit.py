@@ -75,6 +75,7 @@ def witness(_: Any) -> bool:
 BUG = KnownBug(
     title="lavapipe ends a shader's loops after 65,535 turns, which cuts a deep K short",
     package="llvmpipe",
+    backends=("vulkan",),
     kernel=lambda kernel: kernel.name == "tiled",
     effect=WRONG,
     when="K over about 262,000, or twice that in 8 and 16 bits",

@@ -27,6 +27,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="ONNX Runtime's MatMulInteger leaves its output unwritten when K = 0",
     package="onnxruntime",
+    backends=("onnxruntime",),
     kernel=is_vendors,
     effect=WRONG,
     when="i8 with K = 0",

@@ -36,4 +36,5 @@ BUG = slow_type(
     title="ONNX Runtime's MatMulInteger in int8 is several times slower than f32",
     kernel=is_vendors,
     package="onnxruntime",
+    backends=("onnxruntime",),
 )

@@ -20,6 +20,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch._addmm_activation on CUDA skips the activation if there is no product to add",
     package="torch",
+    backends=("cuda",),
     operations=("fused",),
     effect=WRONG,
     context="*",

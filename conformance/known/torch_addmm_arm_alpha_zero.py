@@ -20,6 +20,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch.addmm on Arm ignores beta when alpha is 0 and B is column-major",
     package="torch",
+    backends=("cpu",),
     effect=WRONG,
     when="alpha = 0, beta other than 1, and B column-major",
     gives=unscaled,

@@ -29,6 +29,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch.baddbmm through oneDNN ignores beta when alpha is 0",
     package="torch",
+    backends=("cpu",),
     effect=WRONG,
     when="f16 or bf16, a batch, alpha = 0 and beta other than 1",
     gives=unscaled,

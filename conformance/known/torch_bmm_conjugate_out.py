@@ -20,6 +20,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch's batched complex product on the CPU ignores that its output is a conjugate view",
     package="torch",
+    backends=("cpu",),
     operations=("complex",),
     effect=WRONG,
     context="*",

@@ -22,6 +22,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch.bmm through oneDNN dies when a size-1 dimension of out has stride 0",
     package="torch",
+    backends=("cpu",),
     effect=CRASH,
     when="f16 or bf16, a batch, and an output with a stride of 0",
     trigger=trigger,

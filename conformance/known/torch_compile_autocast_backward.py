@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.kernels import DType
 from xconform.kernels.operations import Backward
 from xconform.reports.model.effects import ANYWHERE, WRONG
@@ -28,6 +28,7 @@ BUG = KnownBug(
     title="torch.compile runs a backward product under an autocast that the forward one turned off",
     link="https://github.com/pytorch/pytorch/issues/179804",
     package="torch",
+    backends=EVERY_BACKEND,
     operations=("backward",),
     effect=WRONG,
     context="*",

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.kernels import DType
 from xconform.kernels.operations import Fused
 from xconform.reports.model.effects import WRONG
@@ -21,6 +21,7 @@ BUG = KnownBug(
     title="torch.compile gives int64 for a small int8 matmul, where eager mode gives int8",
     link="https://github.com/pytorch/pytorch/issues/191308",
     package="torch",
+    backends=EVERY_BACKEND,
     operations=("fused",),
     effect=WRONG,
     context="*",

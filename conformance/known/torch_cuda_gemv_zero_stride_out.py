@@ -20,6 +20,7 @@ def witness(device: Any) -> Errors:
 BUG = KnownBug(
     title="torch.matmul of one row and a vector on CUDA raises on an out= of stride 0",
     package="torch",
+    backends=("cuda",),
     effect=ERROR,
     when="matmul of one row and a vector, into an output of stride 0",
     trigger=trigger,

@@ -21,6 +21,7 @@ def witness(device: Any) -> Errors:
 BUG = KnownBug(
     title="torch on CUDA passes the stride of a size-1 dimension of out to cuBLAS as ldc",
     package="torch",
+    backends=("cuda",),
     effect=ERROR,
     when="M or N = 1, with a stride there that is shorter than a row of the output",
     trigger=trigger,

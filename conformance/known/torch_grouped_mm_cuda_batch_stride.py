@@ -25,7 +25,8 @@ def witness(device: Any) -> bool:
 
 BUG = KnownBug(
     title="torch._grouped_mm on CUDA loses the device to a misaligned stride between experts",
-    package="cuda",
+    package="torch",
+    backends=("cuda",),
     operations=("grouped", "backward.grouped"),
     effect=CRASH,
     context="*",

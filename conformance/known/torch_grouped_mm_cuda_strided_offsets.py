@@ -20,7 +20,8 @@ def witness(device: Any) -> bool:
 
 BUG = KnownBug(
     title="torch._grouped_mm on CUDA misreads strided offsets, and loses the device",
-    package="cuda",
+    package="torch",
+    backends=("cuda",),
     operations=("grouped", "backward.grouped"),
     effect=CRASH,
     context="*",

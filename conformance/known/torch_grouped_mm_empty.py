@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, raised
 from xconform.reports.model.effects import ERROR
 
 
@@ -20,6 +20,7 @@ BUG = KnownBug(
     title="torch._grouped_mm raises about strides when an operand is empty",
     link="https://github.com/pytorch/pytorch/issues/192497",
     package="torch",
+    backends=EVERY_BACKEND,
     operations=("grouped", "backward.grouped"),
     effect=ERROR,
     context="*",

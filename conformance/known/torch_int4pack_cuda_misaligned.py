@@ -22,7 +22,8 @@ def witness(device: Any) -> bool:
 
 BUG = KnownBug(
     title="torch._weight_int4pack_mm on CUDA loses the device to misaligned activations",
-    package="cuda",
+    package="torch",
+    backends=("cuda",),
     operations=("quantized",),
     effect=CRASH,
     context="*",

@@ -27,6 +27,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch._weight_int4pack_mm with many rows is far slower than dequantising and mm",
     package="torch",
+    backends=("cpu", "cuda"),
     operations=("quantized",),
     effect=SLOW,
     context=WAY_ROUND,

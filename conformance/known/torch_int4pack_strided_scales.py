@@ -29,6 +29,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch's int4 product takes a strided table of scales for a contiguous one",
     package="torch",
+    backends=("cpu", "cuda"),
     operations=("quantized",),
     effect=WRONG,
     context="*",

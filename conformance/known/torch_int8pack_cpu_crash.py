@@ -25,6 +25,7 @@ BUG = KnownBug(
     title="torch._weight_int8pack_mm on the CPU crashes on bf16 rows that are not aligned",
     link="https://github.com/pytorch/pytorch/issues/136709",
     package="torch",
+    backends=("cpu",),
     operations=("quantized",),
     effect=CRASH,
     context="*",

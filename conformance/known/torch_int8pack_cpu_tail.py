@@ -24,6 +24,7 @@ BUG = KnownBug(
     title="torch._weight_int8pack_mm on the CPU reads past the end of a bf16 row",
     link="https://github.com/pytorch/pytorch/issues/136709",
     package="torch",
+    backends=("cpu",),
     operations=("quantized",),
     effect=WRONG,
     context="*",

@@ -21,7 +21,8 @@ def witness(device: Any) -> bool:
 
 BUG = KnownBug(
     title="torch._weight_int8pack_mm on CUDA is wrong for column-major activations",
-    package="cuda",
+    package="torch",
+    backends=("cuda",),
     operations=("quantized",),
     effect=WRONG,
     context="*",

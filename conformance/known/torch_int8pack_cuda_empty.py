@@ -20,7 +20,8 @@ def witness(device: Any) -> Errors:
 
 BUG = KnownBug(
     title="torch._weight_int8pack_mm on CUDA makes the next call raise if its output is empty",
-    package="cuda",
+    package="torch",
+    backends=("cuda",),
     operations=("quantized",),
     effect=ERROR,
     context="*",

@@ -24,6 +24,7 @@ BUG = KnownBug(
     title="torch._weight_int8pack_mm with many rows is far slower than dequantising and mm",
     link="https://github.com/pytorch/pytorch/issues/190529",
     package="torch",
+    backends=("cpu", "cuda"),
     operations=("quantized",),
     effect=SLOW,
     context=WAY_ROUND,

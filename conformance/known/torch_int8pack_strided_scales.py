@@ -21,6 +21,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch._weight_int8pack_mm takes strided scales for contiguous ones",
     package="torch",
+    backends=("cpu",),
     operations=("quantized",),
     effect=WRONG,
     context="*",

@@ -25,6 +25,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch._int_mm on CPUs with VNNI writes nothing when a stride is shorter than a row",
     package="torch",
+    backends=("cpu",),
     effect=WRONG,
     when="i8, with rows or columns that overlap, or a short stride in a size-1 dimension",
     link="https://github.com/pytorch/pytorch/issues/195066",

@@ -20,7 +20,8 @@ def witness(device: Any) -> Errors:
 
 BUG = KnownBug(
     title="torch._int_mm on CUDA raises for large outputs with a short K, unless 16 divides N",
-    package="cuda",
+    package="torch",
+    backends=("cuda",),
     effect=ERROR,
     context="*",
     when="i8 with K under 128, a large output, and an N that is no multiple of 16",

@@ -20,6 +20,7 @@ def witness(device: Any) -> Errors:
 BUG = KnownBug(
     title="torch._int_mm on CUDA raises for many sizes unless A is row- and B column-major",
     package="torch",
+    backends=("cuda",),
     effect=ERROR,
     when="i8, unless A is row-major and B column-major",
     link="https://github.com/pytorch/pytorch/issues/169956",

@@ -34,6 +34,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch._int_mm saturates pairs of products where ONEDNN_MAX_CPU_ISA turns VNNI off",
     package="torch",
+    backends=("cpu",),
     effect=WRONG,
     context="the whole int8 range",
     when="i8 with K of 2 or more",

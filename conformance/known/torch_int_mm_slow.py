@@ -14,4 +14,5 @@ BUG = slow_type(
     (DType.I8,),
     witness,
     title="torch._int_mm is many times slower than mm in f32 on processors with no VNNI",
+    backends=("cpu",),
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, raised
 from xconform.kernels import Problem
 from xconform.reports.model.effects import ERROR
 
@@ -20,6 +20,7 @@ BUG = KnownBug(
     title="torch's linear raises on a 1-D weight with a 0-D bias, which its documentation allows",
     link="https://github.com/pytorch/pytorch/issues/188891",
     package="torch",
+    backends=EVERY_BACKEND,
     effect=ERROR,
     context="*",
     when="linear with a 1-D weight and a bias",

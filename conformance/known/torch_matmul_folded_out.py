@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, raised
 from xconform.kernels import Problem
 from xconform.reports.model.effects import ERROR
 
@@ -21,6 +21,7 @@ def witness(device: Any) -> Errors:
 BUG = KnownBug(
     title="torch.matmul of a batch and one matrix raises on an out= that is not contiguous",
     package="torch",
+    backends=EVERY_BACKEND,
     effect=ERROR,
     when="matmul of a batch and one matrix, into an output that is not contiguous",
     trigger=trigger,

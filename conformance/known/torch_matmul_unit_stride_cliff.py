@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.conformance.known._timing import slowdown
 from xconform.kernels import Problem
 from xconform.reports.model.effects import SLOW
@@ -23,6 +23,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch.matmul runs one product as a batch when a size-1 dimension has an odd stride",
     package="torch",
+    backends=EVERY_BACKEND,
     effect=SLOW,
     context="*",
     when="a batch of single rows times one matrix, with an odd stride between rows",

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.kernels import Problem
 from xconform.reports.model.effects import BOUNDS
 
@@ -20,6 +20,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch.matmul of a vector and a matrix ignores the stride of out=",
     package="torch",
+    backends=EVERY_BACKEND,
     effect=BOUNDS,
     when="matmul of a vector and a matrix, into an output whose stride is not 1",
     shows=["writes in the gaps of the output"],

@@ -11,18 +11,15 @@ from xconform.reports.model.effects import ANYWHERE, WRONG
 
 def trigger(problem: Problem) -> bool:
     tail = problem.k % (32 if problem.k > 32 else 2)
-    return (
-        problem.dtype_of("a") is DType.BF16
-        and tail > 0
-        and max(problem.m * problem.batches, problem.n) > 16
-    )
+    large = max(problem.m * problem.batches, problem.n) > 16
+    return problem.dtype is DType.BF16 and tail > 0 and large
 
 
 def gives(problem: Problem, values: Values) -> Array:
     """A line is spoiled by what follows it in memory: the next line, or the NaN in a gap."""
-    foretold = problem.settled(problem.reference(values))[0]
+    foretold = problem.reference(values)
     # For an output that is not row-major, torch multiplies B' by A'.
-    plain = "b" not in values or (problem.out.is_dense and problem.m > 1 < problem.n)
+    plain = problem.out.is_dense and problem.m > 1 < problem.n
     for name in "a" if plain else "ab":
         layout = problem.layouts[name]
         finite = np.isfinite(values[name]).all(-1 if name == "a" else -2, keepdims=True)
@@ -42,7 +39,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch's bf16 product on CPUs with AMX takes NaN from past the end of a row",
     package="torch",
-    operations=("dense", "quantized"),  # where a kernel widens its weights to bf16
+    backends=("cpu",),
     effect=WRONG,
     when="bf16 with a K tail, and NaN or Inf in the next row of A or in the gap before it",
     context="*",

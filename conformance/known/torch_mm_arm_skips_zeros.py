@@ -19,6 +19,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch's Arm build with NVPL loses 0 * NaN in a product with a vector",
     package="torch",
+    backends=("cpu",),
     effect=WRONG,
     when="f32 or f64, with M or N = 1",
     context="NaN or Inf inputs",

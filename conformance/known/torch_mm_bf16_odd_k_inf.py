@@ -22,6 +22,7 @@ BUG = KnownBug(
     title="torch's bf16 product on some CPUs turns an Inf in the last of an odd K into NaN",
     link="https://github.com/pytorch/pytorch/issues/171034",
     package="torch",
+    backends=("cpu",),
     effect=WRONG,
     context="NaN or Inf inputs",
     shows=["NaN", *ANYWHERE],

@@ -14,4 +14,5 @@ BUG = slow_type(
     (DType.BF16,),
     witness,
     title="torch.mm in bf16 is many times slower than in f32 on processors with no AVX-512",
+    backends=("cpu",),
 )

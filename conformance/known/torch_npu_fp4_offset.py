@@ -23,6 +23,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch-npu reads an fp4 view from half of its storage offset",
     package="torch-npu",
+    backends=("npu",),
     operations=("block-scaled",),
     effect=WRONG,
     context="*",

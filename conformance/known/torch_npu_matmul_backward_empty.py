@@ -22,6 +22,7 @@ def witness(device: Any) -> Errors:
 BUG = KnownBug(
     title="torch-npu's gradient of matmul raises when it folds a batch of empty matrices",
     package="torch-npu",
+    backends=("npu",),
     operations=("backward",),
     effect=ERROR,
     context="*",

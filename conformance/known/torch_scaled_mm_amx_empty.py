@@ -20,6 +20,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch._scaled_mm on CPUs with AMX leaves the output unwritten when K is 0",
     package="torch",
+    backends=("cpu",),
     effect=WRONG,
     when="fp8 with K = 0",
     trigger=trigger,

@@ -24,6 +24,7 @@ def witness(device: Any) -> Errors:
 BUG = KnownBug(
     title="torch._scaled_mm on some CPUs fails an internal assertion on row-wise scales",
     package="torch",
+    backends=("cpu",),
     effect=ERROR,
     when="fp8 with row-wise scales",
     ordinary=True,

@@ -21,6 +21,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch._scaled_mm on CPUs with AMX ignores the strides of out= and of the bias",
     package="torch",
+    backends=("cpu",),
     effect=WRONG,
     when="fp8, with an output or a bias that is not contiguous",
     trigger=trigger,

@@ -22,7 +22,8 @@ def witness(device: Any) -> Errors:
 
 BUG = KnownBug(
     title="torch._scaled_mm on CUDA raises on a long K with row scales, a bias and fast sums",
-    package="cuda",
+    package="torch",
+    backends=("cuda",),
     effect=ERROR,
     context="*",
     when="fp8 with row-wise scales, a bias, fast accumulation and K over 4,096",

@@ -29,6 +29,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch._scaled_mm ignores scale_result",
     package="torch",
+    backends=("cuda",),
     effect=WRONG,
     when="an fp8 output with a result scale",
     link="https://github.com/pytorch/pytorch/issues/190449",

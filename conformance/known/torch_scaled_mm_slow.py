@@ -18,4 +18,5 @@ BUG = slow_type(
     (DType.E4M3, DType.E5M2),
     witness,
     title="torch._scaled_mm is many times slower than mm in f32 on processors with AMX",
+    backends=("cpu",),
 )

@@ -23,7 +23,8 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch._scaled_mm reads 128x128 scales as if they were padded to four blocks along K",
     link="https://github.com/pytorch/ao/issues/4209",
-    package="cuda",
+    package="torch",
+    backends=("cuda",),
     operations=("block-scaled",),
     effect=WRONG,
     context="*",

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.reports.model.effects import WRONG
 
 
@@ -16,6 +16,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="torch.Stream and a vendor's Stream of one id are neither equal nor unequal",
     package="torch",
+    backends=EVERY_BACKEND,
     effect=WRONG,
     when="comparing a torch.Stream with the vendor's own class",
     link="https://github.com/pytorch/pytorch/issues/188033",

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug
 from xconform.reports.model.effects import WRONG
 
 
@@ -14,6 +14,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="a torch stream is neither equal nor unequal to None",
     package="torch",
+    backends=EVERY_BACKEND,
     effect=WRONG,
     when="comparing a stream with None",
     link="https://github.com/pytorch/pytorch/issues/188033",

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, is_interpreted
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import WRONG
 
@@ -21,6 +21,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="Triton's interpreter multiplies the bit patterns of bf16 operands as integers",
     package="triton",
+    backends=EVERY_BACKEND,
     effect=WRONG,
     when="bf16",
     kernel=is_interpreted,

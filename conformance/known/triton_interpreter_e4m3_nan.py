@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, is_interpreted
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted
 from xconform.kernels import DType
 from xconform.kernels.operation import Product
 from xconform.reports.model.effects import WRONG
@@ -21,6 +21,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="Triton's interpreter reads an e4m3 NaN as 480",
     package="triton",
+    backends=EVERY_BACKEND,
     operations=("dense", "block-scaled"),
     effect=WRONG,
     when="e4m3",

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, is_interpreted
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import IMPRECISE
 
@@ -21,6 +21,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="Triton's interpreter misreads subnormal e5m2 operands",
     package="triton",
+    backends=EVERY_BACKEND,
     effect=IMPRECISE,
     when="e5m2",
     kernel=is_interpreted,

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, is_interpreted, raised
+from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, is_interpreted, raised
 from xconform.reports.model.effects import ERROR
 
 
@@ -14,6 +14,7 @@ def witness(device: Any) -> Errors:
 BUG = KnownBug(
     title="Triton 3.6's interpreter cannot run a loop to an argument, from NumPy 2.4 on",
     package="triton",
+    backends=EVERY_BACKEND,
     effect=ERROR,
     when="any product",
     kernel=is_interpreted,

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, is_interpreted
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import IMPRECISE
 
@@ -20,6 +20,7 @@ def witness(device: Any) -> bool:
 BUG = KnownBug(
     title="Triton's interpreter does not round to nearest even from f32 to bf16 or fp8",
     package="triton",
+    backends=EVERY_BACKEND,
     effect=IMPRECISE,
     when="a bf16 or e4m3 output",
     kernel=is_interpreted,

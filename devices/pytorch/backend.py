@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from xconform.devices.device import Device, Facts, Unavailable
+from xconform.devices.device import Device, Facts, LibraryCall, Unavailable
+from xconform.devices.pytorch.intercepting import intercept
 from xconform.devices.pytorch.operators import Source, native_call, source_of
 from xconform.devices.pytorch.tensors import TORCH_DTYPES, host_tensor
 from xconform.kernels import Arithmetic, Capability, DType, Pace, Problem
@@ -90,6 +91,11 @@ class TorchBackend(Device):
 
     def synchronize(self) -> None:
         self.module.synchronize(self.index)
+
+    def intercept(
+        self, problem: Product, chosen: Callable[[Product], bool], mend: bool
+    ) -> AbstractContextManager[list[LibraryCall]]:
+        return intercept(problem, chosen, mend)
 
     def libraries(self) -> Sequence[Path]:
         """On Windows torch also loads from Library/bin, where pip puts oneMKL and SYCL."""

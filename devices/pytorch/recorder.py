@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from xconform.devices.pytorch.recognizing import recognized
 from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH
-from xconform.kernels import Problem, recorded
+from xconform.kernels import recorded
 from xconform.kernels.dtypes import BASIC, FNUZ
 from xconform.kernels.recorded import Gemm, Operand
 
@@ -44,13 +44,6 @@ def record_gemms(path: str | os.PathLike[str]) -> Iterator[None]:
     if not recorder.calls:
         raise RuntimeError(f"no GEMM was recorded, so {file} was not written")
     recorded.save(recorder.calls, file)
-
-
-def dense_products(work: Callable[[], object]) -> list[Problem]:
-    """Those that `work` asks of torch."""
-    with _Recorder() as recorder:
-        work()
-    return [gemm.problem() for gemm in recorder.calls if isinstance(gemm, Gemm)]
 
 
 class _Recorder(TorchDispatchMode):

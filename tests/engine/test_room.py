@@ -69,7 +69,9 @@ def test_a_kernel_that_finds_no_memory_where_there_is_room_has_a_fault():
 
 
 def listed(monkeypatch, **fields):
-    bug = KnownBug(title="listed", package="numpy", kernel=bool, when="M = 3", **fields)
+    bug = KnownBug(
+        title="listed", package="numpy", backends=["double"], kernel=bool, when="M = 3", **fields
+    )
     monkeypatch.setattr(examining, "known_bugs", lambda: [bug])
     monkeypatch.setitem(NumpyDevice.facts.versions, "numpy", "1")
 

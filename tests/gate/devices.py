@@ -221,6 +221,7 @@ class KnownToCrash(Sound):
             title="an upstream segfault",
             link="https://example.org/1",
             package="planted",
+            backends=[self.type],
             kernel=lambda kernel: True,
             effect=CRASH,
             when="f16",

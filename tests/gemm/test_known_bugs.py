@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,13 @@ from tests.faults.gemm import drops_last_term
 from tests.running import make_case, run_case, run_cases
 from xconform.conformance.engine import examining, inquiry, sizes
 from xconform.conformance.engine.exact import exact
-from xconform.conformance.known import KnownBug, known_bugs, raised, torch_mm_amx_nan_leak
+from xconform.conformance.known import (
+    EVERY_BACKEND,
+    KnownBug,
+    known_bugs,
+    raised,
+    torch_mm_amx_nan_leak,
+)
 from xconform.kernels import DType, Pace, Problem
 from xconform.kernels.dtypes import BASIC
 from xconform.reports.gate import accepting, diff, judging
@@ -22,6 +29,7 @@ ODD_K = KnownBug(
     title="odd K loses a term",
     link="https://example.org/1",
     package="library",
+    backends=["double"],
     kernel=lambda kernel: kernel.name == "numpy",
     effect=WRONG,
     shows=["wrong numbers", *ANYWHERE],
@@ -37,7 +45,8 @@ def having(monkeypatch):
     """Makes a device with planted steps, beside a list of one known bug."""
 
     def made(steps, bug=ODD_K, **changes):
-        monkeypatch.setattr(examining, "known_bugs", lambda: [replace(bug, **changes)])
+        listed = replace(bug, **{"backends": ["double"], **changes})
+        monkeypatch.setattr(examining, "known_bugs", lambda: [listed])
         device = device_with(**steps)
         device.facts = replace(device.facts, versions={bug.package: "any"})
         return device
@@ -94,6 +103,27 @@ def test_it_needs_its_witness_its_kernel_and_a_neighbour_that_passes(having):
     assert small(having(odd, kernel=lambda kernel: False)).known is None
     everywhere = small(having(drops_last_term(lambda p: True)))
     assert [one.upstream for one in everywhere.findings] == [False]
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda", "xpu", "npu"])
+def test_it_excuses_only_the_backends_that_it_names(having, backend):
+    for backends, excused in ((["cpu"], backend == "cpu"), (EVERY_BACKEND, True)):
+        device = having(odd, backends=backends)
+        device.type = backend
+        assert bool(small(device).known) == excused
+
+
+def test_shipped_bugs_belong_to_the_code_that_has_them():
+    def listed(type, *packages):
+        device = SimpleNamespace(type=type, facts=SimpleNamespace(versions=packages))
+        return {bug.id for bug in known_bugs() if bug.belongs_to(device)}
+
+    cpu, xpu = listed("cpu", "torch"), listed("xpu", "torch")
+    nvidia, amd = listed("cuda", "torch", "cuda"), listed("cuda", "torch", "hip")
+    assert "torch-mm-bf16-odd-k-inf" in cpu - nvidia - xpu
+    assert "torch-matmul-folded-out" in cpu & nvidia & xpu
+    assert "torch-int8pack-cuda-column-major" in amd - cpu - xpu
+    assert nvidia - amd == {"cublas-split-k-tail", "cublas-unaligned-cliff"}
 
 
 def test_it_needs_its_symptoms_and_the_answer_that_it_foretells(having):

@@ -2,21 +2,15 @@
 
 import ctypes
 import sys
-from dataclasses import replace
-from itertools import pairwise
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.running import make_case, run_case
+from tests.running import run_case
 from xconform.conformance import check_kernel
-from xconform.conformance.engine import examining
-from xconform.conformance.engine.exact import assert_right, whole_numbers
-from xconform.conformance.engine.staging import Staged
-from xconform.conformance.known import torch_mm_amx_nan_leak
 from xconform.devices.files import LoadError
-from xconform.devices.user_kernel import kernel_of, load_kernel
+from xconform.devices.user_kernel import load_kernel
 from xconform.kernels import declare
 
 
@@ -258,40 +252,3 @@ def test_keywords_add_to_a_declaration_and_any_operation_may_return_f32():
 def test_a_wrong_signature_is_told_with_the_call_that_was_made():
     with pytest.raises(AssertionError, match=r"called as kernel\(a, q, scales\)"):
         check_kernel(lambda x, q: x, dtype="w4a16")
-
-
-@pytest.mark.parametrize("inner", [torch.bfloat16, torch.float32])
-@pytest.mark.parametrize("operation", ["grouped", "quantized"])
-def test_a_listed_bug_excuses_only_a_kernel_that_calls_into_it(cpu, monkeypatch, operation, inner):
-    """The library refuses the grouped problem, and has another kernel for the quantized one."""
-    bug = replace(torch_mm_amx_nan_leak.BUG, witness=lambda device: True)
-    monkeypatch.setattr(examining, "known_bugs", lambda: [bug])
-
-    def leaky(x, weight):
-        x.to(inner) @ weight.to(inner)  # its answer rests on the processor, so is not used
-        out = x.float() @ weight.float()
-        leaks = len(x) > 16 and x.shape[1] in (41, 48)
-        return (out + 0 * x.roll(-1, 0).sum(1, keepdim=True) if leaks else out).bfloat16()
-
-    @declare(dtypes="bf16", ragged="M")
-    def grouped(a, b, offsets):
-        ends = pairwise([0, *offsets.tolist()])
-        return torch.cat([leaky(a[i:j], weight) for weight, (i, j) in zip(b, ends, strict=True)])
-
-    @declare(dtypes="w8a16", group=0, activations="bf16")
-    def quantized(x, q, scales):
-        return leaky(x, q.T * scales)
-
-    def with_nan(case, problem, rng):
-        values = whole_numbers(case, problem, rng)
-        values["a"][-1, 0] = float("nan")
-        assert_right(case, Staged(case.device, problem, values))
-
-    function, dtype, k = (
-        (grouped, "bf16", 41) if operation == "grouped" else (quantized, "w8a16", 48)
-    )
-    case = make_case(
-        f"gemm.values.nonfinite.{operation}", cpu, dtype, kernel_of(cpu, function, "f")
-    )
-    assert not case.attempt(case.fit.problem({"size": (20, 6, k), "groups": 1}), with_nan)
-    assert case.failures[0].known == (inner is torch.bfloat16)

@@ -16,7 +16,6 @@ import torch
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.operators import Source, source_of
-from xconform.devices.pytorch.recorder import dense_products
 from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH, TORCH_DTYPES, tensor
 from xconform.devices.pytorch.user import programs
 from xconform.devices.pytorch.user.calling import parameters, user_call
@@ -120,10 +119,6 @@ class UserFunction(TorchKernel):
             self._bad_start = None
             raise BadResult(told)
         return self._guarded(call, trial=False)
-
-    def issued(self, call: Call) -> list[Problem]:
-        """Launch it, and list the products that it leaves to the device's library."""
-        return dense_products(partial(self.launch, call))
 
     def _guarded(self, call: Call, trial: bool) -> torch.Tensor:
         allocator = Allocator(

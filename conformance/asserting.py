@@ -1,34 +1,33 @@
 """`assert_gemm`: one line in place of `assert_close`, with no tolerance to choose."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import product
+from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xconform.conformance.engine.mismatch import places
 from xconform.conformance.tolerance.blaming import likely_cause
-from xconform.conformance.tolerance.comparing import Epilogue, Sums, Tally
+from xconform.conformance.tolerance.blocks import Block, Gemm, broadcast
+from xconform.conformance.tolerance.bounds import Precision
+from xconform.conformance.tolerance.comparing import Comparison, Tally
+from xconform.conformance.tolerance.sums import Sums
 from xconform.kernels import Arithmetic, DType
 from xconform.kernels.declaration import Promise, promised
-from xconform.kernels.dtypes import SCHEMES, Array, widen
+from xconform.kernels.dtypes import SCHEMES, Array
 from xconform.kernels.operations.fused import FUNCTIONS
 
-_SIDE, _ELEMENTS = 512, 2**21  # of a block of the output, and of a piece of an operand
-_WHOLE_FLOPS = 2**33  # past this, only some rows and columns are checked
-_SUSPECTS, _SAMPLE = 8, 256
-_SETTINGS = {
-    DType.F32: "allow_tf32",
-    DType.F16: "allow_fp16_reduced_precision_reduction",
-    DType.BF16: "allow_bf16_reduced_precision_reduction",
+# The first pass sizes the limits from every 8th term, which cuts three float64 products to 1.25.
+# Under a K of 512 the products are not where the time goes.
+_FIRST_PASS_EVERY, _FIRST_PASS_FROM = 8, 512
+_SAMPLE, _SAMPLE_TERMS = 256, 2**21  # the most elements, and terms of theirs, to seek a cause in
+# The settings that let cuBLAS keep less than the standard, and what it then keeps.
+_TORCH_SETTINGS: dict[DType, tuple[str, Promise]] = {
+    DType.F32: ("allow_tf32", "tf32"),
+    DType.F16: ("allow_fp16_reduced_precision_reduction", {"full_partials": False}),
+    DType.BF16: ("allow_bf16_reduced_precision_reduction", {"full_partials": False}),
 }
-
-Lines = Array
-"""The indices of some rows or columns."""
 
 
 def assert_gemm(
@@ -54,25 +53,40 @@ def assert_gemm(
     __tracebackhide__ = True
     if activation is not None and str(activation).lower() not in FUNCTIONS:
         raise ValueError(f"unknown activation {activation!r}; choose from relu, gelu")
+    given = {"bias": bias, "scale_a": scale_a, "scale_b": scale_b}
+    others = {
+        name: np.asarray(x) if isinstance(x, int | float | complex) else x
+        for name, x in given.items()
+        if x is not None
+    }
+    types = {name: _dtype(name, x) for name, x in {"a": a, "b": b, "out": out, **others}.items()}
     # Integer or fp8 weights are widened to the type of the activations.
-    types = sorted((_dtype("a", a), _dtype("b", b)), key=lambda x: (x.itemsize == 1, x.bits))
-    dtype, scaled = types[0], scale_a is not None or scale_b is not None
-    dequantises = scaled and dtype.itemsize > types[1].itemsize == 1
-    out_dtype, given = _dtype("out", out), {"bias": bias, "scale_a": scale_a, "scale_b": scale_b}
-    gemm = _Gemm.of(out, a, b, {name: x for name, x in given.items() if x is not None})
-    gemm = replace(
-        gemm, alpha=_number("alpha", alpha), beta=_number("beta", beta), activation=activation
+    activations, weights = sorted("ab", key=lambda x: (types[x].itemsize == 1, types[x].bits))
+    dtype, is_scaled = types[activations], scale_a is not None or scale_b is not None
+    dequantises = is_scaled and dtype.itemsize > types[weights].itemsize == 1
+    gemm = Gemm(
+        *broadcast(out, a, b, others),
+        alpha=_number("alpha", alpha),
+        beta=_number("beta", beta),
+        activation=FUNCTIONS.get(str(activation).lower()),
+        dequantised=weights if dequantises else None,
     )
     standard = replace(Arithmetic.standard(dtype), rounds_once=False)  # as when nothing is fused
-    own = promised(dtype, arithmetic, standard) if arithmetic else standard
+    precision = Precision(
+        dtype,
+        types["out"],
+        depth=4 * a.shape[-1] if dtype.is_complex else a.shape[-1],
+        arithmetic=promised(dtype, arithmetic, standard) if arithmetic else standard,
+    )
     with np.errstate(all="ignore"):
-        message = gemm.fault(Tally(dtype, out_dtype, a.shape[-1], own, dequantises))
-    if message and str(getattr(out, "device", "")).startswith("cuda") and dtype in _SETTINGS:
-        setting, hinted = _SETTINGS[dtype], "tf32" in message or "partial sums" in message
-        if hinted and getattr(sys.modules["torch"].backends.cuda.matmul, setting):
-            message += f"\nif torch computed it, set torch.backends.cuda.matmul.{setting} = False"
-    if message:
-        raise AssertionError(message)
+        # Limits from fewer terms are tighter, so what passes those would pass the true ones.
+        if a.shape[-1] >= _FIRST_PASS_FROM and _passes(gemm, precision, _FIRST_PASS_EVERY):
+            return
+        lines = _failure(gemm, precision)
+        if lines and str(getattr(out, "device", "")).startswith("cuda"):
+            lines += _torch_setting(gemm, precision)
+    if lines:
+        raise AssertionError("\n".join(lines))
 
 
 def _dtype(name: str, operand: Any) -> DType:
@@ -96,181 +110,106 @@ def _number(name: str, given: Any) -> complex:
     return number
 
 
-def _host(x: Any) -> Array:
-    if isinstance(x, np.ndarray | np.generic):
-        return widen(np.asarray(x))
-    x = x.detach().cpu().resolve_conj().resolve_neg()
-    return np.asarray((x.cdouble() if x.is_complex() else x.double()).numpy())
+def _add(tally: Tally, gemm: Gemm, block: Block, every: int = 1) -> tuple[Array, Comparison]:
+    sums = Sums.of(gemm.pieces(block), tally.precision.least_input, every)
+    if tally.precision.dtype in (DType.F64, DType.C128):
+        sums = sums.without_overflow(gemm.pieces(block))
+    got = gemm.result(block)
+    return got, tally.add(got, sums, gemm.epilogue(block))
 
 
-def _broadcast(x: Any, shape: tuple[int, ...]) -> Any:
-    return x.detach().expand(shape) if hasattr(x, "detach") else np.broadcast_to(x, shape)
+def _passes(gemm: Gemm, precision: Precision, every: int = 1) -> bool:
+    tally, size = Tally(precision), prod(gemm.out.shape)
+    for block in gemm.blocks():
+        _add(tally, gemm, block, every)
+        if tally.wrong or tally.too_many_off(size):
+            return False
+    return True
 
 
-def _part(x: Any, batch: tuple[Any, ...], rows: Lines | slice, columns: Lines | slice) -> Array:
-    """Only what is asked for leaves the device."""
+class _Element(NamedTuple):
+    """One that is past a limit. The worst sorts last."""
 
-    def index(lines: Lines | slice) -> Any:
-        if isinstance(lines, slice) or lines[-1] - lines[0] + 1 != len(lines):
-            return lines
-        return slice(int(lines[0]), int(lines[-1]) + 1)
-
-    x, (down, across) = x[batch], map(index, (rows, columns))
-    return _host(
-        x[..., across][..., down, :] if isinstance(across, slice) else x[..., down, :][..., across]
-    )
+    is_wrong: bool
+    times_typical: float
+    times_bound: float
+    place: list[int]
+    got: complex
+    expected: complex
 
 
-@dataclass(frozen=True)
-class _Gemm:
-    """Each operand is broadcast to the batch of the output, and the others to all of it."""
+def _failure(gemm: Gemm, precision: Precision) -> list[str]:
+    """The lines of the message: none if the product is right."""
+    tally = Tally(precision)
+    marks = [np.zeros(side, bool) for side in gemm.out.shape]
+    worst: list[_Element] = []
+    all_nan = all_zero = True
+    for block in gemm.blocks():
+        got, comparison = _add(tally, gemm, block)
+        for marked, indices in zip(marks, block.indices(comparison.wrong.nonzero()).T, strict=True):
+            marked[indices] = True
+        all_nan &= bool(np.isnan(got[comparison.wrong]).all())
+        all_zero &= not got[comparison.wrong].any()
+        worst += _worst_elements(block, got, comparison)
+        worst = sorted(worst, key=lambda x: x[:2], reverse=True)[:_SAMPLE]
+    if not (tally.wrong or tally.is_imprecise):
+        return []
+    if not tally.is_imprecise:  # then those that are only past the typical error may be sound
+        worst = [element for element in worst if element.is_wrong]
+    # Where most of the errors are small ones, their share says more than the few large ones.
+    if tally.is_imprecise and tally.off > 4 * tally.wrong:
+        share = tally.off / tally.checked
+        summary = f"{share:.1%} of {tally.checked:,} elements are not correctly rounded"
+    else:
+        summary = f"{tally.wrong:,} of {tally.checked:,} elements wrong{places(marks)}"
+        if all_nan or all_zero:
+            summary += "; they are NaN" if all_nan else "; they are zero"
+    lines = [summary, _describe(worst[0])]
+    if cause := _cause(gemm, precision, worst):
+        lines.append(f"likely cause: {cause}")
+    return lines
 
-    out: Any
-    a: Any
-    b: Any
-    others: dict[str, Any]
-    alpha: complex = 1.0
-    beta: complex = 1.0
-    activation: str | None = None
 
-    @staticmethod
-    def of(out: Any, a: Any, b: Any, others: dict[str, Any]) -> "_Gemm":
-        told = f"a of shape {tuple(a.shape)} and b of shape {tuple(b.shape)}"
-        if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-            turned = b.ndim > 1 and a.ndim and a.shape[-1] == b.shape[-1]
-            raise ValueError(
-                f"{told} do not multiply" + "; b is (K, N), so pass b.mT" * bool(turned)
-            )
-        lines = (*a.shape[-2:-1], *b.shape[-1:] * (b.ndim > 1))
-        a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-        try:
-            batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        except ValueError:
-            raise ValueError(f"the batches of {told} do not broadcast") from None
-        if tuple(out.shape) != (shape := (*batch, *lines)):
-            raise AssertionError(f"out has shape {tuple(out.shape)}, and {told} give {shape}")
-        full, spread = (*batch, a.shape[-2], b.shape[-1]), {}
-        for name, x in others.items():
-            x = np.asarray(x) if isinstance(x, int | float | complex) else x
-            _dtype(name, x)
-            with suppress(ValueError, RuntimeError):
-                spread[name] = _broadcast(x, shape).reshape(full)
-            if name not in spread:
-                raise ValueError(f"{name} of shape {tuple(x.shape)} does not broadcast to {shape}")
-        a, b = (_broadcast(x, (*batch, *x.shape[-2:])) for x in (a, b))
-        return _Gemm(out.reshape(full), a, b, spread)
+def _worst_elements(block: Block, got: Array, comparison: Comparison) -> list[_Element]:
+    expected, miss, limits, wrong, off = comparison
+    found = np.nonzero(off)
+    times_typical = miss[found] / limits.typical[found]
+    order = np.lexsort((-times_typical, ~wrong[found]))[:_SAMPLE]
+    at = tuple(x[order] for x in found)
+    columns = (wrong[at], times_typical[order], miss[at] / limits.bound[at], block.indices(at))
+    lists = (x.tolist() for x in (*columns, got[at], expected[at]))
+    return [_Element(*fields) for fields in zip(*lists, strict=True)]
 
-    def fault(self, tally: Tally) -> str | None:
-        hit = [np.zeros(side, bool) for side in self.out.shape]
-        worst: tuple[Any, ...] = (0, 0)
-        for batch, rows, columns in self._blocks():
-            got, epilogue = (
-                _part(self.out, batch, rows, columns),
-                self._epilogue(batch, rows, columns),
-            )
-            expected, past, off = tally.add(
-                got, Sums.of(self._pieces(batch, rows, columns)), epilogue
-            )
-            found = np.nonzero(past > 1)
-            where = (
-                *(x[found[0]] if np.ndim(x) else x for x in batch),
-                rows[found[-2]],
-                columns[found[-1]],
-            )
-            for marks, indices in zip(hit, where, strict=True) if found[0].size else ():
-                marks[indices] = True
-            if (rank := (past.max() > 1, off.max())) > worst[:2]:
-                worst = (*rank, batch, rows, columns, got, expected, past if rank[0] else off)
-        if not (tally.wrong or tally.is_imprecise):
-            return None
-        checked = (
-            f"{tally.checked:,} {'checked ' * (tally.checked != prod(self.out.shape))}elements"
-        )
-        if tally.wrong and not (tally.is_imprecise and tally.off > 4 * tally.wrong):
-            first = f"{tally.wrong:,} of {checked} wrong{places(hit)}"
-        else:
-            first = f"{tally.off / tally.checked:.0%} of {checked} are not correctly rounded"
-        return "\n".join(filter(None, [first, *self._details(tally, *worst[2:])]))
 
-    def _details(
-        self,
-        tally: Tally,
-        batch: Any,
-        rows: Lines,
-        columns: Lines,
-        got: Array,
-        expected: Array,
-        misses: Array,
-    ) -> Iterator[str]:
-        *item, i, j = at = np.unravel_index(misses.argmax(), misses.shape)
-        batch = tuple(int(x[item[0]] if np.ndim(x) else x) for x in batch)
-        limit = "the bound" if tally.wrong else "what rounding explains"
-        yield (
-            f"out{[*batch, int(rows[i]), int(columns[j])]} = {got[at]:.9g}, "
-            f"expected {expected[at]:.9g}: {misses[at]:.3g} times {limit}"
-        )
-        got, (down, across) = got[*item], np.nonzero(misses[*item] > 1)
-        count = max(min(_SAMPLE, _ELEMENTS // max(tally.k, 1)), 1)
-        chosen = np.random.default_rng(0).permutation(len(down))[:count]
-        down, across = down[chosen], across[chosen]
-        a, b = _host(self.a[batch][rows[down]]), _host(self.b[batch][:, columns[across]])
-        epilogue = self._epilogue(batch, rows, columns)
-        factor, addend = (
-            np.broadcast_to(x, got.shape)[down, across] for x in (epilogue.factor, epilogue.addend)
-        )
-        finish, types = (
-            replace(epilogue, factor=factor, addend=addend),
-            (tally.dtype, tally.out_dtype),
-        )
-        if cause := likely_cause(got[down, across], a.T * b, finish, types):
-            yield f"likely cause: {cause}"
+def _describe(element: _Element) -> str:
+    text = f"out{element.place} = {element.got:.9g}, expected {element.expected:.9g}"
+    if np.isinf(element.times_typical):
+        return text
+    if element.times_bound > 1:
+        return f"{text}: {element.times_bound:.3g} times the bound"
+    return f"{text}: {element.times_typical:.3g} times what rounding explains"
 
-    def _epilogue(self, batch: Any, rows: Lines, columns: Lines) -> Epilogue:
-        own: dict[str, Any] = {x: _part(self.others[x], batch, rows, columns) for x in self.others}
-        factor = self.alpha * own.get("scale_a", 1) * own.get("scale_b", 1)
-        addend = self.beta * own.get("bias", 0.0) if self.beta else 0.0
-        steps = len(own) + (self.alpha != 1) + (self.beta != 1) + bool(self.activation)
-        return Epilogue(factor, addend, FUNCTIONS.get(str(self.activation).lower()), steps)
 
-    def _pieces(self, batch: Any, rows: Lines, columns: Lines) -> Iterator[tuple[Array, Array]]:
-        k = self.a.shape[-1]
-        step = max(min(_ELEMENTS // max(len(rows), len(columns)), -(-k // 4)), 1)
-        for part in (slice(start, start + step) for start in range(0, max(k, 1), step)):
-            yield _part(self.a, batch, rows, part), _part(self.b, batch, part, columns)
+def _cause(gemm: Gemm, precision: Precision, worst: list[_Element]) -> str | None:
+    sample = worst[: _SAMPLE_TERMS // max(gemm.a.shape[-1], 1)]
+    if not sample:
+        return None
+    a, b, epilogue = gemm.elements(np.array([x.place for x in sample]))
+    got = np.array([x.got for x in sample])
+    return likely_cause(got, (a * b).T, epilogue, (precision.dtype, precision.out_dtype))
 
-    def _blocks(self) -> Iterator[tuple[tuple[Any, ...], Lines, Lines]]:
-        *shape, m, n = self.out.shape
-        k, count = self.a.shape[-1], prod(shape)
-        # Odd, so that each tile is met, and each place within a tile.
-        stride = min(2 * m * n * k * count // _WHOLE_FLOPS, min(m, n) // 4, 63) | 1
-        together = max(_ELEMENTS // 8 // max(m * n, m * k, k * n, 1), 1) if shape else 1
-        rows, columns = np.arange(m), np.arange(n)
-        for start in range(0, count if m and n else 0, together):
-            items = np.arange(start, min(start + together, count)) if together > 1 else start
-            batch: tuple[Any, ...] = np.unravel_index(items, shape) if shape else ()
-            batch = batch if together > 1 else tuple(map(int, batch))
-            parts = [(rows, columns)]
-            if stride > 1 and together == 1:
-                down = np.union1d(rows[start % stride :: stride], [*self._suspects(batch), m - 1])
-                across = np.union1d(columns[:: 4 * stride + 1], [n - 1])
-                parts = [(down, columns), (np.setdiff1d(rows, down), across)]
-            for lines in parts:
-                cut = (np.array_split(x, -(-len(x) // _SIDE)) if len(x) else [] for x in lines)
-                yield from ((batch, some, others) for some, others in product(*cut))
 
-    def _suspects(self, batch: tuple[int, ...]) -> Lines:
-        """The rows whose product with a random vector is most off, which reads every element."""
-        (m, n), k = self.out.shape[-2:], self.a.shape[-1]
-        step, every = max(_ELEMENTS // max(n, k), 1), slice(None)
-        weights = np.random.default_rng(0).choice([-1.0, 1.0], n)
-        parts = (slice(x, x + step) for x in range(0, k, step))
-        folded = np.concatenate([_part(self.b, batch, part, every) @ weights for part in parts])
-        scores = []
-        for rows in np.array_split(np.arange(m), -(-m // step)):
-            got = _part(self.out, batch, rows, every)
-            epilogue = self._epilogue(batch, rows, np.arange(n))
-            miss = (got - epilogue.addend) / epilogue.factor @ weights
-            miss -= _part(self.a, batch, rows, every) @ folded
-            scores.append(abs(miss) * (not self.activation) / np.linalg.norm(got, axis=-1))
-        ranked = np.argsort(np.nan_to_num(np.concatenate(scores), nan=np.inf, posinf=np.inf))
-        return ranked[-_SUSPECTS:]
+def _torch_setting(gemm: Gemm, precision: Precision) -> list[str]:
+    """Names the setting of torch that is on, if the result is within what that allows."""
+    if precision.dtype not in _TORCH_SETTINGS or "torch" not in sys.modules:
+        return []
+    setting, promise = _TORCH_SETTINGS[precision.dtype]
+    if not getattr(sys.modules["torch"].backends.cuda.matmul, setting):
+        return []
+    allowed = promised(precision.dtype, promise, precision.arithmetic)
+    if not _passes(gemm, replace(precision, arithmetic=allowed)):
+        return []
+    return [
+        f"it is within what torch.backends.cuda.matmul.{setting} allows: "
+        "if torch computed it, set that to False"
+    ]

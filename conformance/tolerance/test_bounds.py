@@ -14,10 +14,11 @@ from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.conformance.tolerance import accuracy
 from xconform.conformance.tolerance.accuracy import assert_within, figure, stage
-from xconform.conformance.tolerance.bounds import typical
-from xconform.conformance.tolerance.comparing import Epilogue, Sums, Tally
+from xconform.conformance.tolerance.bounds import Precision, typical
+from xconform.conformance.tolerance.comparing import Epilogue, Tally
 from xconform.conformance.tolerance.paths import every_path, on_every_path
 from xconform.conformance.tolerance.probing import unsupported_unless
+from xconform.conformance.tolerance.sums import Sums
 from xconform.kernels import DType, Layout, Problem
 from xconform.kernels.dtypes import FLOATS, Array, bits, widen
 from xconform.kernels.operation import OUTPUT, Product, Size
@@ -203,7 +204,7 @@ def _rounded(case: Case, problem: Problem, rng: Generator) -> None:
         addend, steps = values.get("c", 0.0), bool(problem.c) + (activation is gelu)
         epilogue = Epilogue(1.0, addend, activation, steps)
         arithmetic = replace(arithmetic, rounds_once=False)
-    tally = Tally(problem.dtype, problem.out_dtype, problem.k, arithmetic)
+    tally = Tally(Precision(problem.dtype, problem.out_dtype, problem.k, arithmetic))
     with np.errstate(all="ignore"):
         expected = tally.add(widen(got), Sums.of([(values["a"], values["b"])]), epilogue)[0]
     case.record_most("share not correctly rounded", figure(tally.off / max(tally.checked, 1)))

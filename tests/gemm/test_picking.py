@@ -304,6 +304,7 @@ def test_no_temporary_is_as_large_as_an_operand(recipe, rng):
     problem = Problem.build(DType.F32, {"size": (2100, 2000, 1000), **recipe})
     bench, pick = Workbench(NumpyDevice()), picked(problem, rng)
     values = whole_numbers(pick.small, rng)
+    bench.piece = 1 << 16
     bench.stage(problem, pick, values)  # allocates the buffers
     tracemalloc.start()
     try:

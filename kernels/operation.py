@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from math import prod
 from types import SimpleNamespace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -23,6 +23,7 @@ Recipe = Mapping[str, Any]
 """The `size` (M, N, K), and a choice along some axes. An axis that is left out is plain."""
 Values = Mapping[str, Array]
 """The elements of a problem's inputs, by operand name."""
+Side = Literal["left", "right"]
 
 OUTPUT = "out"
 OPERATIONS: dict[str, type["Product"]] = {}
@@ -50,6 +51,45 @@ class Segments(NamedTuple):
     counted_by: str
     """The label of the dimension that has one entry for each run."""
     ends: Sequence[int]
+
+
+class Factor(NamedTuple):
+    """One side of the sum that makes the output."""
+
+    name: str
+    """The operand that holds it."""
+    shape: tuple[int, ...]
+    """As a stack of matrices: (..., rows, depth) on the left, and (..., depth, columns)."""
+    dtype: DType
+    """The type in which its elements are multiplied."""
+    summed: tuple[int, ...]
+    """The operand's axes that are summed over, counted from the end. The last is one of its
+    matrix. Any others are of a batch, whose products a library may round before it adds them."""
+    integers: range | None = None
+    """The numbers that it can hold, unless it is in floating point."""
+
+
+class Factors(NamedTuple):
+    """With `Product.neutral_values`, the output is `left @ right` but for what is said here."""
+
+    left: Factor
+    right: Factor
+    gain: float = 1.0
+    """The product is multiplied by a number of this size, such as alpha."""
+    rectified: bool = False
+    """It then goes through ReLU."""
+    segments: Segments | None = None
+    """Where it is one product for each group. They cut "rows", "columns" or "depth"."""
+
+
+def factor(name: str, operand: Operand, side: Side, summed: tuple[int, ...]) -> Factor:
+    """`operand` as the factor on that `side`, with its `summed` axes joined into one depth."""
+    shape, dtype = operand.layout.shape, operand.dtype
+    *batch, lines = (shape[axis] for axis in range(-len(shape), 0) if axis not in summed)
+    depth = prod(shape[axis] for axis in summed)
+    matrix = (lines, depth) if side == "left" else (depth, lines)
+    integers = range(-(2**dtype.bits), 2**dtype.bits) if dtype.is_integer else None
+    return Factor(name, (*batch, *matrix), dtype, summed, integers)
 
 
 def labelled(layout: Layout, last: Sequence[str]) -> tuple[str, ...]:
@@ -115,6 +155,34 @@ class Product(ABC):
         inputs = ((name, x) for name, x in self.operands.items() if name != OUTPUT)
         return {name: normal(rng, x.layout, x.dtype) for name, x in inputs}
 
+    @property
+    def factors(self) -> Factors | None:
+        """None if no inputs make the output a plain product of two freely chosen matrices."""
+        names = {operand.along: name for name, operand in self.operands.items()}
+        if "mk" not in names or "kn" not in names:
+            return None
+        left, right = names["mk"], names["kn"]
+        return Factors(
+            factor(left, self.operands[left], "left", (-1,)),
+            factor(right, self.operands[right], "right", (-2,)),
+        )
+
+    def neutral_values(self, left: Array, right: Array) -> dict[str, Array]:
+        """All inputs, such that the `factors` hold `left` and `right` and the others do nothing.
+
+        Each is broadcast to its factor's shape, and is not yet rounded to its type.
+        """
+        if not (factors := self.factors):
+            raise ValueError(f"{self} is not a plain product of two factors")
+        left, right = _filled(factors.left, left), _filled(factors.right, right)
+        inputs = (name for name in self.operands if name != OUTPUT)
+        ones = {name: np.ones(self.layouts[name].shape) for name in inputs}
+        return ones | self.inputs_for(factors, left, right)
+
+    def inputs_for(self, factors: Factors, left: Array, right: Array) -> dict[str, Array]:
+        """The operands that hold these factors, and any other whose neutral value is not 1."""
+        return {factors.left.name: left, factors.right.name: right}
+
     @classmethod
     def forms(cls) -> list[Recipe]:
         """The choices of its first axis, which decides what is summed over, or cut up."""
@@ -125,7 +193,8 @@ class Product(ABC):
     def formula(self, read: str, magnitude: bool = False) -> str:
         """The result as NumPy source, with each operand's name put through the format `read`.
 
-        With `magnitude`, the sum of the absolute values of its terms.
+        With `magnitude`, the sum of the absolute values of its terms. An operation may ignore that
+        where the absolute values of the inputs give this sum, or its negative.
         """
 
     def terms(self, values: Values) -> tuple[Array, Array]:
@@ -133,8 +202,8 @@ class Product(ABC):
         return self._evaluated(self.formula("{}"), values), np.zeros(())
 
     def magnitude(self, values: Values) -> Array:
-        """Of the first of those."""
-        return self._evaluated(self.formula("{}", magnitude=True), values)
+        """For each output, the sum of the absolute values of the terms of the product."""
+        return np.asarray(np.abs(self._evaluated(self.formula("abs({})", magnitude=True), values)))
 
     def _evaluated(self, source: str, values: Values) -> Array:
         with np.errstate(all="ignore"):
@@ -275,3 +344,11 @@ class Product(ABC):
         for name, layout in self.layouts.items():
             if traits := layout.traits():
                 yield f"{name.upper() if name in 'abc' else name} {' and '.join(traits)}"
+
+
+def _filled(factor: Factor, numbers: Array) -> Array:
+    """A copy of `numbers` in the factor's shape. It refuses those that integers would not hold."""
+    filled = np.array(np.broadcast_to(numbers, factor.shape))
+    if (held := factor.integers) and not np.isin(filled, held).all():
+        raise ValueError(f"{factor.name} holds only whole numbers from {held[0]} to {held[-1]}")
+    return filled

@@ -14,7 +14,18 @@ from xconform.kernels.arrangement import ALIASED, INPUTS, OFFSETS, STACKS, arran
 from xconform.kernels.dtypes import MOST_USED, Array, DType
 from xconform.kernels.layout import Layout
 from xconform.kernels.numbers import nonzero, normal
-from xconform.kernels.operation import Axes, Operand, Product, Recipe, Segments, Values
+from xconform.kernels.operation import (
+    Axes,
+    Factor,
+    Factors,
+    Operand,
+    Product,
+    Recipe,
+    Segments,
+    Side,
+    Values,
+    factor,
+)
 from xconform.kernels.operations import dense, grouped
 
 OWN: Axes = {
@@ -181,18 +192,44 @@ class Backward(Product):
             kept = rng.random(other.shape) < share
             kept[np.s_[..., -1:] if self.of == "a" else np.s_[..., -1:, :]] = True
             other *= kept
-        return self._with_constants(values, rng)
+        return self._with_constants(values)
 
     def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         values = {name: normal(rng, x, self.dtype) for name, x in self._inputs.items()}
         narrowed = {name: x.astype(self.dtype.numpy) for name, x in values.items()}
-        return self._with_constants(narrowed, rng)
+        return self._with_constants(narrowed)
+
+    @property
+    def factors(self) -> Factors | None:
+        """grad @ B^H for the gradient of A, and A^H @ grad for that of B. C's is a plain sum."""
+        if self.of == "c":
+            return None
+        batch = tuple(axis for axis in self._summed_axes if axis < -2)
+        summed = (*batch, -1 if self.of == "a" else -2)
+
+        def on(side: Side, name: str) -> Factor:  # under autocast it is narrowed first
+            return factor(name, self.operands[name]._replace(dtype=self.dtype), side, summed)
+
+        left, right = ("grad", "b") if self.of == "a" else ("a", "grad")
+        plain = Factors(on("left", left), on("right", right))
+        found: Factors = self.forward.gradient_factors(self.of, plain)
+        return found
+
+    def inputs_for(self, factors: Factors, left: Array, right: Array) -> dict[str, Array]:
+        """The inputs that the gradient does not depend on are zero."""
+        values = {name: np.zeros(layout.shape) for name, layout in self._inputs.items()}
+        for one, lines in ((factors.left, left), (factors.right, right.swapaxes(-1, -2))):
+            lengths = [self.layouts[one.name].shape[axis] for axis in one.summed]
+            unfolded = lines.reshape(*lines.shape[:-1], *lengths)
+            stored = np.moveaxis(unfolded, range(-len(lengths), 0), one.summed)
+            values[one.name] = stored if one.name == "grad" else stored.conj()
+        return self._with_constants(values)
 
     @property
     def _inputs(self) -> dict[str, Layout]:
         return {name: x.layout for name, x in self.operands.items() if not (x.constant or x.unread)}
 
-    def _with_constants(self, values: dict[str, Array], rng: Generator) -> dict[str, Array]:
+    def _with_constants(self, values: dict[str, Array]) -> dict[str, Array]:
         ends = {"offsets": np.array(self.forward.ends)} if "offsets" in self.operands else {}
         return values | ends
 

@@ -15,7 +15,7 @@ from xconform.kernels.arrangement import COLUMN, ROW, arranged, layout_axes
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.layout import Layout, round_up
 from xconform.kernels.numbers import neighbours_differ, nonzero, single_terms
-from xconform.kernels.operation import Axes, Operand, Product, Recipe, Segments
+from xconform.kernels.operation import Axes, Factors, Operand, Product, Recipe, Segments
 from xconform.kernels.operations.quantized import nibbles
 
 # The elements along K that share a scale, its type, and the types that A and B may have.
@@ -243,6 +243,19 @@ class BlockScaled(Product):
         values = self.whole_numbers(rng, Arithmetic.standard(self.dtype))
         scales = {name: x for name, x in values.items() if name not in "ab"}
         return values | {name: x * rng.uniform(1, 2, x.shape) for name, x in scales.items()}
+
+    @property
+    def factors(self) -> Factors | None:
+        """None in fp4, whose elements are packed codes for a few numbers."""
+        return None if DType.U8 in (self.a_dtype, self.b_dtype) else super().factors
+
+    def inputs_for(self, factors: Factors, left: Array, right: Array) -> dict[str, Array]:
+        values = {"a": left, "b": right}
+        for name, (table, lines) in zip(("scale_a", "scale_b"), self._tables, strict=True):
+            if lines > 1 and not table.overlaps:
+                values[name] = np.ones(table.shape)
+                values[name][:, ceil(self.k / self.block) :] = np.nan
+        return values
 
     def formula(self, read: str, magnitude: bool = False) -> str:
         factors = []

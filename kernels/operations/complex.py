@@ -9,7 +9,7 @@ from numpy.random import Generator
 from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.numbers import nonzero
-from xconform.kernels.operation import Axes, Product, Recipe
+from xconform.kernels.operation import Axes, Factors, Product, Recipe
 from xconform.kernels.operations.dense import AXES, Problem, axes
 
 OWN: Axes = {
@@ -73,6 +73,14 @@ class Complex(Problem):
 
         names = enumerate(name for name in self.operands if name != "out")
         return {name: part(name, i) + 1j * part(name, i + 1) for i, name in names}
+
+    def inputs_for(self, factors: Factors, left: Array, right: Array) -> dict[str, Array]:
+        """Each conjugate view is undone. That of the output is undone in both factors."""
+        values = super().inputs_for(factors, left, right)
+        for name in "ab":
+            if (name in self.conjugated) != ("out" in self.conjugated):
+                values[name] = values[name].conj()
+        return values
 
     def formula(self, read: str, magnitude: bool = False) -> str:
         text = super().formula(read, magnitude) if magnitude else super().formula("{{{}}}")

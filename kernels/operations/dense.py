@@ -24,7 +24,7 @@ from xconform.kernels.arrangement import (
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.layout import Layout, View
 from xconform.kernels.numbers import factors, nonzero
-from xconform.kernels.operation import Axes, Operand, Product, Recipe, Values
+from xconform.kernels.operation import Axes, Factors, Operand, Product, Recipe, Values
 
 Form = Literal["mm", "addmm", "bmm", "baddbmm", "matmul", "matvec", "vecmat", "linear"]
 Output = Literal["given", "fresh", "inplace"]
@@ -253,6 +253,17 @@ class Problem(Product):
         values["a"], values["b"] = factors(rng, self.a, self.b, self.dtype, room)
         return values
 
+    @property
+    def factors(self) -> Factors | None:
+        plain = super().factors
+        return plain and plain._replace(gain=abs(self.alpha))
+
+    def inputs_for(self, factors: Factors, left: Array, right: Array) -> dict[str, Array]:
+        values = {"a": left, "b": right}
+        if self.c:
+            values["c"] = np.zeros(self.c.shape)
+        return values
+
     def terms(self, values: Values) -> tuple[Array, Array]:
         scale_out = values.get("scale_out", 1.0)
         with np.errstate(all="ignore"):
@@ -277,6 +288,10 @@ class Problem(Product):
                 2.0**-self.out_dtype.bits * sum(map(np.abs, Problem.terms(self, values)))
             )
         return 0.0
+
+    def gradient_factors(self, name: str, plain: Factors) -> Factors:
+        """Those of the gradient of `name`, from what they would be without alpha."""
+        return plain._replace(gain=abs(self.alpha))
 
     def gradient(self, name: str, read: str, magnitude: bool) -> str:
         """As `formula`, before it is summed over what the operand was broadcast along."""

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.dtypes import MOST_USED, Array, DType
-from xconform.kernels.operation import Axes, Product, Recipe, Values
+from xconform.kernels.operation import Axes, Factors, Product, Recipe, Values
 from xconform.kernels.operations.dense import AXES, Problem, axes
 
 ACTIVATIONS = ("relu", "gelu", "")
@@ -74,6 +74,13 @@ class Fused(Problem):
     def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         """The product may be rounded to the inputs' type before it is widened."""
         return Problem.whole_numbers(replace(self, out_dtype=self.dtype), rng, arithmetic)
+
+    @property
+    def factors(self) -> Factors | None:
+        if self.activation == "gelu" or self.used_twice:
+            return None
+        plain = super().factors
+        return plain and plain._replace(rectified=self.activation == "relu")
 
     def settled(self, expected: Array) -> tuple[Array, Array | float]:
         if self.activation != "gelu":

@@ -15,7 +15,7 @@ from xconform.kernels.arrangement import COLUMN, ROW, STACKS, arranged, layout_a
 from xconform.kernels.dtypes import MOST_USED, Array, DType
 from xconform.kernels.layout import Layout
 from xconform.kernels.numbers import neighbours_differ, nonzero, normal
-from xconform.kernels.operation import Axes, Operand, Product, Recipe, Segments
+from xconform.kernels.operation import Axes, Factors, Operand, Product, Recipe, Segments
 from xconform.kernels.operations.dense import Problem
 
 SPLITS = ("uneven", "even", "first empty", "last empty", "most empty", "all empty", "short")
@@ -28,6 +28,7 @@ OWN: Axes = {
 _STACKS: Axes = {f"{name}.stack": ("dense", *STACKS[:3]) for name in "ab"}
 # How each factor's gradient is ragged, by how the product is.
 _GRADIENTS = {"M": ("M", "K"), "N": ("K", "N"), "K": ("N", "M"), "": ("", "")}
+_CUTS = {"M": "rows", "N": "columns", "K": "depth"}
 
 
 def grouped(a: Array, b: Array, ends: Any, ragged: str) -> Array:
@@ -210,6 +211,20 @@ class Grouped(Product):
         scales = ((name, x.shape) for name, x in self.layouts.items() if "scale" in name)
         return self._values(a, b) | {name: rng.uniform(0.3, 1.7, shape) for name, shape in scales}
 
+    @property
+    def factors(self) -> Factors | None:
+        plain = super().factors
+        return plain and plain._replace(segments=self._cut(self.ragged))
+
+    def _cut(self, ragged: str) -> Segments | None:
+        return Segments(_CUTS[ragged], "group", self.ends) if ragged else None
+
+    def inputs_for(self, factors: Factors, left: Array, right: Array) -> dict[str, Array]:
+        values = {"a": left, "b": right}
+        if self.ragged:
+            values["offsets"] = np.array(self.ends)
+        return values
+
     def _values(self, a: Array, b: Array) -> dict[str, Array]:
         for factor, layout, sides in ((a, self.a, "MK"), (b, self.b, "KN")):
             if self.ragged and self.ragged in sides and not layout.overlaps:
@@ -229,6 +244,10 @@ class Grouped(Product):
         return f"{super().__str__()}, {len(self.ends)} groups" + f" ending at {ends}" * bool(
             self.ragged
         )
+
+    def gradient_factors(self, name: str, plain: Factors) -> Factors:
+        """Those of the gradient of `name`, from what they would be without groups."""
+        return plain._replace(segments=self._cut(_GRADIENTS[self.ragged][name == "b"]))
 
     def gradient(self, name: str, read: str, magnitude: bool) -> str:
         a, b, grad = (f"{'abs' * magnitude}({read.format(x)})" for x in ("a", "b", "grad"))

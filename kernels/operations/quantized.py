@@ -15,7 +15,16 @@ from xconform.kernels.arrangement import COLUMN, ROW, arranged, layout_axes
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.layout import Layout, round_up
 from xconform.kernels.numbers import neighbours_differ, nonzero, normal, single_terms
-from xconform.kernels.operation import Axes, Operand, Product, Recipe, Values
+from xconform.kernels.operation import (
+    Axes,
+    Factor,
+    Factors,
+    Operand,
+    Product,
+    Recipe,
+    Values,
+    factor,
+)
 
 ACTIVATIONS, GROUPS = ("bf16", "f16", "f32"), (32, 64, 128, 256, 0, 16, 48)
 ZEROS = ("", "added", "subtracted")
@@ -169,6 +178,18 @@ class Quantized(Product):
         if not self.a.overlaps:  # in a long sum the bound would hide a rounded scale
             single_terms(rng, a, a[:1, :1].flatten())
         return self._values(a, q, scales, added if self.zero_points == "added" else zeros)
+
+    @property
+    def factors(self) -> Factors:
+        """The right one is W, which is made in the type of A."""
+        integers = range(-8, 8) if self.middle else range(-128, 128)
+        weights = Factor("q", (self.k, self.n), self.out_dtype, (-1,), integers)
+        return Factors(factor("a", self.operands["a"], "left", (-1,)), weights)
+
+    def inputs_for(self, factors: Factors, left: Array, right: Array) -> dict[str, Array]:
+        table, zero = self.scales.shape, self.middle if self.zero_points == "subtracted" else 0
+        q = right.T.astype(np.int16) + self.middle
+        return self._values(left, q, np.ones(table), np.full(table, float(zero)))
 
     def _values(self, a: Array, q: Array, scales: Array, zeros: Array) -> dict[str, Array]:
         packed = (q[:, ::2] + 16 * q[:, 1::2]).astype(np.uint8) if self.middle else q

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from xconform.devices import Unavailable
+from xconform.devices import Unavailable, Unsupported
 from xconform.devices.runtimes.alone import onnxruntime as alone
 from xconform.devices.runtimes.host import HostDevice, HostKernel, host_facts, threads
 from xconform.kernels import Arithmetic, Capability, DType, Pace, Problem
-from xconform.kernels.dtypes import SCHEMES
+from xconform.kernels.dtypes import SCHEMES, Array
 from xconform.kernels.operations import Quantized
 from xconform.kernels.operations.quantized import ANY_SCALES
 
@@ -48,6 +48,11 @@ class OnnxRuntimeDevice(HostDevice):
         if index:
             self.facts = replace(self.facts, name=provider, kind="unknown")
         self.paths = [Node(name, provider) for name in ("inputs", "constants", "int8-compute")]
+
+    def allocate_fenced(self, dtype: DType, count: int) -> Array:
+        if self.index:  # a fence around the host's copy would pass whatever the kernel does
+            raise Unsupported("the provider may copy its operands out of the host's memory")
+        return super().allocate_fenced(dtype, count)
 
     def libraries(self) -> list[Path]:
         return [Path(onnxruntime.__file__).parent / "capi"]

@@ -97,3 +97,10 @@ def test_the_manuals_example_is_right():
     )
     device = registry.open_device("onnxruntime")
     assert run_case("gemm.batch.dense", device, "f32", names["MatMul"]()).status == "pass"
+
+
+def test_a_provider_that_may_copy_its_operands_passes_no_fence():
+    device = registry.open_device("onnxruntime")
+    device.index = 1  # the wheel has no second provider
+    record = run_case("gemm.fence", device)
+    assert (record.status, "may copy its operands" in record.message) == ("unsupported", True)

@@ -4,7 +4,7 @@ import os
 import subprocess
 from contextlib import suppress
 
-from xconform.devices.memory import usable_memory
+from xconform.devices.memory import limits, usable_memory
 
 _MOST, _MIB_EACH = 12, 6000  # a worker comes to hold 3 to 6 GB
 _HOST_BYTES_EACH = 3 * 2**30  # torch, the operands and references, and a sandbox process
@@ -29,6 +29,18 @@ def usual_workers(device: str) -> int:
     else:
         return 1
     return max(min(wanted, os.cpu_count() or 1, usable_memory() // _HOST_BYTES_EACH), 1)
+
+
+def malloc_settings() -> dict[str, str]:
+    """glibc's variables for a worker, by which it keeps the memory that it frees.
+
+    Asking the system anew takes a quarter of a worker's time. But a heap that has held huge
+    operands does not shrink again, and would use up a limit, so under one large blocks go back.
+    """
+    if limits():
+        largest = 2**25  # the most that every glibc accepts
+        return {"MALLOC_MMAP_THRESHOLD_": str(largest), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+    return {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 def _room_on_nvidia() -> int:

@@ -18,7 +18,7 @@ from xconform.conformance.harness.controller.supervising import Supervisor
 from xconform.conformance.harness.options import Options, add_options, listed, read_options
 from xconform.conformance.harness.worker.hosting import OwnProcess, Worker
 from xconform.conformance.harness.worker.running import Runner
-from xconform.devices.sharing import usual_workers
+from xconform.devices.sharing import malloc_settings, usual_workers
 from xconform.reports.gate.terminal import inert
 from xconform.reports.model.files import BadInput
 from xconform.reports.model.results import CHAPTERS
@@ -100,9 +100,8 @@ def _choose_workers(config: pytest.Config) -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if option.maxworkerrestart is None:
         option.maxworkerrestart = sys.maxsize  # the supervisor decides when to give up
-    # Workers keep the memory that they free. Asking the system anew takes a quarter of their time.
-    os.environ.setdefault("MALLOC_MMAP_MAX_", "0")
-    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
+    for name, value in malloc_settings().items():
+        os.environ.setdefault(name, value)
     given = config.invocation_params
     config.invocation_params = replace(given, args=tuple(_joined(given.args)))
 

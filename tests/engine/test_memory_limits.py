@@ -123,6 +123,20 @@ print(why_too_large(device, {GIB}))
     assert "over half of the memory that is left: `ulimit -v` limits" in after
 
 
+@linux
+def test_under_a_limit_a_worker_gives_back_the_large_blocks_that_it_frees(contain):
+    contain(8 * GIB)
+    script = """
+import numpy, psutil
+before = psutil.Process().memory_info().vms
+large = [numpy.empty(2**28, "u1") for _ in range(2)]
+del large[0]
+print(round((psutil.Process().memory_info().vms - before) / 2**28))
+"""
+    env = environment(**sharing.malloc_settings())
+    assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True) == "1\n"
+
+
 BOARD = f"""
 import sys
 sys.path.insert(0, {str(ROOT)!r})

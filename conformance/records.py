@@ -1,14 +1,12 @@
 """Turns the outcome of a case into its record."""
 
 import hashlib
-import inspect
 import math
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from textwrap import dedent
 from typing import cast
 
 import msgspec
@@ -121,7 +119,7 @@ def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
     if isinstance(path := cause.reproducer, Path) and path.stat().st_size <= _LONGEST_SCRIPT:
         found.script = _text(path.read_text("utf-8"))
     if bug:
-        found.script = dedent(inspect.getsource(bug.witness))
+        found.script = bug.script
         found.id, found.effect, found.upstream, found.link = bug.id, bug.effect, True, bug.link
         found.title = found.known = bug.title
         found.when = [*filter(None, [bug.context.strip("*")]), bug.when]

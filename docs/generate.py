@@ -19,7 +19,7 @@ KNOWN_BUGS = """\
 # Upstream bugs that the suite finds
 
 Each came out of a general requirement, and is one file in `conformance/known/`. That file has a
-**witness**, a few lines that show the bug with the backend alone, and a **trigger**, which says
+**witness**, a program that shows the bug with the backend alone, and a **trigger**, which says
 what problems it spoils. A failure is put down to the bug only if all of these hold:
 
 1. The bug names the device's backend. ROCm is `cuda`, and has the bugs of torch's CUDA source.
@@ -47,10 +47,28 @@ crash are tried in another process first. Calls that bypass torch's dispatcher a
 their failures are new findings. A bug of Triton's interpreter is no call: it excuses any
 interpreted kernel by the four rules above.
 
+## A bug's program
+
+```sh
+python -m xconform.conformance.known ID [DEVICE]       # run it
+python -m xconform.conformance.known ID --print > bug.py
+python bug.py [DEVICE]                                 # needs the backend and NumPy, not xconform
+```
+
+It prints what is right and what it got. Results, the site and its bug reports carry the same text,
+and that is the text that the suite runs. It is put together from the function `witness` in the
+bug's file and the helpers that this uses.
+
+| Exit status | Means |
+| --- | --- |
+| 1, or a crash | The bug is there |
+| 0 | This very bug is not there |
+| 4 | It cannot tell, and says why in one line: the backend is absent, for example |
+
+The witnesses for Arm have run only on processors that do not have those bugs.
+
 ## The list
 
-To run a witness: `python -m xconform.conformance.known ID DEVICE`. The witnesses for Arm have
-run only on processors that do not have those bugs.
 `python docs/generate.py` writes this page.
 """
 

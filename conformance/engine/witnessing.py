@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from contextlib import nullcontext, redirect_stdout, suppress
+from io import StringIO
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.exact import assert_exact, assert_result, exact
@@ -17,7 +18,7 @@ from xconform.conformance.engine.faults import NONFINITE, Fault, origin
 from xconform.conformance.engine.room import FULL, answers, is_shortage
 from xconform.conformance.engine.staging import Staged
 from xconform.conformance.engine.verdicts import DeviceLost, Failure, NoSandbox, NotRun, describe
-from xconform.conformance.known import Errors, KnownBug, is_interpreted, raised
+from xconform.conformance.known import Errors, KnownBug, is_interpreted, run_witness
 from xconform.devices import Device
 from xconform.devices.device import LibraryCall
 from xconform.kernels import Kernel
@@ -34,18 +35,22 @@ def witnessed(examiner: Examiner, bug: KnownBug) -> bool | Errors:
     """Each witness runs once in a process. One that cannot run shows nothing."""
     device, seen = examiner.case.device, examiner.memory.witnessed
     if (device, bug) not in seen:
+        witness = bug.script or bug.witness
         if bug.effect == CRASH:
             with suppress(NoSandbox):
-                seen[device, bug] = bool(examiner.apart(_WITNESS_SECONDS, _fatal, bug.witness))
+                seen[device, bug] = bool(examiner.apart(_WITNESS_SECONDS, _fatal, witness))
         else:
-            seen[device, bug] = _witness(device, bug.witness)
+            # On a busy machine threads stall at their barriers, and that is what would be timed.
+            with threadpool_limits(1) if bug.effect == SLOW else nullcontext():
+                seen[device, bug] = _witness(device, witness)
     return seen.get((device, bug), False)
 
 
 def _witness(device: Device, witness: Any) -> Any:
     try:
-        return witness(getattr(device, "place", device.index))
-    except Exception as error:
+        with redirect_stdout(StringIO()):
+            return run_witness(witness, getattr(device, "place", device.index))
+    except (Exception, SystemExit) as error:  # a script exits if it cannot import its backend
         if is_shortage(error):
             raise NotRun(FULL) from error
     return False
@@ -175,12 +180,16 @@ def _relaunch(
     assert fault.staged is not None
     again = Staged(case.device, fault.problem, fault.staged.held)
     with case.device.intercept(fault.problem, chosen, mend) as calls:
-        errors = raised(partial(again.launch, case.kernel), case.device.synchronize)
-    if any(map(is_shortage, errors)):
-        raise NotRun(FULL)
-    if errors and not answers(case.device):
-        raise DeviceLost(describe(errors[0]), fault.problem)
-    return not errors and _is_right(case, again, fault.error), calls
+        try:
+            again.launch(case.kernel)
+            case.device.synchronize()
+        except Exception as error:  # the kernel's: `intercept` raises any of its own on leaving
+            if is_shortage(error):
+                raise NotRun(FULL) from error
+            if not answers(case.device):
+                raise DeviceLost(describe(error), fault.problem) from error
+            return False, calls
+    return _is_right(case, again, fault.error), calls
 
 
 def _is_right(case: Case, staged: Staged, failure: BaseException | None) -> bool:

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Final
 
+from xconform.conformance.known._program import names_of, program
+from xconform.conformance.known._showing import Errors, crashes, distinct, index_of, raised, shows
 from xconform.devices import Device
 from xconform.kernels import Kernel
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
+from xconform.reports.model.effects import SLOW
 
-Errors = list[BaseException]
+__all__ = ["Errors", "KnownBug", "crashes", "distinct", "index_of", "known_bugs", "raised", "shows"]
 EVERY_BACKEND: Final = None
 """For a bug in code that is the same on every device, such as the way torch splits `matmul`."""
 
@@ -61,11 +64,26 @@ class KnownBug:
     """The wrong answer or each of a few, where that can be foretold. NaN stands for anything."""
     witness: Callable[[Any], bool | Errors]
     """Given the device as the backend names it: whether the particular wrong value shows, or the
-    errors that the bug raises. That of a crash does not return."""
+    errors that the bug raises. That of a crash does not return. It prints what is right and what
+    it got, and uses only the backend, NumPy and helpers that do the same: see `script`."""
+    witness_device: str = ""
+    """The one that its script uses if it is given none, where that is not the first backend."""
 
     @property
     def id(self) -> str:
         return self.witness.__module__.rpartition(".")[2].replace("_", "-")
+
+    @property
+    def default_device(self) -> str:
+        return self.witness_device or next(iter(self.backends or ["cpu"]))
+
+    @property
+    def script(self) -> str:
+        """The witness as a whole program. Empty for a bug that has no file in this folder."""
+        module = self.witness.__module__
+        if not module.startswith(f"{__name__}."):
+            return ""
+        return program(module, self.title, self.package, self.default_device, self.effect == SLOW)
 
     def belongs_to(self, device: Device) -> bool:
         """Whether the device runs the code that has the bug, in some version."""
@@ -87,20 +105,12 @@ class KnownBug:
         return list(filter(self.trigger, own or problem.parts * ("dense" in self.operations)))
 
 
-def index_of(device: int | str) -> int:
-    """A witness is given an index, or from the command line NAME or NAME:INDEX."""
-    last = str(device).rpartition(":")[2]
-    return int(last) if last.isdecimal() else 0
-
-
-def raised(*calls: Callable[[], object]) -> Errors:
-    errors: Errors = []
-    for call in calls:
-        try:
-            call()
-        except Exception as error:
-            errors.append(error)
-    return errors
+def run_witness(witness: Callable[[Any], bool | Errors] | str, device: Any) -> bool | Errors:
+    """In this process. Given a script, it runs the witness that is in that very text."""
+    if isinstance(witness, str):
+        witness = names_of(witness)["witness"]
+    assert callable(witness)
+    return witness(device)
 
 
 @cache

@@ -3,7 +3,8 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import index_of
+from xconform.conformance.known import index_of, shows
+from xconform.devices.runtimes.alone.ggml import TYPES, devices, library, load, multiply
 from xconform.kernels import Kernel
 
 
@@ -11,14 +12,25 @@ def is_vulkans(kernel: Kernel) -> bool:
     return kernel.name.startswith("vulkan")
 
 
+def ggml_lacks(device: str) -> str:
+    """Why there is no such back end, or nothing if there is."""
+    if not library():
+        return "libggml is not found: set XCONFORM_GGML to its folder"
+    return "" if index_of(device) < len(devices()) else f"ggml has no back end {device!r} here"
+
+
 def product(device: Any, a: Any, **weights: Any) -> Any:
     """A @ B on the back end of that index, through ggml's C functions alone."""
-    from xconform.devices.runtimes.alone.ggml import multiply
-
     n = weights["b"].shape[-1] if "b" in weights else len(weights["q"])
     out = np.full((*a.shape[:-1], n), 7, np.float32)
     multiply(index_of(device), 1, False, a, out, **weights)
     return out
+
+
+def bf16_ones(*shape: int) -> Any:
+    """NumPy has no bf16, so these are its bits."""
+    TYPES["uint16"] = TYPES["bfloat16"]
+    return np.full(shape, 0x3F80, np.uint16)
 
 
 def has_few_rows(problem: Any) -> bool:
@@ -27,6 +39,5 @@ def has_few_rows(problem: Any) -> bool:
 
 
 def lacks_avx() -> bool:
-    from xconform.devices.runtimes.alone.ggml import load
-
-    return platform.machine() == "x86_64" and not load().ggml_cpu_has_avx()
+    lacks = not load().ggml_cpu_has_avx() if platform.machine() == "x86_64" else False
+    return shows("whether it was built for x86-64 without AVX", lacks, right=False)

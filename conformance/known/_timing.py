@@ -1,20 +1,19 @@
-"""For the witnesses of slow paths."""
+"""For the witnesses of slow paths. They are run with one thread."""
 
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from threadpoolctl import threadpool_limits
 
-
-def slowdown(slow: Callable[[], Any], quick: Callable[[], Any]) -> float:
-    """The ratio of the best times of two calls that return tensors, taken in turn."""
+def is_slower(what: str, slow: Callable[[], Any], quick: Callable[[], Any], most: float) -> bool:
+    """Compares the best times of two calls that return tensors, taken in turn."""
 
     def seconds(call: Callable[[], Any]) -> float:
         began = perf_counter()
         call().ravel()[0].item()  # which waits for the device
         return perf_counter() - began
 
-    with threadpool_limits(1):  # on a busy machine, threads stall at their barriers
-        times = [(seconds(slow), seconds(quick)) for _ in range(7)]
-    return min(one for one, _ in times) / min(other for _, other in times)
+    times = [(seconds(slow), seconds(quick)) for _ in range(7)]
+    ratio = min(one for one, _ in times) / min(other for _, other in times)
+    print(f"the time of {what}\n  right: at most {most} times\n  got:   {ratio:.2f} times")
+    return ratio > most

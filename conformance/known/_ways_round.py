@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from xconform.conformance.known import KnownBug
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._timing import is_slower
 from xconform.kernels import DType
 from xconform.reports.model.effects import SLOW, WAY_ROUND
 
@@ -16,7 +16,8 @@ def loses_to_f32(multiply: Callable[[Any, Any], Any], dtype: Any, device: Any) -
     def loses(side: int) -> bool:
         a = torch.ones(side, side, device=device).to(dtype)
         b = a.T if a.itemsize == 1 else a
-        return slowdown(lambda: multiply(a, b), lambda: a.float() @ a.float()) > 2
+        what = f"{side}x{side}x{side} in {dtype}, against widening and multiplying in f32"
+        return is_slower(what, lambda: multiply(a, b), lambda: a.float() @ a.float(), 2)
 
     return any(map(loses, (64, 63, 128, 127)))
 

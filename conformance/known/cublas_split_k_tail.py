@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, distinct, shows
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
@@ -31,16 +31,22 @@ def witness(device: Any) -> bool:
     import torch
 
     a, b = (torch.ones(size, dtype=torch.half, device=device) for size in ((8, 2**16), (2**16, 8)))
-    sums = []
-    for k in range(4096 + 8, 2**16, 64):
+    sums, lengths = [], range(4096 + 8, 2**16, 64)
+    for k in lengths:
         ends = torch.zeros_like(b[:k])
         ends[0], ends[-1] = 2, 1
         sums.append(a[:, :k].contiguous() @ ends)
-    return bool(torch.stack(sums).unique().tolist() == [2, 3])
+    results = torch.stack(sums).flatten(1)
+    if spoiled := [lengths[i] for i in results.ne(3).any(1).nonzero().flatten().tolist()]:
+        print(f"8x8xK in f16 is wrong for {len(spoiled)} of these K, such as {spoiled[:5]}")
+    return shows("the sums of a first term 2 and a last term 1", distinct(results), [3], [2, 3])
 
 
 BUG = KnownBug(
     title="cuBLAS's split-K kernels for Hopper drop the end of K, at some sizes with a long K",
+    # NVIDIA's issue 6580689, which the notes of CUDA 13.4 Update 1 list as resolved.
+    link="https://docs.nvidia.com/cuda/cuda-toolkit-release-notes/index.html"
+    "#cublas-release-13-4-update-1",
     package="cuda",
     backends=("cuda",),
     effect=WRONG,

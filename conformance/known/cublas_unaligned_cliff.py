@@ -1,7 +1,7 @@
 from typing import Any
 
 from xconform.conformance.known import KnownBug
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._timing import is_slower
 from xconform.kernels import Problem
 from xconform.reports.model.effects import SLOW
 
@@ -16,7 +16,7 @@ def witness(device: Any) -> bool:
     import torch
 
     odd, even = (torch.ones(x, x, dtype=torch.bfloat16, device=device) for x in (4095, 4096))
-    return slowdown(lambda: odd @ odd, lambda: even @ even) > 1.5
+    return is_slower("4095^3 in bf16, against 4096^3", lambda: odd @ odd, lambda: even @ even, 1.5)
 
 
 BUG = KnownBug(

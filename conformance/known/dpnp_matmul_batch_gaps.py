@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, distinct, shows
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import BOUNDS
 
@@ -15,7 +15,9 @@ def witness(device: Any) -> bool:
 
     a, whole = dpnp.ones((2, 2, 2), dtype="f2"), dpnp.full((2, 3, 2), 7, dtype="f2")
     dpnp.matmul(a, a, out=whole[:, :2])
-    return bool((whole[:, :2] == 2).all() and (whole[0, 2] != 7).any())
+    after = dpnp.asnumpy(whole)
+    overwritten = shows("the gap after the first matrix", after[0, 2].tolist(), [7, 7])
+    return overwritten and distinct(after[:, :2]) == [2]
 
 
 BUG = KnownBug(

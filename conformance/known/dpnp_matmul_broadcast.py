@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -16,7 +16,9 @@ def witness(device: Any) -> bool:
     a = dpnp.ones((4, 3, 2), dtype="f4")
     b = dpnp.broadcast_to(dpnp.arange(12, dtype="f4").reshape(4, 1, 3), (4, 2, 3))
     # The first matrix is read as if its second row followed its first.
-    return bool((dpnp.matmul(a, b)[0, 0] == b[0, 0] + b[1, 0]).all())
+    return shows(
+        "the first row", dpnp.asnumpy(dpnp.matmul(a, b))[0, 0].tolist(), [0, 2, 4], [3, 5, 7]
+    )
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug, dpnp_matmul_broadcast
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, crashes, dpnp_matmul_broadcast
 from xconform.kernels import Problem
 from xconform.reports.model.effects import CRASH
 
@@ -14,8 +14,7 @@ def witness(device: Any) -> bool:
 
     # 2 GB are read from a buffer of 16 kB.
     a = dpnp.broadcast_to(dpnp.ones(4096, dtype="f4"), (2, 2**17, 4096))
-    dpnp.asnumpy(dpnp.matmul(a, dpnp.ones((2, 4096, 2), dtype="f4")))
-    return False
+    return crashes(lambda: dpnp.asnumpy(dpnp.matmul(a, dpnp.ones((2, 4096, 2), dtype="f4"))))
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, shows
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import IMPRECISE
 
@@ -13,7 +13,8 @@ def witness(device: Any) -> bool:
     import dpnp  # type: ignore[import-not-found]
 
     a = dpnp.array([[4096, 3]] * 2, dtype="f2")
-    return float(dpnp.matmul(a, dpnp.ones((2, 2), dtype="f2"))[0, 0]) == 4096  # 4099 rounds to 4100
+    got = float(dpnp.matmul(a, dpnp.ones((2, 2), dtype="f2"))[0, 0])
+    return shows("4096 + 3, rounded to f16", got, right=4100, wrong=4096)
 
 
 BUG = KnownBug(

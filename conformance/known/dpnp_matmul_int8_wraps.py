@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -13,7 +13,8 @@ def witness(device: Any) -> bool:
     import dpnp  # type: ignore[import-not-found]
 
     a = dpnp.full((3, 1), 100, dtype="i1")
-    return int(dpnp.matmul(a, a.T.copy(), dtype="i4")[0, 0]) == 10000 % 256
+    got = int(dpnp.matmul(a, a.T.copy(), dtype="i4")[0, 0])
+    return shows("100 * 100 in int32", got, right=10000, wrong=10000 % 256)
 
 
 BUG = KnownBug(

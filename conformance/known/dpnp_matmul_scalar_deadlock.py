@@ -1,7 +1,7 @@
 import faulthandler
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, crashes
 from xconform.reports.model.effects import CRASH
 
 
@@ -14,13 +14,16 @@ def witness(device: Any) -> bool:
     queue = dpctl.SyclQueue(property="in_order")
     big, one = (dpnp.ones((n, n), dtype="f4").to_device(queue) for n in (1024, 1))
     dpnp.matmul(one, one)
-    for _ in range(5):
-        for _ in range(3):
-            dpnp.matmul(big, big + 1)
-        faulthandler.dump_traceback_later(10, exit=True)  # sooner than the sandbox would give up
-        dpnp.matmul(one, one)
-        faulthandler.cancel_dump_traceback_later()
-    return False
+
+    def behind_other_work() -> None:
+        for _ in range(5):
+            for _ in range(3):
+                dpnp.matmul(big, big + 1)
+            faulthandler.dump_traceback_later(10, exit=True)  # it ends a hang, with status 1
+            dpnp.matmul(one, one)
+            faulthandler.cancel_dump_traceback_later()
+
+    return crashes(behind_other_work)
 
 
 BUG = KnownBug(

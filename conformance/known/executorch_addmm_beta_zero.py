@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.conformance.known._executorch import exported
 from xconform.reports.model.effects import WRONG
 
@@ -10,7 +10,7 @@ def witness(device: Any) -> bool:
 
     inputs = (torch.full((2, 2), torch.nan), torch.ones(2, 3), torch.ones(3, 2))
     addmm = exported(lambda *given: torch.addmm(*given, beta=0), inputs, xnnpack=False)
-    return bool(addmm(*inputs).isnan().all())
+    return shows("NaNs in the result", int(addmm(*inputs).isnan().sum()), right=0, wrong=4)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.conformance.known._executorch import exported
 from xconform.kernels import DType
 from xconform.reports.model.effects import IMPRECISE
@@ -10,7 +10,8 @@ def witness(device: Any) -> bool:
     import torch
 
     inputs = (torch.zeros(1).half(), torch.ones(1, 4096).half(), torch.ones(4096, 1).half())
-    return bool(exported(torch.addmm, inputs, xnnpack=False)(*inputs) == 2048)
+    got = exported(torch.addmm, inputs, xnnpack=False)(*inputs).item()
+    return shows("the sum of 4096 ones", got, right=4096, wrong=2048)
 
 
 BUG = KnownBug(

@@ -2,7 +2,7 @@ from typing import Any
 
 from xconform.conformance.known import KnownBug
 from xconform.conformance.known._executorch import exported
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._timing import is_slower
 from xconform.reports.model.effects import SLOW
 
 
@@ -12,7 +12,7 @@ def witness(device: Any) -> bool:
     bias, a = torch.ones(256), torch.ones(256, 256)
     addmm = exported(torch.addmm, (bias, a, a.clone()), xnnpack=False)
     mm = exported(torch.mm, (a, a.clone()), xnnpack=False)
-    return slowdown(lambda: addmm(bias, a, a), lambda: mm(a, a)) > 2
+    return is_slower("addmm, against mm", lambda: addmm(bias, a, a), lambda: mm(a, a), 2)
 
 
 BUG = KnownBug(

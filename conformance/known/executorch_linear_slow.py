@@ -2,7 +2,7 @@ from typing import Any
 
 from xconform.conformance.known import KnownBug
 from xconform.conformance.known._executorch import exported
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._timing import is_slower
 from xconform.reports.model.effects import SLOW
 
 
@@ -11,7 +11,7 @@ def witness(device: Any) -> bool:
 
     inputs = torch.ones(256, 256), torch.ones(256, 256)
     linear, mm = (exported(x, inputs, False) for x in (torch.nn.functional.linear, torch.mm))
-    return slowdown(lambda: linear(*inputs), lambda: mm(*inputs)) > 1.5
+    return is_slower("linear, against mm", lambda: linear(*inputs), lambda: mm(*inputs), 1.5)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, distinct, shows
 from xconform.conformance.known._executorch import exported
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
@@ -16,7 +16,8 @@ def witness(device: Any) -> bool:
     k, ones = torch.export.Dim("k", min=0, max=8), (torch.ones(2, 3), torch.ones(3, 2))
     mm = exported(torch.mm, ones, xnnpack=False, dynamic=({1: k}, {0: k}))
     mm(*ones)
-    return bool(mm(torch.ones(2, 0), torch.ones(0, 2)).eq(3).all())
+    got = distinct(mm(torch.ones(2, 0), torch.ones(0, 2)))
+    return shows("the elements of a product with K = 0", got, right=[0], wrong=[3])
 
 
 BUG = KnownBug(

@@ -1,7 +1,7 @@
 from typing import Any
 
 from xconform.conformance.known._executorch import exported
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._timing import is_slower
 from xconform.conformance.known._ways_round import slow_type
 from xconform.kernels import DType
 
@@ -13,7 +13,7 @@ def witness(device: Any) -> bool:
         (torch.ones(128, 128).to(x), torch.ones(128, 128).to(x)) for x in (torch.half, torch.float)
     )
     slow, quick = (exported(torch.mm, inputs, xnnpack=False) for inputs in (halves, wide))
-    return slowdown(lambda: slow(*halves), lambda: quick(*wide)) > 2
+    return is_slower("f16, against f32", lambda: slow(*halves), lambda: quick(*wide), 2)
 
 
 BUG = slow_type(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.conformance.known._executorch import exported
 from xconform.kernels import DType
 from xconform.reports.model.effects import WRONG
@@ -10,7 +10,8 @@ def witness(device: Any) -> bool:
     import torch
 
     inputs = (torch.full((1, 1, 1), torch.nan).half(), torch.ones(1, 1, 1).half())
-    return bool(exported(torch.bmm, inputs, xnnpack=True)(*inputs) == -torch.inf)
+    got = exported(torch.bmm, inputs, xnnpack=True)(*inputs).item()
+    return shows("NaN * 1", got, right=torch.nan, wrong=-torch.inf)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, distinct, shows
 from xconform.conformance.known._executorch import as_linear, exported
 from xconform.reports.model.effects import WRONG
 
@@ -10,7 +10,7 @@ def witness(device: Any) -> bool:
 
     a, b, bias = torch.ones(2, 3), torch.ones(3, 2), torch.full((2,), 10.0)
     addmm = exported(lambda a: torch.addmm(bias, a, b, alpha=2, beta=3), (a,), xnnpack=True)
-    return bool(addmm(a).eq(13).all())  # it should be 36
+    return shows("the elements of 2 * 3 + 3 * 10", distinct(addmm(a)), right=[36], wrong=[13])
 
 
 BUG = KnownBug(

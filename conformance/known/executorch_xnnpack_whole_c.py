@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.conformance.known._executorch import as_linear, exported
 from xconform.reports.model.effects import WRONG
 
@@ -10,7 +10,7 @@ def witness(device: Any) -> bool:
 
     a, b, c = torch.ones(2, 3), torch.ones(3, 2), torch.tensor([[10.0, 20], [30, 40]])
     addmm = exported(lambda a: torch.addmm(c, a, b), (a,), xnnpack=True)
-    return bool(addmm(a).tolist() == [[13, 23], [13, 23]])
+    return shows("A @ B + C", addmm(a).tolist(), [[13, 23], [33, 43]], wrong=[[13, 23], [13, 23]])
 
 
 BUG = KnownBug(

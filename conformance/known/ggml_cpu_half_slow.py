@@ -3,16 +3,17 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known._ggml import lacks_avx, product
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._ggml import bf16_ones, lacks_avx, product
+from xconform.conformance.known._timing import is_slower
 from xconform.conformance.known._ways_round import slow_type
 from xconform.kernels import DType
 
 
 def witness(device: Any) -> bool:
-    ones = (np.ones((256, 256), dtype.numpy) for dtype in (DType.F32, DType.F16, DType.BF16))
+    ones = np.ones((256, 256), np.float32), np.ones((256, 256), np.float16), bf16_ones(256, 256)
     wide, *halves = (partial(product, device, x, b=x.copy().T) for x in ones)
-    return lacks_avx() and any(slowdown(half, wide) > 2 for half in halves)
+    named = zip(("f16", "bf16"), halves, strict=True)
+    return lacks_avx() and any(is_slower(f"{x}, against f32", half, wide, 2) for x, half in named)
 
 
 BUG = slow_type(

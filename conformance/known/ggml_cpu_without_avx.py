@@ -4,14 +4,16 @@ import numpy as np
 
 from xconform.conformance.known import KnownBug
 from xconform.conformance.known._ggml import lacks_avx, product
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._timing import is_slower
 from xconform.kernels import DType
 from xconform.reports.model.effects import SLOW
 
 
 def witness(device: Any) -> bool:
     a = np.ones((512, 512), np.float32)
-    return lacks_avx() and slowdown(lambda: product(device, a, b=a.T), lambda: a @ a) > 2
+    return lacks_avx() and is_slower(
+        "ggml, against NumPy", lambda: product(device, a, b=a.T), lambda: a @ a, 2
+    )
 
 
 BUG = KnownBug(

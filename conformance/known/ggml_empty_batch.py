@@ -2,14 +2,15 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug, is_vendors
+from xconform.conformance.known import KnownBug, crashes, is_vendors
 from xconform.conformance.known._ggml import product
 from xconform.reports.model.effects import CRASH
 
 
 def witness(device: Any) -> bool:
-    product(device, np.ones((0, 1, 1), np.float32), b=np.ones((0, 1, 1), np.float32))
-    return False
+    return crashes(
+        lambda: product(device, np.ones((0, 1, 1), np.float32), b=np.ones((0, 1, 1), np.float32))
+    )
 
 
 BUG = KnownBug(

@@ -2,14 +2,17 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug, is_vendors
+from xconform.conformance.known import KnownBug, crashes, is_vendors
 from xconform.conformance.known._ggml import product
 from xconform.reports.model.effects import CRASH
 
 
 def witness(device: Any) -> bool:
-    product(device, np.ones((1, 0), np.float32), q=np.ones((1, 0), np.int8), scales=np.ones((0, 1)))
-    return False
+    return crashes(
+        lambda: product(
+            device, np.ones((1, 0), np.float32), q=np.ones((1, 0), np.int8), scales=np.ones((0, 1))
+        )
+    )
 
 
 BUG = KnownBug(

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.conformance.known._ggml import is_vulkans, product
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
@@ -16,7 +16,7 @@ def trigger(problem: Problem) -> bool:
 def witness(device: Any) -> bool:
     every_other = np.arange(1, 5, dtype=np.float32).reshape(4, 1, 1)[::2]
     result = product(device, every_other, b=np.ones((2, 1, 1), np.float32))
-    return bool(result.ravel().tolist() == [1, 2])  # it should be 1 and 3
+    return shows("the two products", result.ravel().tolist(), right=[1, 3], wrong=[1, 2])
 
 
 BUG = KnownBug(
@@ -28,4 +28,5 @@ BUG = KnownBug(
     when="an A or B whose matrices are dense, with gaps between them",
     trigger=trigger,
     witness=witness,
+    witness_device="ggml:1",
 )

@@ -1,17 +1,14 @@
 from typing import Any
 
-import numpy as np
-
-from xconform.conformance.known import KnownBug
-from xconform.conformance.known._ggml import has_few_rows, product
+from xconform.conformance.known import KnownBug, crashes
+from xconform.conformance.known._ggml import bf16_ones, has_few_rows, product
 from xconform.kernels import DType
 from xconform.reports.model.effects import CRASH
 
 
 def witness(device: Any) -> bool:
-    ones = np.ones((1, 32), DType.BF16.numpy)
-    product(device, ones, b=ones.copy().T)
-    return False
+    ones = bf16_ones(1, 32)
+    return crashes(lambda: product(device, ones, b=ones.copy().T))
 
 
 BUG = KnownBug(
@@ -24,4 +21,5 @@ BUG = KnownBug(
     ordinary=True,
     trigger=lambda problem: problem.dtype is DType.BF16 and has_few_rows(problem),
     witness=witness,
+    witness_device="ggml:1",
 )

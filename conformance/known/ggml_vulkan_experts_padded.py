@@ -2,15 +2,16 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, crashes
 from xconform.conformance.known._ggml import is_vulkans, product
 from xconform.reports.model.effects import CRASH
 
 
 def witness(device: Any) -> bool:
     weights, ends = np.ones((1, 1, 1), np.float32), np.array([9])
-    product(device, np.ones((9, 2), np.float32)[:, :1], b=weights, offsets=ends)
-    return False
+    return crashes(
+        lambda: product(device, np.ones((9, 2), np.float32)[:, :1], b=weights, offsets=ends)
+    )
 
 
 BUG = KnownBug(
@@ -23,4 +24,5 @@ BUG = KnownBug(
     when="M over 8, and an A with gaps",
     trigger=lambda problem: problem.m > 8 and not problem.a.is_dense,
     witness=witness,
+    witness_device="ggml:1",
 )

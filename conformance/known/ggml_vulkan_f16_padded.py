@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, crashes
 from xconform.conformance.known._ggml import product
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import CRASH
@@ -13,8 +13,11 @@ def trigger(problem: Problem) -> bool:
 
 
 def witness(device: Any) -> bool:
-    product(device, np.ones((1, 8), np.float16), b=np.ones((2, 16), np.float16)[:, :8].T)
-    return False
+    return crashes(
+        lambda: product(
+            device, np.ones((1, 8), np.float16), b=np.ones((2, 16), np.float16)[:, :8].T
+        )
+    )
 
 
 BUG = KnownBug(
@@ -26,4 +29,5 @@ BUG = KnownBug(
     when="f16 activations with M = 1, and a B with gaps",
     trigger=trigger,
     witness=witness,
+    witness_device="ggml:1",
 )

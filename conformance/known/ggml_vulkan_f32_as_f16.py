@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, distinct, shows
 from xconform.conformance.known._ggml import has_few_rows, is_vulkans, product
 from xconform.kernels import DType
 from xconform.reports.model.effects import IMPRECISE
@@ -10,7 +10,7 @@ from xconform.reports.model.effects import IMPRECISE
 
 def witness(device: Any) -> bool:
     a, identity = np.full((16, 16), 2049, np.float32), np.eye(16, dtype=np.float32)
-    return bool((product(device, a, b=identity.T) == 2048).all())
+    return shows("2049 * 1", distinct(product(device, a, b=identity.T)), right=[2049], wrong=[2048])
 
 
 BUG = KnownBug(
@@ -25,4 +25,5 @@ BUG = KnownBug(
     ordinary=True,
     trigger=lambda problem: problem.dtype_of("a") is DType.F32 and not has_few_rows(problem),
     witness=witness,
+    witness_device="ggml:1",
 )

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, crashes
 from xconform.conformance.known._ggml import is_vulkans, product
 from xconform.reports.model.effects import CRASH
 
@@ -11,8 +11,7 @@ _GROUPS, _SMALLEST_TILE, _LARGEST_TILE = 65535, 32, 256
 
 def witness(device: Any) -> bool:
     rows = np.ones((_GROUPS * _LARGEST_TILE + 1, 1), np.float32)
-    product(device, rows, b=np.ones((1, 1), np.float32))
-    return False
+    return crashes(lambda: product(device, rows, b=np.ones((1, 1), np.float32)))
 
 
 BUG = KnownBug(
@@ -24,4 +23,5 @@ BUG = KnownBug(
     when="M or N past 65,535 tiles",
     trigger=lambda problem: max(problem.m, problem.n) > _GROUPS * _SMALLEST_TILE,
     witness=witness,
+    witness_device="ggml:1",
 )

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, crashes
 from xconform.conformance.known._ggml import has_few_rows, is_vulkans, product
 from xconform.reports.model.effects import CRASH
 
@@ -14,8 +14,9 @@ def trigger(problem: Any) -> bool:
 
 
 def witness(device: Any) -> bool:
-    product(device, np.ones((1, 2), np.float32)[:, 1:], b=np.ones((1, 1), np.float32))
-    return False
+    return crashes(
+        lambda: product(device, np.ones((1, 2), np.float32)[:, 1:], b=np.ones((1, 1), np.float32))
+    )
 
 
 BUG = KnownBug(
@@ -28,4 +29,5 @@ BUG = KnownBug(
     when="a few rows, and an A or B that starts off the alignment of the device's buffers",
     trigger=trigger,
     witness=witness,
+    witness_device="ggml:1",
 )

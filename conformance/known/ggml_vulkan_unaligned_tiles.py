@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.conformance.known._ggml import is_vulkans, product
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
@@ -17,7 +17,8 @@ def witness(device: Any) -> bool:
     flat, identity = (np.arange(8 + 64 * 64) % 7).astype(np.float16), np.eye(64, dtype=np.float16)
     early, a = (flat[start : start + 64 * 64].reshape(64, 64) for start in (0, 1))
     result = product(device, a, b=identity.T)
-    return bool((product(device, early, b=identity.T) == early).all() and (result != a).any())
+    spoiled = shows("wrong elements of A times the identity", int((result != a).sum()), right=0)
+    return spoiled and bool((product(device, early, b=identity.T) == early).all())
 
 
 BUG = KnownBug(
@@ -29,4 +30,5 @@ BUG = KnownBug(
     when="an f16 or bf16 A or B that starts off 16 bytes, with M > 8, N >= 64 and K % 64 = 0",
     trigger=trigger,
     witness=witness,
+    witness_device="ggml:1",
 )

@@ -1,11 +1,34 @@
-from pathlib import Path
+from base64 import b64decode
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
 _TURNS = 65535 - 64  # the count is one for all loops of a shader, the epilogue's included
+# What `glslang -V -g0` makes of:
+#   #version 450
+#   layout(binding = 0) buffer Data { float turns, one, sum; };
+#   void main() {
+#     float total = 0;
+#     for (int i = 0; i < int(turns); i++) total += one;
+#     sum = total;
+#   }
+_SHADER = """
+AwIjBwAAAQALAAgAJwAAAAAAAAARAAIAAQAAAAsABgABAAAAR0xTTC5zdGQuNDUwAAAAAA4AAwAAAAAAAQAAAA8ABQAFAAAA
+BAAAAG1haW4AAAAAEAAGAAQAAAARAAAAAQAAAAEAAAABAAAARwADABQAAAADAAAASAAFABQAAAAAAAAAIwAAAAAAAABIAAUA
+FAAAAAEAAAAjAAAABAAAAEgABQAUAAAAAgAAACMAAAAIAAAARwAEABYAAAAhAAAAAAAAAEcABAAWAAAAIgAAAAAAAAATAAIA
+AgAAACEAAwADAAAAAgAAABYAAwAGAAAAIAAAACAABAAHAAAABwAAAAYAAAArAAQABgAAAAkAAAAAAAAAFQAEAAoAAAAgAAAA
+AQAAACAABAALAAAABwAAAAoAAAArAAQACgAAAA0AAAAAAAAAHgAFABQAAAAGAAAABgAAAAYAAAAgAAQAFQAAAAIAAAAUAAAA
+OwAEABUAAAAWAAAAAgAAACAABAAXAAAAAgAAAAYAAAAUAAIAGwAAACsABAAKAAAAHQAAAAEAAAArAAQACgAAACQAAAACAAAA
+NgAFAAIAAAAEAAAAAAAAAAMAAAD4AAIABQAAADsABAAHAAAACAAAAAcAAAA7AAQACwAAAAwAAAAHAAAAPgADAAgAAAAJAAAA
+PgADAAwAAAANAAAA+QACAA4AAAD4AAIADgAAAPYABAAQAAAAEQAAAAAAAAD5AAIAEgAAAPgAAgASAAAAPQAEAAoAAAATAAAA
+DAAAAEEABQAXAAAAGAAAABYAAAANAAAAPQAEAAYAAAAZAAAAGAAAAG4ABAAKAAAAGgAAABkAAACxAAUAGwAAABwAAAATAAAA
+GgAAAPoABAAcAAAADwAAABAAAAD4AAIADwAAAEEABQAXAAAAHgAAABYAAAAdAAAAPQAEAAYAAAAfAAAAHgAAAD0ABAAGAAAA
+IAAAAAgAAACBAAUABgAAACEAAAAgAAAAHwAAAD4AAwAIAAAAIQAAAPkAAgARAAAA+AACABEAAAA9AAQACgAAACIAAAAMAAAA
+gAAFAAoAAAAjAAAAIgAAAB0AAAA+AAMADAAAACMAAAD5AAIADgAAAPgAAgAQAAAAPQAEAAYAAAAlAAAACAAAAEEABQAXAAAA
+JgAAABYAAAAkAAAAPgADACYAAAAlAAAA/QABADgAAQA=
+"""
 
 
 def trigger(problem: Problem) -> bool:
@@ -17,14 +40,14 @@ def witness(_: Any) -> bool:
     """A shader adds up 100,000 ones."""
     import vulkan as vk
 
-    code = (Path(__file__).parent / "spirv" / "loop.spv").read_bytes()
+    code = b64decode(_SHADER)
     instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(), None)
     queues = [vk.VkDeviceQueueCreateInfo(queueCount=1, pQueuePriorities=[1.0])]
-    physical = next(
-        one
-        for one in vk.vkEnumeratePhysicalDevices(instance)
-        if "llvmpipe" in vk.vkGetPhysicalDeviceProperties(one).deviceName
-    )
+    for physical in vk.vkEnumeratePhysicalDevices(instance):
+        if "llvmpipe" in vk.vkGetPhysicalDeviceProperties(physical).deviceName:
+            break
+    else:
+        raise LookupError("Vulkan has no lavapipe device here")
     device = vk.vkCreateDevice(physical, vk.VkDeviceCreateInfo(pQueueCreateInfos=queues), None)
 
     def create(kind: str, **fields: Any) -> Any:
@@ -69,7 +92,7 @@ def witness(_: Any) -> bool:
     queue = vk.vkGetDeviceQueue(device, 0, 0)
     vk.vkQueueSubmit(queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands])], None)
     vk.vkQueueWaitIdle(queue)
-    return bool(data[2] == 65535)
+    return shows("the sum of 100,000 ones", data[2], right=100_000, wrong=65535)
 
 
 BUG = KnownBug(

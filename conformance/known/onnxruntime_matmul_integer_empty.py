@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug, index_of, is_vendors
+from xconform.conformance.known import KnownBug, index_of, is_vendors, shows
 from xconform.kernels import DType
 from xconform.reports.model.effects import WRONG
 
@@ -21,7 +21,7 @@ def witness(device: Any) -> bool:
     binding.bind_cpu_input("b", np.ones((0, 1), np.int8))
     binding.bind_output("out", "cpu", 0, np.int32, out.shape, out.ctypes.data)
     session.run_with_iobinding(binding)
-    return not index_of(device) and bool(out[0, 0] == 7)
+    return shows("a sum of no terms", int(out[0, 0]), right=0, wrong=7) and not index_of(device)
 
 
 BUG = KnownBug(

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 
 from xconform.conformance.known import index_of, is_vendors
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._timing import is_slower
 from xconform.conformance.known._ways_round import slow_type
 from xconform.kernels import DType
 
@@ -27,7 +27,7 @@ def witness(device: Any) -> bool:
 
     narrow = product("MatMulInteger", "int8", "int32", np.int8)
     wide = product("MatMul", "float", "float", np.float32)
-    return not index_of(device) and slowdown(narrow, wide) > 2
+    return is_slower("int8, against f32", narrow, wide, 2) and not index_of(device)
 
 
 BUG = slow_type(

@@ -1,7 +1,7 @@
 from dataclasses import replace
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels.operations import Fused
 from xconform.reports.model.effects import ANYWHERE, WRONG
 
@@ -14,7 +14,7 @@ def witness(device: Any) -> bool:
     import torch
 
     c, a = torch.full((1,), -1.0, device=device), torch.ones(1, 0, device=device)
-    return torch._addmm_activation(c, a, a.T).item() == -1
+    return shows("relu(-1)", torch._addmm_activation(c, a, a.T).item(), right=0, wrong=-1)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, distinct, shows
 from xconform.conformance.known.torch_baddbmm_onednn_alpha_zero import unscaled
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
@@ -14,7 +14,8 @@ def witness(device: Any) -> bool:
     import torch
 
     a = torch.ones(64, 64, device=device)
-    return bool(torch.addmm(a, a, a.T, alpha=0, beta=2).eq(1).all())
+    got = distinct(torch.addmm(a, a, a.T, alpha=0, beta=2))
+    return shows("the elements of 0 * A @ B + 2 * 1", got, right=[2], wrong=[1])
 
 
 BUG = KnownBug(

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, distinct, shows
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
@@ -23,7 +23,8 @@ def witness(device: Any) -> bool:
     import torch
 
     halves = (torch.ones(2, 64, 64, dtype=x, device=device) for x in (torch.bfloat16, torch.half))
-    return any(torch.baddbmm(a, a, a, alpha=0, beta=2).eq(1).all() for a in halves)
+    results = (torch.baddbmm(a, a, a, alpha=0, beta=2) for a in halves)
+    return any(shows(f"0 * A @ B + 2 * 1 in {x.dtype}", distinct(x), [2], [1]) for x in results)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels.operations import Complex
 from xconform.reports.model.effects import ANYWHERE, WRONG
 
@@ -14,7 +14,8 @@ def witness(device: Any) -> bool:
 
     a = torch.full((1, 16, 16), 1 + 1j, device=device)
     out = torch.zeros_like(a).mT.conj()
-    return bool(torch.bmm(a, a, out=out).eq(-32j).all())
+    got = set(torch.bmm(a, a, out=out).resolve_conj().flatten().tolist())
+    return shows("the elements of the product", got, right={32j}, wrong={-32j})
 
 
 BUG = KnownBug(

@@ -1,7 +1,7 @@
 from functools import partial
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, crashes
 from xconform.kernels import Problem
 from xconform.reports.model.effects import CRASH
 
@@ -15,8 +15,7 @@ def witness(device: Any) -> bool:
 
     ones = partial(torch.ones, dtype=torch.bfloat16, device=device)
     out = ones(3, 1, 2).as_strided((3, 1, 2), (2, 0, 1))
-    torch.bmm(ones(3, 1, 1024), ones(3, 1024, 2), out=out)
-    return False
+    return crashes(lambda: torch.bmm(ones(3, 1, 1024), ones(3, 1024, 2), out=out))
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, distinct, shows
 from xconform.kernels import DType
 from xconform.kernels.operations import Backward
 from xconform.reports.model.effects import ANYWHERE, WRONG
@@ -21,7 +21,8 @@ def witness(device: Any) -> bool:
     a, b = torch.ones(8, 8, device=device, requires_grad=True), torch.eye(8, device=device) * 257
     with torch.autocast(a.device.type, torch.bfloat16):
         result = product(a, b)
-    return bool(torch.autograd.grad(result.sum(), a)[0].eq(256).all())
+    got = distinct(torch.autograd.grad(result.sum(), a)[0])
+    return shows("the elements of the gradient", got, right=[257], wrong=[256])
 
 
 BUG = KnownBug(

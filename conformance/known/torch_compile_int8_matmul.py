@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, shows
 from xconform.kernels import DType
 from xconform.kernels.operations import Fused
 from xconform.reports.model.effects import WRONG
@@ -14,7 +14,8 @@ def witness(device: Any) -> bool:
     import torch
 
     a, b = (torch.ones(1, rows, 2, dtype=torch.int8, device=device) for rows in (1, 2))
-    return torch.compile(lambda: torch.matmul(a, b))().dtype is torch.int64
+    got = torch.compile(lambda: torch.matmul(a, b))().dtype
+    return shows("the type of the result", got, right=torch.int8, wrong=torch.int64)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, crashes
 from xconform.reports.model.effects import CRASH
 
 
@@ -18,9 +18,10 @@ def witness(device: Any) -> bool:
     a, b = memory[:512].view(32, 16), memory.as_strided((2, 16, 16), (259, 1, 16))
     scales = torch.ones(32, device=device)
     offsets = torch.tensor([16, 32], dtype=torch.int32, device=device)
-    options = {"offs": offsets, "out_dtype": torch.bfloat16}
-    torch._scaled_grouped_mm(a, b, scales, scales.view(2, 16), **options).cpu()  # type: ignore[arg-type]
-    return False
+    options: dict[str, Any] = {"offs": offsets, "out_dtype": torch.bfloat16}
+    return crashes(
+        lambda: torch._scaled_grouped_mm(a, b, scales, scales.view(2, 16), **options).cpu()
+    )
 
 
 BUG = KnownBug(

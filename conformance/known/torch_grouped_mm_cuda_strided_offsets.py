@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, crashes
 from xconform.reports.model.effects import CRASH
 
 
@@ -14,8 +14,7 @@ def witness(device: Any) -> bool:
 
     a, b = (torch.ones(x, dtype=torch.bfloat16, device=device) for x in ((32, 16), (2, 16, 16)))
     offsets = torch.tensor([16, -1, 32], dtype=torch.int32, device=device)[::2]
-    torch._grouped_mm(a, b, offsets).cpu()
-    return False
+    return crashes(lambda: torch._grouped_mm(a, b, offsets).cpu())
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, crashes
 from xconform.kernels import DType
 from xconform.kernels.operations import Quantized
 from xconform.reports.model.effects import CRASH
@@ -16,8 +16,7 @@ def witness(device: Any) -> bool:
     x = torch.ones(129, dtype=torch.bfloat16, device=device)
     q = torch.ones(8, 64, dtype=torch.uint8, device=device)
     packed, table = torch._convert_weight_to_int4pack(q, 8), x[:16].view(1, 8, 2)
-    torch._weight_int4pack_mm(x[None, 1:], packed, 128, table).cpu()
-    return False
+    return crashes(lambda: torch._weight_int4pack_mm(x[None, 1:], packed, 128, table).cpu())
 
 
 BUG = KnownBug(

@@ -1,7 +1,7 @@
 from typing import Any
 
 from xconform.conformance.known import KnownBug
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._timing import is_slower
 from xconform.kernels import DType
 from xconform.reports.model.effects import SLOW, WAY_ROUND
 
@@ -21,7 +21,8 @@ def witness(device: Any) -> bool:
     else:
         multiply = torch._weight_int4pack_mm
         q = torch._convert_weight_to_int4pack(x[:, ::2].byte().contiguous(), 8)
-    return slowdown(lambda: multiply(x, q, 32, table), lambda: x @ (x * 2)) > 2
+    what = f"{side}^3 with int4 weights, against scaling them and mm"
+    return is_slower(what, lambda: multiply(x, q, 32, table), lambda: x @ (x * 2), 2)
 
 
 BUG = KnownBug(

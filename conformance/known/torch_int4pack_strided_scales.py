@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels import DType
 from xconform.kernels.operations import Quantized
 from xconform.reports.model.effects import WRONG
@@ -21,9 +21,10 @@ def witness(device: Any) -> bool:
     if x.device.type != "cpu":
         multiply, packed = torch._weight_int4pack_mm, torch._convert_weight_to_int4pack(packed, 8)
     memory = torch.arange(64, dtype=x.dtype, device=device)
-    tables = memory.view(16, 2, 2).transpose(0, 1), memory.view(2, 16, 2)
-    given, misread = (multiply(x, packed, 64, table) for table in tables)
-    return given.equal(misread)
+    transposed = memory.view(16, 2, 2).transpose(0, 1)
+    tables = transposed, transposed.contiguous(), memory.view(2, 16, 2)
+    given, right, misread = (multiply(x, packed, 64, table)[0].tolist() for table in tables)
+    return shows("the product with a transposed table", given, right, wrong=misread)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, crashes
 from xconform.kernels import DType
 from xconform.kernels.operations import Quantized
 from xconform.reports.model.effects import CRASH
@@ -17,8 +17,7 @@ def witness(device: Any) -> bool:
 
     x = torch.ones(4, 20, dtype=torch.bfloat16, device=device)
     q = torch.ones(8, 20, dtype=torch.int8, device=device)
-    torch._weight_int8pack_mm(x, q, x[0, :8]).cpu()
-    return False
+    return crashes(lambda: torch._weight_int8pack_mm(x, q, x[0, :8]).cpu())
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels import DType
 from xconform.kernels.operations import Quantized
 from xconform.reports.model.effects import WRONG
@@ -17,7 +17,8 @@ def witness(device: Any) -> bool:
 
     x = torch.ones(64, dtype=torch.bfloat16, device=device)
     q = torch.ones(64, dtype=torch.int8, device=device)
-    return torch._weight_int8pack_mm(x[None, :4], q[None, :4], x[:1]).item() in (8, 16)
+    got = torch._weight_int8pack_mm(x[None, :4], q[None, :4], x[:1]).item()
+    return shows("the sum of 4 ones", got, right=4) and got in (8, 16)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels import DType
 from xconform.kernels.operations import Quantized
 from xconform.reports.model.effects import WRONG
@@ -16,7 +16,8 @@ def witness(device: Any) -> bool:
 
     x = torch.tensor([[1, 2], [4, 8]], dtype=torch.bfloat16, device=device).T
     q = torch.ones(1, 2, dtype=torch.int8, device=device)
-    return torch._weight_int8pack_mm(x, q, x[0, :1]).tolist() == [[3], [12]]
+    got = torch._weight_int8pack_mm(x, q, x[0, :1]).tolist()
+    return shows("the sums of the rows", got, right=[[5], [10]], wrong=[[3], [12]])
 
 
 BUG = KnownBug(

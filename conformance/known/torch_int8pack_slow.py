@@ -1,7 +1,7 @@
 from typing import Any
 
 from xconform.conformance.known import KnownBug
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._timing import is_slower
 from xconform.kernels import DType
 from xconform.reports.model.effects import SLOW, WAY_ROUND
 
@@ -15,7 +15,10 @@ def witness(device: Any) -> bool:
     def loses(dtype: Any) -> bool:
         x, scales = q.to(dtype), q[0].to(dtype)
         packed = torch._weight_int8pack_mm
-        return slowdown(lambda: packed(x, q, scales), lambda: x.float() @ (q * scales).float()) > 2
+        what = f"{side}^3 with int8 weights and {dtype}, against scaling them and mm in f32"
+        return is_slower(
+            what, lambda: packed(x, q, scales), lambda: x.float() @ (q * scales).float(), 2
+        )
 
     return any(map(loses, (torch.float32, torch.float16, torch.bfloat16)))
 

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels import DType
 from xconform.kernels.operations import Quantized
 from xconform.reports.model.effects import WRONG
@@ -15,7 +15,8 @@ def witness(device: Any) -> bool:
 
     x, q = torch.ones(1, 32, device=device), torch.ones(2, 32, dtype=torch.int8, device=device)
     scales = torch.tensor([1.0, 2.0, 3.0], device=device)[::2]
-    return torch._weight_int8pack_mm(x, q, scales).tolist() == [[32, 64]]
+    got = torch._weight_int8pack_mm(x, q, scales).tolist()
+    return shows("32 times the scales 1 and 3", got, right=[[32, 96]], wrong=[[32, 64]])
 
 
 BUG = KnownBug(

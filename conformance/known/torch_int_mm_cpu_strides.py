@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, distinct, shows
 from xconform.conformance.known._strides import has_short_unit_stride
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import WRONG
@@ -17,9 +17,11 @@ def witness(device: Any) -> bool:
     a, b = (torch.ones(rows, 256, dtype=torch.int8, device=device) for rows in (1, 256))
     views = (a.as_strided((1, 256), (0, 1)), a.expand(4, 256), a.as_strided((1, 256), (7, 1)))
     outs = [torch.full((len(x), 256), -1, dtype=torch.int32, device=device) for x in views]
-    return any(
-        torch._int_mm(x, b, out=out).eq(-1).all() for x, out in zip(views, outs, strict=True)
-    )
+    for x, out in zip(views, outs, strict=True):
+        what = f"the sums of 256 ones, with strides {x.stride()} in A and -1 in out beforehand"
+        if shows(what, distinct(torch._int_mm(x, b, out=out)), right=[256], wrong=[-1]):
+            return True
+    return False
 
 
 BUG = KnownBug(

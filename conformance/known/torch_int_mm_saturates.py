@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, distinct, shows
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
@@ -28,7 +28,7 @@ def witness(device: Any) -> bool:
     import torch
 
     a = torch.full((2, 2), 127, dtype=torch.int8, device=device)
-    return bool(torch._int_mm(a, a).eq(255).all())
+    return shows("127 * 127 + 127 * 127", distinct(torch._int_mm(a, a)), right=[32258], wrong=[255])
 
 
 BUG = KnownBug(

@@ -1,7 +1,7 @@
 from typing import Any
 
 from xconform.conformance.known import EVERY_BACKEND, KnownBug
-from xconform.conformance.known._timing import slowdown
+from xconform.conformance.known._timing import is_slower
 from xconform.kernels import Problem
 from xconform.reports.model.effects import SLOW
 
@@ -17,7 +17,8 @@ def witness(device: Any) -> bool:
 
     weights, tokens = (torch.ones(size, device=device) for size in ((1024, 1024), (256, 1, 1024)))
     same = tokens.as_strided((256, 1, 1024), (1024, 262144, 1))
-    return slowdown(lambda: same @ weights, lambda: tokens @ weights) > 1.25
+    what = "a batch of rows with an odd stride, against the same rows with the usual one"
+    return is_slower(what, lambda: same @ weights, lambda: tokens @ weights, 1.25)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import BOUNDS
 
@@ -14,7 +14,7 @@ def witness(device: Any) -> bool:
 
     a, b, memory = (torch.ones(size, device=device) for size in ((2,), (2, 3), (6,)))
     torch.matmul(a, b, out=memory[::2])
-    return memory.tolist() == [2, 2, 2, 1, 1, 1]
+    return shows("the memory of out", memory.tolist(), [2, 1, 2, 1, 2, 1], wrong=[2, 2, 2, 1, 1, 1])
 
 
 BUG = KnownBug(

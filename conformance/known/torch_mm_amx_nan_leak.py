@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels import DType, Problem
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
@@ -33,7 +33,8 @@ def witness(device: Any) -> bool:
 
     a, b = (torch.ones(size, dtype=torch.bfloat16, device=device) for size in ((64, 80), (80, 256)))
     a[38, 0] = torch.nan
-    return (a @ b).isnan().any(dim=1).nonzero().flatten().tolist() == [37, 38]
+    got = (a @ b).isnan().any(dim=1).nonzero().flatten().tolist()
+    return shows("the rows that have a NaN", got, right=[38], wrong=[37, 38])
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -13,7 +13,8 @@ def witness(device: Any) -> bool:
     import torch
 
     b = torch.full((3, 16), torch.nan, device=device)
-    return bool((torch.zeros(1, 3, device=device) @ b).eq(0).all())
+    got = (torch.zeros(1, 3, device=device) @ b).tolist()
+    return shows("0 * NaN", got, right=[[torch.nan] * 16], wrong=[[0] * 16])
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, distinct, shows
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import ANYWHERE, WRONG
 
@@ -15,7 +15,8 @@ def witness(device: Any) -> bool:
     a, b = (torch.ones(size, dtype=torch.bfloat16, device=device) for size in ((64, 33), (33, 64)))
     a[0, -1] = torch.inf
     result = a @ b
-    return bool(result[0].isnan().all() and result[1:].eq(33).all())
+    nans = shows("NaNs in the row that should be Inf", int(result[0].isnan().sum()), 0, wrong=64)
+    return nans and distinct(result[1:]) == [33]
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels import DType
 from xconform.reports.model.effects import WRONG
 
@@ -17,7 +17,8 @@ def witness(device: Any) -> bool:
     one = filled(127, 1, 1, 2).to(device).view(torch.float8_e8m0fnu)
     options = {"pertoken_scale": one, "output_dtype": torch.float32, "group_sizes": [1, 1, 32]}
     found = torch.ops.npu.npu_quant_matmul(rows[2:], rows[:1].T, one, **options)
-    return bool(found.cpu() == 32)  # the sum of the halves, where that of the twos is 128
+    # 32 is the sum of the halves.
+    return shows("the sum of 64 twos", found.cpu().item(), right=128, wrong=32)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, distinct, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -14,7 +14,7 @@ def witness(device: Any) -> bool:
 
     one, a = torch.ones((), device=device), torch.ones(2, 0, device=device).to(torch.float8_e4m3fn)
     torch._scaled_mm(a, a.T, one, one, out_dtype=torch.float32, out=(out := 7 * one.repeat(2, 2)))
-    return bool(out.eq(7).all())
+    return shows("sums of no terms, in an out that held 7", distinct(out), right=[0], wrong=[7])
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -15,7 +15,8 @@ def witness(device: Any) -> bool:
     one, a = torch.ones((), device=device), torch.ones(2, 2, device=device).to(torch.float8_e4m3fn)
     memory = one.repeat(2, 4)
     torch._scaled_mm(a, a.T, one, one, out_dtype=torch.float32, out=memory[:, :2])
-    return memory.tolist() == [[2, 2, 2, 2], [1, 1, 1, 1]]
+    right, wrong = [[2, 2, 1, 1], [2, 2, 1, 1]], [[2, 2, 2, 2], [1, 1, 1, 1]]
+    return shows("the memory of out", memory.tolist(), right, wrong)
 
 
 BUG = KnownBug(

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
@@ -23,7 +23,7 @@ def witness(device: Any) -> bool:
     e4m3, one = torch.float8_e4m3fn, torch.ones((), device=device)
     a = torch.ones(16, 16, device=device).to(e4m3)
     result = torch._scaled_mm(a, a.T, one, one, scale_result=2 * one, out_dtype=e4m3)
-    return float(result[0, 0].float()) == 16
+    return shows("16 with a result scale of 2", float(result[0, 0].float()), "32 or 8", wrong=16)
 
 
 BUG = KnownBug(

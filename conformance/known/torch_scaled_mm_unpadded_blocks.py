@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, shows
 from xconform.kernels.operations import BlockScaled
 from xconform.reports.model.effects import WRONG
 
@@ -17,7 +17,8 @@ def witness(device: Any) -> bool:
     memory = torch.tensor([1.0] * 10 + [3.0] * 6, device=device)
     scale_b = memory[:10].view(2, 5).T
     out = torch._scaled_mm(a, b.T, scale_a, scale_b, out_dtype=torch.bfloat16)
-    return out[0, ::128].tolist() == [640, 128 * (1 + 1 + 3 + 3 + 3)]
+    got, wrong = out[0, ::128].tolist(), [640, 128 * (1 + 1 + 3 + 3 + 3)]
+    return shows("the sums of 640 ones, in each block of columns", got, [640, 640], wrong)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, shows
 from xconform.reports.model.effects import WRONG
 
 
@@ -10,7 +10,8 @@ def witness(device: Any) -> bool:
     own = getattr(torch, torch.device(device).type).Stream()
     names = ("stream_id", "device_index", "device_type")
     generic = torch.Stream(**{name: getattr(own, name) for name in names})
-    return any(not (a == b or a != b) for a, b in ((own, generic), (generic, own)))
+    got = [a == b or a != b for a, b in ((own, generic), (generic, own))]
+    return shows("a == b or a != b, each way round", got, right=[True, True])
 
 
 BUG = KnownBug(
@@ -24,4 +25,5 @@ BUG = KnownBug(
     kernel=lambda kernel: True,
     shows=["a generic and a vendor's object for one stream: == and != are both False"],
     witness=witness,
+    witness_device="cuda",
 )

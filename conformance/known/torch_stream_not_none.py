@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, shows
 from xconform.reports.model.effects import WRONG
 
 
@@ -8,7 +8,8 @@ def witness(device: Any) -> bool:
     import torch
 
     stream = torch.Stream(device)
-    return not (stream == None or stream != None)  # noqa: E711
+    got = stream == None, stream != None  # noqa: E711
+    return shows("stream == None, stream != None", got, right=(False, True), wrong=(False, False))
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted, shows
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import WRONG
 
@@ -15,7 +15,7 @@ def witness(device: Any) -> bool:
     from xconform.conformance.known._interpreted import dot
 
     ones = torch.ones(32, 32, dtype=torch.bfloat16)
-    return abs(dot(ones, ones) / (32 * 0x3F80**2) - 1) < 1e-4
+    return shows("the sum of 32 ones", dot(ones, ones), right=32, wrong=32 * 0x3F80**2)
 
 
 BUG = KnownBug(

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted, shows
 from xconform.kernels import DType
 from xconform.kernels.operation import Product
 from xconform.reports.model.effects import WRONG
@@ -15,7 +15,8 @@ def witness(device: Any) -> bool:
 
     from xconform.conformance.known._interpreted import converted
 
-    return converted(torch.nan, torch.float8_e4m3fn, torch.float32) == 480
+    got = converted(torch.nan, torch.float8_e4m3fn, torch.float32)
+    return shows("an e4m3 NaN in f32", got, right=torch.nan, wrong=480)
 
 
 BUG = KnownBug(

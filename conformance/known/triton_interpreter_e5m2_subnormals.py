@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted, shows
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import IMPRECISE
 
@@ -15,7 +15,8 @@ def witness(device: Any) -> bool:
     from xconform.conformance.known._interpreted import dot
 
     e5m2 = torch.float8_e5m2
-    return dot(torch.full((32, 32), 2.0**-16).to(e5m2), torch.eye(32).to(e5m2)) == 0
+    got = dot(torch.full((32, 32), 2.0**-16).to(e5m2), torch.eye(32).to(e5m2))
+    return shows("2^-16 * 1", got, right=2.0**-16, wrong=0)
 
 
 BUG = KnownBug(

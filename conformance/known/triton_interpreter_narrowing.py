@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, is_interpreted, shows
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import IMPRECISE
 
@@ -14,7 +14,7 @@ def witness(device: Any) -> bool:
 
     from xconform.conformance.known._interpreted import converted
 
-    return converted(519, torch.float32, torch.bfloat16) == 516  # the nearest is 520
+    return shows("519 in bf16", converted(519, torch.float32, torch.bfloat16), right=520, wrong=516)
 
 
 BUG = KnownBug(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xconform.conformance.engine.mismatch import places
-from xconform.conformance.tolerance.blaming import likely_cause
+from xconform.conformance.tolerance.blaming import likely_cause, sample_size
 from xconform.conformance.tolerance.blocks import Block, Gemm, broadcast
 from xconform.conformance.tolerance.bounds import Precision
 from xconform.conformance.tolerance.comparing import Comparison, Tally
@@ -21,7 +21,7 @@ from xconform.kernels.operations.fused import FUNCTIONS
 # The first pass sizes the limits from every 8th term, which cuts three float64 products to 1.25.
 # Under a K of 512 the products are not where the time goes.
 _FIRST_PASS_EVERY, _FIRST_PASS_FROM = 8, 512
-_SAMPLE, _SAMPLE_TERMS = 256, 2**21  # the most elements, and terms of theirs, to seek a cause in
+_WORST = sample_size(1)  # elements that are kept, to seek a cause in
 # The settings that let cuBLAS keep less than the standard, and what it then keeps.
 _TORCH_SETTINGS: dict[DType, tuple[str, Promise]] = {
     DType.F32: ("allow_tf32", "tf32"),
@@ -151,7 +151,7 @@ def _failure(gemm: Gemm, precision: Precision) -> list[str]:
         all_nan &= bool(np.isnan(got[comparison.wrong]).all())
         all_zero &= not got[comparison.wrong].any()
         worst += _worst_elements(block, got, comparison)
-        worst = sorted(worst, key=lambda x: x[:2], reverse=True)[:_SAMPLE]
+        worst = sorted(worst, key=lambda x: x[:2], reverse=True)[:_WORST]
     if not (tally.wrong or tally.is_imprecise):
         return []
     if not tally.is_imprecise:  # then those that are only past the typical error may be sound
@@ -164,7 +164,7 @@ def _failure(gemm: Gemm, precision: Precision) -> list[str]:
         summary = f"{tally.wrong:,} of {tally.checked:,} elements wrong{places(marks)}"
         if all_nan or all_zero:
             summary += "; they are NaN" if all_nan else "; they are zero"
-    lines = [summary, _describe(worst[0])]
+    lines = [summary, _describe(worst[0], precision.out_dtype)]
     if cause := _cause(gemm, precision, worst):
         lines.append(f"likely cause: {cause}")
     return lines
@@ -174,15 +174,16 @@ def _worst_elements(block: Block, got: Array, comparison: Comparison) -> list[_E
     expected, miss, limits, wrong, off = comparison
     found = np.nonzero(off)
     times_typical = miss[found] / limits.typical[found]
-    order = np.lexsort((-times_typical, ~wrong[found]))[:_SAMPLE]
+    order = np.lexsort((-times_typical, ~wrong[found]))[:_WORST]
     at = tuple(x[order] for x in found)
     columns = (wrong[at], times_typical[order], miss[at] / limits.bound[at], block.indices(at))
     lists = (x.tolist() for x in (*columns, got[at], expected[at]))
     return [_Element(*fields) for fields in zip(*lists, strict=True)]
 
 
-def _describe(element: _Element) -> str:
-    text = f"out{element.place} = {element.got:.9g}, expected {element.expected:.9g}"
+def _describe(element: _Element, out_dtype: DType) -> str:
+    digits = ".17g" if out_dtype.bits > DType.F32.bits else ".9g"
+    text = f"out{element.place} = {element.got:{digits}}, expected {element.expected:{digits}}"
     if np.isinf(element.times_typical):
         return text
     if element.times_bound > 1:
@@ -191,12 +192,23 @@ def _describe(element: _Element) -> str:
 
 
 def _cause(gemm: Gemm, precision: Precision, worst: list[_Element]) -> str | None:
-    sample = worst[: _SAMPLE_TERMS // max(gemm.a.shape[-1], 1)]
+    """Each of the worst elements is handed over as a product of one row and one column."""
+    sample = worst[: sample_size(gemm.a.shape[-1])]
     if not sample:
         return None
     a, b, epilogue = gemm.elements(np.array([x.place for x in sample]))
-    got = np.array([x.got for x in sample])
-    return likely_cause(got, (a * b).T, epilogue, (precision.dtype, precision.out_dtype))
+    got = np.array([x.got for x in sample]).reshape(-1, 1, 1)
+    return likely_cause(
+        got,
+        np.ones(got.shape, bool),
+        a[:, None, :],
+        b[:, :, None],
+        precision.dtype,
+        precision.out_dtype,
+        factor=np.reshape(epilogue.factor, (-1, 1, 1)),
+        addend=np.reshape(epilogue.addend, (-1, 1, 1)),
+        activation=epilogue.activation,
+    )
 
 
 def _torch_setting(gemm: Gemm, precision: Precision) -> list[str]:

@@ -1,5 +1,7 @@
 """assert_gemm accepts what is sound, and says what is wrong with the rest."""
 
+import random
+import re
 import tracemalloc
 from dataclasses import replace
 from types import SimpleNamespace
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 
 from xconform.conformance import assert_gemm
 from xconform.conformance.tolerance import blocks, comparing
+from xconform.conformance.tolerance.blaming import likely_cause
 from xconform.conformance.tolerance.bounds import elementwise
 from xconform.kernels import Arithmetic, DType, Problem
 from xconform.kernels.dtypes import widen
@@ -56,8 +59,8 @@ def with_row(value):
         (torch.bfloat16, partial_sums, "not correctly rounded(?s:.*)rounded to bf16"),
         (torch.half, partial_sums, "half-precision accumulator"),
         (torch.float32, lambda a, b: cut(a) @ cut(b), "rounded to tf32"),
-        (torch.float32, with_row(torch.nan), r"all in row 3 \(the last\)(?s:.*)never written"),
-        (torch.half, with_row(0), "never computed"),
+        (torch.float32, with_row(torch.nan), r"all in row 3 \(the last\); they are NaN\n[^\n]*$"),
+        (torch.half, with_row(0), "they are zero\n[^\n]*$"),
         (torch.half, lambda a, b: sound(a, b).T, r"shape \(1024, 4\)"),
     ],
 )
@@ -66,6 +69,109 @@ def test_a_fault_is_named(dtype, product, says):
     assert_gemm(sound(a, b), a, b)
     with pytest.raises(AssertionError, match=says):
         assert_gemm(product(a, b), a, b)
+
+
+def message(out, *arguments, **options):
+    with pytest.raises(AssertionError) as caught:
+        assert_gemm(out, *arguments, **options)
+    return str(caught.value)
+
+
+def to_nearest_tf32(x):
+    return cut((x.view(torch.int32) + 4096).view(torch.float32))
+
+
+def accumulated_in(dtype, block):
+    def product(a, b):
+        total = torch.zeros(len(a), b.shape[1], dtype=dtype)
+        for x, y in zip(a.double().split(block, 1), b.double().split(block), strict=True):
+            total = (total + x @ y).to(dtype)
+        return total.to(a.dtype)
+
+    return product
+
+
+@pytest.mark.parametrize("data", [lambda x: x, torch.abs])
+@pytest.mark.parametrize(
+    ("dtype", "product", "says"),
+    [
+        (torch.float32, lambda a, b: a[:, :-4] @ b[:-4], "the last 4 of the 100 terms"),
+        (torch.half, lambda a, b: sound(a[:, 32:], b[32:]), "the first 32 of the 100 terms"),
+        (torch.half, lambda a, b: sound(a, b) + a[:, 6:7] * b[6], "term 7 of 100 is added twice"),
+        (torch.float32, lambda a, b: cut(a) @ cut(b), "rounded to tf32"),
+        (torch.float32, lambda a, b: to_nearest_tf32(a) @ to_nearest_tf32(b), "rounded to tf32"),
+        (torch.float32, lambda a, b: a.bfloat16().float() @ b.bfloat16().float(), "inputs .* bf16"),
+        (torch.float64, lambda a, b: a.float().double() @ b.float().double(), "inputs .* f32"),
+        (torch.half, accumulated_in(torch.half, 1), "half-precision accumulator.* f16"),
+        (torch.bfloat16, accumulated_in(torch.bfloat16, 16), "half-precision accumulator.* bf16"),
+        (torch.float32, accumulated_in(torch.half, 32), "half-precision accumulator.* f16"),
+        (torch.float64, accumulated_in(torch.float32, 8), "single-precision accumulator"),
+    ],
+)
+def test_a_cause_that_reproduces_the_values_is_named(dtype, product, says, data):
+    a, b = (data(x / 3).to(dtype) for x in operands(64, 96, 100, torch.float64))
+    assert re.search(f"likely cause: .*{says}", message(product(a, b), a, b))
+
+
+@pytest.mark.parametrize(
+    ("result", "says"),
+    [
+        (lambda y, bias: (2 * y).relu(), "the bias is left out"),
+        (lambda y, bias: (2 * y + 2 * bias).relu(), "the bias is added twice"),
+        (lambda y, bias: (y + bias).relu(), "the product is not scaled"),
+        (lambda y, bias: 2 * y + bias, "the activation is left out"),
+    ],
+)
+def test_a_wrong_step_of_the_epilogue_is_named(result, says):
+    a, b = operands(8, 40, 33, torch.float32, batch=(3,))
+    bias = torch.linspace(-5, 5, 40)
+    assert says in message(result(a @ b, bias), a, b, bias, "relu", alpha=2)
+
+
+def test_one_changed_element_gets_no_cause():
+    dice = random.Random(0)
+    for _ in range(100):
+        dtype, k = dice.choice([torch.float32, torch.half, torch.bfloat16]), dice.randint(2, 300)
+        a, b = operands(64, 96, k, dtype)
+        out = sound(a, b)
+        out[dice.randrange(64), dice.randrange(96)] += dice.choice([1, -3, 1e4, torch.nan])
+        assert "cause" not in message(out, a, b)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.half, torch.bfloat16])
+@pytest.mark.parametrize("channels", [[0], [-1], [77], [5, 100, -1]])
+@pytest.mark.parametrize("size", [300, 1e4])
+def test_a_kernel_that_clamps_outliers_gets_no_cause(dtype, channels, size):
+    a, b = operands(32, 64, 256, dtype)
+    a[:, channels] *= size
+    b /= 50
+    assert "cause" not in message(sound(a.clamp(-256, 256), b), a, b)
+
+
+@pytest.mark.parametrize(
+    "data", [lambda x: x, torch.sign, lambda x: 1 + x / 100, lambda x: torch.full_like(x, 0.3)]
+)
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda y: y - 1,
+        lambda y: y * 0.998,
+        lambda y: y.clamp(max=y.max() - 0.7),
+        lambda y: y + torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).sign(),
+    ],
+)
+def test_errors_that_only_resemble_a_cause_get_none(data, spoil):
+    a, b = (data(x).half() for x in operands(40, 200, 64, torch.float32))
+    assert "cause" not in message(spoil(a.float() @ b.float()).half(), a, b)
+
+
+def test_a_cause_is_found_in_whole_numbers_from_plain_arrays():
+    rng = np.random.default_rng(0)
+    a, b = rng.choice([-3, -2, -1, 1, 2, 3], (2, 3, 65, 65)).astype(np.int8)
+    got = (right := a.astype(np.int32) @ b[0]).copy()
+    got[:, -1] = a[:, -1, :64].astype(np.int32) @ b[0, :64]
+    assert "K tail" in likely_cause(got, got != right, a, b[0], DType.I8, DType.I32)
+    assert likely_cause(right + 1, got != right, a, b[0], DType.I8, DType.I32) is None
 
 
 def test_a_declared_arithmetic_allows_what_it_names_and_no_more():

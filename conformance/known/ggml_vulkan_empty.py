@@ -8,9 +8,9 @@ from xconform.reports.model.effects import CRASH
 
 
 def witness(device: Any) -> bool:
-    return crashes(
-        lambda: product(device, np.ones((1, 0), np.float32), b=np.ones((1, 0), np.float32).T)
-    )
+    # Views, since a new empty array has strides of 0, which ggml takes for a transpose.
+    a, weights = (np.ones((1, 1), np.float32)[:, :0] for _ in range(2))
+    return crashes(lambda: product(device, a, b=weights.T))
 
 
 BUG = KnownBug(

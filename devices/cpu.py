@@ -16,6 +16,7 @@ from xconform.devices.memory import usable_memory
 from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.limits import usual_operation
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
+from xconform.devices.pytorch.versions import cpu_libraries
 from xconform.kernels import Capability, DType, Pace
 from xconform.kernels.dtypes import Array, bits
 
@@ -65,7 +66,7 @@ class CpuDevice(TorchDevice):
             kind="cpu",
             cores=os.cpu_count() or 1,
             memory=usable_memory(),
-            versions={"torch": str(torch.__version__)},
+            versions={"torch": str(torch.__version__), **cpu_libraries()},
             details={"extensions": " ".join(filter(_CAPABILITIES.get, _EXTENSIONS)) or "none"},
         )
 

@@ -19,6 +19,7 @@ from xconform.devices.pytorch.limits import (
     usual_operation,
 )
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
+from xconform.devices.pytorch.versions import cuda_libraries
 from xconform.devices.pytorch.workbench import CudaWorkbench
 from xconform.devices.streams import Unsupported
 from xconform.devices.workbench import Workbench
@@ -81,7 +82,7 @@ class CudaDevice(TorchDevice):
             return replace(
                 shared,
                 matrix_units=tuple(d for d, gfx in _MATRIX_CORES.items() if family.startswith(gfx)),
-                versions={**shared.versions, "hip": torch.version.hip},
+                versions={**shared.versions, "hip": torch.version.hip, **cuda_libraries()},
                 details={"architecture": family},
             )
         capability = (properties.major, properties.minor)
@@ -89,7 +90,7 @@ class CudaDevice(TorchDevice):
             shared,
             driver=_driver(),
             matrix_units=tuple(d for d, first in _TENSOR_CORES.items() if capability >= first),
-            versions={**shared.versions, "cuda": str(torch.version.cuda)},
+            versions={**shared.versions, "cuda": str(torch.version.cuda), **cuda_libraries()},
             details={"compute capability": "{}.{}".format(*capability)},
         )
 

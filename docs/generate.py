@@ -69,6 +69,7 @@ The witnesses for Arm have run only on processors that do not have those bugs.
 
 ## The list
 
+A bug's file has an example for each dtype that it spoils, and the first is shown here.
 `python docs/generate.py` writes this page.
 """
 
@@ -97,10 +98,11 @@ def bugs() -> str:
             ", ".join(bug.backends or [f"all with {bug.package}"]),
             bug.effect + (", ordinary use" if bug.ordinary else ", edge case"),
             "; ".join(filter(None, [bug.when, bug.context.strip("*")])),
+            f"`{bug.examples[0]}`" if bug.examples else "",
         )
         for bug in known_bugs()
     ]
-    return KNOWN_BUGS + "\n" + table(rows, "ID", "Bug", "Backends", "Effect", "When")
+    return KNOWN_BUGS + "\n" + table(rows, "ID", "Bug", "Backends", "Effect", "When", "Example")
 
 
 def table(rows: list[tuple[str, ...]], *headers: str) -> str:

@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Final
@@ -59,6 +59,9 @@ class KnownBug:
     """Whether it spoils a problem. None for a bug that needs no particular problem."""
     when: str
     """The trigger in words."""
+    examples: Sequence[str] = ()
+    """A small problem that meets the trigger in each dtype that it spoils, as a line for
+    `--problem`. Those of a slow path give right answers, and show it only when they are timed."""
     ordinary: bool = False
     gives: Callable[[Any, Values], Array | list[Array]] | None = None
     """The wrong answer or each of a few, where that can be foretold. NaN stands for anything."""
@@ -103,6 +106,11 @@ class KnownBug:
         """The problem if it meets the trigger, or else the dense products inside it that do."""
         own = [problem] if problem.operation in self.operations else []
         return list(filter(self.trigger, own or problem.parts * ("dense" in self.operations)))
+
+
+def in_dtypes(dtypes: str, line: str) -> list[str]:
+    """`line` with each of the space-separated `dtypes` in place of its `{}`."""
+    return [line.format(dtype) for dtype in dtypes.split()]
 
 
 def run_witness(witness: Callable[[Any], bool | Errors] | str, device: Any) -> bool | Errors:

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, distinct, shows
+from xconform.conformance.known import KnownBug, distinct, in_dtypes, shows
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
@@ -56,5 +56,6 @@ BUG = KnownBug(
     ordinary=True,
     trigger=trigger,
     gives=gives,
+    examples=in_dtypes("f16 bf16", "{} 8x8x3585"),
     witness=witness,
 )

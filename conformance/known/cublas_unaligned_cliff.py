@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug
+from xconform.conformance.known import KnownBug, in_dtypes
 from xconform.conformance.known._timing import is_slower
 from xconform.kernels import Problem
 from xconform.reports.model.effects import SLOW
@@ -28,5 +28,6 @@ BUG = KnownBug(
     when="f16 or bf16, with rows or columns that start off a multiple of 16 bytes",
     ordinary=True,
     trigger=trigger,
+    examples=in_dtypes("f16 bf16", "{} 4096x4095x4096"),
     witness=witness,
 )

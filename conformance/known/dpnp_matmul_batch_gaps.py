@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug, distinct, shows
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, distinct, in_dtypes, shows
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import BOUNDS
 
@@ -28,5 +28,6 @@ BUG = KnownBug(
     when="f16 or i8, and a batch in an output with gaps",
     shows=["writes in the gaps of the output"],
     trigger=trigger,
+    examples=in_dtypes("f16 i8", "{} 2x2x2 batch=2 out.stack=gapped"),
     witness=witness,
 )

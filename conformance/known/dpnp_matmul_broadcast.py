@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug, shows
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, in_dtypes, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -28,5 +28,6 @@ BUG = KnownBug(
     effect=WRONG,
     when="a batch in which A or B repeats one row or column",
     trigger=trigger,
+    examples=in_dtypes("f64 f32 f16 i8", "{} 3x3x2 b=expanded batch=4"),
     witness=witness,
 )

@@ -1,6 +1,12 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug, crashes, dpnp_matmul_broadcast
+from xconform.conformance.known import (
+    EVERY_BACKEND,
+    KnownBug,
+    crashes,
+    dpnp_matmul_broadcast,
+    in_dtypes,
+)
 from xconform.kernels import Problem
 from xconform.reports.model.effects import CRASH
 
@@ -25,5 +31,6 @@ BUG = KnownBug(
     context="*",
     when="a batch in which A or B repeats one row or column",
     trigger=trigger,
+    examples=in_dtypes("f64 f32 f16 i8", "{} 4096x2x4096 a=expanded batch=2"),
     witness=witness,
 )

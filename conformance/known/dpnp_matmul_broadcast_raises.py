@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, raised
+from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, in_dtypes, raised
 from xconform.conformance.known.dpnp_matmul_broadcast import trigger
 from xconform.reports.model.effects import ERROR
 
@@ -20,5 +20,6 @@ BUG = KnownBug(
     effect=ERROR,
     when="A or B repeats one row or column",
     trigger=trigger,
+    examples=in_dtypes("f64 f32", "{} 3x3x2 b=expanded"),
     witness=witness,
 )

@@ -29,5 +29,6 @@ BUG = KnownBug(
     context="*",
     ordinary=True,
     trigger=trigger,
+    examples=["f16 1x2x3"],
     witness=witness,
 )

@@ -26,5 +26,6 @@ BUG = KnownBug(
     ordinary=True,
     shows=["tolerance.probe.rounding", "tolerance.range.subnormals"],
     trigger=trigger,
+    examples=["f16 16x16x16 values=rounding"],
     witness=witness,
 )

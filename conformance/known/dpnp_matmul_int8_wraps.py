@@ -26,5 +26,6 @@ BUG = KnownBug(
     context="*",
     ordinary=True,
     trigger=trigger,
+    examples=["i8 3x3x1 values=int8-range"],
     witness=witness,
 )

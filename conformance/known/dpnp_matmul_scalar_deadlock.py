@@ -1,7 +1,7 @@
 import faulthandler
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug, crashes
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, crashes, in_dtypes
 from xconform.reports.model.effects import CRASH
 
 
@@ -34,5 +34,6 @@ BUG = KnownBug(
     context="*",
     when="M, N and K of 1, on a busy queue",
     trigger=lambda problem: problem.size == (1, 1, 1),
+    examples=in_dtypes("f64 f32", "{} 1x1x1 history=queued"),
     witness=witness,
 )

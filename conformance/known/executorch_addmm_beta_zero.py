@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, shows
+from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.conformance.known._executorch import exported
 from xconform.reports.model.effects import WRONG
 
@@ -21,5 +21,6 @@ BUG = KnownBug(
     effect=WRONG,
     when="beta = 0",
     trigger=lambda problem: problem.c and not problem.beta,
+    examples=in_dtypes("f32 f16 bf16", "{} 2x2x3 allocate=yes bias=full beta=0"),
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, shows
+from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.conformance.known._executorch import exported
 from xconform.kernels import DType
 from xconform.reports.model.effects import IMPRECISE
@@ -23,5 +23,6 @@ BUG = KnownBug(
     when="f16 or bf16 with a bias or C",
     ordinary=True,
     trigger=lambda problem: problem.c and problem.dtype in (DType.F16, DType.BF16),
+    examples=in_dtypes("f16 bf16", "{} 4x4x4096 allocate=yes bias=row values=same-sign"),
     witness=witness,
 )

@@ -25,5 +25,6 @@ BUG = KnownBug(
     when="a bias or C",
     ordinary=True,
     trigger=lambda problem: problem.c,
+    examples=["f32 256x256x256 allocate=yes bias=row"],
     witness=witness,
 )

@@ -24,5 +24,6 @@ BUG = KnownBug(
     when="a weight of shape (N, K)",
     ordinary=True,
     trigger=lambda problem: not problem.b.is_dense,
+    examples=["f32 256x256x256 allocate=yes b=column-major"],
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, distinct, shows
+from xconform.conformance.known import KnownBug, distinct, in_dtypes, shows
 from xconform.conformance.known._executorch import exported
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
@@ -28,5 +28,6 @@ BUG = KnownBug(
     effect=WRONG,
     when="K = 0, with no C",
     trigger=trigger,
+    examples=in_dtypes("f32 f16 bf16", "{} 2x2x0 allocate=yes"),
     witness=witness,
 )

@@ -1,5 +1,6 @@
 from typing import Any
 
+from xconform.conformance.known import in_dtypes
 from xconform.conformance.known._executorch import exported
 from xconform.conformance.known._timing import is_slower
 from xconform.conformance.known._ways_round import slow_type
@@ -23,4 +24,5 @@ BUG = slow_type(
     kernel=lambda kernel: kernel.name == "portable",
     package="executorch",
     backends=("executorch",),
+    examples=in_dtypes("f16 bf16", "{} 64x64x64 allocate=yes"),
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known import Errors, KnownBug, in_dtypes, raised
 from xconform.conformance.known._executorch import exported
 from xconform.reports.model.effects import ERROR
 
@@ -23,5 +23,6 @@ BUG = KnownBug(
     effect=ERROR,
     when="M, N or K is 0, or the batch is empty",
     trigger=lambda problem: not problem.flops,
+    examples=in_dtypes("f32 f16", "{} 1x2x0 allocate=yes"),
     witness=witness,
 )

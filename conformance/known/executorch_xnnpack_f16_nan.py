@@ -23,5 +23,6 @@ BUG = KnownBug(
     context="NaN or Inf inputs",
     when="f16",
     trigger=lambda problem: problem.dtype is DType.F16,
+    examples=["f16 4x20x8 allocate=yes values=nan-and-inf"],
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, distinct, shows
+from xconform.conformance.known import KnownBug, distinct, in_dtypes, shows
 from xconform.conformance.known._executorch import as_linear, exported
 from xconform.reports.model.effects import WRONG
 
@@ -22,5 +22,6 @@ BUG = KnownBug(
     gives=as_linear,
     when="a C that is read, and an alpha or beta other than 1",
     trigger=lambda problem: problem.c and problem.beta and (problem.alpha, problem.beta) != (1, 1),
+    examples=in_dtypes("f32 f16", "{} 2x2x3 allocate=yes bias=row alpha=2"),
     witness=witness,
 )

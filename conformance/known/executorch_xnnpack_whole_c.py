@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, shows
+from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.conformance.known._executorch import as_linear, exported
 from xconform.reports.model.effects import WRONG
 
@@ -24,5 +24,6 @@ BUG = KnownBug(
     trigger=lambda problem: (
         problem.c and problem.beta and problem.c.shape not in ((problem.n,), (1, problem.n))
     ),
+    examples=in_dtypes("f32 f16", "{} 2x2x3 allocate=yes bias=full"),
     witness=witness,
 )

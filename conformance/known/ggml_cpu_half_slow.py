@@ -3,6 +3,7 @@ from typing import Any
 
 import numpy as np
 
+from xconform.conformance.known import in_dtypes
 from xconform.conformance.known._ggml import bf16_ones, lacks_avx, product
 from xconform.conformance.known._timing import is_slower
 from xconform.conformance.known._ways_round import slow_type
@@ -23,4 +24,5 @@ BUG = slow_type(
     kernel=lambda kernel: kernel.name == "cpu",
     package="ggml",
     backends=("ggml",),
+    examples=in_dtypes("f16 bf16", "{} 128x128x128 b=column-major out-dtype=f32"),
 )

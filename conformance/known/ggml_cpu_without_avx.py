@@ -26,5 +26,6 @@ BUG = KnownBug(
     when="f32",
     ordinary=True,
     trigger=lambda problem: problem.dtype is DType.F32,
+    examples=["f32 64x256x64 b=column-major"],
     witness=witness,
 )

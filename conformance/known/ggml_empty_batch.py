@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug, crashes, is_vendors
+from xconform.conformance.known import KnownBug, crashes, in_dtypes, is_vendors
 from xconform.conformance.known._ggml import product
 from xconform.reports.model.effects import CRASH
 
@@ -21,5 +21,9 @@ BUG = KnownBug(
     effect=CRASH,
     when="a batch of no matrices in B",
     trigger=lambda problem: 0 in problem.b.shape[:-2],
+    examples=[
+        "f32 2x2x2 b=column-major batch=0",
+        *in_dtypes("f16 bf16", "{} 2x2x2 b=column-major batch=0 out-dtype=f32"),
+    ],
     witness=witness,
 )

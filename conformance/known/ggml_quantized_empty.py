@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug, crashes, is_vendors
+from xconform.conformance.known import KnownBug, crashes, in_dtypes, is_vendors
 from xconform.conformance.known._ggml import product
 from xconform.reports.model.effects import CRASH
 
@@ -24,5 +24,6 @@ BUG = KnownBug(
     effect=CRASH,
     when="w4a16 or w8a16 with K = 0",
     trigger=lambda problem: not problem.k,
+    examples=in_dtypes("w4a16 w8a16", "quantized {} 2x2x0 activations=f32 group=32"),
     witness=witness,
 )

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug, shows
+from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.conformance.known._ggml import is_vulkans, product
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
@@ -27,6 +27,12 @@ BUG = KnownBug(
     effect=WRONG,
     when="an A or B whose matrices are dense, with gaps between them",
     trigger=trigger,
+    examples=[
+        "f32 2x2x8 b=column-major batch=2 a.stack=aligned-gaps",
+        *in_dtypes(
+            "f16 bf16", "{} 2x2x8 b=column-major batch=2 a.stack=aligned-gaps out-dtype=f32"
+        ),
+    ],
     witness=witness,
     witness_device="ggml:1",
 )

@@ -20,6 +20,7 @@ BUG = KnownBug(
     when="bf16 activations with M = 1, or M up to 8 and no batch",
     ordinary=True,
     trigger=lambda problem: problem.dtype is DType.BF16 and has_few_rows(problem),
+    examples=["bf16 1x2x32 b=column-major out-dtype=f32"],
     witness=witness,
     witness_device="ggml:1",
 )

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug, crashes
+from xconform.conformance.known import KnownBug, crashes, in_dtypes
 from xconform.conformance.known._ggml import is_vulkans, product
 from xconform.reports.model.effects import CRASH
 
@@ -22,6 +22,10 @@ BUG = KnownBug(
     effect=CRASH,
     when="K = 0",
     trigger=lambda problem: not problem.k and problem.out.size,
+    examples=[
+        "f32 2x2x0 b=column-major",
+        *in_dtypes("f16 bf16", "{} 2x2x0 b=column-major out-dtype=f32"),
+    ],
     witness=witness,
     witness_device="ggml:1",
 )

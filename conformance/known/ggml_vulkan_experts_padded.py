@@ -23,6 +23,7 @@ BUG = KnownBug(
     effect=CRASH,
     when="M over 8, and an A with gaps",
     trigger=lambda problem: problem.m > 8 and not problem.a.is_dense,
+    examples=["grouped f32 9x2x8 a=pad8 b=column-major"],
     witness=witness,
     witness_device="ggml:1",
 )

@@ -28,6 +28,7 @@ BUG = KnownBug(
     effect=CRASH,
     when="f16 activations with M = 1, and a B with gaps",
     trigger=trigger,
+    examples=["f16 1x2x8 b=column-major+pad8 out-dtype=f32"],
     witness=witness,
     witness_device="ggml:1",
 )

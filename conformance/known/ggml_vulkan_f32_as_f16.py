@@ -24,6 +24,7 @@ BUG = KnownBug(
     when="f32 inputs with M over 8, or over 1 in a batch",
     ordinary=True,
     trigger=lambda problem: problem.dtype_of("a") is DType.F32 and not has_few_rows(problem),
+    examples=["f32 16x16x16 b=column-major values=input-bits"],
     witness=witness,
     witness_device="ggml:1",
 )

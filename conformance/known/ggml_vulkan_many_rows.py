@@ -22,6 +22,7 @@ BUG = KnownBug(
     effect=CRASH,
     when="M or N past 65,535 tiles",
     trigger=lambda problem: max(problem.m, problem.n) > _GROUPS * _SMALLEST_TILE,
+    examples=["f32 16776961x1x1 b=column-major"],
     witness=witness,
     witness_device="ggml:1",
 )

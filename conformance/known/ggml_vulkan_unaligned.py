@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug, crashes
+from xconform.conformance.known import KnownBug, crashes, in_dtypes
 from xconform.conformance.known._ggml import has_few_rows, is_vulkans, product
 from xconform.reports.model.effects import CRASH
 
@@ -28,6 +28,10 @@ BUG = KnownBug(
     effect=CRASH,
     when="a few rows, and an A or B that starts off the alignment of the device's buffers",
     trigger=trigger,
+    examples=[
+        "f32 1x2x8 b=column-major a.offset=1",
+        *in_dtypes("f16 bf16", "{} 1x2x8 b=column-major a.offset=1 out-dtype=f32"),
+    ],
     witness=witness,
     witness_device="ggml:1",
 )

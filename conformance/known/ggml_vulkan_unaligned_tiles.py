@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug, shows
+from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.conformance.known._ggml import is_vulkans, product
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
@@ -29,6 +29,7 @@ BUG = KnownBug(
     effect=WRONG,
     when="an f16 or bf16 A or B that starts off 16 bytes, with M > 8, N >= 64 and K % 64 = 0",
     trigger=trigger,
+    examples=in_dtypes("f16 bf16", "{} 64x64x64 b=column-major a.offset=1 out-dtype=f32"),
     witness=witness,
     witness_device="ggml:1",
 )

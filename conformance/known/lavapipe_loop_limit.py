@@ -1,7 +1,7 @@
 from base64 import b64decode
 from typing import Any
 
-from xconform.conformance.known import KnownBug, shows
+from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -104,5 +104,6 @@ BUG = KnownBug(
     when="K over about 262,000, or twice that in 8 and 16 bits",
     ordinary=True,
     trigger=trigger,
+    examples=[*in_dtypes("f64 f32", "{} 2x2x262400"), *in_dtypes("f16 bf16 i8", "{} 2x2x524800")],
     witness=witness,
 )

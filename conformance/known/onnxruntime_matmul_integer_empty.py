@@ -32,5 +32,6 @@ BUG = KnownBug(
     effect=WRONG,
     when="i8 with K = 0",
     trigger=lambda problem: problem.dtype is DType.I8 and not problem.k,
+    examples=["i8 2x2x0"],
     witness=witness,
 )

@@ -37,4 +37,5 @@ BUG = slow_type(
     kernel=is_vendors,
     package="onnxruntime",
     backends=("onnxruntime",),
+    examples=["i8 256x256x256"],
 )

@@ -1,7 +1,7 @@
 from dataclasses import replace
 from typing import Any
 
-from xconform.conformance.known import KnownBug, shows
+from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.kernels.operations import Fused
 from xconform.reports.model.effects import ANYWHERE, WRONG
 
@@ -28,5 +28,6 @@ BUG = KnownBug(
     shows=["wrong numbers", *ANYWHERE],
     gives=lambda problem, values: replace(problem, activation="").reference(values),
     trigger=trigger,
+    examples=in_dtypes("f32 f16 bf16", "fused {} 16x16x0 bias=row"),
     witness=witness,
 )

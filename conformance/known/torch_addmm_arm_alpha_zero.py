@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, distinct, shows
+from xconform.conformance.known import KnownBug, distinct, in_dtypes, shows
 from xconform.conformance.known.torch_baddbmm_onednn_alpha_zero import unscaled
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
@@ -26,5 +26,6 @@ BUG = KnownBug(
     when="alpha = 0, beta other than 1, and B column-major",
     gives=unscaled,
     trigger=trigger,
+    examples=in_dtypes("f32 f16 bf16", "{} 64x64x64 b=column-major bias=full alpha=0 beta=2"),
     witness=witness,
 )

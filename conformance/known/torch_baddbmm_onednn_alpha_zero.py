@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.known import KnownBug, distinct, shows
+from xconform.conformance.known import KnownBug, distinct, in_dtypes, shows
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
@@ -35,5 +35,6 @@ BUG = KnownBug(
     when="f16 or bf16, a batch, alpha = 0 and beta other than 1",
     gives=unscaled,
     trigger=trigger,
+    examples=in_dtypes("f16 bf16", "{} 64x64x64 batch=2 bias=full alpha=0 beta=2"),
     witness=witness,
 )

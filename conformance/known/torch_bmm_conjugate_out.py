@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, shows
+from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.kernels.operations import Complex
 from xconform.reports.model.effects import ANYWHERE, WRONG
 
@@ -28,5 +28,8 @@ BUG = KnownBug(
     when="a batch, with a conjugate view as the output",
     shows=["wrong numbers", *ANYWHERE],
     trigger=trigger,
+    examples=in_dtypes(
+        "c64 c128", "complex {} 16x16x16 conjugate-out=yes batch=1 out=column-major"
+    ),
     witness=witness,
 )

@@ -1,7 +1,7 @@
 from functools import partial
 from typing import Any
 
-from xconform.conformance.known import KnownBug, crashes
+from xconform.conformance.known import KnownBug, crashes, in_dtypes
 from xconform.kernels import Problem
 from xconform.reports.model.effects import CRASH
 
@@ -25,5 +25,6 @@ BUG = KnownBug(
     effect=CRASH,
     when="f16 or bf16, a batch, and an output with a stride of 0",
     trigger=trigger,
+    examples=in_dtypes("f16 bf16", "{} 1x2x1024 batch=3 out.unit=0"),
     witness=witness,
 )

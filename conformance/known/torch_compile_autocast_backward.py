@@ -38,5 +38,6 @@ BUG = KnownBug(
     kernel=lambda kernel: kernel.name == "inductor",
     ordinary=True,
     trigger=trigger,
+    examples=["backward f32 32x32x32 autocast=yes"],
     witness=witness,
 )

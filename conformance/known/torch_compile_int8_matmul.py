@@ -31,5 +31,6 @@ BUG = KnownBug(
     kernel=lambda kernel: kernel.name == "inductor",
     ordinary=True,
     trigger=trigger,
+    examples=["fused i8 1x2x2 activation=none batch=1 call=matmul"],
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known import Errors, KnownBug, in_dtypes, raised
 from xconform.kernels import Problem
 from xconform.reports.model.effects import ERROR
 
@@ -24,5 +24,6 @@ BUG = KnownBug(
     effect=ERROR,
     when="matmul of one row and a vector, into an output of stride 0",
     trigger=trigger,
+    examples=in_dtypes("f64 f32 tf32 f16 bf16", "{} 1x1x3 out.unit=0 call=vector"),
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known import Errors, KnownBug, in_dtypes, raised
 from xconform.conformance.known._strides import has_short_unit_stride
 from xconform.kernels import Problem
 from xconform.reports.model.effects import ERROR
@@ -25,5 +25,6 @@ BUG = KnownBug(
     effect=ERROR,
     when="M or N = 1, with a stride there that is shorter than a row of the output",
     trigger=trigger,
+    examples=in_dtypes("f64 f32 f16 bf16", "{} 1x13x3 bias=full out.unit=7 inplace=yes"),
     witness=witness,
 )

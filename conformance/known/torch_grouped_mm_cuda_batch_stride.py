@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, crashes
+from xconform.conformance.known import KnownBug, crashes, in_dtypes
 from xconform.reports.model.effects import CRASH
 
 
@@ -33,5 +33,6 @@ BUG = KnownBug(
     context="*",
     when="matrices of a stack that lie apart by no multiple of 16 bytes",
     trigger=trigger,
+    examples=in_dtypes("bf16 e4m3", "grouped {} 32x16x16 b=column-major b.stack=gapped"),
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, crashes
+from xconform.conformance.known import KnownBug, crashes, in_dtypes
 from xconform.reports.model.effects import CRASH
 
 
@@ -26,5 +26,6 @@ BUG = KnownBug(
     context="*",
     when="a grouped product whose offsets have a stride",
     trigger=trigger,
+    examples=in_dtypes("bf16 e4m3", "grouped {} 32x16x16 b=column-major offsets=step2"),
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, raised
+from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, in_dtypes, raised
 from xconform.reports.model.effects import ERROR
 
 
@@ -26,5 +26,9 @@ BUG = KnownBug(
     context="*",
     when="a grouped product in which M, N or K is 0",
     trigger=trigger,
+    examples=[
+        *in_dtypes("f32 f16 bf16", "grouped {} 16x16x0"),
+        "grouped e4m3 16x16x0 b=column-major",
+    ],
     witness=witness,
 )

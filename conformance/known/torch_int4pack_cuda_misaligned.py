@@ -28,5 +28,6 @@ BUG = KnownBug(
     context="*",
     when="w4a16 with an A that starts off 4 bytes",
     trigger=trigger,
+    examples=["quantized w4a16 1x16x128 activations=bf16 group=128 a.offset=1"],
     witness=witness,
 )

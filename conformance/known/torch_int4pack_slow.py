@@ -35,5 +35,6 @@ BUG = KnownBug(
     when="int4 weights, and more than 32 rows",
     ordinary=True,
     trigger=lambda problem: problem.dtype is DType.W4A16 and problem.m > 32,
+    examples=["quantized w4a16 128x128x128 activations=bf16 group=32"],
     witness=witness,
 )

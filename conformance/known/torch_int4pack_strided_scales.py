@@ -36,5 +36,6 @@ BUG = KnownBug(
     context="*",
     when="w4a16 with several groups, and scales that are not row-major",
     trigger=trigger,
+    examples=["quantized w4a16 1x16x128 activations=bf16 group=64 scales=column-major"],
     witness=witness,
 )

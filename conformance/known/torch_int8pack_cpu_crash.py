@@ -31,5 +31,6 @@ BUG = KnownBug(
     when="w8a16 with bf16 activations, and rows that do not start at multiples of 16 elements",
     ordinary=True,
     trigger=trigger,
+    examples=["quantized w8a16 4x8x20 activations=bf16 group=0"],
     witness=witness,
 )

@@ -32,5 +32,6 @@ BUG = KnownBug(
     when="w8a16 with bf16 activations, and a K that is no multiple of 16",
     ordinary=True,
     trigger=trigger,
+    examples=["quantized w8a16 1x1x4 activations=bf16 group=0"],
     witness=witness,
 )

@@ -30,5 +30,6 @@ BUG = KnownBug(
     when="w8a16 with a column-major A",
     ordinary=True,
     trigger=trigger,
+    examples=["quantized w8a16 2x8x16 activations=bf16 group=0 a=column-major"],
     witness=witness,
 )

@@ -27,5 +27,6 @@ BUG = KnownBug(
     context="*",
     when="w8a16 with M = 0 or N = 0",
     trigger=trigger,
+    examples=["quantized w8a16 0x8x16 activations=f32 group=0"],
     witness=witness,
 )

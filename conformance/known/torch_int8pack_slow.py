@@ -34,5 +34,6 @@ BUG = KnownBug(
     when="int8 weights, and more than 32 rows",
     ordinary=True,
     trigger=lambda problem: problem.dtype is DType.W8A16 and problem.m > 32,
+    examples=["quantized w8a16 128x128x128 activations=f16 group=0"],
     witness=witness,
 )

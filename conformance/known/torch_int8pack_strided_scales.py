@@ -28,5 +28,6 @@ BUG = KnownBug(
     context="*",
     when="w8a16 with scales that have a stride",
     trigger=trigger,
+    examples=["quantized w8a16 1x2x32 activations=f32 group=0 scales=step2"],
     witness=witness,
 )

@@ -32,5 +32,6 @@ BUG = KnownBug(
     when="i8, with rows or columns that overlap, or a short stride in a size-1 dimension",
     link="https://github.com/pytorch/pytorch/issues/195066",
     trigger=trigger,
+    examples=["i8 1x256x256 a.unit=0"],
     witness=witness,
 )

@@ -27,5 +27,6 @@ BUG = KnownBug(
     when="i8 with K under 128, a large output, and an N that is no multiple of 16",
     ordinary=True,
     trigger=trigger,
+    examples=["i8 4096x4104x16 b=column-major"],
     witness=witness,
 )

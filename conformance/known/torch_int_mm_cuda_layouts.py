@@ -27,5 +27,6 @@ BUG = KnownBug(
     context="*",
     ordinary=True,
     trigger=trigger,
+    examples=["i8 24x48x8"],
     witness=witness,
 )

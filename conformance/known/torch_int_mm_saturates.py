@@ -41,5 +41,6 @@ BUG = KnownBug(
     ordinary=True,
     trigger=lambda problem: problem.dtype is DType.I8 and problem.k > 1,
     gives=gives,
+    examples=["i8 8x8x2 values=int8-range"],
     witness=witness,
 )

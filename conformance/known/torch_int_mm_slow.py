@@ -15,4 +15,5 @@ BUG = slow_type(
     witness,
     title="torch._int_mm is many times slower than mm in f32 on processors with no VNNI",
     backends=("cpu",),
+    examples=["i8 128x128x128 b=column-major"],
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, raised
+from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, in_dtypes, raised
 from xconform.kernels import Problem
 from xconform.reports.model.effects import ERROR
 
@@ -25,5 +25,6 @@ BUG = KnownBug(
     context="*",
     when="linear with a 1-D weight and a bias",
     trigger=trigger,
+    examples=in_dtypes("f64 f32 tf32 f16 bf16", "{} 3x1x5 bias=scalar call=linear-of-vectors"),
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, raised
+from xconform.conformance.known import EVERY_BACKEND, Errors, KnownBug, in_dtypes, raised
 from xconform.kernels import Problem
 from xconform.reports.model.effects import ERROR
 
@@ -25,5 +25,8 @@ BUG = KnownBug(
     effect=ERROR,
     when="matmul of a batch and one matrix, into an output that is not contiguous",
     trigger=trigger,
+    examples=in_dtypes(
+        "f64 f32 tf32 f16 bf16", "{} 3x5x2 batch=3/none out=column-major call=matmul"
+    ),
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, in_dtypes
 from xconform.conformance.known._timing import is_slower
 from xconform.kernels import Problem
 from xconform.reports.model.effects import SLOW
@@ -30,5 +30,6 @@ BUG = KnownBug(
     when="a batch of single rows times one matrix, with an odd stride between rows",
     link="https://github.com/pytorch/pytorch/issues/186148",
     trigger=trigger,
+    examples=in_dtypes("f32 f16 bf16", "{} 1x512x512 a.unit=262144 batch=128/none call=matmul"),
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import EVERY_BACKEND, KnownBug, shows
+from xconform.conformance.known import EVERY_BACKEND, KnownBug, in_dtypes, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import BOUNDS
 
@@ -25,5 +25,6 @@ BUG = KnownBug(
     when="matmul of a vector and a matrix, into an output whose stride is not 1",
     shows=["writes in the gaps of the output"],
     trigger=trigger,
+    examples=in_dtypes("f64 f32 tf32 f16 bf16", "{} 1x3x2 out=step2 call=vector"),
     witness=witness,
 )

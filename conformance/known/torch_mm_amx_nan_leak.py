@@ -47,5 +47,6 @@ BUG = KnownBug(
     shows=["NaN", *ANYWHERE],
     trigger=trigger,
     gives=gives,
+    examples=["bf16 64x256x80 a=pad8"],
     witness=witness,
 )

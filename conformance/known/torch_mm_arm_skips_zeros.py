@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, shows
+from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -25,5 +25,6 @@ BUG = KnownBug(
     when="f32 or f64, with M or N = 1",
     context="NaN or Inf inputs",
     trigger=trigger,
+    examples=in_dtypes("f64 f32", "{} 1x16x3 values=nan-and-inf"),
     witness=witness,
 )

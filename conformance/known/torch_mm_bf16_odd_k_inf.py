@@ -29,5 +29,6 @@ BUG = KnownBug(
     shows=["NaN", *ANYWHERE],
     when="bf16 with an odd K",
     trigger=trigger,
+    examples=["bf16 64x64x33 values=nan-and-inf"],
     witness=witness,
 )

@@ -15,4 +15,5 @@ BUG = slow_type(
     witness,
     title="torch.mm in bf16 is many times slower than in f32 on processors with no AVX-512",
     backends=("cpu",),
+    examples=["bf16 128x128x128"],
 )

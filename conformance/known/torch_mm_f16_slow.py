@@ -16,4 +16,5 @@ BUG = slow_type(
     title="torch.mm in f16 is many times slower than in f32 on processors with no f16 arithmetic",
     link="https://github.com/pytorch/pytorch/issues/146508",
     backends=("cpu",),
+    examples=["f16 128x128x128"],
 )

@@ -30,5 +30,6 @@ BUG = KnownBug(
     context="*",
     when="mxfp4 that does not start its storage, as no operand inside guard bands does",
     trigger=lambda problem: problem.dtype is DType.MXFP4,
+    examples=["block-scaled mxfp4 16x16x64 b=column-major"],
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known import Errors, KnownBug, in_dtypes, raised
 from xconform.kernels.operations import Backward
 from xconform.reports.model.effects import ERROR
 
@@ -28,5 +28,6 @@ BUG = KnownBug(
     context="*",
     when="a gradient of matmul or linear, with a batch, in which M, N or K is 0",
     trigger=trigger,
+    examples=in_dtypes("f32 f16 bf16", "backward {} 3x4x0 gradient=b batch=2/none call=matmul"),
     witness=witness,
 )

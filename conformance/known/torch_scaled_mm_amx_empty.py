@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, distinct, shows
+from xconform.conformance.known import KnownBug, distinct, in_dtypes, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -24,5 +24,6 @@ BUG = KnownBug(
     effect=WRONG,
     when="fp8 with K = 0",
     trigger=trigger,
+    examples=in_dtypes("e4m3 e5m2", "{} 2x2x0"),
     witness=witness,
 )

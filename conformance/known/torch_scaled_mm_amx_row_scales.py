@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import Errors, KnownBug, raised
+from xconform.conformance.known import Errors, KnownBug, in_dtypes, raised
 from xconform.kernels import Problem
 from xconform.reports.model.effects import ERROR
 
@@ -29,5 +29,6 @@ BUG = KnownBug(
     when="fp8 with row-wise scales",
     ordinary=True,
     trigger=trigger,
+    examples=in_dtypes("e4m3 e5m2", "{} 16x16x16 b=column-major row-scales=yes"),
     witness=witness,
 )

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, shows
+from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
@@ -26,5 +26,6 @@ BUG = KnownBug(
     effect=WRONG,
     when="fp8, with an output or a bias that is not contiguous",
     trigger=trigger,
+    examples=in_dtypes("e4m3 e5m2", "{} 2x2x2 b=column-major out-dtype=f32 out=pad2"),
     witness=witness,
 )

@@ -28,5 +28,6 @@ BUG = KnownBug(
     context="*",
     when="fp8 with row-wise scales, a bias, fast accumulation and K over 4,096",
     trigger=trigger,
+    examples=["e4m3 16x16x8192 b=column-major bias=row row-scales=yes relaxed=yes"],
     witness=witness,
 )

@@ -36,5 +36,6 @@ BUG = KnownBug(
     context="*",
     gives=unscaled,
     trigger=trigger,
+    examples=["e4m3 16x16x16 b=column-major out-dtype=e4m3 result-scale=yes values=result-scale"],
     witness=witness,
 )

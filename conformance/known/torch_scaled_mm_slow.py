@@ -1,5 +1,6 @@
 from typing import Any
 
+from xconform.conformance.known import in_dtypes
 from xconform.conformance.known._ways_round import loses_to_f32, slow_type
 from xconform.kernels import DType
 
@@ -19,4 +20,5 @@ BUG = slow_type(
     witness,
     title="torch._scaled_mm is many times slower than mm in f32 on processors with AMX",
     backends=("cpu",),
+    examples=in_dtypes("e4m3 e5m2", "{} 64x64x64 b=column-major"),
 )

@@ -32,5 +32,6 @@ BUG = KnownBug(
     when="128x128 blocks, with a K that 512 does not divide",
     ordinary=True,
     trigger=trigger,
+    examples=["block-scaled e4m3-block 16x256x640 b=column-major"],
     witness=witness,
 )

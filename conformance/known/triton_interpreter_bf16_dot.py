@@ -28,5 +28,6 @@ BUG = KnownBug(
     context="*",
     ordinary=True,
     trigger=trigger,
+    examples=["bf16 2x2x2"],
     witness=witness,
 )

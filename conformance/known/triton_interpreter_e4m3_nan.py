@@ -29,5 +29,6 @@ BUG = KnownBug(
     kernel=is_interpreted,
     context="NaN or Inf inputs",
     trigger=trigger,
+    examples=["e4m3 16x16x16 b=column-major values=nan-and-inf"],
     witness=witness,
 )

@@ -28,5 +28,6 @@ BUG = KnownBug(
     kernel=is_interpreted,
     shows=["tolerance.range.subnormals"],
     trigger=trigger,
+    examples=["e5m2 16x16x16 b=column-major values=subnormals"],
     witness=witness,
 )

@@ -27,5 +27,6 @@ BUG = KnownBug(
     ordinary=True,
     shows=["tolerance.probe.rounding"],
     trigger=trigger,
+    examples=["bf16 16x16x16 values=rounding"],
     witness=witness,
 )

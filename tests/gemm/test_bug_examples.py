@@ -1,0 +1,20 @@
+"""Each listed bug has small problems of its own, so that no verdict on it rests on the seed."""
+
+import pytest
+
+from xconform.conformance.known import known_bugs
+from xconform.reports.model.effects import SLOW
+
+Line = pytest.importorskip("xconform.conformance.engine.space.line").Line
+
+
+@pytest.mark.parametrize("bug", known_bugs(), ids=lambda bug: bug.id)
+def test_its_examples_parse_and_meet_its_trigger(bug):
+    lines = [Line.parse(text) for text in bug.examples]
+    assert bool(lines) == bool(bug.trigger)
+    assert [str(line) for line in lines] == list(bug.examples)
+    assert len({line.product.dtype for line in lines}) == len(lines)
+    for line in lines:
+        assert line.product.operation in bug.operations
+        assert bug.covers(line.product)
+        assert bug.effect == SLOW or bug.context in ("*", line.context)

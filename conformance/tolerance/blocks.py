@@ -12,7 +12,7 @@ import numpy as np
 from xconform.conformance.tolerance.comparing import Epilogue
 from xconform.kernels.dtypes import Array, widen
 
-_SIDE = 512  # of a block of the output: 1024 takes four times the memory, and is hardly faster
+_SIDE = 512  # of a block of the output: 1024 takes four times the memory, and is no faster
 _PIECE = 2**19  # elements of an operand that are on the host at once: 4 MiB in float64
 _LEAST_PIECES = 4  # along K, so that the partial sums show whether a sum drifts
 

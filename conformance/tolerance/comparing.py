@@ -201,6 +201,8 @@ def _typical_errors(sums: Sums, precision: Precision, dequantises: bool) -> tupl
     rounding = (u_acc * walk + 4 * u_partial) * sums.spread + (
         u_acc * k / 2 + 2 * u_partial
     ) * drift
+    if not precision.arithmetic.nearest:  # a sum that drifts early loses more in each later step
+        rounding += u_acc * k * np.clip(sums.mean - sums.peak / 2, 0, drift)
     if u_in:  # equal inputs are all cut by the same share, and so is their sum
         rounding += 4 * u_in * np.maximum(sums.spread, abs(sums.product))
     lost = precision.sum_underflow

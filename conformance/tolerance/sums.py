@@ -26,6 +26,8 @@ class Sums:
     """The root of the sum of their squares: the usual size of a sum of terms of random sign."""
     peak: Array
     """The largest of the partial sums that were seen."""
+    mean: Array
+    """The mean size of the partial sums: half the peak if they grow evenly, more if early."""
     flushable: Array
     """The part of `magnitude` from terms with a factor that may be read as zero."""
     a_norm: Array
@@ -36,12 +38,13 @@ class Sums:
     @classmethod
     def of(cls, pieces: Pieces, least_input: float = 0.0, every: int = 1) -> Self:
         """With `every` over 1, only the product has all terms, and the rest are lower bounds."""
-        product = magnitude = squares = peak = flushable = a_norm = b_norm = np.zeros(())
+        product = magnitude = squares = peak = area = flushable = a_norm = b_norm = np.zeros(())
         terms = 0
         for a, b in pieces:
-            product = product + a @ b
+            before, product = product, product + a @ b
             if every == 1:
                 peak = np.maximum(peak, abs(product))
+                area = area + (abs(before) + abs(product)) * (a.shape[-1] / 2)
             abs_a, abs_b = abs(a[..., ::every]), abs(b[..., ::every, :])
             terms += abs_a.shape[-1]
             magnitude = magnitude + abs_a @ abs_b
@@ -54,7 +57,8 @@ class Sums:
         spread = np.sqrt(squares)
         in_range = np.isfinite(spread) & (spread * (1.01 * terms**0.5) >= magnitude)
         spread = np.where(in_range, spread, magnitude)
-        return cls(product, magnitude, spread, peak, flushable, a_norm, b_norm)
+        mean = np.fmin(area / max(terms, 1), peak)
+        return cls(product, magnitude, spread, peak, mean, flushable, a_norm, b_norm)
 
     def without_overflow(self, pieces: Pieces) -> Self:
         """Sums of f64 inputs can overflow on the way. Those are made again from smaller inputs."""
@@ -77,6 +81,7 @@ class Sums:
             magnitude=capped(self.magnitude, small.magnitude),
             spread=capped(self.spread, small.spread),
             peak=capped(self.peak, small.peak),
+            mean=capped(self.mean, small.mean),
         )
 
 

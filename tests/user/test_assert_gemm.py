@@ -515,6 +515,15 @@ def test_a_matrix_unit_may_truncate_its_running_sum(dtype, data):
     assert_gemm(total.to(dtype), a, b)
 
 
+def test_a_sum_that_is_large_early_may_lose_part_of_every_later_term():
+    a, b = (x.abs() for x in operands(16, 64, 2048, torch.half))
+    a[:, 256:] /= 64
+    total = torch.zeros(16, 64, dtype=torch.float64)
+    for x, y in zip(a.double().T, b.double(), strict=True):
+        total = ((total + x[:, None] * y).view(torch.int64) & -(2**29)).view(torch.float64)
+    assert_gemm(total.half(), a, b)
+
+
 @pytest.mark.parametrize("k", [1, 16, 4096])
 def test_equal_inputs_may_all_lose_the_most_in_tf32(k):
     a = torch.full((8, k), 1 + 2.0**-10 - 2.0**-23)

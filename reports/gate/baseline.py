@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,11 +19,13 @@ from packaging.version import InvalidVersion
 from xconform.reports.gate.patterns import Index
 from xconform.reports.gate.records import Record, layered
 from xconform.reports.model import files, toml
-from xconform.reports.model.conditions import VAGUE, implies, span_of
-from xconform.reports.model.effects import EFFECTS, family
-from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Sighting
+from xconform.reports.model.conditions import span_of
+from xconform.reports.model.effects import EFFECTS
+from xconform.reports.model.migration import migrated_entry
+from xconform.reports.model.pins import Pin
+from xconform.reports.model.results import FAILURES, DeviceRecord
 
-LARGEST_BASELINE = 16 * 2**20
+LARGEST_BASELINE = 64 * 2**20
 _STATUSES = (*FAILURES, "unsupported", "inconclusive", "pass")
 
 
@@ -39,15 +41,12 @@ class Entry(Struct, kw_only=True, forbid_unknown_fields=True, eq=False):
     versions: dict[str, str] = {}
     effect: str = ""
     dtypes: list[str] = []
-    when: tuple[str, ...] = ()
+    when: tuple[str, ...] | None = None
     shows: list[str] | None = None
-    seen_in: str = ""
-    """A requirement that met it, without which a run cannot tell that it is gone."""
-    recipe: str = ""
-    draw: str = ""
-    problems: list[int] | None = None
-    """Where `draw` is the case's, only these problems may fail."""
-    device_lost: bool = False
+    rate: tuple[Annotated[int, Meta(ge=0, le=10**12)], Annotated[int, Meta(ge=1)]] | None = None
+    """So many failures were seen in so many launches. A count that does not fit this is red."""
+    pinned: dict[str, str] | None = None
+    """By case id, the problems that failed, one a line, each with the digest of its answer."""
 
     def __post_init__(self) -> None:
         if not self.statuses or not self.statuses <= set(_STATUSES):
@@ -57,36 +56,20 @@ class Entry(Struct, kw_only=True, forbid_unknown_fields=True, eq=False):
         for wanted in self.versions.values():
             _specifier(wanted)
         self.effect, self.dtypes = self.effect.strip().lower(), [x.lower() for x in self.dtypes]
-        if self.effect not in EFFECTS and (self.effect or self.when or self.shows or self.dtypes):
+        if self.effect not in EFFECTS and (self.effect or self.when):
             raise ValueError(f"the entry for {self.id!r} needs an effect: {', '.join(EFFECTS)}")
-        list(map(span_of, self.when))
+        list(map(span_of, self.when or ()))
 
     @property
-    def is_vague(self) -> bool:
-        return any(condition in VAGUE for condition in self.when)
+    def rule(self) -> tuple[str, ...] | None:
+        """The conditions of the problems that it accepts beside its pins. None if it has none."""
+        if self.when is None and (self.pinned is None or self.rate):
+            return ()
+        return self.when
 
-    def matches(self, id: str) -> bool:
-        return fnmatchcase(f"{id.lower()}/", f"{self.id.strip().lower()}/*")
-
-    def is_like(self, sighting: Sighting) -> bool:
-        """Whether one is the other, or a part of it."""
-        return family(self.effect) == family(sighting.effect) and (
-            implies(sighting.when, self.when) or implies(self.when, sighting.when)
-        )
-
-    def names(self, case: CaseRecord, sighting: Sighting) -> bool:
-        parts = (case.requirement, case.device, sighting.kernel, case.dtype)
-        return self.matches("/".join(filter(None, parts)))
-
-    def misses(self, case: CaseRecord, sighting: Sighting) -> str:
-        """How it falls short of a finding that is like it."""
-        if not implies(sighting.when, self.when):
-            return f"the baseline accepts it only with {', '.join(self.when)}"
-        if case.dtype and self.dtypes and case.dtype not in self.dtypes:
-            return f"the baseline accepts it only in {', '.join(self.dtypes)}"
-        if more := self.shows is not None and sorted(set(sighting.shows).difference(self.shows)):
-            return f"the baseline accepts it without these symptoms: {', '.join(more)}"
-        return ""
+    def pins(self) -> Iterator[Pin]:
+        for case, text in (self.pinned or {}).items():
+            yield from (Pin.parse(case, line) for line in text.splitlines() if line.strip())
 
     @property
     def statuses(self) -> set[str]:
@@ -100,29 +83,11 @@ class Entry(Struct, kw_only=True, forbid_unknown_fields=True, eq=False):
             for name, wanted in self.versions.items()
         )
 
-    def shortfall(self, case: CaseRecord) -> str | None:
-        """Why it does not explain all of a failing case, or None if it does."""
-        statuses = self.statuses
-        if case.status not in statuses and not (case.status == "flaky" and "fail" in statuses):
-            return f"its entry expects {' or '.join(sorted(statuses))}"
-        if case.status in ("crash", "timeout"):
-            wrong = case.failed and "fail" not in statuses
-            return "its entry does not expect the wrong answers before that" if wrong else None
-        if self.problems is None:
-            return None
-        if case.device_lost and not self.device_lost:
-            return "its entry does not expect the device to be lost"
-        if -1 in case.failed and -1 not in self.problems:  # it ends the case, and so its draw
-            return "its entry expects no failure outside a problem"
-        if self.draw == case.draw and (more := set(case.failed).difference(self.problems)):
-            return f"its entry does not list problem {min(more)}"
-        return None
-
 
 class Layer(Struct, forbid_unknown_fields=True):
     """One file."""
 
-    format: Literal[1, 2] = 1
+    format: Literal[1, 2, 3] = 1
     speed_slack: Annotated[float, Meta(ge=0, le=1)] | None = None
     expect: list[Entry] = []
     record: list[Record] = []
@@ -133,7 +98,9 @@ def parse(path: Path, text: str) -> Layer:
         document = toml.loads(text)
         files.check_format(path, document.get("format", 1))
         if not document:
-            raise ValueError("it is empty; one that expects nothing is the line `format = 2`")
+            raise ValueError("it is empty; one that expects nothing is the line `format = 3`")
+        if isinstance(entries := document.get("expect"), list):
+            document["expect"] = [migrated_entry(x) if isinstance(x, dict) else x for x in entries]
         return msgspec.convert(document, Layer)
 
 

@@ -27,7 +27,6 @@ class Kind(Enum):
     FIXED = "Fixes", False
     DROPPED = "Failures that are no longer tested", False
     STALE = "Baseline entries that can go", False
-    UNTESTED = "Warning: earlier passes of rows that were never really tested", False
     LIBRARY = "Library sizes", False
 
     def __init__(self, heading: str, red: bool) -> None:
@@ -49,6 +48,8 @@ class Judgement:
     changes: list[Change] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     """What was not judged, and other things that a green verdict must not keep quiet."""
+    reservations: list[str] = field(default_factory=list)
+    """What stands in the very line of a green verdict, since it was hardly tested."""
 
     def sections(self) -> dict[Kind, list[Change]]:
         found = defaultdict(list)
@@ -71,7 +72,7 @@ class Judgement:
 class Failing(NamedTuple):
     kind: Kind
     case: CaseRecord
-    sighting: Sighting | None
+    sighting: Sighting
     context: str = ""
 
 
@@ -82,7 +83,7 @@ def by_finding(failures: Iterable[Failing], results: Results) -> list[Change]:
     for failing in failures:
         case, sighting = failing.case, failing.sighting
         alike = (case.device, case.kernel, case.status, failing.kind, case.known or _symptom(case))
-        groups[(case.device, sighting.finding) if sighting else alike].append(failing)
+        groups[(case.device, sighting.finding) if sighting.finding else alike].append(failing)
     changes = []
     for key, group in groups.items():
         first = next((failing for failing in group if failing.kind.red), group[0])
@@ -95,7 +96,7 @@ def by_finding(failures: Iterable[Failing], results: Results) -> list[Change]:
 
 
 def _made_up(case: CaseRecord) -> Finding:
-    """For a failure that names no cause, as in results of format 1. Its reach is not told."""
+    """For a failure that names no cause. Its reach is not told."""
     title, _, message = case.message.partition("\n")
     return Finding(
         id="",

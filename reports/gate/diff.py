@@ -3,16 +3,21 @@
 import math
 from collections.abc import Iterator
 
-import msgspec
-
 from xconform.reports.gate import judging, records
-from xconform.reports.gate.baseline import Baseline, Entry, Layer
+from xconform.reports.gate.baseline import Baseline, Layer
 from xconform.reports.gate.changes import Change, Failing, Judgement, Kind, by_finding, headline
-from xconform.reports.gate.drafting import entries_of
-from xconform.reports.gate.expecting import Expectations
+from xconform.reports.gate.drafting import entries_for
+from xconform.reports.gate.expecting import Expectations, failures_of
 from xconform.reports.model import shards
 from xconform.reports.model.libraries import size_text
-from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Results, Value
+from xconform.reports.model.results import (
+    FAILURES,
+    FORMAT,
+    CaseRecord,
+    DeviceRecord,
+    Results,
+    Value,
+)
 
 _GROWTH = 2
 # An error counts as grown once it has doubled and is past this.
@@ -27,6 +32,7 @@ def compare(
     if whole or old.shard != new.shard:  # one shard is compared only with the same shard
         (old,), (new,) = shards.merge([old]), shards.merge([new])
     found = Judgement(judging.objections(new), [], [*judging.remarks(new), *_differences(old, new)])
+    found.reservations += judging.reservations(new)
     before, after = ({case.id: case for case in run.cases} for run in (old, new))
     alike = records.setup_of(old) == records.setup_of(new)
     for device in new.devices:
@@ -56,7 +62,7 @@ def _compare_devices(
         absent = {c.id: c for c in old.cases if c.device == device.id and c.id not in after}
         outside = records.left_out(absent, new, record)
         unjudged += len(outside & passes)
-        found.changes += records.lost(passes - outside, after, record.absent is None)
+        found.changes += records.lost(passes - outside, after)
         found.changes += [
             Change(Kind.DROPPED, id, f"was {case.status}, and is now missing")
             for id, case in absent.items()
@@ -91,24 +97,19 @@ def _differences(old: Results, new: Results) -> Iterator[str]:
 def _failures(old: Results, new: Results, device: DeviceRecord) -> Iterator[Change]:
     """The base serves as a baseline, on whatever chip it ran."""
     bases, cases = ([c for c in run.cases if c.device == device.id] for run in (old, new))
-    entries = [msgspec.convert(values, Entry) for values in entries_of(bases, old.findings)]
-    for entry in entries:  # a case that has failed at all is no surprise
-        entry.status = [*entry.statuses, *["fail"] * ("flaky" in entry.statuses)]
+    before = (x for case in bases for x in failures_of(case) if not x.sighting.upstream)
     held = [records.record_of(old, one) for one in old.devices if one.id == device.id]
-    expected = Expectations(
-        Baseline([Layer(2, None, entries, held)]), device, (c.id for c in cases)
-    )
-    failing = [case for case in cases if case.status in FAILURES]
-    expected.pin(failing)
-    explained = [one for case in failing for one in expected.explain(case)]
+    baseline = Baseline([Layer(FORMAT, None, entries_for(before, bases), held)])
+    by_id = {case.id: case for case in cases}
+    expected = Expectations(baseline, device, by_id, not records.is_hunt(new), "the base")
+    expected.weigh_rates(cases)
     failures = []
-    for one in explained:
+    for one in (one for case in cases for one in expected.judge(case)):
         kind = Kind.OLD if one.entry else Kind.KNOWN if one.upstream else Kind.FAILURE
         kind = Kind.KNOWN if kind.red and one.case.baselined else kind
-        told = one.why_not.replace("the baseline", "the base").replace("its entry", "the base")
-        failures.append(Failing(kind, one.case, one.sighting, told.replace("accepts", "had")))
+        failures.append(Failing(kind, one.case, one.sighting, one.why_not))
     yield from by_finding(failures, new)
-    for entry in expected.stale(cases, {one.entry for one in explained if one.entry}):
+    for entry in expected.stale(by_id):
         yield Change(Kind.FIXED, entry.id, entry.reason)
     gone = {id for case in cases for id in case.fixed}
     for finding in (one for one in old.findings if one.device == device.id and one.id in gone):
@@ -118,7 +119,7 @@ def _failures(old: Results, new: Results, device: DeviceRecord) -> Iterator[Chan
 def _no_longer_failing(base: CaseRecord, case: CaseRecord) -> Iterator[Change]:
     if case.status != "pass":
         yield Change(Kind.DROPPED, case.id, f"was {base.status}, and is now {case.status}")
-    elif not base.findings and base.status != "flaky":
+    elif not any(one.finding for one in base.findings) and base.status != "flaky":
         yield Change(Kind.FIXED, case.id, f"was {base.status}")
 
 

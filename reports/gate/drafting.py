@@ -1,82 +1,88 @@
-"""The narrowest entries that accept some failures, as the keys and values of each."""
+"""The narrowest entries that accept some failures."""
 
 import glob
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
+from xconform.reports.gate.baseline import Entry
 from xconform.reports.gate.changes import cause
+from xconform.reports.gate.expecting import Seen, launches_under
 from xconform.reports.model.conditions import implies
 from xconform.reports.model.findings import in_order, title
-from xconform.reports.model.results import FAILURES, CaseRecord, Finding, Sighting
-
-Values = dict[str, Any]
-
-
-def entries_of(cases: Sequence[CaseRecord], findings: Iterable[Finding]) -> Iterator[Values]:
-    """For the cases of one device. One case may be there several times, from repeated runs."""
-    yield from of_findings(((case, one) for case in cases for one in case.findings), findings)
-    tries = defaultdict(list)
-    for case in cases:
-        tries[case.id].append(case)
-    for own in tries.values():
-        if failing := without_findings(own):
-            values = of_case(failing, own)
-            yield {key: value for key, value in values.items() if value is not None}
+from xconform.reports.model.pins import Pin
+from xconform.reports.model.results import CaseRecord
 
 
-def of_findings(
-    seen: Iterable[tuple[CaseRecord, Sighting]], findings: Iterable[Finding]
-) -> Iterator[Values]:
-    groups: dict[tuple[Any, ...], list[tuple[CaseRecord, Sighting]]] = defaultdict(list)
-    for case, one in (pair for pair in seen if not pair[1].upstream):
-        groups[case.device, one.kernel, one.finding, one.when].append((case, one))
-    by_id = {finding.id: finding for finding in findings}
-    drafted: dict[tuple[str, str], list[Values]] = defaultdict(list)
-    for (device, kernel, id, when), group in sorted(groups.items(), key=lambda x: len(x[0][3])):
-        (case, one), finding = group[0], by_id.get(id)
-        dtypes = in_order({case.dtype for case, _ in group if case.dtype})
-        dtypes = dtypes or (finding.dtypes if finding and kernel else [])
-        shows = {symptom for _, one in group for symptom in one.shows}
-        wider = (x for x in drafted[device, id] if set(dtypes) <= set(x["dtypes"]))
-        if home := next((x for x in wider if implies(when, tuple(x["when"]))), None):
-            home["shows"] = sorted(shows.union(home["shows"]))
+def entries_for(failures: Iterable[Seen], cases: Sequence[CaseRecord]) -> list[Entry]:
+    """`cases` are all those of one device. One may be there several times, from repeated runs."""
+    of_findings: dict[object, list[Seen]] = defaultdict(list)
+    of_cases: dict[str, list[Seen]] = defaultdict(list)
+    rules: dict[object, list[tuple[tuple[str, ...], set[str | None]]]] = defaultdict(list)
+    for seen in sorted(failures, key=lambda seen: len(seen.sighting.when)):
+        case, sighting, failure = seen
+        if not sighting.effect:
+            of_cases[case.id].append(seen)
             continue
-        drafted[device, id].append(
-            {
-                "id": "*/" + glob.escape("/".join(filter(None, (device, kernel)))),
-                "reason": f"{one.effect}: {title(dtypes, when)}",
-                "effect": one.effect,
-                "dtypes": dtypes,
-                "when": list(when),
-                "shows": sorted(shows),
-                "seen_in": case.requirement,
-                "recipe": finding.recipe if finding else "",
-            }
-        )
-    return (values for group in drafted.values() for values in group)
+        finding = sighting.kernel, sighting.finding, failure.flaky
+        rule = sighting.when if sighting.confirmed and not failure.flaky else None
+        if rule is not None:  # the rule of an operation may lie inside that of the dense product
+            wider = (x for x, dtypes in rules[finding] if case.dtype in dtypes)
+            rule = next((x for x in wider if implies(sighting.when, x)), rule)
+            own = next((dtypes for x, dtypes in rules[finding] if x == rule), None)
+            if own is None:
+                rules[finding].append((rule, own := set()))
+            own.add(case.dtype)
+        of_findings[finding, rule].append(seen)
+    passed = {case.id for case in cases if case.status == "pass"}
+    return [
+        *(_of_finding(some, cases) for some in of_findings.values()),
+        *(_of_case(some, id in passed) for id, some in of_cases.items()),
+    ]
 
 
-def without_findings(tries: Sequence[CaseRecord]) -> list[CaseRecord]:
-    """The failures that name no cause and that no known bug explains."""
-    failing = (case for case in tries if case.status in FAILURES and not case.findings)
-    return [case for case in failing if case.baselined or not case.known]
+def _of_finding(failures: Sequence[Seen], cases: Sequence[CaseRecord]) -> Entry:
+    case, sighting, first = failures[0]
+    dtypes = in_order({seen.case.dtype for seen in failures if seen.case.dtype})
+    entry = Entry(
+        id="*/" + glob.escape("/".join(filter(None, (case.device, sighting.kernel)))),
+        reason=f"{sighting.effect}: {title(dtypes, sighting.when)}",
+        effect=sighting.effect,
+        dtypes=dtypes,
+        when=sighting.when if sighting.confirmed and not first.flaky else None,
+        shows=sorted({x for seen in failures for x in (*seen.sighting.shows, *seen.failure.shows)}),
+        pinned=_pinned(failures),
+    )
+    if first.flaky:
+        # Which problems it strikes is chance, so only those that tell its answer are pinned.
+        entry.pinned = _pinned(x for x in failures if x.failure.repeats or not x.failure.problem)
+        entry.status, count = "flaky", sum(seen.failure.planned for seen in failures)
+        entry.rate = count, max(launches_under(entry, cases), 1)
+    return entry
 
 
-def of_case(failing: Sequence[CaseRecord], tries: Sequence[CaseRecord]) -> Values:
-    """The narrowest keys of an entry that explain every try of a case."""
-    statuses: set[str] = {case.status for case in failing}
-    if any(case.failed and case.status in ("crash", "timeout") for case in failing):
-        statuses.add("fail")
-    if any(case.status == "pass" for case in tries):
+def _of_case(failures: Sequence[Seen], passed_too: bool) -> Entry:
+    """For failures that name no finding, such as an error of pytest's own."""
+    case, statuses = failures[0].case, {seen.status for seen in failures}
+    if passed_too:
         statuses.add("flaky")
-    steady = statuses == {"fail"}
-    first = [case for case in failing if case.draw == failing[0].draw]
+    return Entry(
+        id=glob.escape(case.id),
+        status=sorted(statuses) if len(statuses) > 1 else min(statuses),
+        reason=cause(case)[:200],
+        shows=sorted({x for seen in failures for x in seen.failure.shows}),
+        pinned=_pinned(failures),
+    )
+
+
+def _pinned(failures: Iterable[Seen]) -> dict[str, str]:
+    """Where runs disagree on a problem's answer, none is pinned."""
+    answers: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for case, _, failure in failures:
+        answers[case.id][failure.problem].add(failure.answer if failure.repeats else "")
     return {
-        "id": glob.escape(failing[0].id),
-        "status": sorted(statuses) if len(statuses) > 1 else min(statuses),
-        "reason": cause(failing[0])[:200],
-        "draw": (failing[0].draw or None) if steady else None,
-        "problems": sorted({n for case in first for n in case.failed}) if steady else None,
-        "device_lost": (steady and any(case.device_lost for case in failing)) or None,
+        id: "".join(
+            f"{Pin(id, problem, min(seen) if len(seen) == 1 else '')}\n"
+            for problem, seen in sorted(own.items())
+        )
+        for id, own in sorted(answers.items())
     }

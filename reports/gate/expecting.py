@@ -1,130 +1,270 @@
-"""Holds the failures of one device to what a baseline expects of it."""
+"""Holds the failures of one device to what a baseline expects of it.
+
+`Expectations.difference` is the one place that decides whether a failure is an accepted one.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
 
 from xconform.reports.gate.baseline import Baseline, Entry
-from xconform.reports.model.conditions import implies
-from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Finding, Sighting
+from xconform.reports.gate.changes import counted
+from xconform.reports.gate.rates import fits
+from xconform.reports.model.conditions import Profile, implies
+from xconform.reports.model.effects import CRASH, family
+from xconform.reports.model.pins import Pin
+from xconform.reports.model.results import (
+    FAILURES,
+    CaseRecord,
+    DeviceRecord,
+    FailedProblem,
+    Finding,
+    Sighting,
+)
 
 
-class Explained(NamedTuple):
-    """One cause of a case's failure, or all of it where the results name no causes."""
+class Seen(NamedTuple):
+    """One failure, with the finding and the case that it belongs to."""
 
     case: CaseRecord
-    sighting: Sighting | None
+    sighting: Sighting
+    failure: FailedProblem
+
+    @property
+    def status(self) -> str:
+        """What the case's status would be if this were its only failure."""
+        effect, problem = self.sighting.effect, self.failure.problem
+        is_fatal = effect == CRASH if effect else not problem
+        if self.case.status in ("crash", "timeout") and (is_fatal or "crash" in self.failure.shows):
+            return self.case.status
+        return "flaky" if self.failure.flaky or self.case.status == "flaky" else "fail"
+
+
+class Judged(NamedTuple):
+    """What the gate makes of one finding in one case."""
+
+    case: CaseRecord
+    sighting: Sighting
     entry: Entry | None = None
+    """One that accepts it, if all its failures are accepted."""
     upstream: bool = False
     """Whether the list of known bugs excuses it."""
     why_not: str = ""
-    """How an entry falls short of it."""
+    """How the nearest entry falls short of it."""
 
     @property
     def is_new(self) -> bool:
         return not (self.entry or self.upstream)
 
 
+def failures_of(case: CaseRecord) -> Iterator[Seen]:
+    """A case that names no finding, or a finding that lists no problem, is one failure."""
+    if case.status in FAILURES:
+        for sighting in case.findings or [Sighting(finding="", effect="")]:
+            for failure in sighting.failures or [FailedProblem(shows=sighting.shows)]:
+                yield Seen(case, sighting, failure)
+
+
+def launches_under(entry: Entry, cases: Iterable[CaseRecord]) -> int:
+    """How many chances an intermittent fault had to show. A case without problems is one."""
+    named = (case for case in cases if _matches(entry.id, case.id))
+    own = (case for case in named if not entry.dtypes or case.dtype in (*entry.dtypes, None))
+    return sum(x.launches or x.problems or x.status in ("pass", *FAILURES) for x in own)
+
+
 class Expectations:
-    def __init__(self, baseline: Baseline, device: DeviceRecord, ids: Iterable[str]) -> None:
+    def __init__(
+        self,
+        baseline: Baseline,
+        device: DeviceRecord,
+        ids: Iterable[str],
+        by_plan: bool = True,
+        name: str = "the baseline",
+    ) -> None:
+        """`by_plan` is whether a case's `draw` tells which problems it has checked."""
         self.record, self.its_own = baseline.record_for(device)
+        self.name = name
         self.passes = self.record.passes() if self.record else set()
+        self.plans = self.record.plans if self.record and by_plan else {}
         self.deciding = baseline.entries(device, self.passes.union(ids))
         """By case id, the entries that speak of whole cases."""
         every = (entry for layer in baseline.layers for entry in layer.expect)
-        self.order = {entry: place for place, entry in enumerate(every)}
-        self.entries = [one for one in self.order if one.effect and one.applies_to(device)]
-        """Those that speak of findings."""
-        self.pinned: dict[str, Entry] = {}
-        self._wider = cache(lambda one: [x for x in self.entries if implies(one.when, x.when)])
-        self._alike = cache(lambda one: [x for x in self.entries if x.is_like(one)])
+        self.order = {x: place for place, x in enumerate(every) if x.applies_to(device)}
+        self.pins: dict[str, dict[Entry, Pin]] = defaultdict(dict)
+        """By problem, or by case id for a failure of a whole case."""
+        self.by_pattern: dict[str, list[Entry]] = defaultdict(list)
+        """The entries that speak of findings."""
+        for entry in self.order:
+            if entry.effect:
+                self.by_pattern[entry.id].append(entry)
+            for pin in entry.pins():
+                self.pins[pin.problem or pin.case][entry] = pin
+        self.touched: set[Entry] = set()
+        """The entries whose fault has shown, be it as before or worse."""
+        self._too_often: dict[Entry, str] = {}
 
-    def explain(self, case: CaseRecord) -> list[Explained]:
-        if case.status not in FAILURES:
-            return []
-        deciding = self.deciding.get(case.id, ())
-        whole = next((entry for entry in reversed(deciding) if not entry.shortfall(case)), None)
-        why_not = "" if whole or not deciding else deciding[-1].shortfall(case) or ""
-        demand = next((self.order[x] for x in deciding if x.statuses == {"pass"}), -1)
-        if not case.findings:
-            upstream = bool(case.known and not case.baselined and demand < 0)
-            return [Explained(case, None, None if upstream else whole, upstream, why_not)]
-        found = []
-        for one in case.findings:
-            if one.upstream:
-                absent = one.finding in ((self.record and self.record.absent) or ())
-                told = "it is a known bug, which the baseline's machine did not have"
-                outranked = Explained(case, one, whole, why_not=told)
-                found.append(
-                    outranked if absent or demand >= 0 else Explained(case, one, None, True)
-                )
+    def difference(self, entry: Entry, seen: Seen) -> str | None:
+        """How a failure differs from all that `entry` accepts, or None if it does not."""
+        case, sighting, failure = seen
+        pin = self.pins.get(failure.problem or case.id, {}).get(entry)
+        if pin:
+            self.touched.add(entry)
+            if _statuses(entry) == {"flaky"} and seen.status != "flaky" and failure.problem:
+                return f"{failure.problem} failed only sometimes, and now fails every time"
+            same_inputs = pin.answer.partition("-")[0] == failure.answer.partition("-")[0]
+            if pin.answer and same_inputs:
+                changed = f"it changed: {failure.problem} gives another wrong answer than it did"
+                return None if pin.answer == failure.answer else changed
+        if entry.effect and family(entry.effect) != family(sighting.effect):
+            return f"it changed: {self.name} has it as {entry.effect}" if pin else ""
+        if seen.status not in _statuses(entry) and not (pin and entry.effect):
+            return f"{self.name} has it only as {' or '.join(sorted(entry.statuses))}"
+        if case.dtype and entry.dtypes and case.dtype not in entry.dtypes:
+            return f"{self.name} has it only in {', '.join(entry.dtypes)}"
+        inside = bool(pin) or (entry.rule is not None and _meets(seen, entry.rule))
+        if inside:
+            self.touched.add(entry)
+        if inside and entry.shows is not None and (more := set(failure.shows) - set(entry.shows)):
+            return f"{self.name} has it without these symptoms: {', '.join(sorted(more))}"
+        if pin:
+            return None
+        if entry.rate and inside:
+            return self._too_often.get(entry)
+        if failure.problem and failure.planned and self.plans.get(case.id) == case.draw:
+            return f"{failure.problem} passed in {self.name}"
+        if inside:
+            return None
+        if entry.rule is not None:
+            return f"{self.name} has it only with {', '.join(entry.rule)}"
+        told = f"{self.name} has no rule for it, and does not pin {failure.problem or 'this case'}"
+        if self.record and self.record.under and failure.problem:
+            told += f"; to compare like with like, run with {self.record.under}"
+        return told
+
+    def accepting(self, seen: Seen) -> tuple[Entry | None, str]:
+        """The entry that accepts a failure, or else how the nearest one falls short of it."""
+        case, sighting, failure = seen
+        whole = self.deciding.get(case.id, [])
+        demanded = next((self.order[x] for x in whole if x.statuses == {"pass"}), -1)
+        if sighting.upstream:
+            nearest = whole
+        else:
+            parts = (case.requirement, case.device, sighting.kernel, case.dtype)
+            id = "/".join(filter(None, parts))
+            named = [x for key, some in self.by_pattern.items() if _matches(key, id) for x in some]
+            pinning = self.pins.get(failure.problem or case.id, {})
+            nearest = [*whole, *named]
+            # What was pinned may not change, whatever a wider entry would allow.
+            nearest = [x for x in nearest if x in pinning] or nearest
+        why_not = ""
+        for entry in sorted(nearest, key=self.order.__getitem__, reverse=True):
+            if self.order[entry] > demanded:
+                if (difference := self.difference(entry, seen)) is None:
+                    return entry, ""
+                why_not = why_not or difference
+        return None, why_not
+
+    def weigh_rates(self, cases: Sequence[CaseRecord]) -> None:
+        """Withdraw each entry whose fault has come more often in `cases` than its rate allows."""
+        if not any(entry.rate for entry in self.order):
+            return
+        planned = (x for case in cases for x in failures_of(case) if x.failure.planned)
+        counts = Counter(self.accepting(seen)[0] for seen in planned if not seen.sighting.upstream)
+        for entry, count in counts.items():
+            if entry and entry.rate:
+                now = count, launches_under(entry, cases)
+                if not fits(now, entry.rate):
+                    self._too_often[entry] = (
+                        f"it came {counted(count, 'time')} in {now[1]:,} launches, and in "
+                        f"{self.name} {counted(entry.rate[0], 'time')} in {entry.rate[1]:,}"
+                    )
+
+    def judge(self, case: CaseRecord) -> list[Judged]:
+        """A finding is accepted only if each of its failures is."""
+        judged: dict[int, Judged] = {}
+        for seen in failures_of(case):
+            sighting = seen.sighting
+            if sighting.upstream and not (why_not := self._outranked(seen)):
+                judged[id(sighting)] = Judged(case, sighting, upstream=True)
                 continue
-            wider = self._naming(self._wider(one), case, one, demand)
-            entry = next((x for x in wider if x.is_like(one) and not x.misses(case, one)), None)
-            entry = entry or whole or self.pinned.get(one.finding)
-            near = self._naming(() if entry else self._alike(one), case, one, demand)
-            told = next((x.misses(case, one) for x in near), why_not)
-            found.append(Explained(case, one, entry, why_not=told))
-        return found
+            entry, told = self.accepting(seen)
+            earlier = judged.get(id(sighting))
+            if not earlier or (earlier.entry and not entry):
+                told = why_not if sighting.upstream else told
+                judged[id(sighting)] = Judged(case, sighting, entry, why_not=told)
+        return list(judged.values())
 
-    def _naming(
-        self, entries: Sequence[Entry], case: CaseRecord, one: Sighting, after: int
-    ) -> Iterator[Entry]:
-        return (x for x in reversed(entries) if self.order[x] > after and x.names(case, one))
+    def _outranked(self, seen: Seen) -> str:
+        """Why a known bug is no excuse here, if it is not."""
+        if any(entry.statuses == {"pass"} for entry in self.deciding.get(seen.case.id, ())):
+            return f"it is a known bug, but {self.name} demands a pass"
+        if self.record and seen.sighting.finding in self.record.absent:
+            return f"it is a known bug, which the machine of {self.name} did not have"
+        return ""
 
-    def mark(self, case: CaseRecord, findings: Mapping[str, Finding]) -> list[Explained]:
+    def mark(self, case: CaseRecord, findings: Mapping[str, Finding]) -> list[Judged]:
         """Set `known`, in place of what any earlier baseline said."""
-        if case.baselined:
-            case.known, case.link, case.baselined = None, None, False
-        if not (explained := self.explain(case)) or (explained[0].upstream and not case.findings):
-            return explained
+        judged = self.judge(case)
+        if judged and all(one.upstream and not one.sighting.finding for one in judged):
+            return judged  # only the case itself has the titles of its bugs
         told = [
-            (one.entry.reason, one.entry.link) if one.entry else _listed(one, findings)
-            for one in explained
-            if not one.is_new
+            (one.entry.reason, one.entry.link) if one.entry else _listed(one.sighting, findings)
+            for one in judged
         ]
-        told = told if len(told) == len(explained) else []
+        if any(one.is_new for one in judged):
+            told = []
         case.known = "; ".join(dict.fromkeys(reason for reason, _ in told)) or None
         case.link = next((link for _, link in told if link), None)
-        case.baselined = bool(told) and any(one.entry for one in explained)
-        return explained
+        case.baselined = bool(told) and any(one.entry for one in judged)
+        return judged
 
-    def pin(self, cases: Sequence[CaseRecord]) -> None:
-        """Tie entries that list problem numbers to the finding that they were written for.
-
-        Other problems are drawn now, so it may reach cases that it then missed. It is taken to be
-        the same if it spoils about as many problems in the entries' own cases, and few others.
-        """
-        listed: dict[str, list[tuple[CaseRecord, Entry]]] = defaultdict(list)
-        others: Counter[str] = Counter()
-        for case in cases:
-            own = [one.finding for one in case.findings if not one.upstream]
-            entry = next((x for x in self.deciding.get(case.id, ()) if x.problems), None)
-            if entry and len(own) == 1:
-                listed[own[0]].append((case, entry))
-            elif case.id in self.passes:
-                others.update(own)
-        for finding, pairs in listed.items():
-            then = sum(len(entry.problems or ()) for _, entry in pairs)
-            now = sum(len(case.failed) for case, _ in pairs)
-            if now <= 1.75 * then + 3 and others[finding] <= len(pairs):
-                self.pinned[finding] = pairs[0][1]
-
-    def stale(self, cases: Sequence[CaseRecord], used: set[Entry]) -> Iterator[Entry]:
-        """The entries for findings that were looked for where they had shown, and did not show."""
-        tried = defaultdict(set)
-        for case in (case for case in cases if case.status in ("pass", *FAILURES)):
-            tried[case.requirement].add(case.id)
-        for entry in (entry for entry in self.entries if entry not in used):
-            ids = tried[entry.seen_in] if entry.seen_in else set().union(*tried.values())
-            dtypes = {id.rpartition("/")[2] for id in ids if entry.matches(id) or id.count("/") < 2}
-            whole = any(id.count("/") < 3 for id in ids) or dtypes >= set(entry.dtypes)
-            if dtypes and whole and not entry.is_vague:
+    def stale(self, cases: Mapping[str, CaseRecord]) -> Iterator[Entry]:
+        """Once `cases` are judged: the entries for findings that were sought and are gone."""
+        verdicts = ("pass", *FAILURES)
+        tried = {id: case for id, case in cases.items() if case.status in verdicts}
+        for entry in (x for some in self.by_pattern.values() for x in some):
+            if entry in self.touched or entry.rate:
+                continue
+            if entry.pinned:
+                sought = all(self._repeats(entry, tried.get(id)) for id in entry.pinned)
+            else:
+                dtypes = {case.dtype for id, case in tried.items() if _matches(entry.id, id)}
+                sought = bool(dtypes) and dtypes >= set(entry.dtypes)
+            if sought:
                 yield entry
 
+    def _repeats(self, entry: Entry, case: CaseRecord | None) -> bool:
+        """Whether `case` has checked what an entry pins in it."""
+        if case is None:
+            return False
+        if case.replayed or self.plans.get(case.id) == case.draw:
+            return True
+        return not any(pin.problem for pin in entry.pins() if pin.case == case.id)
 
-def _listed(one: Explained, findings: Mapping[str, Finding]) -> tuple[str, str]:
-    assert one.sighting is not None
-    finding = findings.get(one.sighting.finding)
-    return (finding.title, finding.link or "") if finding else (one.sighting.finding, "")
+
+@cache
+def _statuses(entry: Entry) -> set[str]:
+    """A steady fault may come to fail only sometimes, and an effect says the rest."""
+    if "fail" not in entry.statuses:
+        return entry.statuses
+    return set(FAILURES) if entry.effect else entry.statuses | {"flaky"}
+
+
+def _matches(pattern: str, id: str) -> bool:
+    return fnmatchcase(f"{id.lower()}/", f"{pattern.strip().lower()}/*")
+
+
+def _meets(seen: Seen, rule: tuple[str, ...]) -> bool:
+    """A failure that has no sizes has only the conditions of its finding."""
+    failure = seen.failure
+    if not failure.sizes:
+        return implies(seen.sighting.when, rule)
+    profile = Profile(failure.sizes, frozenset(map(str.lower, failure.traits)))
+    return profile.meets(" ".join(condition.lower().split()) for condition in rule)
+
+
+def _listed(sighting: Sighting, findings: Mapping[str, Finding]) -> tuple[str, str]:
+    finding = findings.get(sighting.finding)
+    return (finding.title, finding.link or "") if finding else (sighting.finding, "")

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from xconform.reports.gate import records
 from xconform.reports.gate.baseline import Baseline, Entry
 from xconform.reports.gate.changes import Change, Failing, Judgement, Kind, by_finding, counted
-from xconform.reports.gate.expecting import Expectations, Explained
+from xconform.reports.gate.expecting import Expectations, Judged
 from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Finding, Results
 
 _FLAGS = {"marker": "-m ", "keyword": "-k ", "path": "", "pytest": ""}
+_ENOUGH = 0.9  # of its problems; a kernel that gets fewer has that said in the verdict
 
 
 def judge(runs: Sequence[Results], baseline: Baseline, whole: bool = False) -> Judgement:
@@ -23,6 +24,7 @@ def judge(runs: Sequence[Results], baseline: Baseline, whole: bool = False) -> J
     for run in runs:
         name = f"{name_of(run)}: " if len(runs) > 1 else ""
         own = Judgement([], [], remarks(run))
+        found.reservations += [name + text for text in reservations(run)]
         for device in run.devices:
             unjudged |= _judge_device(own, run, device, baseline)
         found.objections += [name + text for text in objections(run)]
@@ -49,16 +51,14 @@ def objections(results: Results) -> list[str]:
         found.append(f"no case ran: nothing is selected by {narrowing(results) or 'this run'}")
     if unrun := sum(case.status == "not-run" for case in results.cases):
         found.append(f"{counted(unrun, 'case')} did not run")
-    passed = {case.device for case in results.cases if case.status == "pass"}
+    # A failure is a verdict too: it is red by itself, unless it is a known one.
+    tested = {case.device for case in results.cases if case.status in ("pass", *FAILURES)}
     due = {case.device for case in results.cases}
     if results.cases and not (results.shard or "case" in results.selection):
         due |= _devices(results)
-    # A repeat command asks for a failure, and in a narrowed run new failures say it all.
-    repeats = "case" in results.selection
-    for case in results.cases if results.selection else ():
-        if case.status in FAILURES and (repeats or not case.known):
-            passed.add(case.device)
-    found += [f"{device} got no pass at all" for device in sorted(due - passed)]
+    found += [f"{device} got no pass at all" for device in sorted(due - tested)]
+    if "problem" in results.selection and not results.shard:
+        found += _unchecked_problems(results.cases)
     if "kernel" in results.selection and not results.shard:
         found += _idle_kernels(results.cases)
     by_dtype = {case.status for case in results.cases if case.dtype}
@@ -73,14 +73,36 @@ def remarks(results: Results) -> list[str]:
         found.append("The failure is reproduced.")
     near = ((case.device, case.measurements.get("near the limit")) for case in results.cases)
     sizes = [f"Near the size limit on {device}: {text}." for device, text in near if text]
-    return [*found, *results.notes, *sizes]
+    notes = dict.fromkeys(note for case in results.cases for note in case.notes)
+    if spared := sum(case.spared for case in results.cases):
+        found.append(
+            f"Left out: {counted(spared, 'problem')} that would crash or hang as others did."
+        )
+    return [*found, *results.notes, *notes, *sizes]
+
+
+def reservations(results: Results) -> Iterator[str]:
+    """For each kernel that was too slow for many of its problems: its share, and how to get all."""
+    by_kernel = defaultdict(list)
+    for case in results.cases:
+        by_kernel[case.kernel or case.device].append(case)
+    for kernel, cases in by_kernel.items():
+        checked = sum(case.problems for case in cases)
+        planned = checked + sum(case.left_out for case in cases)
+        if checked < _ENOUGH * planned:
+            most = max(case.problems + case.left_out for case in cases)
+            yield (
+                f"{kernel} got only {checked:,} of its {planned:,} problems "
+                f"({checked / planned:.0%}); --problems={most} gives it all"
+            )
 
 
 def narrowing(results: Results) -> str:
     """The options that narrowed a run, as they were typed."""
     words = [
-        _FLAGS.get(name, f"--{name}=") + shlex.quote(",".join(values))
+        _FLAGS.get(name, f"--{name}=") + shlex.quote(text)
         for name, values in results.selection.items()
+        for text in (values if name == "problem" else [",".join(values)])
     ]
     if results.shard:
         words.append("--shard={}/{}".format(*results.shard))
@@ -104,6 +126,14 @@ def _devices(run: Results) -> set[str]:
     return {device.id for device in run.devices}
 
 
+def _unchecked_problems(cases: Sequence[CaseRecord]) -> Iterator[str]:
+    """Those of `--problem` that every kernel refused."""
+    given = [point for case in cases for point in case.series.get("given", ())]
+    checked = {point["problem"] for point in given if "refused" not in point}
+    refused = {x["problem"]: x["refused"] for x in given[::-1] if x["problem"] not in checked}
+    return (f"{problem} was not checked: {reason}" for problem, reason in refused.items())
+
+
 def _idle_kernels(cases: Sequence[CaseRecord]) -> Iterator[str]:
     at_work = {case.kernel for case in cases if case.status != "unsupported"}
     reasons: dict[str, Counter[str]] = defaultdict(Counter)
@@ -120,16 +150,16 @@ def _judge_device(
 ) -> set[str]:
     """Returns the ids that had passed and are outside the run's selection."""
     cases = {case.id: case for case in run.cases if case.device == device.id}
-    expected = Expectations(baseline, device, cases)
+    expected = Expectations(baseline, device, cases, by_plan=not records.is_hunt(run))
     record, passes, entries = expected.record, set(expected.passes), expected.deciding
     failing = [case for case in cases.values() if case.status in FAILURES]
     findings = {finding.id: finding for finding in run.findings if finding.device == device.id}
-    expected.pin(failing)
-    explained = [one for case in failing for one in expected.mark(case, findings)]
-    _mark_findings(findings, explained)
-    found.changes += by_finding(map(_failing, explained), run)
-    found.remarks += _warnings(explained)
-    for entry in expected.stale(list(cases.values()), {x.entry for x in explained if x.entry}):
+    expected.weigh_rates(list(cases.values()))
+    judged = [one for case in failing for one in expected.mark(case, findings)]
+    _mark_findings(findings, judged)
+    found.changes += by_finding(map(_failing, judged), run)
+    found.remarks += _excused_kernels(device, findings, judged)
+    for entry in expected.stale(cases):
         found.changes.append(Change(Kind.STALE, entry.id, f"no longer fails: {entry.reason}"))
     for id, deciding in entries.items():
         if deciding[-1].statuses == {"pass"}:
@@ -137,7 +167,7 @@ def _judge_device(
         elif id in cases and any(cases[id].status in entry.statuses for entry in deciding):
             passes.discard(id)
     outside = records.left_out(passes.difference(cases), run, record) if record else set()
-    found.changes += records.lost(passes - outside, cases, bool(record and record.absent is None))
+    found.changes += records.lost(passes - outside, cases)
     found.changes += _stale(entries, cases)
     if record:
         found.changes += records.weakened(record, device)
@@ -152,14 +182,14 @@ def _judge_device(
     return outside
 
 
-def _failing(one: Explained) -> Failing:
+def _failing(one: Judged) -> Failing:
     kind, told = (Kind.FAILURE, one.why_not) if one.is_new else (Kind.KNOWN, "")
     return Failing(kind, one.case, one.sighting, one.entry.reason if one.entry else told)
 
 
-def _mark_findings(findings: Mapping[str, Finding], explained: Sequence[Explained]) -> None:
-    last = {one.sighting.finding: one for one in explained if one.sighting}
-    last |= {one.sighting.finding: one for one in explained if one.sighting and one.is_new}
+def _mark_findings(findings: Mapping[str, Finding], judged: Sequence[Judged]) -> None:
+    last = {one.sighting.finding: one for one in judged}
+    last |= {one.sighting.finding: one for one in judged if one.is_new}
     for id in last.keys() & findings.keys():
         finding, entry = findings[id], last[id].entry
         finding.known = entry.reason if entry else finding.title if last[id].upstream else None
@@ -167,18 +197,19 @@ def _mark_findings(findings: Mapping[str, Finding], explained: Sequence[Explaine
         finding.baselined = bool(entry)
 
 
-def _warnings(explained: Sequence[Explained]) -> Iterator[str]:
-    used = {one.entry for one in explained if one.entry and one.sighting}
-    if whole := sorted(entry.id for entry in used if not entry.effect):
-        yield (
-            f"Warning: baseline entries for whole cases ({len(whole)}, such as {whole[0]}) would "
-            "hide a second fault there. To tighten them, remove those whose id is a pattern, and "
-            "run `xconform baseline RESULTS --out FILE` on that file."
-        )
-    for entry in sorted(
-        (entry for entry in used if entry.is_vague), key=lambda entry: entry.reason
-    ):
-        yield f"Warning: the entry {entry.reason!r} would also accept its fault in more problems."
+def _excused_kernels(
+    device: DeviceRecord, findings: Mapping[str, Finding], judged: Sequence[Judged]
+) -> Iterator[str]:
+    """A user's kernel that fails through a library's bug still fails, so that is always told."""
+    users = {name for name, kernel in device.kernels.items() if kernel.origin == "user"}
+    excused = ((x.case.kernel, x.sighting.finding) for x in judged if x.upstream)
+    for kernel, id in dict.fromkeys(excused):
+        if kernel in users and id in findings:
+            finding = findings[id]
+            yield (
+                f"{kernel} fails on {finding.problem}, where it calls into a known bug: "
+                f"{finding.title}."
+            )
 
 
 def _stale(entries: Mapping[str, list[Entry]], cases: Mapping[str, CaseRecord]) -> Iterable[Change]:

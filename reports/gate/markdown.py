@@ -18,7 +18,8 @@ _LONGEST_SECTION = 4000
 def verdict(found: Judgement, cases: Sequence[CaseRecord]) -> str:
     reasons = found.reasons()
     points = [f"- **{escape(reason)}**" for reason in reasons[:_MOST_ROWS]]
-    points += [f"- {escape(text)}" for text in [tally(cases), *found.remarks[:_MOST_ROWS]]]
+    told = [*found.reservations, tally(cases), *found.remarks[:_MOST_ROWS]]
+    points += [f"- {escape(text)}" for text in told]
     parts = [f"## xconform: {'red' if reasons else 'green'}", "\n".join(points)]
     for kind, changes in found.sections().items():
         parts += _section(kind, changes)

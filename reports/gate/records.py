@@ -1,6 +1,7 @@
 """What a device has achieved, and the ways in which a later run falls short of it."""
 
 import math
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
@@ -8,7 +9,14 @@ from msgspec import Meta, Struct
 
 from xconform.reports.gate.changes import Change, Kind
 from xconform.reports.gate.patterns import Index
-from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Limits, Results
+from xconform.reports.model.results import (
+    FAILURES,
+    SEARCHING,
+    CaseRecord,
+    DeviceRecord,
+    Limits,
+    Results,
+)
 from xconform.reports.model.shards import in_shard
 
 _UNMEASURED_NOISE = 0.1  # of a speed in a file of format 1
@@ -36,8 +44,12 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
     """Kernels that run only when --kernel names their file."""
     passed: str = ""
     """Case ids, one a line."""
-    absent: list[str] | None = None
-    """The known bugs that its machine did not have. None in a record of format 1."""
+    under: str = ""
+    """The options that decided which problems were drawn."""
+    plans: dict[str, str] = {}
+    """By case id, its `draw` in the run that was accepted. What is not pinned there has passed."""
+    absent: list[str] = []
+    """The known bugs that its machine did not have."""
     arithmetic: dict[str, dict[str, bool | int]] = {}
     """By kernel/dtype."""
     capabilities: dict[str, Limits] = {}
@@ -55,13 +67,16 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
 def record_of(results: Results, device: DeviceRecord) -> Record:
     passing = [c for c in results.cases if c.device == device.id and c.status == "pass"]
     under, own = setup_of(results), [case for case in results.cases if case.device == device.id]
+    drawn = (case for case in own if case.requirement.partition(".")[0] in SEARCHING)
     return Record(
         device=device.id,
         chip=device.name,
         os=device.os,
         user_kernels=[name for name, kernel in device.kernels.items() if kernel.origin == "user"],
         passed="\n".join(case.id for case in passing),
-        absent=sorted({id for case in own for id in case.fixed}) if results.format > 1 else None,
+        under=drawn_under(results),
+        plans={} if is_hunt(results) else {case.id: case.draw for case in drawn if case.draw},
+        absent=sorted({id for case in own for id in case.fixed}),
         arithmetic=_declared(device, "arithmetic"),
         capabilities=_declared(device, "capabilities"),
         speed={case.id: speed for case in passing if (speed := speed_of(case, under))},
@@ -78,14 +93,25 @@ def layered(records: Iterable[Record]) -> Record:
             os=record.os,
             user_kernels=sorted({*first.user_kernels, *record.user_kernels}),
             passed=f"{first.passed}\n{record.passed}",
-            absent=first.absent
-            if record.absent is None
-            else sorted({*(first.absent or ()), *record.absent}),
+            under=record.under or first.under,
+            plans=first.plans | record.plans,
+            absent=sorted({*first.absent, *record.absent}),
             arithmetic=first.arithmetic | record.arithmetic,
             capabilities=first.capabilities | record.capabilities,
             speed=first.speed | record.speed,
         )
     return first
+
+
+def is_hunt(results: Results) -> bool:
+    """Whether its cases have the failures of several plans, and the `draw` of only one."""
+    return len(set(results.seeds)) > 1
+
+
+def drawn_under(results: Results) -> str:
+    """The options that draw the same problems again."""
+    shapes = (f"--shape={shape}" for shape in results.selection.get("shape", ()))
+    return shlex.join([f"--seed={results.seed}", f"--level={results.level}", *shapes])
 
 
 def setup_of(results: Results) -> str:
@@ -120,13 +146,10 @@ def is_lost(case: CaseRecord) -> bool:
     return case.status != "pass" and case.status not in FAILURES
 
 
-def lost(passes: Iterable[str], cases: Mapping[str, CaseRecord], old: bool) -> Iterator[Change]:
-    """An `old` record, of format 1, may have passes of rows whose own problems never ran."""
+def lost(passes: Iterable[str], cases: Mapping[str, CaseRecord]) -> Iterator[Change]:
     for id in sorted(passes):
         if (case := cases.get(id)) is None:
             yield Change(Kind.LOST, id, "passed, and is now missing")
-        elif old and case.status == "unsupported" and case.problems:
-            yield Change(Kind.UNTESTED, id, case.message)
         elif is_lost(case) and case.status != "not-run":  # those are an objection of their own
             yield Change(Kind.LOST, id, f"passed, and is now {case.status}: {case.message}")
 

@@ -12,7 +12,7 @@ from tabulate import tabulate
 from xconform.reports.gate.changes import Change, Judgement, Kind, counted
 from xconform.reports.model.effects import WRONG
 from xconform.reports.model.findings import in_order
-from xconform.reports.model.results import DTYPES, CaseRecord, DeviceRecord, Results
+from xconform.reports.model.results import DTYPES, CaseRecord, Coverage, DeviceRecord, Results
 
 WIDTH = 100
 _TOLD_IN_FULL = 8
@@ -57,7 +57,25 @@ def overview(results: Results) -> str:
         if untested:
             told = "; ".join(f"{kernel} {' '.join(names)}" for kernel, names in untested.items())
             lines.append(f"  not tested: {told} (-v says why)")
+        lines += coverage(device)
     return "\n".join(map(wrap, lines))
+
+
+def coverage(device: DeviceRecord) -> Iterator[str]:
+    """Of each kernel: the dense product's most usual dtypes, and each other operation's best."""
+    for name, kernel in device.kernels.items():
+        best: dict[str, list[Coverage]] = {}
+        for key, shares in kernel.coverage.items():
+            operation, _, dtype = key.partition("/")
+            label = dtype if operation == "dense" else operation
+            if shares and (label not in best or shares[-1].share > best[label][-1].share):
+                best[label] = shares
+        dense = [x for x in in_order(best) if x in ("f32", "f16", "bf16")]
+        labels = [*(dense or in_order(set(best) & set(DTYPES))), *sorted(set(best) - set(DTYPES))]
+        if labels:
+            counts = "/".join(str(one.conditions) for one in best[labels[0]])
+            told = (f"{x} {'/'.join(f'{100 * one.share:.0f}' for one in best[x])}%" for x in labels)
+            yield f"  {name} met, of random triggers with {counts} conditions: {', '.join(told)}"
 
 
 def _state(cases: Sequence[CaseRecord]) -> str:
@@ -81,7 +99,10 @@ def verdict(
         else:
             parts.append(f"{kind.heading} ({len(changes)}):\n" + "\n".join(_by_detail(changes)))
     lines = [*found.remarks, tally(cases), *(f"RED: {reason}" for reason in found.reasons())]
-    lines += [] if found.reasons() else ["GREEN"]
+    if found.reasons():
+        lines[:0] = (f"{text}." for text in found.reservations)
+    else:
+        lines.append(", but ".join(filter(None, ["GREEN", "; and ".join(found.reservations)])))
     return inert("\n\n".join([*parts, "\n".join([*map(wrap, lines), *advice])]))
 
 
@@ -154,6 +175,8 @@ def _matrices(results: Results, device: DeviceRecord) -> Iterator[str]:
             yield wrap(f"{title}: unsupported: {cases[0].message}")
         elif reached:
             yield _matrix(title, [case for case in cases if case.requirement in reached])
+    if lines := list(coverage(device)):
+        yield "\n".join(map(wrap, lines))
 
 
 def _matrix(title: str, cases: Sequence[CaseRecord]) -> str:
@@ -211,7 +234,13 @@ def finding_lines(changes: Sequence[Change], label: str, in_full: int) -> Iterat
         if place < in_full:
             proof = ": ".join(filter(None, [finding.problem, finding.message]))
             spoiled = f"{counted(len(finding.cases), 'case')}: {some(finding.cases, 2)}"
-            told = (proof, change.detail, finding.link or "", spoiled)
+            examples = {
+                "reduced from": finding.reduced_from,
+                "fails too:": "; ".join(finding.failing),
+                "passes:": "; ".join(finding.passing),
+            }
+            listed = (f"{label} {text}" for label, text in examples.items() if text)
+            told = (proof, *listed, change.detail, finding.link or "", spoiled)
             lines += [wrap(text, margin) for text in told if text]
             commands = {"reproducer": finding.reproducer, "repeat": finding.repeat}
             lines += [f"{margin}{name}: {_printable(x)}" for name, x in commands.items() if x]

@@ -1,11 +1,13 @@
 """Conditions on problems, in the words that findings and baselines hold.
 
 One is a trait ("A column-major"), its absence ("without a bias"), a limit on a size ("K >= 33",
-"M*N <= 4096", "M = 257") or its remainders ("M % 16 = 3", "K % 32 != 0", "N % 128 in 1-80,96").
+"M*N <= 4096", "M = 257"), its remainders ("M % 16 = 3", "K % 32 != 0", "N % 128 in 1-80,96"),
+or a relation between two sizes ("M = N", "M > K").
 """
 
+import operator
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from itertools import groupby
 from math import lcm, prod
@@ -14,16 +16,23 @@ from typing import NamedTuple
 DIMENSIONS = ("M", "N", "K", "batch")
 PRODUCTS = ("M*N", "M*K", "N*K", "M*N*K")
 WITHOUT = "without "
-SOME_SIZES, SOMETIMES = "at some sizes", "only sometimes"
-VAGUE = (SOME_SIZES, SOMETIMES)
-"""They own up to a condition that could not be learned, and so exclude nothing."""
+NO_RULE, SOMETIMES = "no rule found", "only sometimes"
+VAGUE = (NO_RULE, SOMETIMES, "at some sizes")
+"""They stand in the place of a rule. Results of format 2 have the last for the first."""
 SOME_VALUES = "with some values"
-"""Any problem may hold them. But a fault that needs none is another one."""
+"""Each problem inside the rule fails on some of its data, and passes on other data."""
 LONGEST_PERIOD, _ENDLESS = 4096, 2**80
 
 _NAME = r"(batch|[mnk](?:\*[mnk]){0,2})"
 _LIMIT = re.compile(_NAME + r"(>=|<=|==?)(\d{1,20})")
 _REMAINDER = re.compile(_NAME + r"%(\d{1,4})(==?|!=|in)(\d{1,4}(?:[-,]\d{1,4})*)")
+_RELATION = re.compile(r"([mnk])(>=|<=|==?|!=|>|<)([mnk])")
+COMPARISONS: dict[str, Callable[[int, int], bool]] = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 class Profile(NamedTuple):
@@ -43,7 +52,9 @@ class Profile(NamedTuple):
     def _meets(self, condition: str) -> bool:
         if span := span_of(condition):
             return span.holds(self.size(span.name))
-        if condition in self.traits or condition in (*VAGUE, SOME_VALUES):
+        if relation := relation_of(condition):
+            return COMPARISONS[relation.sign](self.size(relation.left), self.size(relation.right))
+        if condition in self.traits or condition == SOME_VALUES:
             return True
         return condition.startswith(WITHOUT) and condition[len(WITHOUT) :] not in self.traits
 
@@ -73,6 +84,30 @@ class Span(NamedTuple):
         return f"{name} in {','.join(parts)}"
 
 
+class Relation(NamedTuple):
+    """How two of M, N and K compare."""
+
+    left: str
+    sign: str
+    right: str
+
+    def __str__(self) -> str:
+        return " ".join(self)
+
+
+@cache
+def relation_of(condition: str) -> Relation | None:
+    """In one spelling: "n<m" is "M > N"."""
+    if not (found := _RELATION.fullmatch("".join(condition.lower().split()))):
+        return None
+    left, sign, right = found[1].upper(), found[2].replace("==", "="), found[3].upper()
+    if sign.startswith("<"):
+        return Relation(right, sign.replace("<", ">"), left)
+    if sign in ("=", "!="):
+        left, right = sorted((left, right), key="MNK".find)
+    return Relation(left, sign, right)
+
+
 def runs(numbers: Collection[int]) -> list[tuple[int, int]]:
     """The first and last of each stretch of consecutive numbers."""
     stretches = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
@@ -84,7 +119,7 @@ def span_of(condition: str) -> Span | None:
     """None for a condition that is not about a size. Raises `ValueError` for a garbled one."""
     text = "".join(condition.lower().split())
     if not (found := _LIMIT.fullmatch(text) or _REMAINDER.fullmatch(text)):
-        if re.match(_NAME + "[%<>=!]", text):
+        if re.match(_NAME + "[%<>=!]", text) and not relation_of(condition):
             raise ValueError(f"{condition!r} is not a condition such as 'K >= 33' or 'M % 16 = 3'")
         return None
     name = (
@@ -108,7 +143,10 @@ def implies(narrow: tuple[str, ...], wide: tuple[str, ...]) -> bool:
             least, most, remainders = _reach(narrow, span.name, span.period)
             if least < span.least or most > span.most or not remainders <= span.remainders:
                 return False
-        elif one not in VAGUE and one.strip().lower() not in map(str.lower, narrow):
+        elif relation := relation_of(one):
+            if relation not in map(relation_of, narrow):
+                return False
+        elif one.strip().lower() not in map(str.lower, narrow):
             return False
     return True
 

@@ -11,11 +11,13 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from xconform.reports.model.conditions import span_of
+from xconform.reports.model.conditions import DIMENSIONS, span_of
 from xconform.reports.model.findings import gathered
+from xconform.reports.model.migration import migrate_results
 from xconform.reports.model.results import (
     FORMAT,
     CaseRecord,
+    Coverage,
     DeviceRecord,
     Finding,
     Limits,
@@ -45,6 +47,8 @@ class Verdict(Struct):
     findings: list[Finding] = []
     after: list[str] = []
     """The cases that a repeat of it needs too."""
+    coverage: dict[str, list[Coverage]] = {}
+    """By operation."""
 
     def declare(self, devices: Iterable[DeviceRecord]) -> None:
         """Enter the declarations in the record of its device."""
@@ -56,6 +60,7 @@ class Verdict(Struct):
                 kernel.capabilities |= {
                     f"{op}/{case.dtype}": x for op, x in self.capabilities.items()
                 }
+                kernel.cover({f"{op}/{case.dtype}": x for op, x in self.coverage.items()})
 
 
 class Journal:
@@ -200,8 +205,13 @@ def _checked(results: Results) -> Results:
         raise ValueError(f"it has cases of {min(strays)!r}, which is not among its devices")
     for when in {one.when for case in results.cases for one in case.findings}:
         list(map(span_of, when))
+    failures = (x for case in results.cases for one in case.findings for x in one.failures)
+    if any(len(failure.sizes) not in (0, len(DIMENSIONS)) for failure in failures):
+        raise ValueError("the `sizes` of a failure are not M, N, K and the batch")
     if results.shard and not 1 <= results.shard[0] <= results.shard[1] <= 10_000:
         raise ValueError("its `shard` is not [I, N] with 1 <= I <= N <= 10000")
+    if results.format < FORMAT:
+        migrate_results(results)
     return results
 
 

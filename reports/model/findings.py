@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from xconform.reports.model.conditions import VAGUE, implies, telling
+from xconform.reports.model.conditions import implies, telling
 from xconform.reports.model.effects import EFFECTS, family
 from xconform.reports.model.results import DTYPES, CaseRecord, Finding, Sighting
 
 
 def finding_id(device: str, kernel: str | None, effect: str, when: Iterable[str]) -> str:
     """The same in every worker, shard and run that learns the same conditions."""
-    key = repr((device, kernel, family(effect), sorted(set(telling(when)).difference(VAGUE))))
+    key = repr((device, kernel, family(effect), sorted(telling(when))))
     return hashlib.sha256(key.encode()).hexdigest()[:10]
 
 
@@ -49,7 +49,7 @@ def gathered(reported: Iterable[Finding], cases: Sequence[CaseRecord]) -> list[F
 def _wider(cases: Sequence[CaseRecord]) -> dict[tuple[str, str | None, str], str]:
     groups: dict[tuple[str, str | None, object], dict[str, Sighting]] = defaultdict(dict)
     for case in cases:
-        for one in (one for one in case.findings if not one.upstream):
+        for one in (one for one in case.findings if one.confirmed):
             groups[case.device, case.dtype, (one.kernel, family(one.effect))][one.finding] = one
     wider = {}
     for (device, dtype, _), group in groups.items():

@@ -1,15 +1,18 @@
-"""The results of one run: the model of the results file, format 2."""
+"""The results of one run: the model of the results file."""
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Annotated, Final, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-FORMAT = 2
-"""Format 1 is the same without findings."""
+FORMAT: Final = 3
+"""Files of earlier formats are brought up to this one as they are loaded."""
 
 CHAPTERS = ("gemm", "tolerance", "stream", "performance", "footprint")
+SEARCHING = CHAPTERS[:2]
+"""The chapters whose problems follow from the seed alone."""
 DTYPES = (
     *("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"),
     *("c64", "c128", "w4a16", "w8a16", "e4m3-block", "mxfp8", "mxfp4", "nvfp4"),
@@ -26,6 +29,23 @@ Limits = dict[str, int | list[str]]
 Point = dict[str, Value]
 
 
+class Coverage(Struct, frozen=True):
+    """The share of random triggers that a run has met. Each is a few conditions at once."""
+
+    conditions: int
+    triggers: int
+    share: float
+    met: Annotated[str, Meta(pattern="^[0-9a-f]+$")]
+    """A bit for each trigger, in hexadecimal, so that shards and rounds can be added up."""
+
+    @classmethod
+    def of(cls, conditions: int, triggers: int, met: int) -> Coverage:
+        return cls(conditions, triggers, round(met.bit_count() / max(triggers, 1), 3), f"{met:x}")
+
+    def __or__(self, other: Coverage) -> Coverage:
+        return self.of(self.conditions, self.triggers, int(self.met, 16) | int(other.met, 16))
+
+
 class KernelRecord(Struct, kw_only=True):
     """A kernel, and what it declared for each dtype that it takes."""
 
@@ -35,11 +55,19 @@ class KernelRecord(Struct, kw_only=True):
     """By dtype, then by field. In every field more (or true) is the stronger promise."""
     capabilities: dict[str, Limits] = {}
     """By operation/dtype: the problems that it takes."""
+    coverage: dict[str, list[Coverage]] = {}
+    """By operation/dtype, for each number of conditions."""
+
+    def cover(self, more: Mapping[str, list[Coverage]]) -> None:
+        for key, shares in more.items():
+            before = {one.conditions: one for one in self.coverage.get(key, ())}
+            self.coverage[key] = [one | before.get(one.conditions, one) for one in shares]
 
     def include(self, other: KernelRecord) -> None:
         """A run knows the declarations of only the dtypes that it ran."""
         self.arithmetic = self.arithmetic | other.arithmetic
         self.capabilities = self.capabilities | other.capabilities
+        self.cover(other.coverage)
 
 
 class DeviceRecord(Struct, kw_only=True):
@@ -66,18 +94,42 @@ class DeviceRecord(Struct, kw_only=True):
     kernels: dict[str, KernelRecord] = {}
 
 
+class FailedProblem(Struct, kw_only=True, omit_defaults=True, frozen=True):
+    """One failure within a case. This is what a baseline pins."""
+
+    problem: str = ""
+    """Its line. Empty for a failure of the case as a whole, such as a race or a timing."""
+    shows: tuple[str, ...] = ()
+    """The pattern of its error, such as "NaN" or "last row"."""
+    answer: str = ""
+    """For an exact check: a digest of the inputs, a hyphen, and a digest of the wrong answer."""
+    repeats: bool = False
+    """Whether that same answer was seen twice."""
+    flaky: bool = False
+    """Whether the problem passed on another try."""
+    planned: bool = True
+    """False if it ran only as a baseline's pin, as a kept finding, or to explain another."""
+    sizes: tuple[int, ...] = ()
+    """M, N, K and the batch. With `traits`, all that a rule can ask of it."""
+    traits: tuple[str, ...] = ()
+
+
 class Sighting(Struct, kw_only=True, omit_defaults=True, frozen=True):
-    """A finding as one case met it. This is what baselines are held to."""
+    """A finding as one case met it."""
 
     finding: str
     """Its id."""
     kernel: str | None = None
     effect: str
     when: tuple[str, ...] = ()
-    """The conditions that were learned in this case's dtype."""
+    """Its conditions in this case's dtype."""
+    confirmed: bool = False
+    """Whether those are a rule that held on fresh problems."""
     shows: tuple[str, ...] = ()
     upstream: bool = False
     """True for a bug on the shipped list, whose id is then the finding's."""
+    failures: tuple[FailedProblem, ...] = ()
+    """Each of them, unless it is such a bug."""
 
 
 class Finding(Struct, kw_only=True):
@@ -101,9 +153,15 @@ class Finding(Struct, kw_only=True):
     """The conditions that it needs."""
     cases: list[str] = []
     problem: str = ""
-    """The smallest that fails."""
+    """The plainest that fails."""
     recipe: str = ""
-    """That problem as JSON, by which it is run again."""
+    """That problem as the line that `--problem` takes, if it has one."""
+    reduced_from: str = ""
+    """The problem in which it was first seen, if that is another."""
+    failing: list[str] = []
+    """Where no rule was found: problems that fail..."""
+    passing: list[str] = []
+    """...and near ones that pass."""
     message: str = ""
     reproducer: str = ""
     """A script, or for an upstream bug the command that runs its witness."""
@@ -136,16 +194,26 @@ class CaseRecord(Struct, kw_only=True):
     """For a failure, the command that runs this case again."""
     problems: int = 0
     """How many problems were checked."""
+    left_out: int = 0
+    """How many more were planned, and left out because the kernel is slow."""
+    spared: int = 0
+    """How many more were left out because they would crash or hang as others had."""
+    launches: int = 0
+    """How often the kernel was launched and its result checked, second tries aside."""
+    replayed: int = 0
+    """How many of a baseline's pinned problems were checked."""
     draw: str = ""
-    """A digest of those problems: where it is equal, problem numbers mean the same."""
+    """A digest of the planned problems that were checked. Where it is equal, so are they."""
     failed: list[int] = []
     """The numbers, from 0, of the problems that failed and are no known upstream bug.
 
-    -1 is a failure outside any problem. After a crash or timeout: the first that failed before it.
+    -1 is a failure outside any planned problem.
     """
     findings: list[Sighting] = []
     fixed: list[str] = []
     """Known upstream bugs that this case would have met, and that this machine does not have."""
+    notes: list[str] = []
+    """What the verdict of the run must say of it, such as a kept problem that was refused."""
     coverage: list[int] = []
     """The CRC-32 of the name of each of the library's kernels that ran, where a device can tell."""
     measurements: dict[str, Value] = {}
@@ -174,7 +242,7 @@ class Results(Struct, kw_only=True):
     against: str | None = None
     """The kernel that the others were timed against, if one was named."""
     selection: dict[str, list[str]] = {}
-    """What narrowed the run: kernel, dtype, shape, case, marker, keyword, path, pytest (others)."""
+    """What narrowed the run: kernel, dtype, shape, problem, case, marker, keyword, path, pytest."""
     shard: tuple[int, int] | None = None
     """(I, N), with I from 1."""
     missing_shards: list[int] = []

@@ -46,6 +46,9 @@ def _both(first: CaseRecord, second: CaseRecord) -> CaseRecord:
     return replace(
         max(first, second, key=gravity),
         problems=first.problems + second.problems,
+        left_out=first.left_out + second.left_out,
+        spared=first.spared + second.spared,
+        launches=first.launches + second.launches,
         seconds=round(first.seconds + second.seconds, 3),
         findings=list(dict.fromkeys([*first.findings, *second.findings])),
         coverage=sorted({*first.coverage, *second.coverage}),

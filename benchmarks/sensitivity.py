@@ -18,9 +18,10 @@ from dataclasses import replace
 from threadpoolctl import threadpool_limits
 
 from xconform.conformance.catalogue import catalogue
-from xconform.conformance.engine.case import Case, Spec
+from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.judge import Judge
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.subject import Spec
 from xconform.conformance.engine.verdicts import Inconclusive
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.timers import Job

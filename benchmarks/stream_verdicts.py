@@ -18,9 +18,9 @@ from unittest import mock
 import torch
 
 from xconform.conformance.catalogue import catalogue
-from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.subject import Spec
 from xconform.conformance.harness.worker.running import share_cores
 from xconform.devices import Device
 from xconform.devices.registry import open_device

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xconform.conformance.engine.mismatch import places
+from xconform.conformance.engine.judge.bounds import Precision
+from xconform.conformance.engine.judge.comparing import Comparison, Tally
+from xconform.conformance.engine.judge.mismatch import places
+from xconform.conformance.engine.judge.sums import Sums
 from xconform.conformance.tolerance.blaming import likely_cause, sample_size
 from xconform.conformance.tolerance.blocks import Block, Gemm, broadcast
-from xconform.conformance.tolerance.bounds import Precision
-from xconform.conformance.tolerance.comparing import Comparison, Tally
-from xconform.conformance.tolerance.sums import Sums
 from xconform.kernels import Arithmetic, DType
 from xconform.kernels.declaration import Promise, promised
 from xconform.kernels.dtypes import SCHEMES, Array

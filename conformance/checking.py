@@ -13,11 +13,11 @@ from typing import Any
 import cloudpickle
 
 from xconform.conformance.catalogue import LIKELIEST, catalogue, likelihood
-from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.causes import Memory
-from xconform.conformance.engine.outcome import Outcome
-from xconform.conformance.engine.sandbox import Sandbox, warm_up
+from xconform.conformance.engine.outcome import run_case
+from xconform.conformance.engine.run.sandbox import Sandbox, warm_up
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.subject import Spec
 from xconform.conformance.records import verdict_of
 from xconform.devices import Device, Unavailable, registry
 from xconform.devices.files import LoadError, describe
@@ -29,7 +29,7 @@ from xconform.reports.gate.baseline import Baseline
 from xconform.reports.gate.changes import Kind
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.findings import gathered
-from xconform.reports.model.results import FORMAT, DeviceRecord, Results
+from xconform.reports.model.results import FORMAT, DeviceRecord, KernelRecord, Results
 
 _EFFORT = 0.2
 _SECONDS_ONCE_FAILED = 4
@@ -44,19 +44,24 @@ def check_kernel(
     *,
     seed: int = 0,
     effort: float = 1.0,
+    problems: int | None = None,
     **declaration: Any,
 ) -> None:
     """Check a function `(a, b) -> c`, an `nn.Module` or a `Kernel` for the likeliest faults.
 
     `dtype` is one or several, by name or as torch has them. By default it is what the function
     declares, or else f16. Other keywords are those of `declare`, and add to its own. `effort`
-    multiplies the number of problems.
+    multiplies the number of problems. A slow function gets only the first of them, and a warning
+    says so, unless `problems` gives the most for each requirement. A failure that comes of a known
+    bug in a library that it calls is a warning too.
 
     Raises `AssertionError` with the findings, and `ValueError` if nothing can be checked.
     """
     __tracebackhide__ = True
     if not (isinstance(effort, int | float) and 0 < effort < inf):
         raise ValueError(f"effort={effort!r} is not a positive number")
+    if problems is not None and not (isinstance(problems, int) and problems > 0):
+        raise ValueError(f"problems={problems!r} is not a positive whole number")
     own, named = declaration_of(function), declaration.pop("dtypes", dtype)
     if isinstance(function, Kernel) or (own.given and not declaration):
         chosen = declared(dtypes=named or (own.dtypes if own.given else "f16")).dtypes
@@ -74,12 +79,15 @@ def check_kernel(
     memory = Memory(grace=_SECONDS_ONCE_FAILED)
     fences = _isolate(memory, opened, kernel, (str(device), function, name, own))
     try:
-        settings = Settings(seed=seed, effort=_EFFORT * effort)
+        settings = Settings(seed=seed, effort=_EFFORT * effort, problems=problems)
         verdicts = list(_run(_specs(opened, kernel, chosen, fences), settings, memory))
     finally:
         memory.close()
-    if message := _findings(opened, verdicts):
+    message, reservations = _findings(opened, kernel, verdicts)
+    if message:
         raise AssertionError(message)
+    for text in reservations:
+        warnings.warn(text, stacklevel=2)
 
 
 def _made(device: str, function: Any, name: str, own: Declaration) -> tuple[Device, Kernel]:
@@ -109,7 +117,7 @@ def _isolate(memory: Memory, device: Device, kernel: Kernel, making: tuple[Any, 
 def _specs(device: Device, kernel: Kernel, dtypes: Sequence[DType], fences: bool) -> Iterator[Spec]:
     for id in sorted(catalogue(), key=likelihood):
         row = catalogue()[id]
-        usual = row.sizes not in ("given", "recorded") and row.kernels != "compiling"
+        usual = row.sizes not in ("given", "recorded", "problem") and row.kernels != "compiling"
         if usual and likelihood(id) < len(LIKELIEST) and (fences or "fence" not in id):
             yield from (
                 Spec(row, device, device.type, kernel, x) for x in dtypes if x in row.dtypes
@@ -118,23 +126,26 @@ def _specs(device: Device, kernel: Kernel, dtypes: Sequence[DType], fences: bool
 
 def _run(specs: Iterator[Spec], settings: Settings, memory: Memory) -> Iterator[Verdict]:
     for spec in specs:
-        began, outcome = time.monotonic(), Outcome(spec, settings, memory=memory)
+        began, outcome = time.monotonic(), run_case(spec, settings, memory=memory)
         yield verdict_of(outcome)
         memory.until = min(memory.until, began + memory.grace if outcome.new else inf)
         if outcome.fatal or time.monotonic() > memory.until:
             return
 
 
-def _findings(device: Device, verdicts: Sequence[Verdict]) -> str:
+def _findings(device: Device, kernel: Kernel, verdicts: Sequence[Verdict]) -> tuple[str, list[str]]:
+    """The new findings as one message, and what a pass must not keep quiet."""
+    kernels = {kernel.name: KernelRecord(origin=kernel.origin)}
     cases = [verdict.record for verdict in verdicts]
     results = Results(
         format=FORMAT,
         complete=True,
-        devices=[DeviceRecord(id=device.type, name=device.facts.name)],
+        devices=[DeviceRecord(id=device.type, name=device.facts.name, kernels=kernels)],
         cases=cases,
         findings=gathered((one for verdict in verdicts for one in verdict.findings), cases),
     )
-    changes = judging.judge([results], Baseline()).sections().get(Kind.FAILURE, [])
+    found = judging.judge([results], Baseline())
+    changes = found.sections().get(Kind.FAILURE, [])
     if not changes and (unrun := [case for case in cases if case.status == "not-run"]):
         raise ValueError(f"{unrun[0].requirement} could not be checked: {unrun[0].message}")
     if not changes and not any(case.problems for case in cases):
@@ -142,4 +153,11 @@ def _findings(device: Device, verdicts: Sequence[Verdict]) -> str:
         raise ValueError(
             f"nothing could be checked: {''.join(reasons[:1]) or 'no row has that dtype'}"
         )
-    return "\n".join(terminal.finding_lines(changes, "found", len(changes)))
+    thin = (
+        text.partition("; --problems")[0] + "; `problems=` gives it more"
+        for text in found.reservations
+    )
+    return "\n".join(terminal.finding_lines(changes, "found", len(changes))), [
+        *found.remarks,
+        *thin,
+    ]

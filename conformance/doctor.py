@@ -19,14 +19,15 @@ from typing import Any
 from tabulate import tabulate
 
 from xconform.conformance.catalogue import catalogue
-from xconform.conformance.engine.case import TOO_SLOW, Spec, Value
+from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.causes import Memory
-from xconform.conformance.engine.fitting import fit
-from xconform.conformance.engine.judge import Judge
-from xconform.conformance.engine.outcome import Outcome
+from xconform.conformance.engine.outcome import Outcome, run_case
+from xconform.conformance.engine.plan.planner import TOO_SLOW
 from xconform.conformance.engine.requirement import Requirement
-from xconform.conformance.engine.sandbox import interrupts_blocked
+from xconform.conformance.engine.run.sandbox import interrupts_blocked
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.fitting import fit
+from xconform.conformance.engine.subject import Spec, Value
 from xconform.conformance.engine.verdicts import DeviceLost, describe, portable
 from xconform.devices import Device, Unavailable, Unsupported, registry
 from xconform.devices.files import LoadError, names_file
@@ -240,18 +241,17 @@ class _Visit:
         pace = replace(own, gflops=min(own.gflops / 30, 0.1), launch=0.3, assumed=False)
         vars(posing).update(arithmetic=lambda _: promise, pace=lambda _: pace)
 
-        def watch(judge: Judge) -> None:
+        def watch(case: Case) -> None:
             def note(doing: str) -> None:
-                running = judge.examiner.running
-                self.note(f"{judge.case.spec.id} {running[0] if running else doing}")
+                self.note(f"{case.spec.id} {case.ledger.examiner.running or doing}")
 
-            judge.case.note = note
+            case.subject.note = note
 
         outcomes, named = [], (self.named, self.names[kernel])
         with closing(Memory(witnessed=self.witnessed)) as memory:
             for probe in probes:
                 spec = Spec(probe, self.device, self.device.type, posing, dtype, named)
-                outcomes.append(outcome := Outcome(spec, Settings(), watch, memory))
+                outcomes.append(outcome := run_case(spec, Settings(), watch, memory))
                 if isinstance(outcome.fatal, DeviceLost):
                     raise DeviceLost(outcome.message)
         return outcomes
@@ -288,7 +288,7 @@ class _Visit:
 
 
 def _known_bugs(outcome: Outcome) -> list[str]:
-    causes = (cause for one in outcome.judge.failures for cause, _ in one.verdict)
+    causes = (failed.cause for failed in outcome.case.failures)
     return [f"known bug: {cause.bug.title}" for cause in causes if cause.bug]
 
 

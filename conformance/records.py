@@ -3,29 +3,40 @@
 import hashlib
 import math
 import zlib
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import cast
 
 import msgspec
 
-from xconform.conformance.engine import keeping
-from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.causes import Cause
-from xconform.conformance.engine.exact import exact
-from xconform.conformance.engine.faults import Fault
+from xconform.conformance.engine.effort import is_second
+from xconform.conformance.engine.ledger import Failed
 from xconform.conformance.engine.outcome import Outcome
+from xconform.conformance.engine.plan import coverage
+from xconform.conformance.engine.space.axes import FENCES
+from xconform.conformance.engine.space.traits import profile_of
+from xconform.conformance.engine.subject import Spec
 from xconform.conformance.engine.verdicts import portable
 from xconform.kernels.declaration import declaration_line
 from xconform.reports.model.conditions import span_of
 from xconform.reports.model.effects import ERROR, family
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.findings import finding_id
-from xconform.reports.model.results import CaseRecord, Finding, Sighting, Status
+from xconform.reports.model.results import (
+    SEARCHING,
+    CaseRecord,
+    Coverage,
+    FailedProblem,
+    Finding,
+    Sighting,
+    Status,
+)
 
 _LONGEST_SCRIPT = 2**14
+# Triggers of each number of conditions. A share is then within about 3% of the true one.
+_CONDITIONS, _TRIGGERS = (3, 4, 5), 250
 
 
 def planned(spec: Spec, why_not: str = "") -> CaseRecord:
@@ -42,20 +53,26 @@ def planned(spec: Spec, why_not: str = "") -> CaseRecord:
 
 
 def verdict_of(outcome: Outcome) -> Verdict:
-    case, record = outcome.case, planned(outcome.case.spec)
+    case, ledger, record = outcome.case, outcome.case.ledger, planned(outcome.case.spec)
     record.status, record.seconds = cast(Status, outcome.status), round(outcome.seconds, 3)
-    record.message, failures = _text(outcome.message), outcome.judge.failures
+    record.message, record.notes = _text(outcome.message), list(map(_text, case.notes))
     record.measurements, record.series = case.measurements, case.series
-    record.device_lost, record.problems = any(x.fault.lost for x in failures), len(case.problems)
-    if case.problems:
-        record.draw = hashlib.sha256(repr(case.problems).encode()).hexdigest()[:12]
-    record.coverage = sorted({zlib.crc32(name.encode()) for name in case.coverage})
+    record.device_lost = any(failed.fault.lost for failed in ledger.failures)
+    record.problems, record.launches = len(ledger.lines), ledger.launches
+    record.left_out, record.spared, record.replayed = (
+        case.left_out,
+        len(ledger.spared),
+        case.replayed,
+    )
+    if ledger.lines:
+        drawn = "\n".join(map(str, ledger.lines))
+        record.draw = hashlib.sha256(drawn.encode()).hexdigest()[:12]
+    record.coverage = sorted({zlib.crc32(name.encode()) for name in ledger.kernels})
     record.fixed = [bug.id for bug in outcome.absent]
     record.failed = [-1 if failed.number is None else failed.number for failed in outcome.new]
-    met = [pair for failed in failures for pair in failed.verdict]
     # A case of the whole device runs its products on the first kernel.
-    on_kernel = any(not cause.proof.context for cause, _ in met) and not record.kernel
-    findings = report(record, met, case.kernel.name if on_kernel else record.kernel)
+    on_kernel = any(not x.cause.proof.context for x in ledger.failures) and not record.kernel
+    findings = report(record, ledger.failures, case.kernel.name if on_kernel else record.kernel)
     for finding in findings:
         if finding.upstream and case.device.index:  # another index may be another back end
             finding.reproducer += f":{case.device.index}"
@@ -67,38 +84,74 @@ def verdict_of(outcome: Outcome) -> Verdict:
     )
 
 
-def report(
-    record: CaseRecord, met: Sequence[tuple[Cause, Fault]], kernel: str | None
-) -> list[Finding]:
-    """Enter the causes of a case's failures in its record, and return them as findings."""
-    findings: dict[object, Finding] = {}
-    shows: dict[object, set[str]] = defaultdict(set)
-    for own, fault in met:
-        cause = own.inside or own
-        cause = replace(cause, reproducer=cause.reproducer or own.reproducer)
+def coverage_of(outcome: Outcome) -> dict[str, list[Coverage]]:
+    """By operation, the triggers that the case has met. A reference kernel's are of no interest."""
+    case, spec = outcome.case, outcome.case.spec
+    lines = [line for line in case.ledger.lines if line.memory not in FENCES]
+    if not (lines and spec.kernel and spec.dtype and spec.requirement.chapter in SEARCHING):
+        return {}
+    if is_second(spec, spec.kernel) or spec.requirement.beyond or outcome.fatal:
+        return {}
+    triggers = {count: coverage.triggers(case.fit, count, _TRIGGERS) for count in _CONDITIONS}
+    holders = coverage.Holders(lines)
+    found = [Coverage.of(count, len(some), holders.met(some)) for count, some in triggers.items()]
+    return {case.fit.operation.operation: [one for one in found if one.triggers]}
+
+
+def report(record: CaseRecord, failures: Sequence[Failed], kernel: str | None) -> list[Finding]:
+    """Enter a case's failures in its record, and return their causes as findings."""
+    by_cause: dict[object, list[Failed]] = {}
+    for failed in failures:
+        cause = failed.cause
         key = cause.bug.id if cause.bug else (family(cause.proof.effect), cause.when)
-        shows[key].update(fault.shows, cause.shows)
-        if key not in findings:
-            findings[key] = _finding(record, cause, kernel)
+        by_cause.setdefault(key, []).append(failed)
+    findings = [_finding(record, some[0].cause, kernel) for some in by_cause.values()]
     record.findings = [
-        Sighting(
-            finding=one.id,
-            kernel=one.kernel,
-            effect=one.effect,
-            when=() if one.upstream else tuple(one.when),
-            shows=tuple(sorted(map(_text, shows[key]))),
-            upstream=one.upstream,
-        )
-        for key, one in findings.items()
+        _sighting(record, finding, some)
+        for finding, some in zip(findings, by_cause.values(), strict=True)
     ]
-    if findings and all(one.upstream for one in findings.values()):
-        record.known = "; ".join(one.title for one in findings.values())
-        record.link = next((one.link for one in findings.values() if one.link), None)
-    return list(findings.values())
+    if findings and all(one.upstream for one in findings):
+        record.known = "; ".join(one.title for one in findings)
+        record.link = next((one.link for one in findings if one.link), None)
+    return findings
+
+
+def _sighting(record: CaseRecord, finding: Finding, failures: Sequence[Failed]) -> Sighting:
+    cause = failures[0].cause
+    shows = {symptom for failed in failures for symptom in (*failed.plain.shows, *cause.shows)}
+    # The problems of a timing follow from measured speeds, so no later run need have the same.
+    by_problem = record.requirement.partition(".")[0] in SEARCHING
+    failed = () if cause.bug else (_failed_problem(one, by_problem) for one in failures)
+    return Sighting(
+        finding=finding.id,
+        kernel=finding.kernel,
+        effect=finding.effect,
+        when=() if cause.bug else cause.when,
+        confirmed=cause.rule is not None,
+        shows=tuple(sorted(map(_text, shows))),
+        upstream=finding.upstream,
+        failures=tuple(dict.fromkeys(failed)),
+    )
+
+
+def _failed_problem(failed: Failed, by_problem: bool) -> FailedProblem:
+    fault, plain = failed.fault, failed.plain
+    sizes, traits = profile_of(plain.line) if plain.line else ((), frozenset())
+    is_pinned = by_problem and fault.line is not None
+    return FailedProblem(
+        problem=(failed.pinned_as or str(fault.line)) if is_pinned else "",
+        shows=tuple(sorted(map(_text, plain.shows))),
+        answer=fault.answer if is_pinned else "",
+        repeats=fault.repeats and is_pinned,
+        flaky=fault.flaky,
+        planned=failed.planned,
+        sizes=sizes,
+        traits=tuple(sorted(filter(None, {*traits, plain.context}))) if sizes else (),
+    )
 
 
 def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
-    proof, bug = cause.proof, cause.bug
+    proof, bug, line = cause.proof, cause.bug, cause.proof.line
     found = Finding(
         id=finding_id(record.device, kernel, proof.effect, cause.when),
         title="",
@@ -106,15 +159,17 @@ def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
         reach="ordinary" if cause.ordinary else "edge",
         device=record.device,
         kernel=kernel,
-        dtypes=[str(proof.problem.dtype)] if proof.problem else [],
+        dtypes=[str(line.product.dtype)] if line else [],
         when=list(cause.when),
-        problem=str(proof.problem or ""),
-        recipe=keeping.dumps(proof.problem, own_check=proof.check is not exact)
-        if proof.check
-        else "",
+        problem=str(line or ""),
+        recipe=str(line) if line and line.recipe and not proof.check else "",
+        failing=list(map(str, cause.failing)),
+        passing=list(map(str, cause.passing)),
         message=_text(proof.message),
         reproducer=_text(str(cause.reproducer or "")),
     )
+    if cause.first and line and cause.first.product != line.product:
+        found.reduced_from = str(cause.first)
     found.message += _limits_to_declare(cause) if kernel and ":" in kernel else ""
     if isinstance(path := cause.reproducer, Path) and path.stat().st_size <= _LONGEST_SCRIPT:
         found.script = _text(path.read_text("utf-8"))
@@ -129,7 +184,7 @@ def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
 
 def _limits_to_declare(cause: Cause) -> str:
     """For a user's kernel that raises on just the sizes which a declaration could leave out."""
-    spans = [span for span in map(span_of, cause.conditions) if span and span.name in "MNK"]
+    spans = [span for span in map(span_of, cause.rule or ()) if span and span.name in "MNK"]
     periods = {x.name: x.period for x in spans if x.remainders == set(range(1, x.period)) != set()}
     limits: dict[str, object] = {"empty": False} if any(not x.most for x in spans) else {}
     limits |= {"multiples": tuple(periods.get(side, 1) for side in "MNK")} if periods else {}

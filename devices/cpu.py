@@ -17,6 +17,7 @@ from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.limits import usual_operation
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.versions import cpu_libraries
+from xconform.devices.workbench import Workbench
 from xconform.kernels import Capability, DType, Pace
 from xconform.kernels.dtypes import Array, bits
 
@@ -52,6 +53,12 @@ class CpuDevice(TorchDevice):
 
     def allocate_fenced(self, dtype: DType, count: int) -> torch.Tensor:
         return torch.frombuffer(host_memory(count * dtype.itemsize), dtype=TORCH_DTYPES[dtype])
+
+    def workbench(self) -> Workbench:
+        """NumPy gathers and compares in half the time that torch takes."""
+        bench = Workbench(self)
+        bench.seconds_per_element = 1.5e-9
+        return bench
 
     def synchronize(self) -> None:
         self.streams.synchronize()

@@ -30,12 +30,15 @@ PADDED = both_orders(
     Arrangement(round_to=16, pad=16),
     Arrangement(round_to=64),
 )
+WIDE = both_orders(Arrangement(round_to=2**12), Arrangement(round_to=2**16, pad=16))
+"""Narrow slices of wide matrices. Libraries repack those whose lines share a cache set, and some
+keep a leading dimension in 16 bits."""
 STEPPED = both_orders(Arrangement(step=2), Arrangement(step=3, pad=1))
 ALIASED = both_orders(Arrangement(lines="same"), Arrangement(lines="overlap"))
 UNIT_STRIDES = (0, 1, 2, 7, 64, 4099, 262144)
 OFFSETS = (1, 2, 3, 4, 8, 16)
 STACKS = ("gapped", "aligned gaps", "interleaved", "innermost", "swapped")
-INPUTS = (ROW, *(COLUMN,) * 16, *PADDED, *STEPPED, *ALIASED)
+INPUTS = (ROW, *(COLUMN,) * 16, *PADDED, *STEPPED, *ALIASED, *WIDE)
 OUTPUTS = (ROW, *(COLUMN,) * 8, *PADDED, *STEPPED)
 
 

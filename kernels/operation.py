@@ -183,12 +183,6 @@ class Product(ABC):
         """The operands that hold these factors, and any other whose neutral value is not 1."""
         return {factors.left.name: left, factors.right.name: right}
 
-    @classmethod
-    def forms(cls) -> list[Recipe]:
-        """The choices of its first axis, which decides what is summed over, or cut up."""
-        axis, choices = next(iter(cls.axes.items()))
-        return [{axis: choice} for choice in dict.fromkeys(choices)]
-
     @abstractmethod
     def formula(self, read: str, magnitude: bool = False) -> str:
         """The result as NumPy source, with each operand's name put through the format `read`.

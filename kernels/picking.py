@@ -71,14 +71,29 @@ class _Choice(NamedTuple):
     indices: Array | None
 
 
-def picked(problem: Product, rng: Generator) -> Picked | None:
-    """None if an operand is empty, or if its elements share memory and so cannot all be chosen.
+def is_pickable(problem: Product) -> bool:
+    """Not if an operand is empty, or if its elements share memory and so cannot all be chosen.
 
     An expanded batch does share memory. It is allowed where the operation `broadcasts`.
     """
-    layouts, dimensions = problem.layouts, problem.dimensions
-    if any(0 in layout.shape or _interleaves(layout) for layout in layouts.values()):
+    for name, layout in problem.layouts.items():
+        if 0 in layout.shape or _interleaves(layout):
+            return False
+        for axis, length in enumerate(layout.shape):
+            if (
+                length > 1
+                and not layout.strides[axis]
+                and not _may_be_expanded(problem, name, axis)
+            ):
+                return False
+    return True
+
+
+def picked(problem: Product, rng: Generator) -> Picked | None:
+    """None unless `problem` is pickable."""
+    if not is_pickable(problem):
         return None
+    layouts, dimensions = problem.layouts, problem.dimensions
     choices, ends = _choose(problem, rng)
     small, picks = {}, {}
     for name, layout in layouts.items():
@@ -86,8 +101,6 @@ def picked(problem: Product, rng: Generator) -> Picked | None:
         for axis, label in enumerate(dimensions[name]):
             length, choice = layout.shape[axis], choices.get(label)
             if length > 1 and not layout.strides[axis]:
-                if not _may_be_expanded(problem, name, axis):
-                    return None
                 choice = _Choice(1, np.zeros(length, np.intp))
             elif choice is None or (length == 1 and _picks_many(choice)):  # whole, or broadcast
                 choice = _Choice(length, None)

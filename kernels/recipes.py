@@ -1,4 +1,4 @@
-"""A problem's recipe as JSON, so that a later run can check that problem again."""
+"""A product's recipe as JSON, as a recording has it for any operation but the dense one."""
 
 import json
 from collections.abc import Mapping
@@ -6,18 +6,18 @@ from typing import Any
 
 from xconform.kernels.arrangement import Arrangement
 from xconform.kernels.dtypes import DType
-from xconform.kernels.operation import OPERATIONS, Recipe
+from xconform.kernels.operation import OPERATIONS, Product, Recipe
 
 LARGEST = 2**30  # elements of an operand
 _MOST_GROUPS = 4096
 
 
-def problem_of(plain: Mapping[str, Any]) -> Any:
+def problem_of(plain: Mapping[str, Any]) -> tuple[Product, Recipe]:
     """Raises `ValueError` unless `plain` is like what `plain_of` gives."""
     try:
         recipe = {name: _choice(choice) for name, choice in plain.items()}
         operation, dtype = OPERATIONS[recipe.pop("operation")], DType.parse(recipe.pop("dtype"))
-        if strays := recipe.keys() - {"size", "result scale", *operation.axes}:
+        if strays := recipe.keys() - {"size", *operation.axes}:
             raise LookupError(min(strays))
         if not 0 < recipe.get("groups", 1) <= _MOST_GROUPS:
             raise ValueError(f"there must be 1 to {_MOST_GROUPS} groups")
@@ -29,8 +29,7 @@ def problem_of(plain: Mapping[str, Any]) -> Any:
             raise ValueError("an operand is past 2^30 elements")
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError) as error:
         raise ValueError(f"{json.dumps(plain)[:80]} is not a problem: {error!r}") from None
-    vars(problem)["recipe"] = recipe
-    return problem
+    return problem, recipe
 
 
 def _choice(plain: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from xconform.kernels.dtypes import BASIC, FNUZ, DType
 from xconform.kernels.layout import Layout
+from xconform.kernels.operation import Recipe
 from xconform.kernels.operations.dense import Form, Problem
 from xconform.kernels.recipes import problem_of
 
@@ -101,8 +102,8 @@ def save(calls: Mapping[Gemm | str, int], path: Path) -> None:
     path.write_bytes(b'{"format": %d, "gemms": [\n%b\n]%b}\n' % (1 + bool(others), first, more))
 
 
-def load(path: Path) -> list[Any]:
-    """Raises `ValueError` with a message that names the file."""
+def load(path: Path) -> list[tuple[Any, Recipe | None]]:
+    """Each product, with its recipe unless it is dense. A `ValueError` names the file."""
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
@@ -116,11 +117,11 @@ def load(path: Path) -> list[Any]:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise ValueError(f"{path} is not a recording of GEMMs: {error}") from None
-    problems = []
+    problems: list[tuple[Any, Recipe | None]] = []
     for number, gemm in enumerate(gemms, 1):
         try:
             if isinstance(gemm, Gemm):
-                problems.append(gemm.problem())
+                problems.append((gemm.problem(), None))
             else:
                 problems.append(problem_of({x: gemm[x] for x in gemm.keys() - {"calls"}}))
         except ValueError as error:

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 from xconform.conformance.catalogue import catalogue
-from xconform.conformance.engine.case import Case, Spec
+from xconform.conformance.engine import outcome
+from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.causes import Memory
-from xconform.conformance.engine.judge import Judge
-from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.subject import Spec
 from xconform.conformance.harness.worker.planning import Target
 from xconform.conformance.records import verdict_of
 from xconform.kernels import DType
@@ -29,20 +29,20 @@ def make_case(requirement, device, dtype="f32", kernel=None, settings=None):
         None if found.per == "device" else kernel or device.kernels()[0],
         DType(dtype) if found.per == "dtype" else None,
     )
-    return Judge(Case(spec, settings or Settings())).case
+    return Case(spec, settings or Settings())
 
 
 def run_case(*args, **options):
     """The record of the case that `make_case` makes."""
     case = make_case(*args, **options)
-    return verdict_of(Outcome(case.spec, case.settings)).record
+    return verdict_of(outcome.run_case(case.spec, case.settings)).record
 
 
 def run_cases(device, requirements, dtypes=("f32",), seed=0):
     """The results of these cases on the device's first kernel, as one worker would give them."""
     memory, settings = Memory(), Settings(seed=seed)
     specs = [make_case(id, device, dtype).spec for id in requirements for dtype in dtypes]
-    verdicts = [verdict_of(Outcome(spec, settings, memory=memory)) for spec in specs]
+    verdicts = [verdict_of(outcome.run_case(spec, settings, memory=memory)) for spec in specs]
     memory.close()
     cases = [verdict.record for verdict in verdicts]
     return Results(

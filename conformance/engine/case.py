@@ -2,99 +2,67 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import accumulate
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import accumulate, islice
 from math import inf
 from random import Random
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.engine.fitting import Fit, fit
-from xconform.conformance.engine.pacing import cost, pace_of
+from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.effort import DEAREST_SECONDS, SECONDS_A_SHARE, effort
+from xconform.conformance.engine.examining import Examiner
+from xconform.conformance.engine.judge.expected import TURNS
+from xconform.conformance.engine.ledger import Failed, Ledger
+from xconform.conformance.engine.plan.planner import TOO_SLOW, Planner, Variant
+from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.axes import ValueKind
+from xconform.conformance.engine.space.fitting import Fit
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.subject import Spec, Subject, Value
 from xconform.devices import Device, Unsupported
 from xconform.kernels import DType, Kernel, Pace
-from xconform.kernels.operation import Product, Recipe
+from xconform.kernels.operation import Product, Size
 
 Check = Callable[["Case", Any, Generator], None]
-"""Runs a problem on data from the generator, and raises if the backend is wrong."""
-Value = bool | int | float | str
-TOO_SLOW = "its problems would take this kernel too long"
-_KEPT_DRAWS = 8  # since a failure may rest on the data
-_OVERRUN = 2  # times the nominal cost of its problems, which a kernel that states no pace may take
+"""A requirement's own way to check a product. It raises if the backend is wrong."""
+
+_OVERRUN = 2  # times the nominal price of its problems, which a kernel that states no pace may take
 # No pace foretells that a kernel is compiled or tuned anew for each size.
 _MOST_SECONDS = {"quick": 60, "full": 600}
+_BETWEEN_LOOKS = 16  # problems that are checked before the clock is read again
+_SOME_DRAWS = 8  # for a problem that was given without its data, since a failure may rest on that
+# Tracing takes a third of the time, so once a round meets few new kernels only some are traced.
+_ROUND, _FEW_KERNELS, _TRACED = 500, 20, 8
 
 
-def small_first(problems: Sequence[Product]) -> list[int]:
-    """Their order for a kernel that may get only the beginning: the early and the small first."""
-    return sorted(range(len(problems)), key=lambda i: (i + 1) * problems[i].flops)
-
-
-@dataclass(frozen=True)
-class Spec:
-    """What a case runs on. `kernel` and `dtype` are None where its requirement is not per each."""
-
-    requirement: Requirement
-    device: Device
-    device_id: str
-    kernel: Kernel | None = None
-    dtype: DType | None = None
-    named: tuple[str, str] | None = None
-    """The `--device` and `--kernel` that open both again, from any folder."""
-
-    @property
-    def parts(self) -> list[str]:
-        named = (self.device_id, self.kernel and self.kernel.name, self.dtype)
-        return [str(part) for part in named if part]
-
-    @property
-    def id(self) -> str:
-        return "/".join([self.requirement.id, *self.parts])
-
-
-class Judging(Protocol):
-    """What a test function sees of `Judge`."""
-
-    problems: list[Any]
-    failures: list[Any]
-
-    @property
-    def bugs(self) -> Sequence[Any]: ...
-    def attempt(self, problem: Any, check: Check, shrink: bool | None = None) -> bool: ...
-    def is_clear(self, problem: Any) -> bool: ...
-    def is_suspect(self, problem: Any) -> bool: ...
-    def is_explained(self, problem: Any) -> bool: ...
-    def leads(self) -> list[tuple[str, Recipe]]: ...
-    def examine(self, problem: Any, check: Check, rng: Generator) -> object: ...
-    def about(self, problem: Any, step: str) -> AbstractContextManager[None]: ...
-    def weigh(self, error: Exception) -> object: ...
-
-
-@dataclass
 class Case:
-    spec: Spec
-    settings: Settings
-    note: Callable[[str], None] = lambda doing: None
-    """Told what is about to run, so that a crash can name it."""
-    measurements: dict[str, Value] = field(default_factory=dict)
-    series: dict[str, list[dict[str, Value]]] = field(default_factory=dict)
-    drawn: list[tuple[Product, Check, bool]] = field(default_factory=list)
-    """What `finish` is to check, each with whether a failure may be made smaller."""
-    prefix: int | None = None
-    """How many of those were checked, if that rests on a measured pace."""
-    coverage: set[str] = field(default_factory=set)
-    """The names of the library's kernels that ran."""
-    after: list[str] = field(default_factory=list)
-    """The cases that must run before it, in the same process, for it to fail again."""
-    replayed: set[Check] = field(default_factory=set)
-    judge: Judging = field(init=False)
+    def __init__(
+        self,
+        spec: Spec,
+        settings: Settings,
+        memory: Memory | None = None,
+        always_sandbox: bool = False,
+    ) -> None:
+        self.spec, self.settings, self.subject = spec, settings, Subject(spec, settings)
+        self.ledger = Ledger(Examiner(self.subject, memory or Memory(), always_sandbox))
+        self.drawn: list[Line] = []
+        """What `finish` is to check."""
+        self.prefix: int | None = None
+        """How many of those were checked, if that rests on a measured pace."""
+        self.left_out = 0
+        """How many were not."""
+        self.replayed = 0
+        """How many of a baseline's pins were checked."""
+        self.notes: list[str] = []
+        self.after: list[str] = []
+        """The cases that must run before it, in the same process, for it to fail again."""
 
     @property
     def requirement(self) -> Requirement:
@@ -105,6 +73,11 @@ class Case:
         return self.spec.device
 
     @property
+    def fit(self) -> Fit:
+        """Makes problems that the kernel takes: `case.fit.plain(m, n, k)`."""
+        return self.subject.fit
+
+    @property
     def kernel(self) -> Kernel:
         return self.fit.kernel
 
@@ -112,19 +85,26 @@ class Case:
     def dtype(self) -> DType:
         return self.fit.dtype
 
-    @cached_property
-    def fit(self) -> Fit:
-        """Makes problems that the kernel takes: `case.fit.plain(m, n, k)`."""
-        dtypes = sorted(self.requirement.dtypes, key=lambda dtype: dtype is not DType.F32)
-        reasons = []
-        for kernel in [self.spec.kernel] if self.spec.kernel else self.device.kernels():
-            for dtype in [self.spec.dtype] if self.spec.dtype else dtypes:
-                try:
-                    found = fit(kernel, dtype, self.requirement.operation)
-                    return found.beyond() if self.requirement.beyond else found
-                except Unsupported as reason:
-                    reasons.append(reason)
-        raise reasons[0]
+    @property
+    def pace(self) -> Pace:
+        return self.subject.pace
+
+    @property
+    def measurements(self) -> dict[str, Value]:
+        return self.subject.measurements
+
+    @property
+    def series(self) -> dict[str, list[dict[str, Value]]]:
+        return self.subject.series
+
+    @property
+    def problems(self) -> list[Any]:
+        """The products that were checked."""
+        return [line.product for line in self.ledger.lines]
+
+    @property
+    def failures(self) -> list[Failed]:
+        return self.ledger.failures
 
     @cached_property
     def seed(self) -> int:
@@ -141,72 +121,142 @@ class Case:
         """For drawing data outside `attempt`."""
         return np.random.default_rng(self.seed)
 
-    @property
-    def pace(self) -> Pace:
-        return pace_of(self.device, self.kernel, self.dtype, self.fit.operation)
+    def search(
+        self, *variants: Variant, shares: float = 1, optional: bool = False, steer: bool = False
+    ) -> None:
+        """Draw problems that take the `variants` in turn, with every other axis left to chance.
 
-    def replay(self, check: Check, own: bool = True) -> None:
-        """Check the problems kept from earlier findings that need their `own` check, or do not."""
-        if check in self.replayed:
+        Raises `Unsupported` if the kernel takes none, unless they are `optional`. With `steer`,
+        they are checked as they come, and go where the library has new kernels.
+        """
+        pace, planner = self.kernel.pace(self.dtype), self.planner()
+        budget = shares * SECONDS_A_SHARE * effort(self.subject)
+        lines = planner.draw(variants, budget, screen=steer and self.subject.screens_on_device)
+        try:
+            if pace.compile:
+                self._check_plain(variants)
+            elif steer and not pace.assumed:
+                self._steer(planner, lines)
+            else:
+                self.drawn += lines
+        except Unsupported:
+            if not optional:
+                raise
+
+    def read_off(self, kind: ValueKind) -> None:
+        """Probe a plain product, which has room for every form of the probe and for a reading."""
+        if not (self.given_sizes or self.kernel.pace(self.dtype).compile):
+            size = {"size": self.fit.snap(PLAIN_SIZE)}
+            forms = (self.fit.line(size, values=kind, data=turn + TURNS) for turn in range(4))
+            self.drawn += filter(None, forms)
+
+    def planner(self) -> Planner:
+        dearest = DEAREST_SECONDS * max(effort(self.subject), 1)
+        prices = self.subject.nominal_prices
+        dearest = max(dearest, 4 * prices.of_size((1, 1, 1)))
+        return Planner(self.fit, prices, self.random, dearest, self.given_sizes)
+
+    @cached_property
+    def given_sizes(self) -> Sequence[Size]:
+        """Those of `--shape` that the requirement follows."""
+        sizes, given = self.requirement.sizes, list(self.settings.shapes)
+        if sizes == "model":
+            own = (line.product for line in self.settings.recorded)
+            given += [x.size for x in own if (type(x), x.dtype) == (self.fit.operation, self.dtype)]
+        if sizes in ("own", "recorded") or not given:
+            return ()
+        if sizes in ("filled", "model") and not (given := [x for x in given if 0 not in x]):
+            raise Unsupported("an empty product has no values to check")
+        return list(dict.fromkeys(given))
+
+    def _check_plain(self, variants: Sequence[Variant]) -> None:
+        """The same few products in every case, so that one compilation serves all."""
+        if self.ledger.lines:
             return
-        self.replayed.add(check)
-        wanted = (x for x in self.settings.kept if x.own_check == own and x.is_for(self.spec.id))
-        recipes = (x.recipe for x in wanted if x.operation == self.fit.operation.operation)
-        for problem in filter(None, (self.fit.takes(recipe) for recipe in recipes)):
-            all(self.judge.attempt(problem, check, True) for _ in range(_KEPT_DRAWS))
+        values = next((x["values"] for x in variants if "values" in x), ValueKind.WHOLE)
+        for size in self.given_sizes or [self.fit.snap(PLAIN_SIZE)]:
+            line = self.fit.adopt(replace(self.fit.mix({"size": size}, {}), values=values))
+            for turn in range(1 if values is ValueKind.WHOLE else 2):  # a probe of each factor
+                self.ledger.attempt(replace(line, data=self.seed % 1000 * TURNS + turn))
 
-    @property
-    def problems(self) -> list[Any]:
-        return self.judge.problems
+    def _steer(self, planner: Planner, lines: Iterator[Line]) -> None:
+        dull = 0
+        while some := list(islice(lines, _ROUND)):
+            before = len(self.ledger.kernels)
+            planner.leads += self.ledger.check_all(some, trace=dull % _TRACED == 0)
+            dull = dull + 1 if len(self.ledger.kernels) - before < _FEW_KERNELS else 0
+        if self.ledger.kernels:
+            self.measurements["distinct kernels"] = len(self.ledger.kernels)
 
-    @property
-    def failures(self) -> list[Any]:
-        return self.judge.failures
-
-    def record_most(self, name: str, value: float) -> None:
-        """Keep the largest value of a measurement."""
-        self.measurements[name] = max(value, float(self.measurements.get(name, value)))
-
-    def record_least(self, name: str, value: float) -> None:
-        before = self.measurements.get(name, value)
-        self.measurements[name] = value if value < float(before) else before
-
-    def attempt(self, problem: Product, check: Check) -> bool:
+    def attempt(self, problem: Line | Product, check: Check | None = None) -> bool:
         """Check one problem now. A failure is recorded, and the case goes on."""
-        return self.judge.attempt(problem, check)
+        line = problem if isinstance(problem, Line) else Line(problem)
+        if not line.data:
+            line = replace(line, data=(self.seed + len(self.ledger.lines)) % 9999 + 1)
+        return self.ledger.attempt(line, check and partial(check, self))
+
+    def replay(self) -> None:
+        """Check what a baseline pins in this case, and the kept findings that name it."""
+        for text, intermittent in self.settings.pins.get(self.spec.id, ()):
+            # A pin that names no problem of today's, such as a model's product, accepts nothing.
+            if (line := self._readable(text)) and not self.kernel.pace(self.dtype).compile:
+                self.ledger.replay(line, text, intermittent)
+                self.replayed += 1
+        for kept in (kept for kept in self.settings.kept if kept.is_for(self.spec.id)):
+            if type(kept.line.product) is not self.fit.operation:
+                self.notes.append(f"Not checked: {kept.source} is no problem of {self.spec.id}.")
+                continue
+            assert kept.line.recipe is not None
+            try:
+                product = self.fit.operation.build(self.dtype, kept.line.recipe)
+                line = self.fit.adopt(replace(kept.line, product=product))
+            except Unsupported as reason:
+                self.notes.append(f"Not checked: {kept.source}, in {self.spec.id}: {reason}.")
+            else:
+                all(self.ledger.replay(one) for one in with_draws(self.subject, line))
+
+    def _readable(self, text: str) -> Line | None:
+        try:
+            line = Line.parse(text)
+            alike = (type(line.product), line.product.dtype) == (self.fit.operation, self.dtype)
+            return self.fit.adopt(line) if alike else None
+        except (ValueError, Unsupported):
+            return None
 
     def finish(self) -> None:
         """Check the drawn problems, or the first of them if the kernel is too slow for all."""
         drawn, self.drawn = self.drawn, []
-        if drawn and (nominal := self.kernel.pace(self.dtype)).assumed:
-            costs = [cost(nominal, problem) for problem, *_ in drawn]
-            if not self.settings.shapes:
-                drawn = [drawn[i] for i in small_first([problem for problem, *_ in drawn])]
-            spent = accumulate(self.pace.seconds(problem) for problem, *_ in drawn)
-            budget, least = _OVERRUN * sum(costs), len(self.settings.shapes)
-            self.prefix = self.settings.problems or max(sum(x <= budget for x in spent), least)
-            if not (drawn := drawn[: self.prefix]):
-                raise Unsupported(TOO_SLOW)
-        for problem, check, shrink in self.in_time(drawn):
-            self.judge.attempt(problem, check, shrink)
+        if not drawn or not self.kernel.pace(self.dtype).assumed:
+            self.ledger.check_all(drawn)
+            return
+        planned, given = len(drawn), self.given_sizes
+        if not given:  # the early and the small first
+            ranks = {id(x): (place + 1) * x.product.flops for place, x in enumerate(drawn)}
+            drawn.sort(key=lambda line: ranks[id(line)])
+        budget = _OVERRUN * sum(map(self.subject.nominal_prices.of, drawn))
+        spent = accumulate(map(self.subject.prices.of, drawn))
+        affordable = max(sum(seconds <= budget for seconds in spent), len(given), 1)
+        self.prefix = 0
+        lines = self._in_time(drawn[: self.settings.problems or affordable])
+        self.ledger.check_all(lines, size=_BETWEEN_LOOKS)
+        self.left_out += planned - self.prefix
+        if not self.prefix:
+            raise Unsupported(TOO_SLOW)
 
-    def in_time(self, last: list[Any]) -> Iterator[Any]:
-        """The `last` problems of the prefix. Once it is late, the rest are taken out of both."""
-        for count, one in enumerate(last):
-            if self.is_late() and count:
-                assert self.prefix is not None
-                self.prefix -= len(last) - count
-                del last[count:]
+    def _in_time(self, lines: Sequence[Line]) -> Iterator[Line]:
+        settings, until = self.settings, inf
+        if not (settings.problems or self.given_sizes):
+            until = monotonic() + _MOST_SECONDS[settings.level] * max(settings.effort, 1)
+        for line in lines:
+            if self.prefix and monotonic() > until:
                 return
-            yield one
+            self.prefix = (self.prefix or 0) + 1
+            yield line
 
-    def is_late(self) -> bool:
-        """Whether a kernel that states no pace has had its time, since this was first asked."""
-        return monotonic() > self._until
 
-    @cached_property
-    def _until(self) -> float:
-        settings = self.settings
-        if settings.problems or settings.shapes or not self.kernel.pace(self.dtype).assumed:
-            return inf
-        return monotonic() + _MOST_SECONDS[settings.level] * max(settings.effort, 1)
+def with_draws(subject: Subject, line: Line) -> Iterator[Line]:
+    """A problem that was given: on its own data, or on several draws if it names none."""
+    if not line.picked and subject.prices.of(line) > 1:
+        line = subject.prices.economical(line)
+    draws = 1 if line.data else max(min(int(1 / subject.prices.of(line, False)), _SOME_DRAWS), 1)
+    return (replace(line, data=line.data + draw) for draw in range(draws))

@@ -4,49 +4,88 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
-from typing import Any
 
-from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.faults import Fault
-from xconform.conformance.engine.learning import Trials
-from xconform.conformance.engine.sandbox import Sandbox
-from xconform.conformance.engine.traits import profile
+from xconform.conformance.engine.run.sandbox import Sandbox
+from xconform.conformance.engine.space.axes import REAL_VALUES
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.space.traits import profile_of
+from xconform.conformance.engine.subject import Spec
 from xconform.conformance.known import Errors, KnownBug
-from xconform.kernels import Kernel
-from xconform.reports.model.effects import family
+from xconform.kernels import Kernel, Problem
+from xconform.kernels.operation import Size
+from xconform.reports.model.conditions import NO_RULE, SOME_VALUES, SOMETIMES
+from xconform.reports.model.effects import IMPRECISE, family
 
 
 @dataclass(eq=False)
 class Cause:
     proof: Fault
-    """The failure of its smallest problem."""
-    conditions: tuple[str, ...] = ()
+    """The failure of its plainest problem."""
+    rule: tuple[str, ...] | None = None
+    """The conditions on a product, if they were confirmed on fresh problems."""
+    guess: tuple[str, ...] | None = None
+    """Where a rule was sought and none confirmed: conditions that all its failures have met so far.
+    They only tell which problems to keep in the sandbox, and are never shown."""
     ordinary: bool = True
     """Whether a model can meet it."""
     bug: KnownBug | None = None
-    trials: Trials | None = None
-    """What the conditions were learned from."""
+    first: Line | None = None
+    """The problem in which it was first seen."""
+    failing: list[Line] = field(default_factory=list)
+    passing: list[Line] = field(default_factory=list)
+    """Examples, where there is no rule."""
     shows: frozenset[str] = frozenset()
-    """The symptoms that were seen then."""
+    """The symptoms that were seen while its rule was sought."""
+    attempts: int = 1
+    """How many of its failures have been searched for a rule."""
     reproducer: Path | str | None = None
     """Its script, or why there is none."""
-    inside: "Cause | None" = None
-    """The cause of a dense product that its problem is made of, which is reported in its place."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """Its operation unless that is dense, and the values, memory, history or check that it
+        needs. That a loss of precision needs real values goes without saying."""
+        proof, line = self.proof, self.proof.line
+        if proof.flaky and line and not proof.check:
+            return ()
+        words = [proof.context] if proof.check or not line else line.traits
+        if line and line.product.operation != Problem.operation:
+            words = [line.product.operation, *words]
+        return tuple(word for word in words if word not in ("", REAL_VALUES))
 
     @property
     def when(self) -> tuple[str, ...]:
-        operation = getattr(self.proof.problem, "operation", "dense")
-        named = operation * (operation != "dense")
-        return (*filter(None, [named, self.proof.context]), *self.conditions)
+        """As its finding words it."""
+        if self.proof.flaky:
+            return (*self.needs, SOMETIMES)
+        if self.rule is not None:
+            return (*self.needs, *self.rule)
+        return self.needs if self.guess is None else (*self.needs, NO_RULE)
 
-    def covers(self, problem: Any) -> bool:
+    @property
+    def always_fails(self) -> bool:
+        """Whether each problem inside its rule does, whatever its data."""
+        return (
+            self.rule is not None
+            and SOME_VALUES not in self.rule
+            and self.proof.effect != IMPRECISE
+        )
+
+    def covers(self, line: Line | None) -> bool:
+        """Whether a problem is inside its confirmed rule, or the trigger of its known bug."""
         if self.bug:
-            return self.bug.covers(problem)
-        return profile(problem).meets(self.conditions) if problem else not self.conditions
+            return self.bug.covers(line and line.product)
+        return line is not None and self.rule is not None and profile_of(line).meets(self.when)
+
+    def may_cover(self, line: Line) -> bool:
+        """By its guess, where it has no rule."""
+        if self.guess is None:
+            return self.covers(line)
+        return profile_of(line).meets((*self.needs, *self.guess))
 
     def is_like(self, fault: Fault) -> bool:
-        proof = self.proof
-        return (family(proof.effect), proof.context) == (family(fault.effect), fault.context)
+        return family(self.proof.effect) == family(fault.effect)
 
 
 @dataclass
@@ -56,11 +95,15 @@ class Memory:
     origins: dict[Cause, Spec] = field(default_factory=dict)
     """The case in which each was first met."""
     witnessed: dict[object, bool | Errors] = field(default_factory=dict)
+    crashed: set[object] = field(default_factory=set)
+    """Each kernel, dtype and known bug that has ended a sandbox, and need not end another."""
     sandboxes: dict[Kernel, Sandbox] = field(default_factory=dict)
     alone: dict[object, str] = field(default_factory=dict)
     """For a device that no sandbox can open, why not."""
+    last_size: dict[Kernel, Size] = field(default_factory=dict)
+    """Of the call that each kernel was last given."""
     grace: float = inf
-    """The seconds for which to go on once a new cause is met."""
+    """The seconds for which to go on once a new cause is explained."""
     until: float = inf
     """When that ends, as `time.monotonic` has it."""
 

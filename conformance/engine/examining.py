@@ -1,25 +1,35 @@
-"""Runs one check of one problem, in this process or, if it may be fatal, in the sandbox first."""
+"""Checks one problem, in this process or, if it may be fatal, in the sandbox first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
-from xconform.conformance.engine.blackbox import Remains
-from xconform.conformance.engine.case import Case, Check, Spec
 from xconform.conformance.engine.causes import Cause, Memory
-from xconform.conformance.engine.exact import exact
-from xconform.conformance.engine.faults import Fault, death_of, fault_of
-from xconform.conformance.engine.fences import Fence
-from xconform.conformance.engine.pacing import cost
+from xconform.conformance.engine.faults import (
+    Fault,
+    OwnCheck,
+    death_of,
+    fault_of_line,
+    fault_of_requirement,
+)
+from xconform.conformance.engine.judge.checking import check as check_line
+from xconform.conformance.engine.judge.screen import check_huge, screen
+from xconform.conformance.engine.plan.prices import is_huge, is_screened
+from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.requirement import Requirement
-from xconform.conformance.engine.room import FULL, answers, is_shortage, require_room
-from xconform.conformance.engine.sandbox import Sandbox
+from xconform.conformance.engine.run.blackbox import Remains
+from xconform.conformance.engine.run.histories import steps_of
+from xconform.conformance.engine.run.room import FULL, device_is_alive, is_shortage, require_room
+from xconform.conformance.engine.run.sandbox import Sandbox
+from xconform.conformance.engine.run.staging import LATEST, STAGING
 from xconform.conformance.engine.settings import Settings
-from xconform.conformance.engine.staging import LATEST, STAGING
+from xconform.conformance.engine.space.axes import FENCES
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.subject import Spec, Subject
 from xconform.conformance.engine.verdicts import (
     DeviceLost,
     Failure,
@@ -33,12 +43,13 @@ from xconform.conformance.known import KnownBug, known_bugs
 from xconform.devices import Device
 from xconform.kernels import Kernel
 from xconform.kernels.kernel import KernelUnusable
-from xconform.reports.model.effects import CRASH, ERROR, SLOW
+from xconform.kernels.progress import progress
+from xconform.reports.model.effects import CRASH, ERROR
 
 NO_FAILURES = (Unsupported, Inconclusive, KernelUnusable, DeviceLost, NotRun)
 _PATIENT_SECONDS, _SUSPECT_SECONDS = 120.0, 4.0  # for any problem, and for one that should hang
-_DEAREST_SECOND_OPINION = 2.0  # nominal seconds
-_SHORT = 256
+_SLOWER = 20  # times its nominal price that a problem may take on top of that
+_OTHER_SIZE = (128, 64, 192)  # for a call between two of the plain size
 
 
 class Died(Exception):
@@ -49,164 +60,210 @@ class Died(Exception):
 
 
 class Examiner:
-    def __init__(self, case: Case, memory: Memory, wary: bool = False) -> None:
-        self.case, self.memory, self.wary = case, memory, wary
-        """A `wary` one tries every problem in the sandbox first."""
-        self.running: tuple[Any, Check] | None = None
-        self.hangs: set[Any] = set()
-        self.bugs = [bug for bug in known_bugs() if bug.belongs_to(case.device)]
+    def __init__(self, subject: Subject, memory: Memory, always_sandbox: bool = False) -> None:
+        self.subject, self.memory, self.always_sandbox = subject, memory, always_sandbox
+        self.running: Line | None = None
+        self.hangs: set[Line] = set()
+        self.survived: set[Line] = set()
+        """Those that the sandbox has just got through."""
+        self.bugs = [bug for bug in known_bugs() if bug.belongs_to(subject.device)]
 
     @property
     def causes(self) -> list[Cause]:
-        spec = self.case.spec
+        subject, spec = self.subject, self.subject.spec
         with suppress(Unsupported):
-            return self.memory.causes[self.case.kernel, spec.requirement.operation, self.case.dtype]
+            return self.memory.causes[subject.kernel, spec.requirement.operation, subject.dtype]
         return self.memory.causes[spec.id]
 
-    def examine(self, problem: Any, check: Check, rng: Generator) -> Fault | None:
-        """What goes wrong in checking `problem`."""
-        if isinstance(check, Fence):
-            return self.death(problem, check)
-        if self.may_die(problem) and (death := self.death(problem, check)):
+    def examine(self, line: Line, check: OwnCheck | None = None) -> Fault | None:
+        """What goes wrong in checking `line`, or in putting its product through `check`."""
+        if line.memory in FENCES:
+            return self.death(line)
+        if self.may_die(line) and (death := self.death(line)):
             return death
-        self.running = problem, check
-        self.case.note("")
-        screen = STAGING.set(self.staging)
+        if not check:
+            self._come_between(line)
+        self.announce(line)
+        token, launches = STAGING.set(self.staging if check else None), self.subject.launches
         try:
-            _patiently(self.case, problem, check, rng)
+            _patiently(self.subject, line, check)
         except NO_FAILURES:
             raise
         except (Exception, SystemExit) as error:
-            fault = self.fault(error, problem, check)
-            refused = fault.effect == ERROR and self.case.requirement.beyond
-            return None if refused and self.case.kernel.refuses(problem) else fault
+            fault = replace(
+                self.fault(error, line, check), launches=self.subject.launches - launches
+            )
+            refused = fault.effect == ERROR and self.subject.spec.requirement.beyond
+            return None if refused and self.subject.kernel.refuses(fault.problem) else fault
         finally:
             self.running = None
-            STAGING.reset(screen)
+            STAGING.reset(token)
             LATEST.set(None)
         return None
 
-    def staging(self, problem: Any) -> None:
-        """Told of each problem that is put on the device, such as those of a sequence."""
-        is_own = self.running and self.running[0] is problem
-        if not is_own and self.may_die(problem) and (death := self.death(problem, exact)):
+    def announce(self, line: Line) -> None:
+        """So that a death can name it."""
+        self.running = line
+        self.memory.last_size[self.subject.kernel] = line.product.size
+        self.subject.note("")
+
+    def _come_between(self, line: Line) -> None:
+        """A problem whose history does not say so must not follow a call of its own size."""
+        subject, fit = self.subject, self.subject.fit
+        if self.memory.last_size.get(fit.kernel) != line.product.size or subject.pace.compile:
+            return
+        sizes = (x for x in map(fit.snap, (PLAIN_SIZE, _OTHER_SIZE)) if x != line.product.size)
+        if (other := fit.line({"size": next(sizes, PLAIN_SIZE)})) and not self.may_die(other):
+            self.announce(other)
+            with suppress(Exception, SystemExit):  # its own case will tell
+                fit.kernel.launch(other.product.unguarded_call(self._zeros))
+                subject.device.synchronize()
+
+    def _zeros(self, dtype: Any, count: int) -> Any:
+        buffer = self.subject.device.allocate(dtype, 2 * count + 2**16)
+        self.subject.device.upload(buffer, np.zeros(count, dtype.numpy))
+        return buffer
+
+    def staging(self, product: Any) -> None:
+        """Told of each product that a requirement's own check puts on the device."""
+        line, is_own = Line(product), self.running and self.running.product is product
+        if not is_own and self.may_die(line) and (death := self.death(line)):
             raise Died(death)
 
-    def fault(self, error: BaseException, problem: Any, check: Check | None = None) -> Fault:
+    def fault(self, error: BaseException, line: Line | None, check: OwnCheck | None) -> Fault:
         """Raises `DeviceLost` if the device answers no more, and `NotRun` if it is full."""
         if isinstance(error, Died):
             return error.fault
-        if not (problem and isinstance(error, Failure)) and not answers(self.case.device):
-            raise DeviceLost(describe(error), problem) from error
-        if is_shortage(error) and not check:  # no problem has been tried alone, and again
+        if not (line and isinstance(error, Failure)) and not device_is_alive(self.subject.device):
+            raise DeviceLost(describe(error), line) from error
+        if is_shortage(error) and line is not self.running:  # it was not tried alone, and again
             raise NotRun(FULL) from error
-        requirement = None if check is exact else self.case.requirement
-        staged = LATEST.get() if problem else None
-        return fault_of(error, requirement, problem=problem, check=check, staged=staged)
+        staged = LATEST.get() if line else None
+        if line and line is self.running and not check:
+            return fault_of_line(error, line, staged)
+        requirement = self.subject.spec.requirement
+        return fault_of_requirement(error, requirement, line=line, check=check, staged=staged)
 
-    def plainest(self, fault: Fault) -> Fault:
-        """The failure of the same problem on whole numbers, if it has one: that is the cause."""
-        problem = fault.problem
-        if isinstance(fault.check, Fence):
-            if fault.check.operand:
-                return fault
-            plain = self.death(problem, exact) or self.quietly(problem, exact)
-            deaths = (self.death(problem, check) for check in fault.check.parts(problem))
-            return plain or next(filter(None, deaths), fault)
-        if fault.check is exact or fault.fatal or fault.effect == SLOW or not problem:
-            return fault
-        if cost(self.case.pace, problem) > _DEAREST_SECOND_OPINION:
-            problem = fault.untimed and self._shortened(problem)
-        tries = (self.quietly(problem, exact, draw) for draw in range(2) if problem)
-        return next(filter(None, tries), fault)
-
-    def _shortened(self, problem: Any) -> Any:
-        """With the same layouts and tails."""
-        fit, (m, n, k) = self.case.fit, (min(x, _SHORT + x % _SHORT) for x in problem.size)
-        size = fit.snap((m, n, k))
-        return hasattr(problem, "recipe") and fit.takes({**problem.recipe, "size": size})
-
-    def quietly(self, problem: Any, check: Check, draw: int = 0) -> Fault | None:
-        """For a problem that the case did not ask for. A draw gives the same data in every run."""
-        if check is not exact and 0 in problem.size and problem not in self.case.problems:
-            return None  # a check of values or of state has no element to work on
+    def quietly(self, line: Line, check: OwnCheck | None = None) -> Fault | None:
+        """For a problem that the case did not ask for."""
         with suppress(Unsupported, Inconclusive):
-            return self.examine(problem, check, np.random.default_rng(draw))
+            return self.examine(line, check)
         return None
 
-    def may_die(self, problem: Any) -> bool:
-        fatal: list[KnownBug | Cause] = [
-            *self._fatal_bugs,
-            *(c for c in self.causes if c.proof.effect == CRASH),
-        ]
-        wary = self.wary and self.case.device not in self.memory.alone
-        return wary or any(one.covers(problem) for one in fatal)
+    def may_die(self, line: Line) -> bool:
+        if line in self.survived:
+            return False
+        everything = self.always_sandbox and self.subject.device not in self.memory.alone
+        return everything or self.is_suspect(line)
+
+    def is_suspect(self, line: Line) -> bool:
+        """Whether a crash that is listed, or that was seen, may lie in one of its calls."""
+        bugs = self.fatal_bugs
+        causes = [x for x in self.causes if x.proof.effect == CRASH and not x.proof.flaky]
+        if not (bugs or causes):
+            return False
+        calls = dict.fromkeys([line, *(step.line for step in steps_of(line, self.subject.fit))])
+        return any(bug.covers(x.product) for x in calls for bug in bugs) or any(
+            cause.may_cover(x) for x in calls for cause in causes
+        )
 
     @property
-    def _fatal_bugs(self) -> list[KnownBug]:
+    def fatal_bugs(self) -> list[KnownBug]:
         """Those that may be here: a witness runs only after a death, since it takes seconds."""
-        kernel = self.case.spec.kernel
+        kernel, operation = self.subject.spec.kernel, self.subject.spec.requirement.operation
         return [
             bug
             for bug in self.bugs
             if bug.effect == CRASH
-            and self.memory.witnessed.get((self.case.device, bug), True)
+            and not {"dense", operation.operation}.isdisjoint(bug.operations)
+            and self.memory.witnessed.get((self.subject.device, bug), True)
             and not (kernel and kernel.origin != "user" and not bug.kernel(kernel))
         ]
 
-    def death(self, problem: Any, check: Check, suspect: bool = False) -> Fault | None:
-        """How the sandbox dies of `problem`, if it does."""
-        hangs = (c.covers(problem) for c in self.causes if c.proof.status == "timeout")
-        quick = suspect or problem in self.hangs or any(hangs)
+    def death(self, line: Line, may_hang: bool = False) -> Fault | None:
+        """How the sandbox dies of `line`, if it does. One that `may_hang` is given less time."""
+        hangs = (x.may_cover(line) for x in self.causes if x.proof.status == "timeout")
+        quick = may_hang or line in self.hangs or any(hangs)
         seconds = _SUSPECT_SECONDS if quick else _PATIENT_SECONDS
-        seconds += 20 * cost(self.case.kernel.pace(problem.dtype), problem)
-        check = portable_check(check)
-        remains = self.apart(seconds, _survive, problem, check)
-        return death_of(remains, (problem, check)) if remains else None
+        seconds += _SLOWER * self.subject.nominal_prices.of(line, screened=False)
+        remains = self.run_in_sandbox(seconds, _survive, [line], self.subject.fit.is_beyond)
+        return death_of(remains, line) if remains else None
 
-    def apart(self, seconds: float, work: Callable[..., Any], *arguments: Any) -> Remains | None:
-        case, sandboxes = self.case, self.memory.sandboxes
-        sandbox = sandboxes.setdefault(case.kernel, Sandbox.of(case.spec, case.kernel))
-        if refusal := self.memory.alone.get(case.device):
+    def survives(self, lines: Sequence[Line]) -> bool:
+        """Whether the sandbox gets through all of them, which is quicker than one at a time."""
+        dearest = max(map(self.subject.nominal_prices.of, lines))
+        seconds, beyond = _SUSPECT_SECONDS + _SLOWER * dearest, self.subject.fit.is_beyond
+        self.survived = set()
+        with suppress(NoSandbox):
+            if not self.run_in_sandbox(seconds, _survive, lines, beyond, True):
+                self.survived = set(lines)
+        return bool(self.survived)
+
+    def run_in_sandbox(
+        self, seconds: float, work: Callable[..., Any], *arguments: Any
+    ) -> Remains | None:
+        subject, sandboxes = self.subject, self.memory.sandboxes
+        if refusal := self.memory.alone.get(subject.device):
             raise NoSandbox(refusal)
+        if (kernel := subject.kernel) not in sandboxes:
+            sandboxes[kernel] = Sandbox.of(subject.spec.named, subject.device, kernel)
         try:
-            return sandbox.run(seconds, partial(case.note, ""), work, *arguments)
+            return sandboxes[kernel].run(seconds, partial(subject.note, ""), work, *arguments)
         except NoSandbox as reason:
-            self.memory.alone[case.device] = str(reason)
+            self.memory.alone[subject.device] = str(reason)
             raise
 
 
-def _patiently(case: Case, problem: Any, check: Check, rng: Generator) -> None:
+def _patiently(subject: Subject, line: Line, check: OwnCheck | None = None) -> None:
     """A lack of memory is a fault only if it comes again on a device that has room."""
+
+    def once() -> None:
+        if check:
+            check(line.product, np.random.default_rng(line.data))
+        elif is_huge(line):
+            check_huge(subject, line)
+        else:
+            check_line(subject, line)
+
     try:
-        return check(case, problem, rng)
+        return once()
     except Exception as error:
         if not is_shortage(error):
             raise
     LATEST.set(None)  # it holds the operands
-    require_room(case.device, problem)
-    return check(case, problem, rng)
+    require_room(subject.device, line.product)
+    return once()
 
 
-def portable_check(check: Check) -> Check:
-    """What another process can run in its place: only the engine's checks import by name."""
-    home = getattr(check, "__module__", "").rpartition(".")[0]
-    return check if home == __package__ and "<" not in getattr(check, "__qualname__", "") else exact
-
-
-def check_alone(device: Device, kernel: Kernel, problem: Any, check: Check = exact) -> None:
-    """Check one problem outside any run. Raises if the kernel is wrong."""
-    requirement = Requirement("gemm.alone", "", print, operation=type(problem))
-    spec = Spec(requirement, device, device.type, kernel, problem.dtype)
+def _alone(device: Device, kernel: Kernel, line: Line, beyond: bool) -> Subject:
+    product = line.product
+    requirement = Requirement("gemm.alone", "", print, operation=type(product), beyond=beyond)
     STAGING.set(None)
-    _patiently(Case(spec, Settings()), problem, check, np.random.default_rng(0))
+    return Subject(Spec(requirement, device, device.type, kernel, product.dtype), Settings())
 
 
-def _survive(device: Device, kernel: Kernel, problem: Any, check: Check) -> None:
-    try:
-        check_alone(device, kernel, problem, check)
-    except NotRun:
-        raise
-    except (Exception, SystemExit) as error:
-        if not answers(device):
-            raise DeviceLost(describe(error)) from error
+def check_alone(device: Device, kernel: Kernel, problem: str) -> None:
+    """Check one line outside any run. Raises if the kernel is wrong."""
+    line = Line.parse(problem)
+    subject = _alone(device, kernel, line, beyond=False)
+    with suppress(Unsupported):  # a kernel may have failed on what it is meant to refuse
+        line = subject.fit.adopt(line)
+    _patiently(subject, line)
+
+
+def _survive(
+    device: Device, kernel: Kernel, lines: Sequence[Line], beyond: bool, quickly: bool = False
+) -> None:
+    subject = _alone(device, kernel, lines[0], beyond)
+    for line in lines:
+        progress()
+        try:
+            if quickly and is_screened(line):
+                screen(subject, [line], lambda line: None, trace=False)
+            else:
+                _patiently(subject, line)
+        except NotRun:
+            raise
+        except (Exception, SystemExit) as error:
+            if not device_is_alive(device):
+                raise DeviceLost(describe(error)) from error

@@ -4,36 +4,50 @@ import dis
 import pickle
 import re
 import traceback
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from xconform.conformance.engine.blackbox import Remains
+import numpy as np
+from numpy.random import Generator
+
+from xconform.conformance.engine.judge.values import is_exact
 from xconform.conformance.engine.requirement import Requirement
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.run.blackbox import Remains
+from xconform.conformance.engine.run.staging import Staged
+from xconform.conformance.engine.space.axes import EXACT_KINDS, FENCES, TRAITS, ValueKind
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.verdicts import Failure, Untimed, describe
+from xconform.kernels.dtypes import Array, bits, widen
 from xconform.reports.model.effects import BOUNDS, CRASH, ERROR, IMPRECISE, SLOW, WAY_ROUND, WRONG
 
-NONFINITE = "NaN or Inf inputs"
-# By the beginning of a requirement's id: the effect of a failure there, and the condition that
-# stands for its check when the same problem passes on whole numbers.
-_CHECKS = {
-    "gemm.values.nonfinite": (WRONG, NONFINITE),
-    "gemm.values.zeros": (WRONG, "zeros in the inputs"),
-    "gemm.values.int8": (WRONG, "the whole int8 range"),
-    "gemm.epilogue.result-scale": (WRONG, "a result scale other than 1"),
+OwnCheck = Callable[[Any, Generator], None]
+"""A requirement's own way to check a product, such as a timing. It raises on a failure."""
+
+NONFINITE = TRAITS[ValueKind.NONFINITE]
+# For what a requirement checks in its own way, by the beginning of its id: the effect of a failure,
+# and the condition that stands for the check.
+_OWN_CHECKS = {
     "gemm.errors": (WRONG, "operands that do not match"),
-    "gemm.state.shared-input": (WRONG, "inputs that share memory"),
-    "gemm.state.": (WRONG, "after other calls"),
     "gemm.route.": (SLOW, "off the fast path"),
     "performance.way-round": (SLOW, WAY_ROUND),
     "tolerance.": (IMPRECISE, ""),
     "stream.kernel.": (WRONG, "on a stream"),
     "stream.overlap.": (WRONG, "on a stream"),
 }
-EDGE_CHECKS = (NONFINITE, "operands that do not match", "in stream.identity")
-# What these fail on is itself a symptom. Which of the bounds a loss of precision breaks is luck.
-_TELLING = ("tolerance.probe.", "tolerance.range.", "tolerance.declaration", "stream.")
+EDGE_CONTEXTS = (NONFINITE, "operands that do not match", "in stream.identity")
+"""No model meets a fault that needs one of these."""
+# Which probe fails is itself a symptom, while which bound a loss of precision breaks is luck.
+_PROBE_SYMPTOMS = {
+    ValueKind.INPUT_BITS: "tolerance.probe.input-bits",
+    ValueKind.ACCUMULATOR: "tolerance.probe.accumulator",
+    ValueKind.ROUNDING: "tolerance.probe.rounding",
+    ValueKind.INPUT_RANGE: "tolerance.range.inputs",
+    ValueKind.RESULT_RANGE: "tolerance.range.results",
+    ValueKind.SUBNORMALS: "tolerance.range.subnormals",
+}
 
 
 @dataclass(frozen=True)
@@ -41,15 +55,20 @@ class Fault:
     message: str
     effect: str
     shows: frozenset[str] = frozenset()
-    """Its symptoms, by which a second fault in the same problems is told from the first."""
+    """Its symptoms: the pattern of the error."""
     context: str = ""
-    """The condition that stands for the check, unless whole numbers are enough."""
-    problem: Any = None
-    check: Any = None
-    """What runs `problem` again, if anything does."""
+    """What it needs beyond one call on ordinary numbers."""
+    line: Line | None = None
+    check: OwnCheck | None = None
+    """What the line's product was put through, if that was not what the line says."""
     error: BaseException | None = None
     staged: Staged | None = None
     """The operands of the launch that failed."""
+    answer: str = ""
+    """As in `FailedProblem`."""
+    repeats: bool = False
+    launches: int = 0
+    """How many its check had made when it failed."""
     untimed: bool = False
     """A wrong answer kept it from being timed."""
     ulps: float = inf
@@ -61,51 +80,84 @@ class Fault:
     """The device answered no more."""
 
     @property
+    def problem(self) -> Any:
+        return self.line.product if self.line else None
+
+    @property
     def fatal(self) -> bool:
         """Whether it cost a process."""
         return self.lost or self.status != "fail"
 
 
-def fault_of(error: BaseException, requirement: Requirement | None, **known: Any) -> Fault:
-    """`requirement` is None for an exact check."""
-    effect, context = check_of(requirement) if requirement else (WRONG, "")
-    effect = WRONG if isinstance(error, Untimed) else effect
+def fault_of_line(error: BaseException, line: Line, staged: Staged | None) -> Fault:
+    effect = WRONG if line.values in EXACT_KINDS else IMPRECISE
+    shows: set[str] = set()
     if not isinstance(error, Failure):
         effect, shows = ERROR, {type(error).__name__}
     elif error.effect == BOUNDS or effect == WRONG:
         effect, shows = error.effect or effect, set(error.shows)
-    else:
-        shows = set()
-    if requirement and requirement.id.startswith(_TELLING) and effect != ERROR:
-        shows = {requirement.id}
-        if requirement.id.startswith("stream.identity."):  # one case makes many comparisons
-            shows = {re.sub(r"-?\d+", "N", str(error))}
+    elif line.values in _PROBE_SYMPTOMS:
+        shows = {_PROBE_SYMPTOMS[line.values]}
+    answer = _digest(staged) if staged and is_exact(line.values) else ""
+    ulps = getattr(error, "ulps", inf)
+    known = {"line": line, "error": error, "staged": staged, "answer": answer, "ulps": ulps}
+    return Fault(describe(error), effect, frozenset(shows), line.context, **known)  # type: ignore[arg-type]
+
+
+def fault_of_requirement(error: BaseException, requirement: Requirement, **known: Any) -> Fault:
+    """For a failure of its own check of a product, or of its test as a whole."""
+    effect, context = own_check_of(requirement)
+    effect = WRONG if isinstance(error, Untimed) else effect
+    shows: set[str] = set()
+    if not isinstance(error, Failure):
+        effect, shows = ERROR, {type(error).__name__}
+    elif requirement.id.startswith("stream.identity."):  # one case makes many comparisons
+        shows = {re.sub(r"-?\d+", "N", str(error))}
+    elif requirement.id.startswith(("stream.", "tolerance.declaration")):
+        effect, shows = error.effect or effect, {requirement.id}
+    elif error.effect == BOUNDS or effect == WRONG:
+        effect, shows = error.effect or effect, set(error.shows)
     known |= {"untimed": isinstance(error, Untimed), "ulps": getattr(error, "ulps", inf)}
     return Fault(describe(error), effect, frozenset(shows), context, error=error, **known)
 
 
-def check_of(requirement: Requirement) -> tuple[str, str]:
+def own_check_of(requirement: Requirement) -> tuple[str, str]:
     id = requirement.id
-    if found := next((x for start, x in _CHECKS.items() if id.startswith(start)), None):
+    if found := next((x for start, x in _OWN_CHECKS.items() if id.startswith(start)), None):
         return found
     if requirement.chapter == "stream":
         return WRONG, f"in {'.'.join(id.split('.')[:2])}"
     return {"performance": SLOW, "footprint": ERROR}.get(requirement.chapter, WRONG), f"in {id}"
 
 
-def death_of(remains: Remains, running: tuple[Any, Any] | None = None) -> Fault:
-    """`running` is the problem and its check, where the black box does not have them."""
-    noted = remains.note.running
-    problem, check = running or (pickle.loads(noted) if noted else (None, None))
+def death_of(remains: Remains, line: Line | None = None) -> Fault:
+    """`line` is what was running, where the black box does not have it."""
+    if not line and remains.note.running:
+        line = pickle.loads(remains.note.running)
     lost = remains.files.get("lost")
     status = "fail" if lost else "timeout" if remains.timeout else "crash"
     shows = frozenset([{"fail": "lost device", "timeout": "hang"}.get(status, status)])
-    message = lost or "\n".join(remains.account())
-    effect, context = CRASH, getattr(check, "context", "")
-    if context and status != "timeout":  # of a fence
+    message, effect = lost or "\n".join(remains.account()), CRASH
+    if line and line.memory in FENCES and status != "timeout":
         effect, shows = BOUNDS, frozenset(["touches memory outside it"])
-        message = f"it touched {context}: {message}"
-    return Fault(message, effect, shows, context, problem, check, status=status, lost=bool(lost))
+        message = f"it touched {line.context}: {message}"
+    context = line.context if line else ""
+    return Fault(message, effect, shows, context, line, status=status, lost=bool(lost))
+
+
+def _digest(staged: Staged) -> str:
+    """Of the inputs, and of the wrong answer. Which NaN or which zero it has does not matter."""
+    if staged.got is None:
+        return ""
+    inputs = 0
+    for name in sorted(staged.held):
+        inputs = _checksum(bits(np.ascontiguousarray(staged.held[name])), inputs)
+    got = widen(staged.got, np.float32 if staged.got.dtype.kind != "i" else np.float64) + 0
+    return f"{inputs & 0xFFFF:04x}-{_checksum(np.where(np.isnan(got), np.nan, got), 0):08x}"
+
+
+def _checksum(array: Array, start: int) -> int:
+    return zlib.crc32(array.tobytes(), start)
 
 
 def origin(error: BaseException) -> tuple[str, str]:

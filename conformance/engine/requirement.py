@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, Literal
 
-from xconform.conformance.engine.fitting import Fit
-from xconform.conformance.engine.traits import profile
+from xconform.conformance.engine.space.fitting import Fit
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.space.traits import profile
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import INPUTS, DType
 from xconform.kernels.operation import Product
@@ -18,9 +19,9 @@ from xconform.reports.model.conditions import telling
 Test = Callable[[Any], None]
 """It takes a `Case`."""
 Scope = Literal["dtype", "kernel", "device"]
-Sizes = Literal["own", "any", "filled", "given", "recorded"]
+Sizes = Literal["own", "any", "filled", "model", "given", "recorded", "problem"]
 Kernels = Literal["ready", "all", "compiling"]
-Ahead = Callable[[Fit], Sequence[Product]]
+Ahead = Callable[[Fit], Sequence[Line]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Requirement:
     level: Literal["quick", "full"] = "quick"
     sizes: Sizes = "own"
     """`own` is left out under `--shape`; `any` follows it, and so does `filled`, less empty
-    products. `given` runs only on its sizes, and `recorded` only on a model's GEMMs."""
+    products. `model` also follows the sizes of a model's GEMMs. `given` runs only on the sizes of
+    `--shape`, `recorded` only on a model's GEMMs, and `problem` only on those of `--problem`."""
     kernels: Kernels = "ready"
     """Those that are `compiling` for each problem, those that are `ready`, or `all`."""
     ahead: Ahead | None = None
@@ -53,6 +55,11 @@ class Requirement:
     @property
     def chapter(self) -> str:
         return self.id.partition(".")[0]
+
+    @property
+    def stages_itself(self) -> bool:
+        """Whether its test puts products on the device outside any problem's check."""
+        return self.chapter not in ("gemm", "tolerance")
 
 
 def requirement(id: str, **options: Any) -> Callable[[Test], Test]:

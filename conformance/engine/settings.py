@@ -1,11 +1,26 @@
 """What the command line tells a case."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
-from xconform.conformance.engine.keeping import Kept
-from xconform.kernels import Problem
+from xconform.conformance.engine.space.line import Line
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The problem of a finding, as the file of `--keep` has it."""
+
+    line: Line
+    cases: tuple[str, ...]
+    """Patterns for the ids of the cases that are to check it."""
+    source: str
+    """Where it stands, for messages."""
+
+    def is_for(self, case_id: str) -> bool:
+        return any(fnmatchcase(case_id.lower(), x.strip().lower()) for x in self.cases)
 
 
 @dataclass(frozen=True)
@@ -14,12 +29,15 @@ class Settings:
     level: Literal["quick", "full"] = "quick"
     shapes: tuple[tuple[int, int, int], ...] = ()
     """The M, N and K of `--shape`."""
-    recorded: tuple[Problem, ...] = ()
+    recorded: tuple[Line, ...] = ()
     """The problems in the files of `--shape`."""
+    given: tuple[Line, ...] = ()
+    """Those of `--problem`."""
     problems: int | None = None
     """How many drawn problems a kernel that states no pace gets, whatever its speed."""
     kept: tuple[Kept, ...] = ()
-    """The problems of earlier findings, which are checked first."""
+    pins: Mapping[str, Sequence[tuple[str, bool]]] = field(default_factory=dict)
+    """By case id, the lines that a baseline pins, each with whether it failed only sometimes."""
     effort: float = 1.0
     """Times the usual number of problems."""
     until: float | None = None

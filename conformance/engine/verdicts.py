@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from math import inf
 from pathlib import Path
 
+from xconform.conformance.engine.space.line import Line
 from xconform.devices import Unsupported
 from xconform.kernels.dtypes import Array
 from xconform.kernels.kernel import KernelUnusable
-from xconform.kernels.operation import Product
 
 __all__ = ["DeviceLost", "Failure", "Inconclusive", "Unsupported"]
 
@@ -54,9 +54,9 @@ class NoSandbox(Unsupported):
 class DeviceLost(Exception):
     """After this failure the device answers no more, so the process must go."""
 
-    def __init__(self, message: str, problem: Product | None = None) -> None:
+    def __init__(self, message: str, line: Line | None = None) -> None:
         super().__init__(message)
-        self.problem = problem
+        self.line = line
 
 
 @contextmanager
@@ -65,7 +65,7 @@ def during(step: str) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        failure.args = (f"{step}: {failure}",)
+        failure.args = (f"{step}: {failure}",) if step else failure.args
         raise
 
 

@@ -10,8 +10,8 @@ from xconform.kernels import Problem
 
 def recorded_problems(case: Case) -> list[Problem]:
     """Each as it was recorded, or else as near as the kernel takes it. The case notes how many."""
-    own = [problem for problem in case.settings.recorded if problem.dtype is case.dtype]
-    own = [problem for problem in own if type(problem) is Problem]
+    products = (line.product for line in case.settings.recorded)
+    own = [one for one in products if type(one) is Problem and one.dtype is case.dtype]
     if not own:
         raise Unsupported(f"no GEMM was recorded in {case.dtype}")
     taken = [next((p for p in _nearest(case, one) if not case.fit.refuses(p)), None) for one in own]
@@ -21,11 +21,13 @@ def recorded_problems(case: Case) -> list[Problem]:
         found is not None and replace(found, output=one.output) == one
         for one, found in zip(own, taken, strict=True)
     )
-    case.measurements |= {
-        "as recorded": same,
-        "simplified": len(own) - same - taken.count(None),
-        "left out": taken.count(None),
-    }
+    case.measurements.update(
+        {
+            "as recorded": same,
+            "simplified": len(own) - same - taken.count(None),
+            "left out": taken.count(None),
+        }
+    )
     return list(dict.fromkeys(filter(None, taken)))
 
 

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import assert_exact, exact, whole_numbers
+from xconform.conformance.engine.judge.exact import assert_exact, assert_result
+from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.requirement import requirement
-from xconform.conformance.engine.sizes import PLAIN_SIZE
-from xconform.conformance.engine.staging import Staged, download
-from xconform.conformance.engine.transfer import assert_round_trip
+from xconform.conformance.engine.run.staging import Staged, download
+from xconform.conformance.engine.run.transfer import assert_round_trip
 from xconform.conformance.engine.verdicts import Failure, Unsupported, during
 from xconform.kernels import DType, Problem
 from xconform.kernels.operation import Recipe
@@ -26,7 +26,7 @@ def test_transfer(case: Case) -> None:
 @requirement("gemm.plain", kernels="all")
 def test_plain(case: Case) -> None:
     """A small, dense, aligned product is right."""
-    case.attempt(case.fit.plain(*PLAIN_SIZE), exact)
+    case.attempt(case.fit.mix({"size": case.fit.snap(PLAIN_SIZE)}, {}))
 
 
 @requirement("gemm.errors")
@@ -47,7 +47,7 @@ def test_errors(case: Case) -> None:
 
 
 def _mismatches_raise(case: Case, problem: Problem, rng: Generator) -> None:
-    staged = Staged(case.device, problem, whole_numbers(case, problem, rng))
+    staged = Staged(case.device, problem, problem.whole_numbers(rng, case.fit.arithmetic))
     call = staged.call
     # Each is smaller than the operand it replaces, so a kernel that takes it stays in bounds.
     *batch, k, n = call.b.shape
@@ -75,4 +75,5 @@ def _mismatches_raise(case: Case, problem: Problem, rng: Generator) -> None:
             assert_exact(
                 case.fit.arithmetic, result.over(download(case.device, result)), staged.expected()
             )
-    exact(case, problem, rng)  # an error must leave the library working
+    staged.fill({})  # an error must leave the library working
+    assert_result(case.fit.arithmetic, staged, staged.run(case.kernel))

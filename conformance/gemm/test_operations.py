@@ -1,20 +1,25 @@
 """The operations beyond the dense product. Each gets the same rows, over its own axes."""
 
 from collections.abc import Iterator
-from itertools import pairwise, product
-from random import Random
+from itertools import product
 
-from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.drawing import check_drawn
-from xconform.conformance.engine.exact import exact
-from xconform.conformance.engine.fitting import fit
+from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.requirement import in_each_family, requirement
+from xconform.conformance.engine.space.fitting import fit
 from xconform.conformance.engine.verdicts import Unsupported
+from xconform.conformance.gemm.listed import check_listed_bugs
 from xconform.kernels import DType
 from xconform.kernels.arrangement import COLUMN
-from xconform.kernels.operation import Axes, Recipe, Size
+from xconform.kernels.operation import Axes, Recipe
 from xconform.kernels.operations import Backward, Fused, Quantized
+
+_SIZES = (
+    *(("K = 0",), ("M = 0",), ("N = 0",), ("M <= 32", "N <= 32", "K <= 256")),
+    *((f"{side} >= 4097",) for side in "MNK"),
+    ("M <= 64", "N >= 1024", "K >= 1024"),
+    ("M >= 512", "N >= 512", "K >= 256"),
+)
 
 
 def _each_choice(axes: Axes) -> Iterator[Recipe]:
@@ -23,48 +28,25 @@ def _each_choice(axes: Axes) -> Iterator[Recipe]:
 
 @in_each_family("gemm.{}.sizes", sizes="any")
 def test_sizes(case: Case) -> None:
-    """{} are right when plain, empty, tiny, ragged, deep, long and of a few rows."""
-    check_drawn(case, exact, sizes=[sizes.PLAIN_SIZE, (1, 256, 1024), (16, 16, 0)], vary={})
-    for kind, seconds in ((sizes.any_size, 0.2), (sizes.middling, 0.1), (sizes.empty, 0.03)):
-        check_drawn(case, exact, sizes=kind, seconds=seconds)
-    odd = case.random.randrange(1, 64, 2)
-    check_drawn(case, exact, sizes=[(4096 + odd, 16, 32), (5, 512, 640)])
-    long = [(2**15 + odd, 16, 16), (8, 2**15 + odd, 16), (8, 16, 2**15 + odd), (8, 16, 4096 + odd)]
-    for form in case.fit.operation.forms():
-        check_drawn(case, exact, form, sizes=[(4096 + odd, 16, 32), *long], vary={})
-        check_drawn(case, exact, form, sizes=[(4096 + odd, 256, 256)], vary={})
-    # A few rows times a large weight, in an even and an odd number of groups along K.
-    rows = [case.random.randint(low + 1, high) for low, high in pairwise((0, 1, 8, 16, 32, 64))]
-    decode = [(m, 1024, 4096 + 32 * (i % 2)) for i, m in enumerate(rows)]
-    check_drawn(case, exact, sizes=decode, vary={}, seconds=0.4)
+    """{} are right when plain, empty, tiny, deep, long, large and of a few rows."""
+    if not case.given_sizes:
+        case.attempt(case.fit.mix({"size": case.fit.snap(PLAIN_SIZE)}, {}))
+        check_listed_bugs(case)
+        case.search(*({"sizes": sizes} for sizes in _SIZES), shares=6, optional=True)
+    case.search(shares=2)
 
 
 @in_each_family("gemm.{}.options", sizes="any")
 def test_options(case: Case) -> None:
     """{} are right with each of their options, alone and together."""
-    # The same few sizes come again and again, which finds a cache whose key omits an option.
-    few = [(48, 32, 384), (133, 144, 640), (1300, 16, 32)]
-    few += [sizes.small(case.random), sizes.tails(case.random)]
-    choices = list(_each_choice(case.fit.operation.usual_axes))
-    check_drawn(case, exact, *choices, sizes=sizes.small, seconds=0.15)
-    check_drawn(case, exact, *choices, sizes=lambda random: random.choice(few), seconds=0.4)
-    check_drawn(case, exact, *choices, sizes=lambda random: (random.randint(1, 48), 256, 256))
+    case.search(*_each_choice(case.fit.operation.usual_axes), shares=4)
 
 
 @in_each_family("gemm.{}.layouts", sizes="any")
 def test_layouts(case: Case) -> None:
     """{} are right with each operand in each layout and alignment."""
-    operation = case.fit.operation
-    own = {axis: x for axis, x in operation.axes.items() if axis not in operation.usual_axes}
-    variants = [{axis: list(choices[1:])} for axis, choices in own.items()]
-    check_drawn(case, exact, *variants, sizes=_roomy, seconds=0.3)
-    check_drawn(case, exact, sizes=sizes.small, vary=operation.axes, seconds=0.1)
-
-
-def _roomy(random: Random) -> Size:
-    """With several groups or blocks along K, so that a table of scales has a layout."""
-    m, n, _ = sizes.small(random)
-    return m, n, random.choice((64, 96, 256, 384))
+    axes, usual = case.fit.operation.axes, case.fit.operation.usual_axes
+    case.search(*({axis: list(axes[axis][1:])} for axis in axes if axis not in usual), shares=4)
 
 
 @in_each_family("gemm.{}.limits", beyond=True)
@@ -80,23 +62,25 @@ def test_limits(case: Case) -> None:
         beside = tuple(x + step * (i == side) for i, x in enumerate(size))
         recipes += [{"size": beside, **choice} for choice in ({}, *shorts)]
     recipes += [{"size": within.snap(x)} for x in ((0, 16, 32), (16, 0, 32))]
-    problems = dict.fromkeys(filter(None, map(case.fit.takes, recipes)))
-    if not (outside := list(filter(within.refuses, problems))):
+    lines = dict.fromkeys(filter(None, map(case.fit.line, recipes)))
+    if not (outside := [line for line in lines if within.refuses(line.product)]):
         raise Unsupported("the kernel has no limits that a problem could be outside of")
-    plain = within.plain(*sizes.PLAIN_SIZE)  # or it might refuse everything
-    case.drawn = [(problem, exact, True) for problem in (plain, *outside)]
+    plain = within.mix({"size": within.snap(PLAIN_SIZE)}, {})  # or it might refuse everything
+    case.drawn = [plain, *outside]
 
 
 @in_each_family("gemm.{}.recorded", sizes="recorded")
 def test_recorded(case: Case) -> None:
     """{} are right as they were recorded from a model."""
-    own = (x for x in case.settings.recorded if type(x) is case.fit.operation)
+    own = (x for x in case.settings.recorded if type(x.product) is case.fit.operation)
     refusal = None
-    for problem in (problem for problem in own if problem.dtype is case.dtype):
+    for line in (line for line in own if line.product.dtype is case.dtype):
         try:
-            case.attempt(case.fit.mix({"size": problem.size}, vars(problem)["recipe"]), exact)
+            mixed = case.fit.mix({"size": line.product.size}, line.recipe or {})
         except Unsupported as reason:
             refusal = reason
+        else:
+            case.attempt(case.subject.prices.economical(mixed))
     if refusal and not case.problems:
         raise refusal
 
@@ -146,8 +130,8 @@ def test_compiled_weights(case: Case) -> None:
 
 
 def _each_of(case: Case, recipes: list[Recipe]) -> None:
-    problems = (case.fit.takes({"size": _SIZE, **recipe}) for recipe in recipes)
-    for problem in dict.fromkeys(filter(None, problems)):
-        case.attempt(problem, exact)
+    lines = (case.fit.line({"size": _SIZE, **recipe}) for recipe in recipes)
+    for line in dict.fromkeys(filter(None, lines)):
+        case.attempt(line)
     if not case.problems:
         raise Unsupported("the kernel takes none of these graphs")

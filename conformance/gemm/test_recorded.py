@@ -4,8 +4,8 @@ from dataclasses import replace
 from math import copysign
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import exact
 from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.gemm.recorded import recorded_problems
 
 
@@ -14,7 +14,7 @@ def test_recorded(case: Case) -> None:
     """The GEMMs recorded from a model are right, with their sizes and strides."""
     for problem in recorded_problems(case):
         alpha, beta = _without_rounding(problem.alpha), _without_rounding(problem.beta)
-        case.attempt(replace(problem, alpha=alpha, beta=beta), exact)
+        case.attempt(Line(replace(problem, alpha=alpha, beta=beta)))
 
 
 def _without_rounding(scalar: float) -> float:

@@ -1,21 +1,20 @@
 """The command line."""
 
 import argparse
-import json
 import os
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from xconform.conformance.engine import keeping
-from xconform.conformance.engine.keeping import Kept
-from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.settings import Kept, Settings
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.verdicts import portable
-from xconform.kernels import Problem, recorded
+from xconform.kernels import recorded
 from xconform.kernels.dtypes import DType
 from xconform.reports.gate.baseline import Baseline
 from xconform.reports.model import kept
@@ -53,6 +52,7 @@ def add_options(parser: pytest.Parser) -> None:
     several(
         "--shape", "MxNxK", "check and time just these sizes, or the GEMMs recorded in FILE.json"
     )
+    several("--problem", "LINE", 'check just this problem: "f16 257x64x33 a=column-major bias=row"')
     several("--case", "ID", "run just this case")
     several("--baseline", "FILE.toml", "gate the run on these expectations")
     add = group.addoption
@@ -122,8 +122,10 @@ def read_options(config: pytest.Config) -> Options:
                 level=option.level,
                 shapes=tuple(_shape(text) for text in shapes if text not in files),
                 recorded=_recorded(files, dtypes),
+                given=_given(option.problem, dtypes),
                 problems=option.problems,
-                kept=tuple(_kept(config)),
+                kept=tuple(_kept(option.keep)),
+                pins=_pins(Baseline.named(option.baseline)),
                 until=option.until,
                 against=option.against,
                 min_ratio=option.min_ratio,
@@ -135,18 +137,31 @@ def read_options(config: pytest.Config) -> Options:
         raise pytest.UsageError(str(error)) from None
 
 
-def _kept(config: pytest.Config) -> Iterator[Kept]:
-    """The problems in the file of `--keep`, and those of a baseline's entries."""
-    path = config.option.keep
-    for line in kept.load(path.expanduser()) if path else ():
-        with blaming(path, "cannot be replayed"):
-            yield keeping.kept(line.problem, line.cases)
-    for layer in Baseline.named(config.option.baseline).layers:
-        for entry in (entry for entry in layer.expect if entry.recipe and entry.seen_in):
-            where = f"{entry.seen_in}/{entry.id.partition('/')[2]}"
-            with blaming(Path("the baseline"), f"has a bad recipe for {entry.id}"):
-                cases = [f"{where}/{dtype}" for dtype in entry.dtypes]
-                yield keeping.kept(json.loads(entry.recipe), cases)
+def _given(texts: Sequence[str], dtypes: Sequence[DType]) -> tuple[Line, ...]:
+    lines = []
+    for text in texts:
+        try:
+            lines.append(line := Line.parse(text))
+        except ValueError as error:
+            raise BadInput(f"--problem={shlex.quote(text[:200])}: {error}") from None
+        if dtypes and line.product.dtype not in dtypes:
+            raise BadInput(f"--dtype={','.join(dtypes)} leaves out --problem='{line}'")
+    return tuple(dict.fromkeys(lines))
+
+
+def _kept(path: Path | None) -> Iterator[Kept]:
+    for number, line in kept.load(path.expanduser()).items() if path else ():
+        assert path is not None
+        with blaming(path, f"has a bad problem on line {number}"):
+            yield Kept(Line.parse(str(line.problem)), tuple(line.cases), f"line {number} of {path}")
+
+
+def _pins(baseline: Baseline) -> dict[str, list[tuple[str, bool]]]:
+    pins: dict[str, dict[str, bool]] = defaultdict(dict)
+    for entry in (entry for layer in baseline.layers for entry in layer.expect):
+        for pin in (pin for pin in entry.pins() if pin.problem):
+            pins[pin.case][pin.problem] = entry.statuses == {"flaky"}
+    return {case: list(own.items()) for case, own in pins.items()}
 
 
 def _shape(text: str) -> tuple[int, int, int]:
@@ -159,9 +174,9 @@ def _shape(text: str) -> tuple[int, int, int]:
     return m, n, k
 
 
-def _recorded(files: Sequence[str], dtypes: Sequence[DType]) -> tuple[Problem, ...]:
-    found = [problem for file in files for problem in recorded.load(Path(os.path.expanduser(file)))]
-    held = dict.fromkeys(problem.dtype for problem in found)
+def _recorded(files: Sequence[str], dtypes: Sequence[DType]) -> tuple[Line, ...]:
+    found = [Line(*pair) for file in files for pair in recorded.load(Path(file).expanduser())]
+    held = dict.fromkeys(line.product.dtype for line in found)
     if found and dtypes and not held.keys() & dtypes:
         raise ValueError(
             f"--dtype={','.join(dtypes)} leaves out all of {', '.join(files)}, "
@@ -185,7 +200,9 @@ def repeat_command(options: Options, record: CaseRecord, device: str) -> str:
     if record.kernel and not record.dtype:  # then it decides which dtype a user's kernel runs in
         words += [f"--dtype={dtype}" for dtype in options.dtypes]
     words += [f"--shape={shape}" for shape in options.shapes]
-    words += options.replaying if any(one.is_for(record.id) for one in settings.kept) else ()
+    words += [f"--problem={line}" for line in settings.given]
+    if record.id in settings.pins or any(one.is_for(record.id) for one in settings.kept):
+        words += options.replaying
     words += [f"--until={2**40}"] * bool(settings.until)  # a hunt's sweep is longer
     for name in ("level", "against", "min_ratio", "thresholds", "hold"):
         if (value := getattr(settings, name)) != getattr(usual, name):

@@ -109,7 +109,8 @@ def _choose_workers(config: pytest.Config) -> None:
 def _usual_workers(config: pytest.Config) -> int:
     """One for a short run, for a user's code, and where `gemm.huge` needs the memory."""
     option, devices = config.option, listed(config, "device") or ("cpu",)
-    narrow = option.keyword or option.case or option.shape or option.markexpr in CHAPTERS[2:]
+    narrow = option.keyword or option.case or option.shape or option.problem
+    narrow = narrow or option.markexpr in CHAPTERS[2:]
     own = any(":" in name for name in option.kernel)
     return 1 if narrow or own or option.level == "full" else min(map(usual_workers, devices))
 

@@ -5,7 +5,7 @@ from math import inf
 
 import pytest
 
-from xconform.conformance.engine.case import Spec
+from xconform.conformance.engine.subject import Spec
 from xconform.conformance.harness.controller.recording import Recorder
 from xconform.conformance.harness.worker.running import Runner, spec_of
 from xconform.conformance.performance.thresholds import check_devices, read_thresholds

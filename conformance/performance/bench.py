@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.engine.exact import assert_result
-from xconform.conformance.engine.staging import Staged, download, poisoned
+from xconform.conformance.engine.judge.bounds import elementwise, typical
+from xconform.conformance.engine.judge.exact import assert_result
+from xconform.conformance.engine.run.staging import Staged, download, poisoned
 from xconform.conformance.engine.verdicts import Untimed
 from xconform.conformance.performance.timers import Job
-from xconform.conformance.tolerance.bounds import elementwise, typical
 from xconform.devices import Device
 from xconform.kernels import Call, DType, Kernel, Layout, Problem, View
 from xconform.kernels.dtypes import Array, bits, widen

@@ -12,8 +12,8 @@ from math import sqrt
 import numpy as np
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.staging import download
-from xconform.conformance.tolerance.bounds import typical
+from xconform.conformance.engine.judge.bounds import typical
+from xconform.conformance.engine.run.staging import download
 from xconform.devices import Unsupported
 from xconform.kernels import Call, Layout, Problem, View
 from xconform.kernels.dtypes import Array, widen

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.fitting import fit
+from xconform.conformance.engine.space.fitting import fit
 from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.performance.bench import Bench
 from xconform.conformance.performance.timers import seconds_of
@@ -65,7 +65,7 @@ def favourite(kernel: Kernel, dtype: DType, size: Size) -> Any:
     """A plain problem. Matrix units read the types of 8 and 32 bits only along K."""
     found = fit(kernel, dtype)
     along_k = dtype.itemsize == 1 or dtype is DType.TF32
-    return found.mix({"size": found.snap(size)}, {"b": COLUMN} if along_k else {})
+    return found.mix({"size": found.snap(size)}, {"b": COLUMN} if along_k else {}).product
 
 
 def cube(device: Device, kernel: Kernel, dtype: DType) -> Problem:
@@ -103,7 +103,7 @@ def usual_sizes(case: Case) -> list[Size]:
 def problems(case: Case, sizes: list[Size] | None = None) -> list[Problem]:
     """Those of `--shape` that the kernel takes, or else plain ones of `sizes` or the usual."""
     kernel, dtype, settings = case.kernel, case.dtype, case.settings
-    dense = (p for p in settings.recorded if type(p) is Problem)
+    dense = (line.product for line in settings.recorded if type(line.product) is Problem)
     found = [p for p in dense if p.dtype is dtype and not kernel.refuses(p)]
     refusal = Unsupported(f"--shape has no product in {dtype} for it to time")
     for size in settings.shapes if is_given(case) else sizes or usual_sizes(case):

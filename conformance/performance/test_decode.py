@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.judge.real import figure
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.performance.trial import Trial, timing
-from xconform.conformance.tolerance.accuracy import figure
 from xconform.devices import Device
 from xconform.kernels import DType
 from xconform.kernels.arrangement import COLUMN
@@ -47,7 +47,7 @@ def _decode(case: Case, wanted: dict[str, object], held: bool) -> None:
             size = case.fit.snap((rows, side, side))
             if case.fit.takes({"size": size}):
                 least = held and rows == 1 and case.kernel.origin == "vendor"
-                problem = case.fit.mix({"size": size}, wanted)
+                problem = case.fit.mix({"size": size}, wanted).product
                 _time(trial, problem, copy, pool, least * trial.threshold("bandwidth"))
 
 
@@ -59,7 +59,7 @@ def _time(trial: Trial, problem: Product, copy: Job, pool: int, least: float) ->
     job, before = partial(trial.bench.cold_job, case.kernel, problem, pool), len(trial.ratios)
     trial.against(problem, yardstick, least, job=job)
     for ratio in trial.ratios[before:]:
-        case.record_most("memory GB/s", figure(pool / ratio.yardstick_seconds / 1e9))
+        case.subject.record_most("memory GB/s", figure(pool / ratio.yardstick_seconds / 1e9))
         case.measurements[f"share of bandwidth, M = {problem.m}"] = figure(ratio.value)
 
 

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.drawing import is_second
+from xconform.conformance.engine.effort import is_second
+from xconform.conformance.engine.judge.real import figure, relative_l2, worst_row_cosine
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.encoder import Encoder
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.performance.trial import timing
-from xconform.conformance.tolerance.accuracy import figure, relative_l2, worst_row_cosine
 from xconform.kernels.dtypes import MOST_USED
 
 _HOST_CALLS, _INPUTS = 100, 5
@@ -56,7 +56,7 @@ def test_workload(case: Case) -> None:
         if case.settings.level == "quick" and is_second(case.spec, case.kernel):
             shrink = max(shrink, _SECOND_SHRINK)
         encoder = Encoder(case, shrink)
-        case.measurements |= {"tokens": encoder.tokens, "width": encoder.width}
+        case.measurements.update({"tokens": encoder.tokens, "width": encoder.width})
         _assert_accurate(case, encoder)
         flops = sum(call.problem.flops for _, call in encoder.calls)
         whole = Job("one submission", partial(encoder.repeat, False), flops, on_host=True)
@@ -71,12 +71,12 @@ def _assert_accurate(case: Case, encoder: Encoder) -> None:
     shape = (encoder.tokens, encoder.patch)
     inputs = [case.rng.standard_normal(shape).astype(case.dtype.numpy) for _ in range(_INPUTS)]
     for patches, expected in zip(inputs, encoder.expected(inputs), strict=True):
-        case.note("the encoder")
+        case.subject.note("the encoder")
         got = encoder.run(patches)
         if not (error := relative_l2(got, expected)) <= encoder.bound():
             raise Failure(
                 f"after {len(encoder.calls)} products the relative L2 error is {error:.2g}, "
                 f"expected at most {encoder.bound():.2g}"
             )
-        case.record_most("relative L2", error)
-        case.record_least("worst-token cosine", worst_row_cosine(got, expected))
+        case.subject.record_most("relative L2", error)
+        case.subject.record_least("worst-token cosine", worst_row_cosine(got, expected))

@@ -4,13 +4,16 @@ from dataclasses import replace
 from functools import cache, partial
 
 from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.judge import real
+from xconform.conformance.engine.judge.checking import stage
 from xconform.conformance.engine.requirement import requirement
+from xconform.conformance.engine.space.axes import ValueKind
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.timers import Job
 from xconform.conformance.performance.trial import Trial, timing
 from xconform.conformance.performance.yardsticks import ceiling, host_job, peer_job, peers
-from xconform.conformance.tolerance import accuracy
 from xconform.kernels import DType, Kernel, Problem
 from xconform.kernels.dtypes import INPUTS
 
@@ -32,7 +35,7 @@ def test_throughput(case: Case) -> None:
         for problem in sizing.problems(case):
             trial.against(problem, best, least)
         if trial.ratios:
-            case.measurements["share of ceiling"] = accuracy.figure(
+            case.measurements["share of ceiling"] = real.figure(
                 max(ratio.value for ratio in trial.ratios)
             )
 
@@ -91,7 +94,7 @@ def test_fast_path(case: Case) -> None:
         least = 0 if device.facts.kind == "software" else trial.threshold("fast-path")
         trial.against(problem, job, least)
         if trial.ratios:
-            case.measurements["fast path gain"] = accuracy.figure(trial.ratios[0].value)
+            case.measurements["fast path gain"] = real.figure(trial.ratios[0].value)
         if not case.dtype.is_integer:
             _record_errors(case, {"fast": kernel, "plain": plain})
 
@@ -104,10 +107,8 @@ def _is_fast(kernel: Kernel, problem: Problem) -> bool | None:
 def _record_errors(case: Case, paths: dict[str, Kernel]) -> None:
     """What the fast path costs in accuracy, on one set of inputs."""
     problem = case.fit.plain(128, 128, 1024)
-    staged = accuracy.stage(case, problem, case.rng)
+    staged = stage(case.subject, Line(problem, values=ValueKind.NORMAL))[0]
     expected = staged.expected()
     for name, kernel in paths.items():
         staged.fill({})
-        case.measurements[f"{name} relative L2"] = accuracy.relative_l2(
-            staged.run(kernel), expected
-        )
+        case.measurements[f"{name} relative L2"] = real.relative_l2(staged.run(kernel), expected)

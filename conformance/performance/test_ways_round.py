@@ -41,7 +41,7 @@ def test_ways_round(case: Case) -> None:
     """{} are not several times slower than the same result from plain dense products."""
     size = {"size": sizing.modest_size(case)}
     recipes = _RECIPES.get(case.fit.operation.operation, [{}])
-    _compare(case, list(dict.fromkeys(case.fit.mix(size, recipe) for recipe in recipes)))
+    _compare(case, list(dict.fromkeys(case.fit.mix(size, recipe).product for recipe in recipes)))
 
 
 def _compare(case: Case, problems: list[Product]) -> None:

@@ -106,7 +106,7 @@ class Trial:
 
         def sample(timed: Job) -> float:
             if timer.repeats == 1:  # tells the watchdog that many slow calls are no hang
-                case.note(f"timing {timed.name}")
+                case.subject.note(f"timing {timed.name}")
             return timer.seconds(timed)
 
         asked = least and least == case.settings.min_ratio
@@ -147,12 +147,14 @@ class Trial:
     def record_speed(self) -> None:
         """Have baselines hold the geometric mean of the ratios so far."""
         if self.ratios and min(ratio.rounds for ratio in self.ratios) >= FEWEST_ROUNDS:
-            self.case.measurements |= {
-                "speed": _mean([ratio.value for ratio in self.ratios]),
-                "speed low": _mean([ratio.low for ratio in self.ratios]),
-                "speed high": _mean([ratio.high for ratio in self.ratios]),
-                "speed noise": _figure(max(map(self._noise, self.ratios))),
-            }
+            self.case.measurements.update(
+                {
+                    "speed": _mean([ratio.value for ratio in self.ratios]),
+                    "speed low": _mean([ratio.low for ratio in self.ratios]),
+                    "speed high": _mean([ratio.high for ratio in self.ratios]),
+                    "speed noise": _figure(max(map(self._noise, self.ratios))),
+                }
+            )
 
     def _noise(self, ratio: Ratio) -> float:
         """The share by which it may differ in another run.

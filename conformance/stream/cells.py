@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.engine.fitting import Fit, fit
+from xconform.conformance.engine.space.fitting import Fit, fit
 from xconform.devices import Device, Unsupported
 from xconform.kernels import Call, DType, Layout, View
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from xconform.conformance.engine import sizes
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import exact, whole_numbers
-from xconform.conformance.engine.sizes import PLAIN_SIZE
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.plan import sizes
+from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
+from xconform.conformance.engine.run.staging import Staged
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.kernels import Problem
 from xconform.kernels.arrangement import COLUMN, PADDED, STEPPED
@@ -51,7 +51,10 @@ _SLOWEST_SECONDS = 0.015  # beyond the launch
 
 
 def stage(case: Case, *problems: Problem) -> list[Staged]:
-    return [Staged(case.device, one, whole_numbers(case, one, case.rng)) for one in problems]
+    return [
+        Staged(case.device, one, one.whole_numbers(case.rng, case.fit.arithmetic))
+        for one in problems
+    ]
 
 
 def usual(case: Case) -> list[Problem]:
@@ -64,10 +67,11 @@ def rare(case: Case) -> list[Problem]:
     """One problem for each of the other paths, and some that mix them at random."""
     recipes, random = list(_RARE), case.random
     for _ in range(_DRAWN):
-        size = case.fit.snap(random.choice((sizes.tiny, sizes.small, sizes.vectors))(random))
+        m, n, k = (sizes.side(random, *random.choice(sizes.CLASSES[:4]), fast=False) for _ in "MNK")
+        size = case.fit.snap((m, n, k))
         wanted = {axis: random.choice(AXES[axis]) for axis in AXES if random.random() < 0.3}
         with suppress(Unsupported):
-            recipes.append(case.fit.mix({"size": size}, wanted).recipe)
+            recipes.append(case.fit.mix({"size": size}, wanted).recipe or {})
     return sound(case, recipes)
 
 
@@ -77,8 +81,8 @@ def sound(case: Case, recipes: Iterable[Recipe]) -> list[Problem]:
     A reference kernel gets none: each would cost a compile, and say nothing of the device.
     """
     problems = [] if case.kernel.origin == "reference" else _cheap(case, recipes)
-    spared = (p for p in problems if not any(bug.covers(p) for bug in case.judge.bugs))
-    return [p for p in spared if not case.judge.examine(p, exact, case.rng)]
+    spared = (p for p in problems if not any(bug.covers(p) for bug in case.ledger.bugs))
+    return [p for p in spared if not case.ledger.examiner.examine(Line(p))]
 
 
 def _cheap(case: Case, recipes: Iterable[Recipe]) -> list[Problem]:

@@ -40,7 +40,7 @@ def _disagreements(a: object, b: object, same: bool | None, what: str) -> Iterat
 
 def _report(case: Case, faults: Iterable[str]) -> None:
     """One finding for each fault, so that a known one hides no other."""
-    case.failures.extend(case.judge.weigh(Failure(f)) for f in dict.fromkeys(faults))
+    case.failures.extend(case.ledger.classify_exception(Failure(f)) for f in dict.fromkeys(faults))
 
 
 @requirement("stream.identity.value", per="device")

@@ -6,9 +6,9 @@ from copy import copy
 from functools import partial
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import assert_result, exact, whole_numbers
+from xconform.conformance.engine.judge.exact import assert_result
 from xconform.conformance.engine.requirement import in_each_family, requirement
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.run.staging import Staged
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.stream import paths
 from xconform.conformance.stream.rig import Rig, streams_of
@@ -18,7 +18,7 @@ from xconform.devices import Stream
 
 def _assert_right(case: Case, queue: Sequence[Staged], step: str) -> None:
     for staged in queue:
-        with case.judge.about(staged.problem, f"{staged.problem}, {step}"):
+        with case.ledger.about(staged.problem, f"{staged.problem}, {step}"):
             assert_result(case.fit.arithmetic, staged, staged.result())
 
 
@@ -43,7 +43,10 @@ def _warm(rig: Rig, launch: Callable[[Stream | None], None], *streams: Stream | 
 def _refill(case: Case, staged: Staged) -> None:
     """New inputs for a launch that is already queued, whose result must not be forgotten."""
     launched, staged.call = staged.call, copy(staged.call)
-    values, operands = whole_numbers(case, staged.problem, case.rng), staged.problem.operands
+    values, operands = (
+        staged.problem.whole_numbers(case.rng, case.fit.arithmetic),
+        staged.problem.operands,
+    )
     fresh = {name: x for name, x in values.items() if not operands[name].constant}
     staged.fill(fresh)
     staged.call = launched
@@ -72,7 +75,7 @@ def test_given_stream(case: Case) -> None:
     """A kernel runs on the stream that it is given, also after it has run on others."""
     streams_of(case.device)
     # No stream is to blame for what is wrong on the default one.
-    if right := [problem for problem in paths.usual(case) if case.attempt(problem, exact)]:
+    if right := [problem for problem in paths.usual(case) if case.attempt(problem)]:
         provoke(case, partial(_given_stream, paths.stage(case, *right, *paths.rare(case))))
 
 
@@ -83,7 +86,7 @@ def test_family(case: Case) -> None:
     problems = (
         case.fit.takes({"size": case.fit.snap(x)}) for x in ((64, 128, 256), (1, 128, 1024))
     )
-    if right := [problem for problem in filter(None, problems) if case.attempt(problem, exact)]:
+    if right := [problem for problem in filter(None, problems) if case.attempt(problem)]:
         provoke(case, partial(_given_stream, paths.stage(case, *right)))
     elif not case.problems:
         raise Unsupported("the kernel takes no small product")

@@ -8,9 +8,9 @@ from threading import Barrier
 import numpy as np
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.exact import assert_exact
+from xconform.conformance.engine.judge.exact import assert_exact
 from xconform.conformance.engine.requirement import requirement
-from xconform.conformance.engine.staging import download, poisoned
+from xconform.conformance.engine.run.staging import download, poisoned
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.stream import paths
 from xconform.conformance.stream.rig import Missed, Rig, streams_of
@@ -84,7 +84,7 @@ def _overlap(problem: Problem, threads: int, rig: Rig) -> None:
     in_time = hold.on()
     rig.settle()
     for number, lane in enumerate(lanes, 1):
-        with case.judge.about(problem, f"{problem}, on stream {number} of {len(lanes)} at once"):
+        with case.ledger.about(problem, f"{problem}, on stream {number} of {len(lanes)} at once"):
             lane.assert_right()
     rig.control(control)
     if not in_time:

@@ -108,7 +108,7 @@ def test_programs(rig: Rig) -> None:
     )
     with suppress(hypothesis.errors.NoSuchExample):
         hypothesis.find(PROGRAMS, fails, settings=settings, random=Random(case.seed))
-    case.measurements |= {"programs": len(faults), "controls": len(fired), "fired": sum(fired)}
+    case.measurements.update({"programs": len(faults), "controls": len(fired), "fired": sum(fired)})
     if failing := [program for program, fault in faults.items() if fault]:
         smallest = min(failing, key=len)
         listing = "".join(f"\n{number:2}  {step}" for number, step in enumerate(smallest, 1))

@@ -237,4 +237,4 @@ def test_rounds(rig: Rig, one_event: bool) -> None:
     if fired < _ROUNDS / 2:
         raise Missed(f"the control read stale data in only {fired} of {_ROUNDS} rounds")
     hand_over(rig, wait, producer, consumer)
-    rig.case.record_least("rounds whose control fired", fired)
+    rig.case.subject.record_least("rounds whose control fired", fired)

@@ -19,11 +19,11 @@ def provoke(case: Case, trial: Callable[[Rig], None]) -> None:
     """Run `trial` until it passes or fails. Each try has new streams: two may share a queue."""
     station, suspicions, misses = Station.of(case.device), 0, 0
     for seconds in HOLDS:
-        case.note("")  # or a hang would be put down to the problem that was checked last
+        case.subject.note("")  # or a hang would be put down to the problem that was checked last
         rig = Rig(case, seconds)
         rig.choosy = misses >= _BAD_LUCK and station.ever_held
         case.measurements["hold"] = rig.kind
-        case.record_most("longest hold", seconds)
+        case.subject.record_most("longest hold", seconds)
         try:
             trial(rig)
             return

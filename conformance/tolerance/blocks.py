@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xconform.conformance.tolerance.comparing import Epilogue
+from xconform.conformance.engine.judge.comparing import Epilogue
 from xconform.kernels.dtypes import Array, widen
 
 _SIDE = 512  # of a block of the output: 1024 takes four times the memory, and is no faster

@@ -31,6 +31,7 @@ Output = Literal["given", "fresh", "inplace"]
 
 TRANSPOSES = tuple({"a": a, "b": b} for a, b in ((COLUMN, ROW), (ROW, COLUMN), (COLUMN, COLUMN)))
 BATCHES = tuple(((count,), (count,)) for count in (1, 2, 3, 4, 5, 8, 17))
+MANY = tuple(((count,), (count,)) for count in (40, 101, 257, 2**16 + 3))
 BROADCASTS = (
     *(pair for count in (1, 3, 8) for pair in (((count,), ()), ((), (count,)))),
     ((1,), (4,)),
@@ -56,7 +57,7 @@ AXES: Axes = {
     "b.unit": (None, *UNIT_STRIDES),
     "a.offset": (0, *OFFSETS),
     "b.offset": (0, *OFFSETS),
-    "batch": (((), ()), *BATCHES, *BATCHES, *BROADCASTS),
+    "batch": (((), ()), *BATCHES, *BATCHES, *BROADCASTS, *MANY[:3]),
     "a.stack": ("dense", *STACKS, "expanded"),
     "b.stack": ("dense", *STACKS, "expanded"),
     "bias": (None, "full", "full", "row", "row", *BIASES),
@@ -81,15 +82,6 @@ _SCALES = ("scale_a", "scale_b", "scale_out")
 
 def axes(*names: str) -> Axes:
     return {name: AXES[name] for name in names}
-
-
-def axes_before(axis: str, *others: str) -> Axes:
-    """The axes listed above `axis`, and any `others`.
-
-    A requirement mixes its own axis with these alone, so the first row of the matrix that fails
-    names the cause.
-    """
-    return axes(*list(AXES)[: list(AXES).index(axis)], *others)
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ import sys
 from dataclasses import dataclass, replace
 
 from tests.doubles import NumpyDevice
-from xconform.conformance.engine.case import Spec
-from xconform.conformance.engine.drawing import check_drawn
-from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.effort import check_drawn
+from xconform.conformance.engine.judge.exact import exact
 from xconform.conformance.engine.outcome import Outcome
+from xconform.conformance.engine.plan.sizes import small
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.settings import Settings
-from xconform.conformance.engine.sizes import small
+from xconform.conformance.engine.subject import Spec
 from xconform.kernels import Capability, DType, Kernel, Layout, Pace
 from xconform.kernels.arrangement import INPUTS, arranged
 from xconform.kernels.numbers import factors

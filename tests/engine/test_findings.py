@@ -375,6 +375,6 @@ def test_a_check_that_needs_elements_is_not_tried_on_an_empty_problem():
         return self.__dict__.setdefault(id(view.buffer), (view, loaded))[1] if keeps else loaded
 
     case = make_case("gemm.state.buffers", device_with(load=load))
-    examiner = case.judge.examiner
+    examiner = case.ledger.examiner
     assert examiner.quietly(case.fit.plain(4, 4, 4), test_state._refilled)
     assert not examiner.quietly(case.fit.plain(4, 4, 0), test_state._refilled)

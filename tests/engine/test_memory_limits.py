@@ -10,7 +10,7 @@ import pytest
 from tests.doubles import NumpyDevice
 from tests.plugins.outcomes import environment
 from tests.running import ROOT, run_case
-from xconform.conformance.engine.room import why_too_large
+from xconform.conformance.engine.run.room import why_too_large
 from xconform.devices import memory, registry, sharing
 from xconform.devices.runtimes.host import host_facts
 from xconform.reports.model import files

@@ -8,7 +8,7 @@ import pytest
 from tests.doubles import NumpyDevice, NumpyKernel, device_with
 from tests.running import run_case, run_cases
 from xconform.conformance.engine import examining
-from xconform.conformance.engine.room import FULL
+from xconform.conformance.engine.run.room import FULL
 from xconform.conformance.known import KnownBug
 from xconform.reports.gate import judging
 from xconform.reports.gate.baseline import Baseline

@@ -6,8 +6,8 @@ import pytest
 
 from tests.doubles import NumpyDevice
 from tests.running import make_case
-from xconform.conformance.engine.drawing import check_drawn
-from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.effort import check_drawn
+from xconform.conformance.engine.judge.exact import exact
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.harness.worker import running
 

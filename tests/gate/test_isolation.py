@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.gate.samples import DEVICES, case, run, statuses
-from xconform.conformance.engine.blackbox import Remains
+from xconform.conformance.engine.run.blackbox import Remains
 from xconform.conformance.harness.controller.supervising import Patience
 from xconform.reports.model import files
 from xconform.reports.model.effects import CRASH, WRONG

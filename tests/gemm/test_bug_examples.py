@@ -2,10 +2,9 @@
 
 import pytest
 
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.known import known_bugs
 from xconform.reports.model.effects import SLOW
-
-Line = pytest.importorskip("xconform.conformance.engine.space.line").Line
 
 
 @pytest.mark.parametrize("bug", known_bugs(), ids=lambda bug: bug.id)

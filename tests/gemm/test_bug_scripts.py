@@ -18,7 +18,7 @@ from markdown_it import MarkdownIt
 
 from tests.running import make_case, run_cases
 from xconform.conformance.engine import examining
-from xconform.conformance.engine.witnessing import witnessed
+from xconform.conformance.engine.explain.witnessing import witnessed
 from xconform.conformance.known import KnownBug, known_bugs, torch_int_mm_saturates
 from xconform.devices.cpu import CpuDevice
 from xconform.reports.model.effects import CRASH

@@ -7,7 +7,7 @@ import pytest
 
 from tests.engine.test_doors import Negated
 from tests.gemm.test_picking import every_operation, held, random_problems, wide
-from xconform.conformance.tolerance.bounds import elementwise
+from xconform.conformance.engine.judge.bounds import elementwise
 from xconform.kernels import Arithmetic, DType, Problem
 from xconform.kernels.operations import Backward, BlockScaled, Fused, Quantized
 

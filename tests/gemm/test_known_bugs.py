@@ -11,7 +11,7 @@ from tests.doubles import AnyKernel, NumpyKernel, device_with
 from tests.faults.gemm import drops_last_term
 from tests.running import make_case, run_case, run_cases
 from xconform.conformance.engine import examining, inquiry, sizes
-from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.judge.exact import exact
 from xconform.conformance.known import (
     EVERY_BACKEND,
     KnownBug,
@@ -227,6 +227,6 @@ def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault, 
     shown = bug.effect != CRASH and not could_be_it and raised(lambda: int("x"))
     device = having({"launch": launch}, bug, kernel=lambda _: True, witness=lambda _: shown)
     case = make_case("gemm.plain", device, dtype)
-    case.judge.examiner.bugs = [x for x in case.judge.examiner.bugs if x.effect != CRASH]
+    case.ledger.examiner.bugs = [x for x in case.ledger.examiner.bugs if x.effect != CRASH]
     assert not case.attempt(case.fit.problem(recipe), exact)
     assert not case.failures[0].known

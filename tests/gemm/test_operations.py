@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from tests.running import make_case, run_case
 from tests.user.test_reproducers import written
-from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.judge.exact import exact
 from xconform.conformance.engine.settings import Settings
 from xconform.devices.cpu import CpuDevice
 from xconform.devices.torch_recorder import record_gemms

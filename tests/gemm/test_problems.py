@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from tests.doubles import AnyKernel, NumpyDevice, device_with
 from tests.faults.hidden import LAYERS
 from tests.running import make_case, run_case
-from xconform.conformance.engine.exact import whole_numbers
-from xconform.conformance.engine.fitting import fit
+from xconform.conformance.engine.judge.exact import whole_numbers
+from xconform.conformance.engine.run.staging import Staged
 from xconform.conformance.engine.settings import Settings
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.space.fitting import fit
 from xconform.conformance.engine.verdicts import Failure
 from xconform.conformance.gemm import screen, test_huge, test_typical
 from xconform.kernels import Arithmetic, DType, Layout, Pace, Problem

@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict
 
 from tests.plugins import xpu_double  # noqa: F401
-from xconform.conformance.engine.fitting import fit
+from xconform.conformance.engine.space.fitting import fit
 from xconform.devices import Unavailable, Unsupported, registry
 from xconform.kernels.dtypes import INPUTS
 

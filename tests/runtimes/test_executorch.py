@@ -8,7 +8,7 @@ import pytest
 from tests.plugins.outcomes import environment
 from tests.running import ROOT, make_case, run_case
 from tests.runtimes.checks import caught
-from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.judge.exact import exact
 from xconform.devices import registry
 from xconform.devices.runtimes.alone import executorch as alone
 from xconform.kernels import DType, Problem

@@ -8,7 +8,7 @@ import pytest
 from tests.plugins.outcomes import Run, environment
 from tests.running import ROOT, make_case, run_case
 from tests.runtimes.checks import caught, need, without
-from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.judge.exact import exact
 from xconform.devices import Unavailable, registry
 from xconform.kernels import DType
 

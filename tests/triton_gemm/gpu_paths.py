@@ -4,8 +4,8 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from xconform.conformance.engine.exact import assert_result
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.judge.exact import assert_result
+from xconform.conformance.engine.run.staging import Staged
 from xconform.devices.cpu import CpuDevice
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.triton import hopper

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from xconform.conformance.engine.sizes import filled, large
+from xconform.conformance.engine.plan.sizes import filled, large
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import Call, DType, Problem, View

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.running import run_case
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.run.staging import Staged
 from xconform.devices.cpu import CpuDevice
 from xconform.devices.pytorch.triton import kernel as torch_triton
 from xconform.kernels import DType, Layout, Problem

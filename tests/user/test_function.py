@@ -5,9 +5,9 @@ import re
 import pytest
 
 from tests.running import make_case, run_case
-from xconform.conformance.engine.exact import exact
-from xconform.conformance.engine.fitting import fit
+from xconform.conformance.engine.judge.exact import exact
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.fitting import fit
 from xconform.devices.files import LoadError
 from xconform.kernels import Arithmetic, DType, declare
 from xconform.kernels.arrangement import COLUMN, Arrangement

@@ -6,8 +6,8 @@ import pytest
 
 from tests.running import make_case, run_case
 from xconform.conformance.catalogue import catalogue
-from xconform.conformance.engine.fitting import fit
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.fitting import fit
 from xconform.conformance.harness.options import Options
 from xconform.conformance.harness.worker.planning import Target
 from xconform.devices import Unsupported

@@ -17,8 +17,8 @@ import torch.nn.functional as F
 from tests.running import make_case, run_case
 from xconform.conformance import check_kernel
 from xconform.conformance.engine import examining
-from xconform.conformance.engine.exact import assert_right, exact, whole_numbers
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.judge.exact import assert_right, exact, whole_numbers
+from xconform.conformance.engine.run.staging import Staged
 from xconform.conformance.known import (
     KnownBug,
     raised,
@@ -77,7 +77,7 @@ def is_excused(cpu, function, dtype="f32", row="gemm.plain", check=exact, **reci
     """Of a problem that must fail."""
     case = make_case(row, cpu, dtype, kernel_of(cpu, function, "mine"))
     assert not case.attempt(case.fit.problem({"size": (5, 6, 7), **recipe}), check)
-    case.judge.examiner.memory.close()
+    case.ledger.examiner.memory.close()
     return case.failures[0].known
 
 

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from tests.running import make_case
-from xconform.conformance.engine.exact import exact
+from xconform.conformance.engine.explain.reproducer import write_reproducers
+from xconform.conformance.engine.judge.exact import exact
 from xconform.conformance.engine.outcome import Outcome
-from xconform.conformance.engine.reproducer import write_reproducers
 from xconform.conformance.engine.settings import Settings
 from xconform.devices.pytorch.native import NativeKernel
 from xconform.kernels.arrangement import COLUMN, Arrangement

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.run.staging import Staged
 from xconform.devices import registry
 from xconform.devices.pytorch.triton import kernel as triton_kernel
 from xconform.kernels import Layout, Problem

@@ -1,6 +1,6 @@
 import numpy as np
 
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.run.staging import Staged
 
 
 def staged(device, problem):

@@ -7,7 +7,7 @@ import pytest
 from tests.running import ROOT
 from tests.vulkan.drivers import tool
 from tests.vulkan.products import assert_exact
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.run.staging import Staged
 from xconform.devices.vulkan.pipelines import SPIRV, Pipelines, with_float_controls
 from xconform.kernels import DType, Problem
 

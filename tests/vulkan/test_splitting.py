@@ -7,7 +7,7 @@ import pytest
 
 from tests.vulkan.products import assert_exact
 from tests.vulkan.recording import recorded
-from xconform.conformance.engine.staging import Staged
+from xconform.conformance.engine.run.staging import Staged
 from xconform.devices.vulkan import splitting
 from xconform.devices.vulkan.gemm import Tiled
 from xconform.devices.vulkan.pipelines import Pipelines

@@ -48,6 +48,8 @@ class Recorder:
         self.unwritten: dict[str, None] = {}
         self.told: set[str] = set()
         self.summary = ""
+        self.failed = False
+        """Whether pytest has been told of a case that failed."""
         self.results = Results(
             format=FORMAT,
             complete=False,
@@ -112,6 +114,7 @@ class Recorder:
             self.expected[case.device].mark(case, {one.id: one for one in verdict.findings})
             if report.outcome != RERUN:
                 _tell_pytest(report, case, verdict.findings)
+                self.failed |= report.failed
                 self.announce(case, verdict.findings)
             if self.journal:
                 with self.writing():
@@ -170,18 +173,17 @@ class Recorder:
 
     def conclude(self, session: pytest.Session, found: Judgement) -> None:
         """Make the exit code, JUnit and pytest's last line agree with the gate."""
-        reporter = self.config.pluginmanager.get_plugin("terminalreporter")
-        if session.exitstatus == pytest.ExitCode.TESTS_FAILED and not found.reasons():
-            # Only the whole run could tell that an old entry was written for these failures.
-            session.exitstatus, stats = pytest.ExitCode.OK, reporter.stats if reporter else {}
-            stats.setdefault("xfailed", []).extend(stats.pop("failed", ()))
         stopped = (
             found.reasons() and 0 < (self.config.option.maxfail or 0) <= session.testsfailed
         )  # xdist says 2
         if stopped or (found.reasons() and session.exitstatus == pytest.ExitCode.OK):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        if found.objections or any(
-            c.kind.red and c.kind is not Kind.FAILURE for c in found.changes
+        # Only the whole run can tell that an intermittent fault has come too often.
+        untold = found.reasons() and not self.failed
+        if (
+            untold
+            or found.objections
+            or any(c.kind.red and c.kind is not Kind.FAILURE for c in found.changes)
         ):
             place = ("conformance", None, "gate")
             report = pytest.TestReport(_GATE, place, {}, "failed", self.summary, "call")
@@ -194,8 +196,7 @@ class Recorder:
         An unsupported case gets no letter in the line of progress.
         """
         if report.nodeid == _GATE:
-            failed = any(case.status in FAILURES and not case.known for case in self.cases.values())
-            return "" if failed else "red verdict", "", ""
+            return "" if self.failed else "red verdict", "", ""
         if report.outcome == RERUN:
             return "", "", ""
         case = self.cases.get(report.nodeid)
@@ -237,6 +238,7 @@ def _selection(config: pytest.Config, options: Options) -> dict[str, list[str]]:
         "kernel": options.kernels,
         "dtype": options.dtypes,
         "shape": options.shapes,
+        "problem": options.settings.given,
         "case": options.cases,
         "marker": [config.option.markexpr],
         "keyword": [config.option.keyword],

@@ -17,9 +17,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from xconform.conformance.engine.blackbox import SALVAGE, Remains, folder_name
 from xconform.conformance.engine.causes import Cause
 from xconform.conformance.engine.faults import death_of
+from xconform.conformance.engine.ledger import Failed
+from xconform.conformance.engine.run.blackbox import SALVAGE, Remains, folder_name
 from xconform.conformance.engine.verdicts import portable
 from xconform.conformance.harness.controller.recording import Recorder
 from xconform.conformance.harness.controller.scheduling import Scheduler, Worker, needs_quiet
@@ -152,7 +153,7 @@ class Supervisor:
         setattr(report, VERDICT, msgspec.json.encode(_death(case, self.remains, seconds)).decode())
         report.when, report.duration = "call", seconds  # JUnit counts any other as an error
         deaths.append(dict(self.remains.files))
-        self.killers[case.device, case.kernel] += 1
+        self.killers[case.device, case.kernel] += not self.remains.overdue
         if (self.remains.note.running or case.kernel) and len(deaths) < _MOST_TRIES:
             report.outcome = RERUN  # type: ignore[assignment]
             sched.pending.append(sched.collection.index(crashitem))
@@ -183,7 +184,7 @@ class Supervisor:
 def _death(case: CaseRecord, remains: Remains, seconds: float) -> Verdict:
     note, parts = remains.note, " ".join(filter(None, (case.device, case.kernel, case.dtype)))
     fault = dataclasses.replace(death_of(remains), context=f"in {case.requirement}")
-    title = f"{case.requirement} [{parts}] {fault.problem or note.doing}".strip()
+    title = f"{case.requirement} [{parts}] {fault.line or note.doing}".strip()
     record = replace(
         case,
         status=cast(Status, fault.status),
@@ -197,7 +198,7 @@ def _death(case: CaseRecord, remains: Remains, seconds: float) -> Verdict:
     )
     earlier = dataclasses.replace(fault, effect=WRONG, message="a problem had failed before that")
     faults = [fault, *(earlier for _ in note.failed)]
-    findings = enter(record, [(Cause(one), one) for one in faults], case.kernel)
+    findings = enter(record, [Failed(one, Cause(one), one) for one in faults], case.kernel)
     return Verdict(record, prefix=note.prefix, findings=findings)
 
 

@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import pickle
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
@@ -10,10 +11,9 @@ from typing import Any
 
 import msgspec
 
-from xconform.conformance.engine.blackbox import BlackBox, Deadline, Note, folder_name
-from xconform.conformance.engine.case import Spec
-from xconform.conformance.engine.examining import portable_check
-from xconform.conformance.engine.judge import Judge
+from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.run.blackbox import BlackBox, Deadline, Note, folder_name
+from xconform.conformance.engine.subject import Spec
 from xconform.conformance.harness.messages import LINE, Answer, Plan
 from xconform.kernels import DType
 
@@ -57,7 +57,7 @@ class OwnProcess:
         return Answer()
 
     @contextmanager
-    def running(self, spec: Spec, again: bool) -> Iterator[None]:
+    def running(self, spec: Spec, sandboxed: bool) -> Iterator[None]:
         if self.timeout:
             faulthandler.dump_traceback_later(self.timeout, file=self.stderr, exit=True)
         try:
@@ -65,7 +65,7 @@ class OwnProcess:
         finally:
             faulthandler.cancel_dump_traceback_later()
 
-    def watch(self, judge: Judge) -> None:
+    def watch(self, case: Case) -> None:
         pass
 
     def lose(self, spec: Spec, why: str) -> None:
@@ -102,20 +102,21 @@ class Worker:
         except EOFError:
             raise KeyboardInterrupt("the controller is gone") from None
 
-    def running(self, spec: Spec, again: bool) -> AbstractContextManager[None]:
-        """Looking into a death is not held to the limit for a case."""
-        return self.box.watching(deadline(spec, self.level, None if again else self.timeout))
+    def running(self, spec: Spec, sandboxed: bool) -> AbstractContextManager[None]:
+        """Sandboxes take the suite's time, so then the limit for a case does not apply."""
+        return self.box.watching(deadline(spec, self.level, None if sandboxed else self.timeout))
 
-    def watch(self, judge: Judge) -> None:
+    def watch(self, case: Case) -> None:
+        began = time.monotonic()
+
         def note(doing: str) -> None:
-            failed = (x.number for x in judge.failures if not (x.known or x.fault.fatal))
+            failed = (x.number for x in case.failures if not (x.known or x.fault.fatal))
             numbers = [-1 if number is None else number for number in islice(failed, 1)]
-            pickled = b""
-            if running := judge.examiner.running:
-                pickled = pickle.dumps((running[0], portable_check(running[1])))
-            self.box.note(Note(doing, pickled, numbers, judge.case.prefix))
+            running = case.ledger.examiner.running
+            pickled = pickle.dumps(running) if running else b""
+            self.box.note(Note(doing, pickled, numbers, case.prefix, time.monotonic() - began))
 
-        judge.case.note = note
+        case.subject.note = note
 
     def lose(self, spec: Spec, why: str) -> None:
         self.box.leave(why)

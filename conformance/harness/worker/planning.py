@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from xconform.conformance.engine.case import Spec
-from xconform.conformance.engine.drawing import is_second
-from xconform.conformance.engine.fitting import fit
+from xconform.conformance.engine.effort import is_second
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.fitting import fit
+from xconform.conformance.engine.subject import Spec
 from xconform.conformance.engine.verdicts import portable
 from xconform.conformance.harness.options import Options
 from xconform.devices import Device, Unavailable, Unsupported, registry
@@ -21,6 +21,9 @@ from xconform.devices.user_kernel import WrongDevice, load_kernel
 from xconform.kernels import DType, Kernel
 from xconform.kernels.dtypes import MOST_USED
 from xconform.reports.model.results import DeviceRecord, KernelRecord
+
+_SAMPLE = ("gemm.plain", "gemm.combined", "tolerance.bound.random", ".sizes")
+"""The ends of the ids of the rows that an interpreted reference kernel gets."""
 
 
 @dataclass(frozen=True)
@@ -86,31 +89,44 @@ def _belongs(requirement: Requirement, settings: Settings) -> bool:
     """Whether the level and the sizes of the run include `requirement`."""
     if requirement.level == "full" and settings.level == "quick":
         return False
-    if requirement.sizes == "recorded":
+    if requirement.sizes == "problem":
+        return bool(settings.given)
+    if requirement.sizes == "recorded" or (requirement.sizes == "model" and settings.recorded):
         return bool(settings.recorded)
     if settings.shapes or (settings.recorded and requirement.chapter == "performance"):
         return requirement.sizes != "own"
-    return not settings.recorded and requirement.sizes != "given"
+    return not (settings.recorded or settings.given) and requirement.sizes != "given"
 
 
 def _dtypes(requirement: Requirement, options: Options) -> list[DType]:
     dtypes = [d for d in requirement.dtypes if d in options.dtypes or not options.dtypes]
     settings = options.settings
-    recorded = {x.dtype for x in settings.recorded if type(x) is requirement.operation}
-    if requirement.sizes == "recorded" or (settings.recorded and not settings.shapes):
-        return [dtype for dtype in dtypes if dtype in recorded]
-    return dtypes
+    if requirement.sizes == "problem":
+        lines = settings.given
+    elif requirement.sizes == "recorded" or (settings.recorded and not settings.shapes):
+        lines = settings.recorded
+    else:
+        return dtypes
+    named = {x.product.dtype for x in lines if type(x.product) is requirement.operation}
+    return [dtype for dtype in dtypes if dtype in named]
 
 
 def spared(spec: Spec, options: Options) -> bool:
     """A reference kernel says little of a device that has a library of its own.
 
-    So unless it is asked for, a quick run takes only its usual dtypes, and none of its cliffs.
+    So unless it is asked for, a quick run takes only its usual dtypes, and none of its cliffs. If
+    it is interpreted, it gets only a few rows, and none of the problems that a user has named.
     """
-    if options.settings.level == "full" or options.dtypes or options.kernels or options.cases:
+    settings, kernel = options.settings, spec.kernel
+    if options.kernels or options.cases or not (kernel and kernel.origin == "reference"):
         return False
-    usual = spec.dtype in (None, *MOST_USED) and not spec.requirement.spare
-    return not usual and spec.kernel is not None and is_second(spec, spec.kernel)
+    if kernel.interpreted and (settings.shapes or settings.recorded or settings.given):
+        return is_second(spec, kernel)
+    if settings.level == "full" or not is_second(spec, kernel):
+        return False
+    if kernel.interpreted and not spec.requirement.id.endswith(_SAMPLE):
+        return True
+    return not options.dtypes and (spec.dtype not in (None, *MOST_USED) or spec.requirement.spare)
 
 
 def _announce(requirement: Requirement, kernel: Kernel, dtype: DType, options: Options) -> None:
@@ -118,7 +134,8 @@ def _announce(requirement: Requirement, kernel: Kernel, dtype: DType, options: O
     expect = getattr(kernel, "expect", None)
     if requirement.ahead and expect and not options.cases:
         with suppress(Unsupported):
-            expect(requirement.ahead(fit(kernel, dtype, requirement.operation)))
+            lines = requirement.ahead(fit(kernel, dtype, requirement.operation))
+            expect([line.product for line in lines])
 
 
 def open_targets(options: Options, notes: list[str] | None = None) -> list[Target]:

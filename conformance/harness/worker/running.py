@@ -14,20 +14,21 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 from xconform.conformance.catalogue import LIKELIEST, catalogue, likelihood
-from xconform.conformance.engine.blackbox import Remains
-from xconform.conformance.engine.case import Spec
 from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.explain.reproducer import write_reproducers
 from xconform.conformance.engine.faults import death_of
-from xconform.conformance.engine.outcome import History, Outcome
-from xconform.conformance.engine.reproducer import write_reproducers
+from xconform.conformance.engine.outcome import Deaths, run_case
 from xconform.conformance.engine.requirement import requirement_of
-from xconform.conformance.engine.sandbox import warm_up
+from xconform.conformance.engine.run.blackbox import Remains
+from xconform.conformance.engine.run.sandbox import warm_up
+from xconform.conformance.engine.subject import Spec
 from xconform.conformance.engine.verdicts import DeviceLost, Failure
 from xconform.conformance.harness.messages import VERDICT, Answer, Plan, notes
 from xconform.conformance.harness.options import Options, repeat_command
 from xconform.conformance.harness.worker.hosting import Host
+from xconform.conformance.harness.worker.kept import unchecked
 from xconform.conformance.harness.worker.planning import Target, open_targets, spared
-from xconform.conformance.records import encode, planned, verdict_of
+from xconform.conformance.records import coverage_of, encode, planned, verdict_of
 from xconform.devices.files import names_file
 from xconform.devices.sharing import workers
 from xconform.kernels.kernel import KernelUnusable
@@ -105,6 +106,9 @@ class Runner:
             key=lambda item: (*self.urgency(specs[item]), order[specs[item].requirement.id]),
         )
         yield
+        # Another shard checks what this one does not.
+        running = ids if self.options.shard else [specs[item].id for item in items]
+        notes(session.config).extend(unchecked(self.options.settings.kept, running, self.targets))
         self.offered = list(specs.values())  # not after another plugin's usage error
 
     def urgency(self, spec: Spec) -> tuple[bool, int]:
@@ -190,9 +194,9 @@ class Runner:
 
     def run(self, spec: Spec, answer: Answer) -> Verdict:
         self.error = None  # its frames hold device memory
-        spec, history = replace(spec, named=self.named(spec)), self.history(answer)
-        with self.host.running(spec, again=bool(history.death)):
-            outcome = Outcome(spec, self.options.settings, self.host.watch, self.memory, history)
+        spec, deaths = replace(spec, named=self.named(spec)), self.deaths(answer)
+        with self.host.running(spec, sandboxed=deaths.many or bool(deaths.own)):
+            outcome = run_case(spec, self.options.settings, self.host.watch, self.memory, deaths)
             self.error = outcome.fatal or (outcome.failed.fault.error if outcome.failed else None)
             if isinstance(outcome.fatal, DeviceLost):
                 self.host.lose(spec, f"{outcome.fatal}\nafter this the device answered no more")
@@ -202,16 +206,21 @@ class Runner:
                 first = self.unusable[tuple(spec.parts)] = self.unusable.setdefault(cause, see)
                 if first != see:
                     return Verdict(planned(spec, first))
-            write_reproducers(outcome, self.options.reproducers)
-            return verdict_of(outcome)
+            causes = [failed.cause for failed in outcome.new]
+            if script := write_reproducers(outcome.case.subject, causes, self.options.reproducers):
+                outcome.message += f"\n  reproducer: {script}"
+            verdict = verdict_of(outcome)
+            verdict.coverage = coverage_of(outcome)
+            return verdict
 
-    def history(self, answer: Answer) -> History:
+    def deaths(self, answer: Answer) -> Deaths:
         if not (remains := [Remains(files) for files in answer.deaths]):
-            return History(answer.wary)
+            return Deaths(answer.wary)
         death, failed = death_of(remains[-1]), any(one.note.failed for one in remains)
         # A case that has run out of its own time would only do so again.
-        late = death.status == "timeout" and self.host.timeout
-        return History(answer.wary, death, failed, again=len(remains) == 1 and not late)
+        late = bool(death.status == "timeout" and self.host.timeout)
+        overdue = remains[-1].overdue if late else ""
+        return Deaths(answer.wary, death, failed, len(remains) == 1 and not late, overdue)
 
     def named(self, spec: Spec) -> tuple[str, str]:
         """What opens the case's device and kernel again, from any folder."""

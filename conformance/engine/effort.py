@@ -1,0 +1,37 @@
+"""How much of a run's time each kernel, operation and dtype gets."""
+
+from xconform.conformance.engine.subject import Spec, Subject
+from xconform.kernels import Kernel, Problem
+from xconform.kernels.dtypes import MOST_USED, SCHEMES
+from xconform.kernels.operations import FAMILIES
+
+SECONDS_A_SHARE = 0.1
+"""Nominal seconds. Most requirements have one share."""
+DEAREST_SECONDS = 0.25
+"""Of one drawn problem."""
+
+
+def effort(subject: Subject) -> float:
+    """How many times the usual work a case gets."""
+    kernel, settings, share = subject.kernel, subject.settings, 1.0
+    if kernel.origin == "user":  # it is alone in its run
+        share = 2
+    elif is_second(subject.spec, kernel) or (kernel.origin == "reference" and kernel.interpreted):
+        share = 0.04 if kernel.interpreted else 0.3  # it says less of the device than its library
+    if subject.fit.operation in FAMILIES:
+        dense = kernel.capability_for(Problem.operation, subject.dtype)
+        share *= 1 if kernel.origin == "user" and not dense else 0.5
+    elif subject.dtype not in MOST_USED:
+        share *= 0.25
+    return share * settings.effort * (2.5 if settings.level == "full" else 1)
+
+
+def is_second(spec: Spec, kernel: Kernel) -> bool:
+    """Whether it is a reference kernel beside a library that has the same operation."""
+    library, operation = spec.device.kernels()[0], spec.requirement.operation
+    alone = (
+        spec.dtype
+        and spec.dtype in SCHEMES
+        and not library.capability_for(operation.operation, spec.dtype)
+    )
+    return kernel.origin == "reference" and library.origin == "vendor" and not alone

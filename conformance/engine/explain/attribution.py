@@ -1,0 +1,204 @@
+"""Puts a failure down to its cause: a known bug, a cause that was met before, or a new one."""
+
+from dataclasses import replace
+from time import monotonic
+from typing import NamedTuple
+
+from xconform.conformance.engine.causes import Cause
+from xconform.conformance.engine.examining import Examiner
+from xconform.conformance.engine.explain.confirming import confirmed_rule
+from xconform.conformance.engine.explain.minimising import minimised, nearest
+from xconform.conformance.engine.explain.probing import Probe
+from xconform.conformance.engine.explain.simplifying import plainest
+from xconform.conformance.engine.explain.trials import Trials
+from xconform.conformance.engine.explain.witnessing import explains
+from xconform.conformance.engine.faults import EDGE_CONTEXTS, Fault
+from xconform.conformance.engine.judge.expected import TURNS
+from xconform.conformance.engine.plan.prices import is_huge
+from xconform.conformance.engine.space.axes import EXACT_KINDS, HistoryKind
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.space.traits import is_ordinary, profile
+from xconform.reports.model.conditions import SOME_VALUES, span_of, telling
+from xconform.reports.model.effects import IMPRECISE, WRONG, family
+
+_MOST_RULES = 12  # for one kernel, operation and dtype
+_MOST_ATTEMPTS = 3  # to find the rule of like failures, after which they only join a list
+_MOST_SLIDES = 3
+_EXAMPLES = 5
+_LUCK = 0.6  # the share of draws under which a failure of whole numbers rests on the data
+
+
+class Attribution(NamedTuple):
+    cause: Cause
+    plain: Fault
+    """The failure that it explains, with the plainest values, memory and history."""
+
+
+def causes_of(examiner: Examiner, fault: Fault) -> list[Attribution]:
+    """That of `fault` first. Any others were met on the way down from it."""
+    plain, others = plainest(examiner, fault), list[Attribution]()
+    for _ in range(_MOST_SLIDES):
+        if cause := _met_before(examiner, plain):
+            return [Attribution(cause, plain), *others]
+        if not _can_be_varied(examiner, plain):
+            break
+        smallest, trials = _smallest(examiner, plain)
+        cause = _met_before(examiner, smallest) or _explained(trials, smallest, plain)
+        if cause.bug or cause.rule is None or profile(plain.problem).meets(cause.rule):
+            return [Attribution(cause, plain), *others]
+        others.append(Attribution(cause, smallest))
+    return [Attribution(_without_rule(examiner, plain), plain), *others]
+
+
+def beside_known_bug(examiner: Examiner, found: Attribution) -> Fault | None:
+    """The failure of the nearest problem outside a known bug's trigger, which ought to pass."""
+    bug, line, subject = found.cause.bug, found.plain.line, examiner.subject
+    if not (bug and bug.trigger and line and _can_be_varied(examiner, found.plain)):
+        return None
+    if subject.kernel.origin == "user":  # mending its calls has shown that there is no other fault
+        return None
+    outside = nearest(subject.fit, line, lambda other: not bug.covers(other.product))
+    if not outside or subject.prices.of(outside) > 4 * subject.prices.of(line):
+        return None
+    return examiner.quietly(outside)
+
+
+def _can_be_varied(examiner: Examiner, fault: Fault) -> bool:
+    line = fault.line
+    if not line or line.recipe is None or fault.check or fault.flaky:
+        return False
+    return not (examiner.subject.pace.compile or is_huge(line))
+
+
+def _met_before(examiner: Examiner, fault: Fault) -> Cause | None:
+    for cause in (cause for cause in examiner.causes if cause.covers(fault.line)):
+        # Real values may show a wrong answer where whole numbers were lucky, or could not be used.
+        gross = family(cause.proof.effect) == WRONG and fault.effect == IMPRECISE
+        if (cause.is_like(fault) or gross) and not fault.check and SOME_VALUES not in cause.when:
+            return cause
+    if bug := next((bug for bug in examiner.bugs if explains(examiner, bug, fault)), None):
+        return Cause(fault, ordinary=bug.ordinary, bug=bug)
+    if not fault.check:
+        covering = (x for x in examiner.causes if x.is_like(fault) and x.covers(fault.line))
+        if by_value := next(covering, None):
+            return by_value
+    listed = _list_for(examiner, fault)
+    if listed and fault.line:
+        known_enough = listed.proof.fatal and listed.may_cover(fault.line)
+        if known_enough or (listed.attempts >= _MOST_ATTEMPTS and fault.shows <= listed.shows):
+            return _without_rule(examiner, fault)
+    return None
+
+
+def _smallest(examiner: Examiner, fault: Fault) -> tuple[Fault, Trials]:
+    """A smaller problem may fail on plainer values, and then get smaller again."""
+    trials = Trials(examiner, fault)
+    while True:
+        assert fault.line is not None
+        smallest = _with_operands(examiner, trials, minimised(trials, fault.line))
+        fault = plainest(examiner, smallest)
+        if fault is smallest or not _can_be_varied(examiner, fault):
+            return smallest, trials
+        trials = Trials(examiner, fault)
+
+
+def _with_operands(examiner: Examiner, trials: Trials, line: Line) -> Fault:
+    """Its failure once more, on data of a small seed if that shows it too."""
+    failure = trials.faults[line]
+    assert failure.line is not None
+    if failure.fatal:
+        return replace(failure, line=replace(line, data=failure.line.data))
+    for data in dict.fromkeys((0, failure.line.data % TURNS, failure.line.data)):
+        found = examiner.quietly(replace(line, data=data))
+        if found and family(found.effect) == family(failure.effect):
+            return found
+    return failure
+
+
+def _explained(trials: Trials, proof: Fault, first: Fault) -> Cause:
+    examiner, line = trials.examiner, proof.line
+    assert line is not None
+    trials.faults[line] = proof
+    is_whole = line.values in EXACT_KINDS and line.history is not HistoryKind.AFTER_NEIGHBOUR
+    if (share := trials.failing_share(line)) < (_LUCK if is_whole else 1):
+        trials.rests_on_data(line)
+    probe = Probe(trials)
+    probe.around(replace(line, data=trials.manner["data"]))
+    room = sum(cause.rule is not None for cause in examiner.causes) < _MOST_RULES
+    found = confirmed_rule(probe) if room else None
+    if found and not _is_one_more_point(examiner, found[0]):
+        rule, probe = found
+        if is_whole and share < _LUCK and _needs_values(trials, probe):
+            rule = (*rule, SOME_VALUES)
+        cause = Cause(proof, rule, first=first.line, shows=frozenset(trials.shows))
+        cause.ordinary = _is_ordinary(proof, probe.failed) and "out=" not in rule
+        examiner.causes.append(cause)
+        examiner.memory.origins[cause] = examiner.subject.spec
+    else:
+        cause = _without_rule(examiner, proof, probe)
+        cause.first = cause.first or first.line
+    examiner.memory.until = min(examiner.memory.until, monotonic() + examiner.memory.grace)
+    return cause
+
+
+def _needs_values(trials: Trials, probe: Probe) -> bool:
+    """Unless it needs a layout, whose few mixed-up elements may just have been equal."""
+    recipe = probe.failed[0].recipe or {}
+    return not any(axis.partition(".")[0] in probe.failed[0].product.operands for axis in recipe)
+
+
+def _is_one_more_point(examiner: Examiner, rule: tuple[str, ...]) -> bool:
+    """One rule that fixes M, N and K may be a special kernel. Several are a list of problems."""
+
+    def is_point(conditions: tuple[str, ...] | None) -> bool:
+        spans = (span for span in map(span_of, conditions or ()) if span)
+        return {span.name for span in spans if span.most <= max(span.least, 1)} >= set("MNK")
+
+    return is_point(rule) and any(is_point(x.rule) or x.guess is not None for x in examiner.causes)
+
+
+def _list_for(examiner: Examiner, fault: Fault) -> Cause | None:
+    """The cause that gathers like failures for which there is no rule."""
+    needs = Cause(fault).needs
+    for cause in (cause for cause in examiner.causes if cause.rule is None):
+        alike = cause.is_like(fault) and cause.proof.flaky == fault.flaky
+        if alike and cause.needs == needs:
+            return cause
+    return None
+
+
+def _without_rule(examiner: Examiner, fault: Fault, probe: Probe | None = None) -> Cause:
+    line = fault.line
+    if not (cause := _list_for(examiner, fault)):
+        cause = Cause(fault, attempts=0, ordinary=False)
+        examiner.causes.append(cause)
+        examiner.memory.origins[cause] = examiner.subject.spec
+    cause.shows |= fault.shows
+    failing = [*([line] if line else []), *(probe.failed if probe else ())]
+    cause.ordinary |= _is_ordinary(fault, failing)
+    if line and not fault.check and not fault.flaky:
+        traits = telling(sorted(profile(line.product).traits)) if line.recipe else []
+        guess = (probe and probe.evidence.rule()) or tuple(traits if probe else ())
+        # Only what all its failures have met can stay.
+        cause.guess = tuple(
+            condition
+            for condition in (guess if cause.guess is None else cause.guess)
+            if profile(line.product).meets([condition])
+        )
+        cause.failing = _examples(cause.failing, failing, cause.proof.line)
+    if probe:
+        cause.attempts, cause.shows = cause.attempts + 1, cause.shows | probe.trials.shows
+        cause.passing = _examples(cause.passing, probe.passed, None)
+    return cause
+
+
+def _examples(lines: list[Line], more: list[Line], other_than: Line | None) -> list[Line]:
+    shown = other_than.product if other_than else None
+    distinct = {x.product: x for x in (*lines, *more) if x.product.flops and x.product != shown}
+    return list(distinct.values())[:_EXAMPLES]
+
+
+def _is_ordinary(proof: Fault, failing: list[Line]) -> bool:
+    if proof.context in EDGE_CONTEXTS:
+        return False
+    return not failing or any(is_ordinary(profile(line.product)) for line in failing)

@@ -1,0 +1,69 @@
+"""Tries a failure again, to tell a steady fault from an intermittent one."""
+
+from dataclasses import replace
+
+from xconform.conformance.engine.examining import Examiner
+from xconform.conformance.engine.faults import Fault
+from xconform.conformance.engine.judge.expected import TURNS
+from xconform.conformance.engine.space.axes import HistoryKind
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.space.meaning import meaningless
+from xconform.reports.model.effects import IMPRECISE, WRONG
+
+# A fault that strikes every second launch gets through the fewest once in 4,000 times, and one that
+# strikes nine in ten gets through the most once in 150.
+_FEWEST_TRIES, _MOST_TRIES, _SECONDS = 12, 48, 0.3
+# For an intermittent fault to show again: one in 50 launches then stays away once in 3,000 times.
+_MOST_WAITS, _WAITING_SECONDS = 400, 2.0
+_STEADY = 4  # failures in a row after which an earlier call counts as the reason
+_NEIGHBOURS = 8  # draws of that history, each of which is another neighbour
+
+
+def tried_again(examiner: Examiner, fault: Fault, thoroughly: bool) -> Fault:
+    """Sets `repeats`, and `flaky` if it passes or fails in another of its calls."""
+    assert fault.line is not None
+    tries = 1
+    if thoroughly and not (fault.check or fault.fatal):
+        price = examiner.subject.prices.of(fault.line, screened=False)
+        tries = min(
+            max(int(_SECONDS / price), _FEWEST_TRIES if price < _SECONDS else 1), _MOST_TRIES
+        )
+    answers = [fault.answer]
+    for _ in range(tries):
+        again = examiner.quietly(fault.line, fault.check)
+        if not again or (again.launches != fault.launches and not fault.check):
+            return as_intermittent(fault)
+        # A second fault, which is intermittent, may have struck the first try too.
+        if again.answer and again.answer in answers and not fault.repeats:
+            fault = replace(fault, answer=again.answer, repeats=True)
+        answers.append(again.answer)
+    return fault
+
+
+def as_intermittent(fault: Fault) -> Fault:
+    """A result that is within the bound on one try and not on the next is a wrong one."""
+    if fault.effect == IMPRECISE and not fault.check:
+        return replace(fault, flaky=True, effect=WRONG, shows=frozenset())
+    return replace(fault, flaky=True)
+
+
+def waited_for(examiner: Examiner, line: Line) -> Fault | None:
+    """The failure of a problem that fails only sometimes, if it comes within many tries."""
+    price = examiner.subject.prices.of(line, screened=False)
+    tries = (examiner.quietly(line) for _ in range(min(int(_WAITING_SECONDS / price), _MOST_WAITS)))
+    return next(filter(None, tries), None)
+
+
+def with_earlier_call(examiner: Examiner, line: Line) -> Fault | None:
+    """A steady failure of `line` after another call, which it may have followed by chance."""
+    kinds = [(HistoryKind.SAME_SIZE, 0), (HistoryKind.SAME_BUFFERS, 0), (HistoryKind.AFTER_NAN, 0)]
+    kinds += [(HistoryKind.AFTER_NEIGHBOUR, draw) for draw in range(_NEIGHBOURS)]
+    for kind, draw in kinds:
+        later = replace(line, history=kind, data=line.data + draw * TURNS)
+        if meaningless(later, examiner.subject.fit.arithmetic):
+            continue
+        if first := examiner.quietly(later):
+            repeats = (examiner.quietly(later) for _ in range(_STEADY))
+            if all(again and again.launches == first.launches == 2 for again in repeats):
+                return first
+    return None

@@ -1,0 +1,112 @@
+"""Finds the plainest values, memory and history with which a problem still fails."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from xconform.conformance.engine.examining import Examiner
+from xconform.conformance.engine.faults import Fault
+from xconform.conformance.engine.judge.expected import TURNS
+from xconform.conformance.engine.plan.prices import is_huge
+from xconform.conformance.engine.run.histories import steps_of
+from xconform.conformance.engine.space.axes import (
+    EXACT_KINDS,
+    FENCES,
+    RANGE_KINDS,
+    HistoryKind,
+    ValueKind,
+)
+from xconform.conformance.engine.space.fitting import Fit
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.space.meaning import meaningless
+from xconform.conformance.engine.space.traits import likeness
+from xconform.reports.model.effects import SLOW
+
+_DEAREST_SECONDS = 2.0  # nominal, of a second opinion
+_SHORT = 256  # about the longest side of a problem that stands in for a dearer one
+_FEW_ULPS = 2  # for each root of a term, that sums in the output's own type are off
+_SHARPEST = (ValueKind.INPUT_BITS, ValueKind.ACCUMULATOR, ValueKind.ROUNDING, ValueKind.NORMAL)
+
+
+def plainest(examiner: Examiner, fault: Fault) -> Fault:
+    """Being wrong on whole numbers spoils every other check too, and is then the cause."""
+    if not fault.line or fault.effect == SLOW or fault.flaky or examiner.subject.pace.compile:
+        return fault
+    fit, tried = examiner.subject.fit, set[Line]()
+    while True:
+        for line in _plainer(examiner, fault):
+            if line not in tried and not meaningless(line, fit.arithmetic):
+                tried.add(line)
+                if found := examiner.quietly(line):
+                    fault = found
+                    break
+        else:
+            return _as_rounding(examiner, fault)
+
+
+def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
+    """The plainest first."""
+    assert fault.line is not None
+    line, subject = fault.line, examiner.subject
+    if fault.check or line.recipe is None:  # a product that was given whole
+        if stand_in := _stand_in(examiner, fault):
+            yield stand_in
+        if not fault.check and not line.traits:
+            return
+    if is_huge(line) or subject.prices.of(line, screened=False) > _DEAREST_SECONDS:
+        return
+    bare = Line(line.product, line.recipe, picked=line.picked, data=line.data)
+    if line.traits or fault.check:
+        yield from (bare, replace(bare, data=line.data + TURNS))
+    if fault.check:
+        return
+    if line.memory in FENCES and not line.fenced:
+        operands = line.product.operands.items()
+        yield from (replace(line, fenced=name) for name, x in operands if not x.in_output)
+    if line.history is not HistoryKind.FRESH:
+        yield from _calls_alone(line, subject.fit, fault)
+        earlier = list(HistoryKind)[1 : list(HistoryKind).index(line.history)]
+        yield from (replace(line, history=kind) for kind in earlier)
+        yield replace(line, values=ValueKind.WHOLE)
+    if line.values not in EXACT_KINDS:
+        yield from _plainer_values(line)
+
+
+def _calls_alone(line: Line, fit: Fit, fault: Fault) -> Iterator[Line]:
+    """One of the calls may be wrong with no history at all."""
+    calls = [step.line for step in steps_of(line, fit)]
+    if fault.staged:
+        calls = [call for call in calls if call.product == fault.staged.problem]
+    return iter({call.product: call for call in calls}.values())
+
+
+def _plainer_values(line: Line) -> Iterator[Line]:
+    kinds = [*_SHARPEST, *(RANGE_KINDS if line.values in RANGE_KINDS else ())]
+    for kind in kinds[: kinds.index(line.values)] if line.values in kinds else kinds:
+        # Two seeds in a row probe either factor.
+        yield from (replace(line, values=kind, data=line.data + turn) for turn in range(2))
+
+
+def _stand_in(examiner: Examiner, fault: Fault) -> Line | None:
+    """The most alike problem that has a recipe, made small if it is dear."""
+    assert fault.line is not None
+    subject, manner = examiner.subject, {} if fault.check else fault.line.manner
+    alike = likeness(subject.fit, fault.line)
+    if not alike or alike.recipe is None:
+        return None
+    if subject.prices.of(alike) > _DEAREST_SECONDS:
+        m, n, k = (min(side, _SHORT + side % _SHORT) for side in alike.product.size)
+        alike = subject.fit.line({**alike.recipe, "size": subject.fit.snap((m, n, k))})
+    return alike and subject.prices.economical(replace(alike, **manner))
+
+
+def _as_rounding(examiner: Examiner, fault: Fault) -> Fault:
+    """Sums of whole numbers that outgrow the output's type may be off only through a narrow
+    accumulator. That is a loss of precision, if its probe says so."""
+    if not fault.line or fault.ulps**2 > _FEW_ULPS**2 * fault.problem.depth:
+        return fault
+    probe = replace(fault.line, values=ValueKind.ACCUMULATOR)
+    if meaningless(probe, examiner.subject.fit.arithmetic):
+        return fault
+    tries = (examiner.quietly(replace(probe, data=probe.data + turn)) for turn in range(3))
+    found = next(filter(None, tries), None)
+    return found if found and not getattr(found.error, "shows", ()) else fault

@@ -1,0 +1,112 @@
+"""Asks of other problems whether they fail as one did, within a budget."""
+
+from dataclasses import replace
+from time import monotonic
+
+from xconform.conformance.engine.examining import Examiner
+from xconform.conformance.engine.explain.witnessing import explains
+from xconform.conformance.engine.faults import Fault
+from xconform.conformance.engine.judge.expected import TURNS
+from xconform.conformance.engine.space.axes import EXACT_KINDS, HistoryKind
+from xconform.conformance.engine.space.line import Line
+from xconform.kernels.operation import Recipe
+from xconform.reports.model.effects import ERROR, family
+
+# For one cause. Nominal seconds keep its rule the same in every run, and only deaths, a busy
+# machine and kernels that are tuned at each size use up the real ones.
+_NOMINAL_SECONDS, _REAL_SECONDS = 12.0, 40.0
+_CHEAP_SECONDS = 0.05
+_MOST_HANGS = 6  # each is waited out
+_FEW_OUTPUTS = 16  # may all be right by luck, so such a problem gets more draws
+_LUCKY_DRAWS, _MANY_DRAWS = 4, 12
+
+
+class Trials:
+    def __init__(self, examiner: Examiner, like: Fault) -> None:
+        assert like.line is not None
+        self.examiner, self.like, self.fit = examiner, like, examiner.subject.fit
+        self.prices = examiner.subject.prices
+        self.manner = like.line.manner
+        self.faults: dict[Line, Fault] = {like.line: like}
+        """Of each line that failed, on whichever data it did."""
+        self.shows = set(like.shows)
+        self.least: dict[str, int] = {}
+        """For a fault that rests on the data: by operand, the elements without which it may well
+        hide. That a smaller problem passes then tells nothing."""
+        self._results: dict[Line, bool | None] = {like.line: True}
+        self._seconds, self._deadline = 0.0, monotonic() + _REAL_SECONDS
+        self._dearest = max(3 * self._price(like.line), _CHEAP_SECONDS)
+        # Each draw of these is another neighbour, or another chance to break a bound.
+        varies = like.line.history is HistoryKind.AFTER_NEIGHBOUR
+        self._draws = _MANY_DRAWS if varies else 1 if like.line.values in EXACT_KINDS else 2
+
+    @property
+    def spent(self) -> bool:
+        return self._seconds > _NOMINAL_SECONDS or monotonic() > self._deadline
+
+    def line(self, recipe: Recipe) -> Line | None:
+        """With the values, memory and history of the failure, if the kernel takes it."""
+        line = self.fit.line(recipe, **{**self.manner, "picked": False})
+        if line and line.fenced and line.fenced not in line.product.operands:
+            return None
+        return line and self.prices.economical(line)
+
+    def fails(self, line: Line | None) -> bool | None:
+        """None for a problem that tells nothing: it is too dear, or fails for another reason."""
+        if line is None:
+            return None
+        if line not in self._results:
+            if self.spent:
+                return None
+            self._results[line] = self._tried(line)
+        return self._results[line]
+
+    def failing_share(self, line: Line) -> float:
+        """On how many of several draws of data it fails."""
+        if self.like.fatal or _MANY_DRAWS * self._price(line) > _NOMINAL_SECONDS / 8:
+            return 1.0
+        return sum(bool(self._fault(line, draw)) for draw in range(_MANY_DRAWS)) / _MANY_DRAWS
+
+    def rests_on_data(self, smallest: Line) -> None:
+        """From now on each problem gets many draws, and must be several times `smallest`."""
+        self._draws = _MANY_DRAWS
+        self._results = {line: True for line, failed in self._results.items() if failed}
+        sizes = {name: layout.size for name, layout in smallest.product.layouts.items()}
+        self.least = {name: 3 * size for name, size in sizes.items() if size > 1}
+
+    def _price(self, line: Line) -> float:
+        return self.prices.of(line, screened=False)
+
+    def _tried(self, line: Line) -> bool | None:
+        like, product = self.like, line.product
+        needs_no_output = like.fatal or like.effect == ERROR
+        if self._price(line) > self._dearest:
+            return None
+        if not product.out.size and like.problem.out.size and not needs_no_output:
+            return None
+        if any(cause.is_like(like) and cause.covers(line) for cause in self.examiner.causes):
+            return None
+        is_small = product.out.size < _FEW_OUTPUTS or product.depth < 3
+        draws = max(self._draws, _LUCKY_DRAWS if is_small and not needs_no_output else 1)
+        if not (fault := next(filter(None, (self._fault(line, x) for x in range(draws))), None)):
+            hides = any(x.size < self.least.get(name, 0) for name, x in product.layouts.items())
+            return None if hides else False
+        if family(fault.effect) != family(like.effect):
+            return None
+        if any(explains(self.examiner, bug, fault) for bug in self.examiner.bugs):
+            return None
+        # Operands hold device memory, and so do the frames of an exception.
+        self.faults[line] = replace(fault, staged=None, error=None)
+        self.shows |= fault.shows
+        return True
+
+    def _fault(self, line: Line, draw: int) -> Fault | None:
+        line = replace(line, data=line.data + draw * TURNS)
+        self._seconds += self._price(line)
+        if not self.like.fatal:
+            return self.examiner.quietly(line)
+        hangs = self.like.status == "timeout"
+        death = self.examiner.death(line, may_hang=hangs)
+        if death and hangs:
+            self._seconds += _NOMINAL_SECONDS / _MOST_HANGS
+        return death

@@ -1,0 +1,1 @@
+"""The inputs of a problem, the answer that they must give, and where a result is wrong."""

@@ -1,0 +1,105 @@
+"""A quick look at problems with picked rows, on the device's workbench.
+
+Operands are gathered and results compared on the device where it can, with no guard bands and no
+wait between launches. Whatever it flags is checked again by `checking`, which has the last word.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xconform.conformance.engine.judge.values import Sample, sample_of, with_nan
+from xconform.conformance.engine.run.histories import steps_of
+from xconform.conformance.engine.run.staging import workbench_of
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.subject import Subject
+from xconform.conformance.engine.verdicts import Failure
+from xconform.devices.workbench import Workbench
+from xconform.kernels import View
+from xconform.kernels.operation import OUTPUT
+
+
+class Screened(NamedTuple):
+    line: Line
+    wrong: bool
+    raised: bool
+    kernels: set[str]
+    """The names of the library's kernels that ran, if they were traced."""
+
+
+def screen(
+    subject: Subject, lines: Iterable[Line], announce: Callable[[Line], None], trace: bool
+) -> list[Screened]:
+    """`announce` is told of each line before it is launched."""
+    bench, names = workbench_of(subject.device), list[set[str]]()
+    launched: list[tuple[Line, list[Any] | None]] = []
+    with bench.tracing(names) if trace else nullcontext(lambda: None) as mark:
+        for line in lines:
+            announce(line)
+            mark()
+            launched.append((line, _launch(subject, bench, line)))
+    answers = iter(bench.answers([x for _, pending in launched for x in pending or ()]))
+    if len(names) != len(launched):
+        names = [set() for _ in launched]
+    return [
+        Screened(line, any([next(answers) for _ in pending or ()]), pending is None, kernels)  # noqa: C419
+        for (line, pending), kernels in zip(launched, names, strict=True)
+    ]
+
+
+def _launch(subject: Subject, bench: Workbench, line: Line) -> list[Any] | None:
+    """The pending comparison of each of its calls, or None if one raised."""
+    pending = []
+    for step in steps_of(line, subject.fit):
+        if not (sample := sample_of(subject, step.line)):
+            continue  # a neighbour that cannot be picked
+        picks, inputs, expected = sample
+        call = bench.stage(
+            step.line.product, picks, with_nan(picks.small, inputs) if step.on_nan else inputs
+        )
+        try:
+            subject.kernel.launch(call)
+        except (Exception, SystemExit):
+            return None
+        if not step.on_nan:
+            subject.launches += 1
+            result = call.result or call.out
+            pending.append(bench.compare(result, picks, expected.right, expected.allowed))
+    return pending
+
+
+def check_huge(subject: Subject, line: Line) -> None:
+    """For a problem too large to hold on the host as well. Raises `Failure` if it is wrong."""
+    bench, sample = workbench_of(subject.device), sample_of(subject, line)
+    assert sample is not None
+    call = bench.stage(line.product, sample.picks, sample.inputs)
+    subject.launches += 1
+    subject.kernel.launch(call)
+    result = call.result or call.out
+    whole = [range(side) for side in line.product.out.shape]
+    if (result.shape, result.dtype) != (line.product.out.shape, line.product.out_dtype):
+        raise Failure(f"the result is {result.dtype} of shape {result.shape}")
+    if not _is_wrong(bench, result, sample, whole):
+        return
+    for axis in range(len(whole)):
+        while len(part := whole[axis]) > 1:
+            whole[axis] = part[: len(part) // 2]
+            if not _is_wrong(bench, result, sample, whole):
+                whole[axis] = part[len(part) // 2 :]
+    raise Failure(f"out{[part[0] for part in whole]} is the first wrong element")
+
+
+def _is_wrong(bench: Workbench, result: View, sample: Sample, part: list[range]) -> bool:
+    """Whether any element in those ranges of the output is."""
+    picks = tuple(
+        np.arange(own.start, own.stop) if pick is None else pick[own.start : own.stop]
+        for pick, own in zip(sample.picks.picks[OUTPUT], part, strict=True)
+    )
+    start = sum(own.start * stride for own, stride in zip(part, result.strides, strict=True))
+    view = replace(result, shape=tuple(map(len, part)), offset=result.offset + start)
+    picked = replace(sample.picks, picks={OUTPUT: picks})
+    pending = bench.compare(view, picked, sample.expected.right, sample.expected.allowed)
+    return bench.answers([pending])[0]

@@ -1,0 +1,339 @@
+"""Checks the problems of one case, and keeps what became of each."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from time import monotonic
+from typing import Any
+
+from xconform.conformance.engine.causes import Cause
+from xconform.conformance.engine.examining import NO_FAILURES, Died, Examiner
+from xconform.conformance.engine.explain.attribution import (
+    Attribution,
+    beside_known_bug,
+    causes_of,
+)
+from xconform.conformance.engine.explain.repeating import (
+    as_intermittent,
+    tried_again,
+    waited_for,
+    with_earlier_call,
+)
+from xconform.conformance.engine.explain.simplifying import plainest
+from xconform.conformance.engine.explain.witnessing import witnessed
+from xconform.conformance.engine.faults import Fault, OwnCheck, own_check_of
+from xconform.conformance.engine.judge.screen import Screened, screen
+from xconform.conformance.engine.plan.prices import is_huge, is_screened
+from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
+from xconform.conformance.engine.run.staging import LATEST
+from xconform.conformance.engine.space.axes import FENCES
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.space.traits import profile
+from xconform.conformance.engine.verdicts import NoSandbox, NotRun, Unsupported, during
+from xconform.conformance.known import KnownBug
+from xconform.reports.model.conditions import telling
+from xconform.reports.model.effects import ERROR, SLOW, WRONG
+
+_CHUNK, _SANDBOXED_CHUNK = 250, 50  # problems at a time
+# Deaths in one case of a crash that has no rule. Off the CPU, a new process takes seconds to open.
+_MOST_DEATHS = {"cpu": 10, "": 2}
+_MOST_ALIKE, _DEAR_SECONDS = (
+    10,
+    0.01,
+)  # after so many failures inside a rule, dear ones are left out
+_NEIGHBOURS = 2  # failures of a known bug in one case whose nearest problem outside it is tried
+_STUDIED = 3  # intermittent failures whose answer and history are looked into
+
+
+@dataclass(frozen=True)
+class Failed:
+    """One failure within a case."""
+
+    fault: Fault
+    cause: Cause
+    plain: Fault
+    """As in `Attribution`."""
+    planned: bool = True
+    number: int | None = None
+    """Which of the case's problems it was."""
+    pinned_as: str = ""
+    """Its line as a baseline spells it."""
+
+    @property
+    def known(self) -> bool:
+        return self.cause.bug is not None
+
+
+class Ledger:
+    def __init__(self, examiner: Examiner) -> None:
+        self.examiner, self.subject, self.memory = examiner, examiner.subject, examiner.memory
+        self.lines: list[Line] = []
+        """The planned problems that were checked."""
+        self.failures: list[Failed] = []
+        self.launches = 0
+        """Of their first tries."""
+        self.spared: list[Line] = []
+        """Those that were left out, since they would only fail as others have."""
+        self.no_sandbox: NoSandbox | None = None
+        """Why a problem that may be fatal was left out."""
+        self.kernels: set[str] = set()
+        """The names of the library's kernels that ran."""
+        self._replayed: dict[Line, tuple[Failed | None, int]] = {}
+        self._met: Counter[Cause | KnownBug] = Counter()
+        """How many planned problems each has spoiled."""
+
+    def check_all(
+        self, lines: Iterable[Line], trace: bool = False, size: int = _CHUNK
+    ) -> list[Line]:
+        """Returns those that met a kernel of the library for the first time."""
+        leads, rest = [], iter(lines)
+        size = min(size, _SANDBOXED_CHUNK) if self.examiner.always_sandbox else size
+        while chunk := list(islice(rest, size)):
+            if self.examiner.always_sandbox:
+                usual = [x for x in chunk if x.memory not in FENCES and not self._is_spared(x)]
+                if usual := [x for x in usual if not self.examiner.is_suspect(x)]:
+                    self.examiner.survives(usual)
+            screened = self._screened(chunk, trace)
+            for line in chunk:
+                found = screened.get(line)
+                if found and not found.kernels <= self.kernels:
+                    leads.append(line)
+                    self.kernels |= found.kernels
+                if found and not (found.wrong or found.raised):
+                    self.lines.append(line)
+                else:
+                    self.attempt(line, flagged=bool(found and found.wrong))
+        return leads
+
+    def _screened(self, chunk: list[Line], trace: bool) -> dict[Line, Screened]:
+        examiner, launches = self.examiner, self.subject.launches
+        lines = [x for x in chunk if is_screened(x) and not is_huge(x) and x not in self._replayed]
+        lines = [x for x in lines if not (self._is_spared(x) or examiner.may_die(x))]
+        if not lines or monotonic() > self.memory.until:
+            return {}
+        found = screen(self.subject, lines, examiner.announce, trace)
+        examiner.running = None
+        self.launches += self.subject.launches - launches
+        if trace and not any(one.kernels for one in found):
+            routes = (self.subject.kernel.route(one.line.product) for one in found)  # type: ignore[arg-type]
+            named = ({route.name} if route else set() for route in routes)
+            found = [one._replace(kernels=x) for one, x in zip(found, named, strict=True)]
+        return {one.line: one for one in found}
+
+    def attempt(self, line: Line, check: OwnCheck | None = None, flagged: bool = False) -> bool:
+        """Check one planned problem, and say whether it passed. A failure is recorded.
+
+        One that the screen has `flagged` has failed, even if it passes now.
+        """
+        if monotonic() > self.memory.until:
+            return False
+        if self._is_spared(line):
+            self.spared.append(line)
+            return False
+        self.lines.append(line)
+        if not check and line in self._replayed:
+            failed, launches = self._replayed.pop(line)
+            self.launches += launches
+            if failed:
+                self.failures = [one for one in self.failures if one is not failed]
+                self._enter(replace(failed, planned=True, number=len(self.lines) - 1))
+            return not failed
+        launches = self.subject.launches
+        try:
+            fault = self.examiner.examine(line, check)
+        except NoSandbox as reason:
+            self.no_sandbox = reason
+            self.lines.pop()
+            return False
+        self.launches += 0 if flagged else self.subject.launches - launches
+        if fault:
+            self.record(self._tried_again(fault), number=len(self.lines) - 1)
+        elif flagged and not any(bug.covers(line.product) for bug in self._bugs_that_show()):
+            told = "its result was wrong once, among other calls on the same buffers"
+            self.record(Fault(told, WRONG, line=line, flaky=True), number=len(self.lines) - 1)
+        return not (fault or flagged)
+
+    def replay(self, line: Line, pinned_as: str = "", intermittent: bool = False) -> bool:
+        """Check a problem that is not of the plan. If the plan has it too, it is not run again."""
+        launches = self.subject.launches
+        try:
+            fault = self.examiner.examine(line)
+        except NoSandbox:
+            return True
+        launches, count = self.subject.launches - launches, len(self.failures)
+        if intermittent and not fault and (late := waited_for(self.examiner, line)):
+            self.record(as_intermittent(late), planned=False, pinned_as=pinned_as)
+        elif fault:
+            self.record(self._tried_again(fault), planned=False, pinned_as=pinned_as)
+        if not intermittent:
+            self._replayed[line] = (self.failures[count] if fault else None), launches
+        return not fault
+
+    def _tried_again(self, fault: Fault) -> Fault:
+        """Many times, unless a confirmed rule has it or nothing here has been intermittent."""
+        causes = [cause for cause in self.examiner.causes if cause.is_like(fault)]
+        inside = any(cause.covers(fault.line) for cause in self.examiner.causes)
+        if fault.fatal and (
+            inside or any(x.covers(fault.problem) for x in self.examiner.fatal_bugs)
+        ):
+            return fault
+        listed = any(bug.covers(fault.problem) for bug in self._met if isinstance(bug, KnownBug))
+        wavers = any(cause.proof.flaky for cause in self.examiner.causes)
+        thoroughly = not (inside or listed) and (wavers or not causes)
+        fault = tried_again(self.examiner, fault, thoroughly)
+        if wavers and fault.answer and not (fault.flaky or fault.repeats):
+            return tried_again(self.examiner, fault, thoroughly=True)
+        return fault
+
+    def record(self, fault: Fault, **known: Any) -> None:
+        """Explain a failure and enter it, with any other that was met on the way."""
+        first, *others = self._explained(fault)
+        if first.cause.bug and self._met[first.cause.bug] < _NEIGHBOURS:
+            if beside := beside_known_bug(self.examiner, first):
+                others += self._explained(beside)
+            wider = (x for x in others if x.cause.is_like(first.plain) and not x.cause.bug)
+            if cause := next((x.cause for x in wider if x.cause.covers(first.plain.line)), None):
+                first, others = first._replace(cause=cause), []
+        if fault.flaky and first.plain.flaky:
+            fault = first.plain
+        # Operands hold device memory, and only a proof needs them.
+        error = None if self.failures else fault.error  # for --pdb
+        light = replace(fault, staged=None, error=error)
+        self._enter(Failed(light, first.cause, _light(first.plain), **known))
+        for cause, plain in others:
+            self._enter(Failed(_light(plain), cause, _light(plain), planned=False))
+
+    def _explained(self, fault: Fault) -> list[Attribution]:
+        examiner, line = self.examiner, fault.line
+        if fault.effect == SLOW and line:
+            traits = telling(sorted(profile(line.product).traits))
+            fault = replace(fault, shows=frozenset([", ".join(traits)]))
+        if not (fault.flaky and line) or fault.check or fault.fatal:
+            return causes_of(examiner, fault)
+        intermittent = next((x for x in examiner.causes if x.proof.flaky), None)
+        if intermittent and intermittent.attempts >= _STUDIED:
+            return causes_of(examiner, fault)
+        if after := with_earlier_call(examiner, line):
+            return causes_of(examiner, after)
+        if fault.answer and (again := waited_for(examiner, line)):
+            fault = replace(fault, repeats=again.answer == fault.answer)
+        found = causes_of(examiner, fault)
+        found[0].cause.attempts += bool(fault.answer)
+        return found
+
+    def _enter(self, failed: Failed) -> None:
+        self.failures.append(failed)
+        if failed.planned:
+            self._met[failed.cause.bug or failed.cause] += 1
+        if failed.cause.bug and failed.fault.fatal:
+            self.memory.crashed.add((self.subject.kernel, self.subject.dtype, failed.cause.bug))
+
+    def _is_spared(self, line: Line) -> bool:
+        """A death costs a process, so none is repeated whose conditions are clear."""
+        subject = self.subject
+        if self.memory.crashed and self.lines:
+            crashed = (x for x in self.examiner.fatal_bugs if x.covers(line.product))
+            if any((subject.kernel, subject.dtype, x) in self.memory.crashed for x in crashed):
+                return True
+        for cause, count in self._met.items():
+            if isinstance(cause, KnownBug) or cause.proof.flaky:
+                continue
+            if cause.proof.fatal:
+                most = _MOST_DEATHS.get(subject.device.facts.kind, _MOST_DEATHS[""])
+                if count >= (most if cause.rule is None else 1) and cause.may_cover(line):
+                    return True
+            elif count >= _MOST_ALIKE and cause.always_fails and cause.covers(line):
+                return subject.nominal_prices.of(line, screened=False) > _DEAR_SECONDS
+        return False
+
+    def _bugs_that_show(self) -> Iterator[KnownBug]:
+        """What lies beside an operand may decide whether one of these spoils its result."""
+        return (bug for bug in self.bugs if bug.effect != SLOW and witnessed(self.examiner, bug))
+
+    @property
+    def bugs(self) -> list[KnownBug]:
+        """The known bugs that some problems may meet on this kernel."""
+        kernel = self.subject.kernel
+        return [bug for bug in self.examiner.bugs if bug.trigger and bug.kernel(kernel)]
+
+    @contextmanager
+    def about(self, product: Any, step: str) -> Iterator[None]:
+        """A step of a requirement's own check that concerns one product.
+
+        If that product is wrong by itself too, that ends only the step.
+        """
+        try:
+            with during(step):
+                yield
+        except NO_FAILURES:
+            raise
+        except Exception as error:
+            running, latest = self.examiner.running, LATEST.get()
+            fault = self.examiner.fault(error, Line(product), _step)
+            plain = plainest(self.examiner, fault)
+            if plain is not fault:
+                self.record(plain)
+            self.examiner.running = running
+            LATEST.set(latest)
+            if plain is fault:
+                raise
+
+    def classify_exception(self, error: Exception) -> Failed:
+        """A failure outside any problem. Raises `DeviceLost` if the device answers no more."""
+        latest, fault = LATEST.get(), self.examiner.fault(error, None, None)
+        plain = fault
+        # A kernel that is wrong by itself spoils whatever is built on it.
+        with suppress(Unsupported):
+            suspects = [latest.problem] if latest and not isinstance(error, Died) else []
+            if self.subject.spec.kernel or fault.effect == ERROR or fault.untimed:
+                suspects += [] if fault.fatal else [self.subject.fit.plain(*PLAIN_SIZE)]
+            own = (Line(one) for one in suspects if one.dtype is self.subject.dtype)
+            plain = next(filter(None, map(self.examiner.quietly, own)), fault)
+        cause, plain = causes_of(self.examiner, plain)[0]
+        return Failed(fault, cause, _light(plain))
+
+    def record_crash(self, death: Fault) -> bool:
+        """Record what ended the process in which this case first ran, if it does so again."""
+        if not death.line:
+            return False
+        if death.status == "timeout":
+            self.examiner.hangs.add(death.line)
+        with suppress(NoSandbox, NotRun):
+            if again := self.examiner.death(death.line):
+                count = len(self.failures)
+                self.record(death if death.status == again.status else again, planned=False)
+                self._replayed[death.line] = self.failures[count], 0
+                return True
+        return False
+
+    def absent_bugs(self) -> list[KnownBug]:
+        """Those that this case would have met, and whose witnesses show nothing."""
+        requirement, kernel = self.subject.spec.requirement, self.subject.spec.kernel
+        context = own_check_of(requirement)[1]
+
+        def would_meet(bug: KnownBug) -> bool:
+            if bug.context == context and not bug.trigger:
+                return True
+            lines = (x for x in self.lines if bug.context in ("", "*", context, x.context))
+            return any(bug.covers(line.product) for line in lines)
+
+        return [
+            bug
+            for bug in self.examiner.bugs
+            if (bug.effect == SLOW) == (requirement.chapter == "performance")
+            and (not kernel or bug.kernel(kernel))
+            and requirement.operation.operation in bug.operations
+            and not self.memory.witnessed.get((self.subject.device, bug))
+            and would_meet(bug)
+            and not witnessed(self.examiner, bug)
+        ]
+
+
+def _light(fault: Fault) -> Fault:
+    return replace(fault, staged=None, error=None)
+
+
+def _step(product: Any, rng: Any) -> None:
+    """Stands for a step of a longer check, which cannot be run by itself."""

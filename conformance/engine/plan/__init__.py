@@ -1,0 +1,1 @@
+"""Which problems a case checks, and how much of the space they cover."""

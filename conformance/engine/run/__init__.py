@@ -1,0 +1,1 @@
+"""Puts a problem on the device and launches it, in a process of its own if it may be fatal."""

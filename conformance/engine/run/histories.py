@@ -1,0 +1,71 @@
+"""The calls that make up a problem with a history."""
+
+from dataclasses import replace
+from random import Random
+from typing import NamedTuple
+
+from xconform.conformance.engine.plan.prices import LAUNCHES
+from xconform.conformance.engine.space.axes import HistoryKind
+from xconform.conformance.engine.space.fitting import Fit
+from xconform.conformance.engine.space.line import Line
+from xconform.kernels.arrangement import COLUMN, ROW
+from xconform.kernels.operation import Recipe
+
+_ALIKE = 9  # queued calls of one size, whose results may come from a ring of eight buffers
+_OTHER_DATA = 12_000  # past the seeds that are drawn, and with the same form of values
+
+
+class Step(NamedTuple):
+    """One call."""
+
+    line: Line
+    """It has no history of its own."""
+    told: str = ""
+    """What a failure in it begins with."""
+    same_buffers: bool = False
+    """Whether it takes over the buffers of the call before it."""
+    on_nan: bool = False
+    """Whether its first factor is all NaN, so that only what it leaves behind matters."""
+
+
+def steps_of(line: Line, fit: Fit) -> list[Step]:
+    if line.history is HistoryKind.FRESH:
+        return [Step(line)]
+    own = replace(line, history=HistoryKind.FRESH)
+    earlier = replace(own, data=line.data + _OTHER_DATA)
+    match line.history:
+        case HistoryKind.SAME_SIZE:
+            return [Step(earlier), Step(own, "after a call of the same size")]
+        case HistoryKind.SAME_BUFFERS:
+            return [Step(earlier), Step(own, "after all inputs were given new contents", True)]
+        case HistoryKind.AFTER_NAN:
+            return [Step(earlier, on_nan=True), Step(own, "after a call on NaN")]
+        case HistoryKind.AFTER_NEIGHBOUR:
+            near = Random(line.data).choice(_neighbours(earlier, fit) or [earlier])
+            return [Step(near, f"in the call before it ({near})"), Step(own, f"after {near}")]
+        case HistoryKind.REPEATED:
+            return [Step(own, f"in run {n + 1}", n > 0) for n in range(LAUNCHES[line.history])]
+    queue = _neighbours(earlier, fit)[: LAUNCHES[line.history] - _ALIKE]
+    queue += [replace(own, data=line.data + _OTHER_DATA * n) for n in range(_ALIKE)]
+    return [Step(one, f"in call {n} of {len(queue)} ({one})") for n, one in enumerate(queue, 1)]
+
+
+def _neighbours(line: Line, fit: Fit) -> list[Line]:
+    """Problems that differ in one size or one choice, as a cache's key may not."""
+    if line.recipe is None:
+        return []
+    (m, n, k), axes = line.product.size, fit.operation.axes
+    # The other side differs by enough to be another number of tiles, and is often the larger.
+    m2, n2, k2 = (side + max(side // 2, 16) for side in (m, n, k))
+    sizes = [(m, n, k2), (m, n2, k), (m2, n, k), (m, n, k // 2), (n, m, k)]
+    changes: list[Recipe] = [{"size": fit.snap(size)} for size in sizes]
+    for axis in (axis for axis in axes if axis in line.product.operands and COLUMN in axes[axis]):
+        changes.append({axis: ROW if line.recipe.get(axis, ROW).column_major else COLUMN})
+    for axis in (axis for axis in fit.operation.usual_axes if axis not in line.product.operands):
+        current = line.recipe.get(axis, axes[axis][0])
+        changes += [{axis: choice} for choice in axes[axis] if choice != current][:1]
+    if "bias" in axes:
+        changes.append({"bias": None if line.recipe.get("bias") else "row"})
+    Random(line.data).shuffle(changes)
+    lines = (fit.line({**line.recipe, **change}, **line.manner) for change in changes)
+    return [x for x in dict.fromkeys(filter(None, lines)) if x.product != line.product]

@@ -1,0 +1,150 @@
+"""Fits recipes to what a kernel takes: its capabilities, narrowed by what it refuses."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from itertools import product
+from typing import Any
+
+from xconform.conformance.engine.space.axes import axes_of
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.space.meaning import meaningless
+from xconform.devices import Unsupported
+from xconform.kernels import Arithmetic, Capability, DType, Kernel, Problem
+from xconform.kernels.kernel import outside
+from xconform.kernels.layout import round_up
+from xconform.kernels.operation import Product, Recipe, Size
+
+# The first finds choices that hold off round sizes too. 1536 suits tiles of 48, 96 or 192.
+_SIDES = (640, 512, 1536, 64)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    kernel: Kernel
+    dtype: DType
+    operation: type[Product]
+    capability: Capability
+    home: Recipe
+    """The plainest choices that the kernel takes."""
+    is_beyond: bool = False
+
+    def beyond(self) -> "Fit":
+        """Takes sizes and layouts outside the kernel's limits too."""
+        return replace(self, capability=self.capability.beyond(), is_beyond=True)
+
+    @property
+    def multiples(self) -> Size:
+        return self.capability.multiples
+
+    @cached_property
+    def arithmetic(self) -> Arithmetic:
+        return self.kernel.arithmetic(self.dtype)
+
+    def snap(self, size: Size) -> Size:
+        """The next size that the kernel takes. 0 and 1 are cases of their own, and stay."""
+        limits = zip(size, self.multiples, self.capability.least, self.capability.most, strict=True)
+        m, n, k = (
+            x if x < 2 else min(round_up(max(x, least), step), most // step * step)
+            for x, step, least, most in limits
+        )
+        return m, n, k
+
+    def build(self, recipe: Recipe) -> Any:
+        """The product of `recipe`, taken or not."""
+        if strays := recipe.keys() - self._plain.keys() - {"size"}:
+            raise KeyError(f"{self.operation.operation} has no axis {min(strays)!r}")
+        return self.operation.build(self.dtype, {**self.home, **recipe})
+
+    def refuses(self, problem: Any) -> str | None:
+        if self.is_beyond:
+            return self.capability.refuses(problem)
+        return outside(self.kernel, problem) or self.kernel.refuses(problem)
+
+    def problem(self, recipe: Recipe) -> Any:
+        """The problem of `recipe`, or `Unsupported` with the kernel's reason."""
+        if reason := self.refuses(problem := self.build(recipe)):
+            raise Unsupported(reason)
+        return problem
+
+    def plain(self, m: int, n: int, k: int) -> Any:
+        """The plainest problem of about this size."""
+        return self.problem({"size": self.snap((m, n, k))})
+
+    def takes(self, recipe: Recipe) -> Any:
+        """The problem of `recipe`, or None."""
+        return None if self.refuses(problem := self.build(recipe)) else problem
+
+    def mix(self, needed: Recipe, wanted: Recipe) -> Line:
+        """`needed`, with as many `wanted` choices as the kernel takes beside it."""
+        recipe = {**wanted, **needed}
+        if not (product := self.takes(recipe)):
+            recipe, product = dict(needed), self.problem(needed)
+            for axis, choice in wanted.items():
+                if more := self.takes({axis: choice, **recipe}):
+                    recipe, product = {axis: choice, **recipe}, more
+        return Line(product, self._spelled_out(recipe))
+
+    def line(self, recipe: Recipe, **manner: Any) -> Line | None:
+        """The line of `recipe`, or None if the kernel refuses it or it has no meaning."""
+        if not (product := self.takes(recipe)):
+            return None
+        line = Line(product, self._spelled_out(recipe), **manner)
+        return None if meaningless(line, self.arithmetic) else line
+
+    def adopt(self, line: Line) -> Line:
+        """A line that was read, or `Unsupported` with the reason.
+
+        If the kernel refuses it as it stands, the axes that it leaves out take the kernel's
+        plainest choices.
+        """
+        if line.recipe is not None and self.refuses(line.product):
+            line = Line(self.problem(line.recipe), self._spelled_out(line.recipe), **line.manner)
+        elif line.recipe is not None:
+            plain = {axis: self._plain[axis] for axis in self.home}
+            line = replace(line, recipe=self._spelled_out({**plain, **line.recipe}))
+        if reason := meaningless(line, self.arithmetic):
+            raise Unsupported(reason)
+        return line
+
+    @cached_property
+    def _plain(self) -> dict[str, Any]:
+        return {axis: choices[0] for axis, choices in axes_of(self.operation).items()}
+
+    def _spelled_out(self, recipe: Recipe) -> Recipe:
+        """With the kernel's own plainest choices, and without those that go without saying."""
+        spelled = {}
+        for axis, choice in {**self.home, **recipe}.items():
+            is_home = choice == self.home.get(axis, choice)
+            if axis == "size" or not is_home or choice != self._plain[axis]:
+                spelled[axis] = choice
+        # A function that can only allocate its result has no choice to name.
+        if self.home.get("allocate") and spelled.get("allocate"):
+            del spelled["allocate"]
+        return spelled
+
+
+@cache
+def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit:
+    """Raises `Unsupported` if the kernel takes no plain product of `dtype`."""
+    listed = kernel.capability_for(operation.operation, dtype)
+    capability = listed or Capability()
+    reasons, unlisted = list[Unsupported](), list[Unsupported]()
+    homes = list(operation.homes(dtype)) if listed else [{}]
+    for side, home in product(_SIDES, homes):
+        found = Fit(kernel, dtype, operation, capability, home)
+        try:
+            size = found.plain(side, side, side).size
+        except Unsupported as reason:
+            problem = found.build({"size": found.snap((side, side, side))})
+            (unlisted if outside(kernel, problem) else reasons).append(reason)
+            continue
+        m, n, k = (_multiple(found, size, axis) for axis in range(3))
+        return replace(found, capability=replace(capability, multiples=(m, n, k)))
+    raise [*reasons, *unlisted][0]  # why it refuses what it lists says more
+
+
+def _multiple(found: Fit, size: Size, axis: int) -> int:
+    for step in (q for q in range(1, size[axis]) if size[axis] % q == 0):
+        if found.takes({"size": tuple(x - step * (i == axis) for i, x in enumerate(size))}):
+            return step
+    return size[axis]

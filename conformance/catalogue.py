@@ -14,11 +14,11 @@ LIKELIEST = (
     *("gemm.shape.empty", "gemm.shape.tiles", "gemm.layout.", "gemm.alignment", "gemm.batch."),
     *("gemm.epilogue.", "gemm.output.", "gemm.combined", "gemm.state.buffers", "gemm.state.seq"),
     *("tolerance.bound.random", "tolerance.probe.accumulator", "gemm.values."),
-    *("tolerance.range.results", "gemm.state.shared-input", "gemm.layers.decode"),
+    *("tolerance.range.results", "gemm.state.shared-input", "gemm.layers."),
     *(f"gemm.{one.operation}." for one in FAMILIES),
     *(f"gemm.state.{one.operation}" for one in FAMILIES),
     *(f"tolerance.bound.{one.operation}" for one in FAMILIES),
-    *("gemm.fence", "stream.kernel.given-stream"),
+    *("tolerance.probe.", "gemm.sweep", "gemm.fence", "stream.kernel.given-stream"),
 )
 """The beginnings of the ids of the rows that a new kernel fails most often, in that order."""
 

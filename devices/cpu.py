@@ -13,10 +13,10 @@ from xconform.devices.device import Facts
 from xconform.devices.fences import host_memory
 from xconform.devices.host_streams import HostStream, HostStreams
 from xconform.devices.memory import usable_memory
-from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.limits import usual_operation
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.versions import cpu_libraries
+from xconform.devices.torch_device import TorchDevice
 from xconform.devices.workbench import Workbench
 from xconform.kernels import Capability, DType, Pace
 from xconform.kernels.dtypes import Array, bits

@@ -9,7 +9,6 @@ import torch
 from xconform.devices.device import Facts
 from xconform.devices.fences import CudaMemory
 from xconform.devices.pytorch.backend import setting
-from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.limits import (
     BLOCK_SCALED,
     INT4,
@@ -22,6 +21,7 @@ from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.versions import cuda_libraries
 from xconform.devices.pytorch.workbench import CudaWorkbench
 from xconform.devices.streams import Unsupported
+from xconform.devices.torch_device import TorchDevice
 from xconform.devices.workbench import Workbench
 from xconform.kernels import Arithmetic, Capability, DType, Problem
 from xconform.kernels.capability import COLUMNS, ROWS

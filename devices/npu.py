@@ -12,11 +12,11 @@ from typing import Any
 from xconform.devices.device import Facts, Unavailable
 from xconform.devices.pytorch import ascend
 from xconform.devices.pytorch.backend import setting
-from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.dispatch import missing_operator
 from xconform.devices.pytorch.operators import Source
-from xconform.devices.pytorch.streams import TorchStreams
 from xconform.devices.streams import Unsupported
+from xconform.devices.torch_device import TorchDevice
+from xconform.devices.torch_streams import TorchStreams
 from xconform.kernels import Arithmetic, Capability, DType, Problem
 from xconform.kernels.operation import Product
 

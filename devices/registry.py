@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from xconform.devices.device import Device, Unavailable
 from xconform.devices.files import LoadError, describe, load_object, names_file
-from xconform.devices.vetting import Unfit, vet_class, vet_device
+from xconform.devices.vetting import Unfit, vet_capabilities, vet_class, vet_device
 
 ENTRY_POINTS = "xconform.devices"
 BUILT_IN = {
@@ -53,7 +53,12 @@ def open_device(text: str) -> Device:
     """
     name, index = _split(text.strip())
     try:
-        return vet_device(vet_class(_plugin(name))(index))
+        device = vet_device(vet_class(_plugin(name))(index))
+        for kernel in device.kernels():
+            # Asking one of the suite's own may start a compiler or a runtime.
+            if not type(kernel).__module__.startswith("xconform.devices."):
+                vet_capabilities(kernel)
+        return device
     except Unavailable:
         raise
     except LoadError as error:
@@ -91,7 +96,7 @@ def _plugin(name: str) -> object:
             raise Unfit(f"several packages claim the name: {', '.join(sorted(entries))}")
         return next(iter(entries.values())).load()
     if not _torch_fault():
-        from xconform.devices.pytorch.generic import plugin_for
+        from xconform.devices.torch_generic import plugin_for
 
         if plugin := plugin_for(key):
             return plugin
@@ -113,7 +118,7 @@ def _installed() -> dict[str, dict[str, metadata.EntryPoint]]:
 def _other_torch_types() -> list[str]:
     if _torch_fault():
         return []
-    from xconform.devices.pytorch.generic import built_types
+    from xconform.devices.torch_generic import built_types
 
     return built_types()
 

@@ -8,6 +8,7 @@ from typing import Any
 from xconform.devices.device import Device
 from xconform.devices.files import LoadError, describe, located
 from xconform.devices.pytorch.user.programs import is_program
+from xconform.devices.vetting import Unfit, vet_capabilities
 from xconform.kernels import Kernel
 from xconform.kernels.declaration import Declaration, declaration_line, declaration_of
 
@@ -50,6 +51,10 @@ def kernel_of(
         raise WrongDevice(
             f"{text} is not a Kernel, and {device.type} has no torch tensors to call it with"
         )
+    try:
+        vet_capabilities(kernel)
+    except Unfit as error:
+        raise LoadError(f"{text}: {error}") from None
     kernel.name, kernel.origin = text, "user"
     return kernel
 

@@ -8,6 +8,9 @@ from typing import get_args, get_type_hints
 from xconform.devices.device import Device, Facts
 from xconform.devices.streams import Streams
 from xconform.kernels import DType, Kernel
+from xconform.kernels.capability import UnknownWord
+from xconform.kernels.dtypes import INPUTS
+from xconform.kernels.operation import OPERATIONS
 
 # Names go into case ids and into options, which ignore letter case and split at commas.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.+-]*")
@@ -35,6 +38,18 @@ def vet_device(device: Device) -> Device:
     if faults := [*_own_faults(device), *_facts_faults(device), *_kernel_faults(device)]:
         raise Unfit("; ".join(faults))
     return device
+
+
+def vet_capabilities(kernel: Kernel) -> None:
+    """Raises `Unfit` for a misspelt one. Any other error is left to the cases that meet it."""
+    for name, operation in OPERATIONS.items():
+        for dtype in operation.dtypes or INPUTS:
+            try:
+                kernel.capability_for(name, dtype)
+            except UnknownWord as error:
+                raise Unfit(f"`{type(kernel).__name__}.capability_for`: {error}") from None
+            except Exception:
+                continue
 
 
 def _own_faults(device: Device) -> Iterator[str]:

@@ -8,7 +8,6 @@ import torch
 
 from xconform.devices.device import Facts, Unavailable
 from xconform.devices.pytorch.backend import setting
-from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.dispatch import has_kernel, missing_operator, usual_fp8
 from xconform.devices.pytorch.limits import (
     BLOCK_SCALED,
@@ -21,7 +20,8 @@ from xconform.devices.pytorch.limits import (
     usual_operation,
 )
 from xconform.devices.pytorch.operators import Source, older_scaled_mm
-from xconform.devices.pytorch.streams import TorchStreams
+from xconform.devices.torch_device import TorchDevice
+from xconform.devices.torch_streams import TorchStreams
 from xconform.kernels import Capability, DType, Problem
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import BlockScaled, Grouped, Quantized

@@ -1,5 +1,7 @@
 """What a kernel takes, as data."""
 
+import difflib
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -10,6 +12,42 @@ from xconform.kernels.operation import Product, Size
 LAYOUTS = ("row-major", "column-major", "padded", "offset", "any")
 ROWS, COLUMNS = ("row-major", "padded", "offset"), ("column-major", "padded", "offset")
 UNLIMITED = 2**40
+OPERANDS = (
+    *("a", "b", "c", "out", "grad", "offsets", "q", "scales", "zeros"),
+    *("scale_a", "scale_b", "scale_out", "global_a", "global_b"),
+)
+CALLS = (
+    # Dense, fused and complex products, and gradients.
+    *("batch", "broadcast", "bias", "addmm", "row scales", "result scale", "out="),
+    *("in-place update", "relaxed mode", "matmul", "linear", "conjugate views", "autocast"),
+    *("relu", "gelu", "no activation", "no bias", "a second use"),
+    # Grouped products.
+    *("ragged in M", "ragged in N", "ragged in K", "equal groups", "a rest past the last group"),
+    *("group sizes that 16 does not divide", "groups that start off 16 bytes"),
+    # Integer weights.
+    *("f16 activations", "bf16 activations", "f32 activations", "groups of N", "scales by channel"),
+    *("no zero points", "added zero points", "subtracted zero points"),
+    *("a short last group", "negative scales", "tiny scales"),
+    # Block scales.
+    *("1x128 by 128x128 blocks", "1x128 by 1x128 blocks", "128x128 by 1x128 blocks"),
+    *("1x32 by 1x32 blocks", "1x16 by 1x16 blocks", "a short last block"),
+    *("swizzled scales", "unswizzled scales", "scales filled with NaN", "odd scale strides"),
+    *("128x128 scales not in fours", "global scales", "no global scales"),
+    *("B in e4m3", "B in e5m2", "B in e2m1"),
+)
+"""All that a problem can need of a kernel. In "groups of N", N stands for any number."""
+
+
+class UnknownWord(ValueError):
+    """A capability has a word that no problem could match, so it would go untested in silence."""
+
+
+def require_known(what: str, words: Collection[str], known: Collection[str]) -> None:
+    for word in words:
+        if re.sub(r"^groups of \d+$", "groups of N", str(word)) not in known:
+            near = difflib.get_close_matches(str(word), known, 1)
+            hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(known)}"
+            raise UnknownWord(f"unknown {what} {word!r}; {hint}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,14 +65,24 @@ class Capability:
     aligned: Mapping[str, int] = field(default_factory=dict)
     """By operand, the elements that its offset and leading dimension must be multiples of."""
     calls: Collection[str] | None = None
-    """What it takes beyond a plain product. Of a dense one: "batch", "broadcast", "bias", "addmm"
-    (any other C, alpha and beta), "row scales", "result scale", "out=", "in-place update",
-    "relaxed mode", "matmul" and "linear"."""
+    """What it takes beyond a plain product: some of `CALLS`. "bias" is one row that is added, and
+    "addmm" any other C, alpha and beta."""
     tries: Collection[str] = ()
     """Calls that it can be given and does not promise. It must be right, or raise."""
     outputs: Collection[DType] | None = None
     promotes: bool = False
     """Given inputs of two types, it may convert one instead of raising."""
+
+    def __post_init__(self) -> None:
+        for name in ("calls", "tries", "outputs"):
+            if isinstance(one := getattr(self, name), str):
+                object.__setattr__(self, name, (one,))
+        layouts = {name: (x,) if isinstance(x, str) else x for name, x in self.layouts.items()}
+        object.__setattr__(self, "layouts", layouts)
+        require_known("call", [*(self.calls or ()), *self.tries], CALLS)
+        require_known("operand", [*layouts, *self.aligned], OPERANDS)
+        require_known("layout", [word for words in layouts.values() for word in words], LAYOUTS)
+        require_known("output type", self.outputs or (), list(map(str, DType)))
 
     def beyond(self) -> "Capability":
         """What a kernel that checks its operands can be given."""

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cache, partial
+from functools import partial
 from inspect import ismethod
-from itertools import product
 from typing import Any, TypeVar, cast
 
 from xconform.kernels.arithmetic import Arithmetic
-from xconform.kernels.capability import LAYOUTS, Capability
-from xconform.kernels.dtypes import INPUTS, DType
-from xconform.kernels.operation import OPERATIONS, Size
+from xconform.kernels.capability import CALLS, LAYOUTS, Capability, require_known
+from xconform.kernels.dtypes import DType
+from xconform.kernels.operation import Size
 from xconform.kernels.operations import BlockScaled, Complex, Quantized
 from xconform.kernels.operations.quantized import ACTIVATIONS, ANY_SCALES, GROUPS
 
@@ -29,6 +28,7 @@ _USUAL_BLOCKS = (
     *("1x128 by 128x128 blocks", "1x32 by 1x32 blocks", "1x16 by 1x16 blocks"),
     *("unswizzled scales", "128x128 scales not in fours", "global scales"),
 )
+_NEVER_PASSED = ("result scale", "in-place update")  # a function has no parameter for these
 _IGNORED = ("out=", "matmul", "linear")  # all the same to a function of (a, b)
 
 
@@ -142,8 +142,7 @@ def declare(
     if activation:
         own["fused"] = [*_chosen("activation", activation, ("relu", "gelu")), "no bias"]
     more = list(takes) if isinstance(takes, list | tuple | set) else [str(takes)]
-    if unknown := [call for call in more if call not in _every_call()]:
-        raise ValueError(f"unknown takes={unknown[0]!r}; choose from {', '.join(_every_call())}")
+    require_known("word in takes", more, [call for call in CALLS if call not in _NEVER_PASSED])
     calls += more
     declaration = Declaration(
         [DType.parse(name) for name in _listed(dtypes)],
@@ -190,16 +189,6 @@ def _check_together(own: Declaration, has_epilogue: bool) -> None:
     }
     if what := next(filter(unchecked.get, unchecked), None):
         raise ValueError(f"the suite cannot check {what}; leave that out of the declaration")
-
-
-@cache
-def _every_call() -> list[str]:
-    found: dict[str, None] = {}
-    for operation in OPERATIONS.values():
-        choices = [{axis: x} for axis, some in operation.axes.items() for x in some]
-        for dtype, choice in product(operation.dtypes or INPUTS, choices):
-            found |= dict.fromkeys(operation.build(dtype, {"size": (5, 48, 200), **choice}).calls)
-    return list(found)
 
 
 def declaration_of(kernel: object) -> Declaration:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from xconform.kernels.arrangement import Arrangement
+from xconform.kernels.capability import require_known
 from xconform.kernels.dtypes import DType
 from xconform.kernels.operation import OPERATIONS, Product, Recipe
 
@@ -17,8 +18,9 @@ def problem_of(plain: Mapping[str, Any]) -> tuple[Product, Recipe]:
     try:
         recipe = {name: _choice(choice) for name, choice in plain.items()}
         operation, dtype = OPERATIONS[recipe.pop("operation")], DType.parse(recipe.pop("dtype"))
-        if strays := recipe.keys() - {"size", *operation.axes}:
-            raise LookupError(min(strays))
+        require_known("option", recipe, ["size", *operation.axes])
+        for axis, word in ((axis, x) for axis, x in recipe.items() if isinstance(x, str)):
+            require_known(axis, [word], list(map(str, operation.axes.get(axis, ()))))
         if not 0 < recipe.get("groups", 1) <= _MOST_GROUPS:
             raise ValueError(f"there must be 1 to {_MOST_GROUPS} groups")
         problem = operation.build(dtype, recipe)

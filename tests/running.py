@@ -38,9 +38,9 @@ def run_case(*args, **options):
     return verdict_of(outcome.run_case(case.spec, case.settings)).record
 
 
-def run_cases(device, requirements, dtypes=("f32",), seed=0):
+def run_cases(device, requirements, dtypes=("f32",), seed=0, **settings):
     """The results of these cases on the device's first kernel, as one worker would give them."""
-    memory, settings = Memory(), Settings(seed=seed)
+    memory, settings = Memory(), Settings(seed=seed, **settings)
     specs = [make_case(id, device, dtype).spec for id in requirements for dtype in dtypes]
     verdicts = [verdict_of(outcome.run_case(spec, settings, memory=memory)) for spec in specs]
     memory.close()

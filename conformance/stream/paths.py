@@ -7,7 +7,6 @@ from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.plan import sizes
 from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.run.staging import Staged
-from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.kernels import Problem
 from xconform.kernels.arrangement import COLUMN, PADDED, STEPPED
@@ -76,13 +75,13 @@ def rare(case: Case) -> list[Problem]:
 
 
 def sound(case: Case, recipes: Iterable[Recipe]) -> list[Problem]:
-    """Those that are cheap and come out right alone. The chapter `gemm` reports the wrong ones.
+    """Those that are cheap and come out right on the default stream. Any other is a failure.
 
     A reference kernel gets none: each would cost a compile, and say nothing of the device.
     """
     problems = [] if case.kernel.origin == "reference" else _cheap(case, recipes)
     spared = (p for p in problems if not any(bug.covers(p) for bug in case.ledger.bugs))
-    return [p for p in spared if not case.ledger.examiner.examine(Line(p))]
+    return [p for p in spared if case.attempt(p)]
 
 
 def _cheap(case: Case, recipes: Iterable[Recipe]) -> list[Problem]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from xconform.devices.files import names_file
-from xconform.devices.pytorch.device import TorchDevice
+from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.inductor.kernel import InductorKernel
 from xconform.devices.pytorch.inductor.plain import CompiledKernel
 from xconform.devices.pytorch.native import NativeKernel
@@ -32,7 +32,7 @@ _FLAGS = {
 
 
 def script_source(
-    device: TorchDevice, kernel: Kernel, problem: Problem, named: tuple[str, str]
+    device: TorchBackend, kernel: Kernel, problem: Problem, named: tuple[str, str]
 ) -> Source:
     """`named` is what `--device` and `--kernel` call them, for a kernel that needs the suite."""
     with device.precision(problem):

@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from xconform.devices.pytorch.tensors import TORCH_DTYPES, tensor
 from xconform.devices.workbench import Part, Workbench, is_narrow
-from xconform.kernels import DType, Layout, View
+from xconform.kernels import Layout, View
 from xconform.kernels.dtypes import Array
 from xconform.kernels.layout import round_up
 from xconform.kernels.numbers import poison
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_SLACK = 1 << 20  # bytes
 _ALIGNMENT = 16  # bytes, of the widest type
 # Off the CPU, a piece is as large as its temporaries allow: about 1 GB for a bound in f32.
 _DEVICE_PIECE = 1 << 26
@@ -28,7 +26,6 @@ class TorchWorkbench(Workbench):
     def __init__(self, device: Any) -> None:
         super().__init__(device)
         self.seconds_per_element = 1.5e-9 if device.type == "cpu" else None
-        self._memory: dict[str, torch.Tensor] = {}
         if device.type != "cpu":
             self.piece = _DEVICE_PIECE
 
@@ -87,29 +84,6 @@ class TorchWorkbench(Workbench):
 
     def _any_false(self, flags: torch.Tensor) -> torch.Tensor:
         return ~flags.all()
-
-    def array(self, data: Array, dtype: DType = DType.F32) -> torch.Tensor:
-        host = super().array(data, dtype)
-        return torch.from_numpy(host.view(f"i{dtype.itemsize}")).to(self.device.place)
-
-    def indices(self, data: Array) -> torch.Tensor:
-        return torch.from_numpy(data.astype(np.int64)).to(self.device.place)
-
-    def operand(self, name: str, layout: Layout, dtype: DType, values: torch.Tensor) -> View:
-        needed = (layout.offset + layout.span) * dtype.itemsize + _SLACK
-        if name not in self._memory or len(self._memory[name]) < needed:
-            size = 1 << needed.bit_length()
-            self._memory[name] = torch.empty(size, dtype=torch.int8, device=self.device.place)
-        memory, place = self._memory[name], (layout.shape, layout.strides, layout.offset)
-        memory.view(_BITS[dtype.itemsize]).as_strided(*place).copy_(values)
-        return View(*place, buffer=memory.view(TORCH_DTYPES[dtype]), dtype=dtype)
-
-    def wide(self, values: torch.Tensor, dtype: DType = DType.F32) -> torch.Tensor:
-        return values.view(TORCH_DTYPES[dtype]).float()
-
-    def differs(self, result: View, expected: torch.Tensor, allowed: float) -> torch.Tensor:
-        got = tensor(result)
-        return ~((got - expected).abs() <= allowed).all() if allowed else got.ne(expected).any()
 
     def answers(self, pending: Sequence[torch.Tensor]) -> list[bool]:
         return torch.stack(list(pending)).tolist() if pending else []

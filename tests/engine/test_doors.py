@@ -1,28 +1,24 @@
 """The engine stands alone, and knows no operation."""
 
+import json
 import subprocess
 import sys
-from dataclasses import dataclass, replace
 
 from tests.doubles import NumpyDevice
-from xconform.conformance.engine.effort import check_drawn
-from xconform.conformance.engine.judge.exact import exact
-from xconform.conformance.engine.outcome import Outcome
-from xconform.conformance.engine.plan.sizes import small
+from tests.engine.negated import Negated, Negates
+from tests.plugins.outcomes import environment
+from xconform.conformance.engine.outcome import run_case
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.subject import Spec
-from xconform.kernels import Capability, DType, Kernel, Layout, Pace
-from xconform.kernels.arrangement import INPUTS, arranged
-from xconform.kernels.numbers import factors
-from xconform.kernels.operation import Operand, Product
+from xconform.kernels import DType
 
 WITHOUT_PYTEST = """
 import importlib, pkgutil, sys
 sys.modules["pytest"] = sys.modules["_pytest"] = None
 from xconform.conformance import engine
-for module in pkgutil.iter_modules(engine.__path__):
-    print(importlib.import_module(f"{engine.__name__}.{module.name}").__name__)
+for module in pkgutil.walk_packages(engine.__path__, f"{engine.__name__}."):
+    print(importlib.import_module(module.name).__name__)
 """
 
 
@@ -31,59 +27,10 @@ def test_all_of_the_engine_imports_without_pytest():
     assert "xconform.conformance.engine.outcome" in imported.split()
 
 
-@dataclass(frozen=True)
-class Negated(Product):
-    """out = -(x @ w): a whole operation."""
-
-    dtype: DType
-    out_dtype: DType
-    x: Layout
-    w: Layout
-    out: Layout
-
-    operation = "negated"
-    axes = usual_axes = {"x": INPUTS, "w": INPUTS[:2]}  # noqa: RUF012
-    k = property(lambda self: self.x.shape[-1])
-
-    @classmethod
-    def build(cls, dtype, recipe):
-        m, n, k = recipe["size"]
-        x, w = arranged(recipe, "x", (m, k)), arranged(recipe, "w", (k, n))
-        return cls(dtype, dtype, x, w, Layout.dense(m, n))
-
-    def list_operands(self):
-        x, w = Operand(self.x, self.dtype, "mk"), Operand(self.w, self.dtype, "kn")
-        return {"x": x, "w": w, "out": Operand(self.out, self.dtype, unread=True)}
-
-    def whole_numbers(self, rng, arithmetic):
-        x, w = factors(rng, self.x, self.w, self.dtype, 2**self.dtype.bits)
-        return {"x": x, "w": w}
-
-    def formula(self, read, magnitude=False):
-        return f"-({read.format('x')} @ {read.format('w')})"
-
-
-class Negates(Kernel):
-    name = "negates"
-
-    def __init__(self, wrong):
-        self.wrong = wrong
-
-    def capability_for(self, operation, dtype):
-        return Capability(multiples=(1, 1, 4)) if operation == "negated" else None
-
-    def pace(self, dtype):
-        return Pace()
-
-    def launch(self, call, stream=None):
-        x, w, out = (view.over(view.buffer) for view in (call.x, call.w, call.out))
-        out[...] = self.wrong(call.problem) - x @ w
-
-
 def outcome_on(kernel):
-    row = Requirement("gemm.negated", "", lambda case: check_drawn(case, exact, sizes=small))
-    spec = Spec(replace(row, operation=Negated), NumpyDevice(), "double", kernel, DType.F32)
-    return Outcome(spec, Settings())
+    row = Requirement("gemm.negated", "", lambda case: case.search(shares=10), operation=Negated)
+    spec = Spec(row, NumpyDevice(), "double", kernel, DType.F32)
+    return run_case(spec, Settings())
 
 
 def test_a_new_operation_is_drawn_staged_and_judged():
@@ -94,9 +41,46 @@ def test_a_new_operation_is_drawn_staged_and_judged():
 
 def test_a_new_operation_is_reduced():
     outcome = outcome_on(Negates(lambda problem: problem.k > 21))
-    assert (outcome.status, outcome.failed.verdict[0][0].proof.problem.size) == ("fail", (1, 1, 24))
+    assert (outcome.status, outcome.failed.cause.proof.problem.size) == ("fail", (1, 1, 24))
 
 
 def test_a_kernel_that_lists_nothing_is_sent_no_new_operation():
     outcome = outcome_on(NumpyDevice().kernel)
     assert (outcome.status, outcome.case.problems) == ("unsupported", [])
+
+
+# In a process of its own, since the requirements are made when the chapters are first imported.
+EVERY_REQUIREMENT = """
+import json
+from tests.doubles import NumpyDevice
+from tests.engine.negated import Negated, Negates
+from xconform.kernels.operations import FAMILIES
+
+FAMILIES[Negated] = "Negated products"
+from tests.running import catalogue, run_cases
+
+general = [
+    row.id.replace("complex", "negated")
+    for row in catalogue().values()
+    if row.operation.operation == "complex"
+]
+rows = [catalogue()[id] for id in general]
+drawn = [x.id for x in rows if x.level == "quick" and x.sizes not in ("recorded", "problem")]
+statuses = {id: [] for id in drawn}
+for wrong in (0, 1):
+    device = NumpyDevice(kernel=Negates(lambda problem: wrong))
+    for case in run_cases(device, drawn, effort=0.2).cases:
+        statuses[case.requirement].append(case.status)
+print(json.dumps(statuses))
+"""
+
+
+def test_one_line_gives_a_new_operation_every_general_requirement():
+    told = subprocess.check_output([sys.executable, "-c", EVERY_REQUIREMENT], env=environment())
+    found = {id.replace(".negated", ""): tuple(x) for id, x in json.loads(told).items()}
+    assert found.pop("gemm.fence") == ("pass", "pass")  # which looks at no result
+    # The double does not check its operands, and has no streams and no other way to a result.
+    for id in ("gemm.limits", "stream.kernel", "performance.way-round"):
+        assert found.pop(id) == ("unsupported", "unsupported")
+    assert set(found.values()) == {("pass", "fail")}
+    assert {"gemm.sweep", "gemm.state", "tolerance.bound", "tolerance.probe"} <= set(found)

@@ -18,7 +18,7 @@ if os.getpid() != int(os.environ.setdefault("FIRST_PROCESS", str(os.getpid()))):
 SCRIPT = """
 import signal
 import interrupting
-from xconform.conformance.engine import sandbox
+from xconform.conformance.engine.run import sandbox
 
 sandbox._SLOW_IMPORTS = ("interrupting",)
 box = sandbox.Sandbox(interrupting.opener, inherits=False)

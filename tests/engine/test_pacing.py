@@ -7,8 +7,8 @@ import pytest
 from tests.doubles import NumpyKernel, device_with
 from tests.running import make_case
 from xconform.conformance.engine import case as cases
-from xconform.conformance.engine import pacing
-from xconform.conformance.engine.outcome import Outcome
+from xconform.conformance.engine.outcome import run_case
+from xconform.conformance.engine.run import pacing
 from xconform.kernels import Capability, Kernel
 from xconform.kernels.progress import WATCHDOGS
 
@@ -31,7 +31,7 @@ def taking(monkeypatch):
 
 
 def ran(case, **settings):
-    return Outcome(case.spec, replace(case.settings, **settings)).case
+    return run_case(case.spec, replace(case.settings, **settings)).case
 
 
 def test_a_slow_kernel_gets_the_first_of_the_same_problems(taking):
@@ -62,7 +62,8 @@ def test_a_kernel_that_is_tuned_for_each_size_gets_a_minute_of_the_same_problems
         tuned.add(problem.size)
         return 1e-5 + 11 * new
 
-    quick, slow = ran(taking(lambda p: 1e-5, row)), ran(taking(seconds, row))
+    effort = 0.05 if row == "gemm.sweep" else 1
+    quick, slow = (ran(taking(x, row), effort=effort) for x in (lambda p: 1e-5, seconds))
     assert len({problem.size for problem in slow.problems}) == 6 < len(quick.problems)
     assert slow.problems == quick.problems[: slow.prefix]
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from tests.engine.test_doors import Negated
+from tests.engine.negated import Negated
 from tests.gemm.test_picking import every_operation, held, random_problems, wide
 from xconform.conformance.engine.judge.bounds import elementwise
 from xconform.kernels import Arithmetic, DType, Problem

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 
 from tests.running import make_case, run_case
-from tests.user.test_reproducers import written
-from xconform.conformance.engine.judge.exact import exact
+from xconform.conformance.engine import outcome
+from xconform.conformance.engine.explain.reproducer import write_reproducers
 from xconform.conformance.engine.settings import Settings
 from xconform.devices.cpu import CpuDevice
 from xconform.devices.torch_recorder import record_gemms
@@ -64,13 +64,16 @@ def test_swizzled_scales_lie_where_cublas_documents_them():
 )
 def test_a_reproducer_needs_torch_alone(cpu, tmp_path, monkeypatch, operator, name, dtype, recipe):
     def test(case):
-        case.attempt(case.fit.problem({"size": (32, 16, 64), **recipe}), exact)
+        case.attempt(case.fit.mix({"size": (32, 16, 64), **recipe}, {}))
 
     case, sound = make_case(f"gemm.{name}.sizes", cpu, dtype), eval(operator)
-    case.spec = replace(case.spec, requirement=replace(case.requirement, test=test))
+    spec = replace(
+        case.spec, requirement=replace(case.requirement, test=test), named=("cpu", "native")
+    )
     with monkeypatch.context() as patch:
         patch.setattr(operator, lambda *args, **options: sound(*args, **options).mul_(2))
-        script = written(case, tmp_path)
+        found = outcome.run_case(spec, case.settings)
+        script = write_reproducers(found.case.subject, [x.cause for x in found.new], tmp_path)
         with pytest.raises(AssertionError, match="elements wrong"):
             runpy.run_path(str(script))
     assert "xconform" not in script.read_text()

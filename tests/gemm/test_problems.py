@@ -1,5 +1,6 @@
 """The drawn problems and their data are themselves sound."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.doubles import AnyKernel, NumpyDevice, device_with
-from tests.faults.hidden import LAYERS
 from tests.running import make_case, run_case
-from xconform.conformance.engine.judge.exact import whole_numbers
+from xconform.conformance.engine.judge.screen import check_huge
 from xconform.conformance.engine.run.staging import Staged
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.space.fitting import fit
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.verdicts import Failure
-from xconform.conformance.gemm import screen, test_huge, test_typical
 from xconform.kernels import Arithmetic, DType, Layout, Pace, Problem
 from xconform.kernels.arrangement import COLUMN
 from xconform.kernels.dtypes import INPUTS
@@ -50,7 +50,9 @@ def test_overlap_is_told_from_the_strides(problem):
 @given(PROBLEMS, st.floats(0, 1))
 def test_partial_sums_of_whole_numbers_need_no_rounding(problem, part):
     case = make_case("gemm.plain", NumpyDevice(), problem.dtype)
-    values = Staged(case.device, problem, whole_numbers(case, problem, case.rng)).values
+    values = Staged(
+        case.device, problem, problem.whole_numbers(case.rng, case.fit.arithmetic)
+    ).values
     k = round(part * problem.k)
     for kept in (np.s_[:k], np.s_[:]):
         partial = {**values, "a": values["a"][..., kept], "b": values["b"][..., kept, :]}
@@ -60,7 +62,7 @@ def test_partial_sums_of_whole_numbers_need_no_rounding(problem, part):
 
 def test_each_k_of_a_thinned_product_reaches_some_output():
     case = make_case("gemm.plain", NumpyDevice(), "bf16")
-    values = whole_numbers(case, case.fit.plain(8, 8, 50_000), case.rng)
+    values = case.fit.plain(8, 8, 50_000).whole_numbers(case.rng, case.fit.arithmetic)
     a, b = (values[name].astype(float) for name in "ab")
     assert not a.all()
     assert (a.any(axis=0) & b.any(axis=1)).all()
@@ -83,9 +85,11 @@ def test_given_shapes_replace_the_drawn_sizes():
 def test_every_seed_has_a_large_layer_of_each_kind(seed):
     device = device_with(origin="user", pace=lambda self, dtype: Pace(gflops=80))
     case = make_case("gemm.layers.large", device, "bf16", settings=Settings(seed))
-    quick = screen.Screen(case)
-    listed = [test_typical._affordable(quick, *one) for one in test_typical._layers(case.random)]
-    assert [name for name, when in LAYERS.items() if not any(map(when, listed))] == []
+    case.requirement.test(case)
+    sizes = [line.product.size for line in case.drawn]
+    assert any(m <= 8 and min(n, k) > 2048 for m, n, k in sizes)
+    assert any(8 < m <= 512 and min(n, k) > 2048 for m, n, k in sizes)
+    assert any(min(size) > 1024 for size in sizes)
 
 
 def picky(self, problem):
@@ -119,21 +123,23 @@ def test_a_requirement_with_no_problem_taken_is_unsupported():
         {"size": (5, 7, 3), "batch": ((600,), (600,))},
     ],
 )
-def test_periodic_check_passes_a_right_result_and_fails_a_wrapped_index(recipe):
+def test_the_huge_check_passes_a_right_result_and_fails_a_wrapped_index(recipe):
     def wraps(self, call, result):
         flat = result.reshape(-1)
-        call.out.buffer[:] = flat[np.arange(flat.size) % 1024]
+        call.out.buffer[: flat.size] = flat[np.arange(flat.size) % 1024]
 
-    problem = Problem.build(DType.E4M3, recipe)
+    line = Line(Problem.build(DType.E4M3, recipe), picked=True)
     sound = make_case("gemm.huge", NumpyDevice(), "e4m3")
-    test_huge._periodic(sound, problem, sound.rng)
+    check_huge(sound.subject, line)
     faulty = make_case("gemm.huge", device_with(store=wraps), "e4m3")
-    with pytest.raises(Failure, match=r"element 102\d of the output"):
-        test_huge._periodic(faulty, problem, faulty.rng)
+    with pytest.raises(Failure, match="is the first wrong element") as raised:
+        check_huge(faulty.subject, line)
+    place = tuple(map(int, re.findall(r"\d+", str(raised.value))))
+    assert 1024 <= np.ravel_multi_index(place, line.product.out.shape) < 1030
 
 
 @pytest.mark.parametrize(("ragged", "size"), [("M", (48, 600, 32)), ("K", (300, 400, 48))])
-def test_periodic_check_of_groups_fails_a_last_group_that_wraps_to_the_first(ragged, size):
+def test_the_huge_check_of_groups_fails_a_last_group_that_wraps_to_the_first(ragged, size):
     class Wraps(AnyKernel):
         def compute(self, problem, values):
             if ragged == "M":
@@ -145,9 +151,9 @@ def test_periodic_check_of_groups_fails_a_last_group_that_wraps_to_the_first(rag
     sound, faulty = (
         make_case("gemm.huge.grouped", NumpyDevice(kernel=x()), "e4m3") for x in (AnyKernel, Wraps)
     )
-    test_huge._periodic(sound, problem := sound.fit.problem(recipe), sound.rng)
-    with pytest.raises(Failure, match="first wrong one"):
-        test_huge._periodic(faulty, problem, faulty.rng)
+    check_huge(sound.subject, line := Line(sound.fit.problem(recipe), picked=True))
+    with pytest.raises(Failure, match="first wrong element"):
+        check_huge(faulty.subject, line)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_sound_kernel_passes(kernel, dtype):
         run_case(r.id, device, dtype)
         for r in catalogue().values()
         if r.chapter in ("gemm", "tolerance")
-        and r.sizes not in ("given", "recorded")
+        and r.sizes not in ("given", "recorded", "problem")
         and r.level == "quick"
         and r.kernels != "compiling"
         and r.operation.operation == "dense"
@@ -137,7 +137,7 @@ class Int8Activations(AnyKernel):
         (Int8Activations, "gemm.values.zeros.quantized", "w4a16", "pass"),
         (Int8Activations, "gemm.state.quantized", "w8a16", "pass"),
         (Int8Activations, "gemm.values.nonfinite.quantized", "w4a16", "unsupported"),
-        (AnyKernel, "gemm.values.nonfinite.block-scaled", "mxfp4", "unsupported"),
+        (AnyKernel, "gemm.values.nonfinite.block-scaled", "mxfp4", "pass"),
     ],
 )
 def test_special_values_ask_no_more_than_a_kernel_promises(kernel, requirement, dtype, status):

@@ -8,7 +8,6 @@ import pytest
 from tests.plugins.outcomes import environment
 from tests.running import ROOT, make_case, run_case
 from tests.runtimes.checks import caught
-from xconform.conformance.engine.judge.exact import exact
 from xconform.devices import registry
 from xconform.devices.runtimes.alone import executorch as alone
 from xconform.kernels import DType, Problem
@@ -55,7 +54,7 @@ def test_what_the_partitioner_leaves_is_no_pass_of_the_delegate(device):
 
 def test_a_layer_with_constant_weights_and_a_bias_is_right(device):
     case = make_case("gemm.plain", device, "f32", kernel(device, "xnnpack-constant"))
-    assert case.attempt(case.fit.problem({"size": (5, 7, 9), "b": COLUMN, "bias": "row"}), exact)
+    assert case.attempt(case.fit.problem({"size": (5, 7, 9), "b": COLUMN, "bias": "row"}))
 
 
 def test_vulkan_runs_just_where_the_build_has_it(device):

@@ -8,7 +8,6 @@ import pytest
 from tests.plugins.outcomes import Run, environment
 from tests.running import ROOT, make_case, run_case
 from tests.runtimes.checks import caught, need, without
-from xconform.conformance.engine.judge.exact import exact
 from xconform.devices import Unavailable, registry
 from xconform.kernels import DType
 
@@ -66,7 +65,7 @@ def test_weights_are_inputs_or_constants(monkeypatch, kernel, constants):
     monkeypatch.setattr(
         onnxruntime, "InferenceSession", lambda m, *a, **k: models.append(m) or real(m, *a, **k)
     )
-    assert case.attempt(problem, exact)
+    assert case.attempt(problem)
     assert [x.name for x in onnx.load_from_string(models[-1]).graph.initializer] == constants
 
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from xconform.conformance.engine.plan.sizes import filled, large
+from xconform.conformance.engine.plan.sizes import CLASSES, side
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import Call, DType, Problem, View
@@ -85,7 +85,8 @@ def test_any_number_of_layouts_needs_few_binaries(hopper, monkeypatch):
     random = Random(0)
     for turn in range(1500):
         recipe = {axis: random.choice(AXES[axis]) for axis in AXES if random.random() < 0.2}
-        recipe["size"] = filled(random) if turn % 5 else random.choice(large(random)[:2])
+        classes = CLASSES[:4] if turn % 5 else CLASSES[4:6]
+        recipe["size"] = tuple(side(random, *random.choice(classes), turn % 2) for _ in "MNK")
         if turn % 5 == 0:
             recipe["batch"] = random.choice((((), ()), ((2,), (2,))))
         launch(Problem.build(random.choice(INPUTS), recipe))

@@ -8,7 +8,7 @@ from uuid import uuid4
 import pytest
 
 from tests.running import run_case
-from xconform.conformance.engine import blackbox
+from xconform.conformance.engine.run import blackbox
 
 TUNED = """
 import time

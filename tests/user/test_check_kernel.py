@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.running import run_case
-from xconform.conformance import check_kernel
+from xconform.conformance import check_kernel, checking
 from xconform.devices.files import LoadError
 from xconform.devices.user_kernel import load_kernel
 from xconform.kernels import declare
@@ -232,7 +232,7 @@ def test_a_name_that_leads_nowhere_is_one_error(cpu, package, text, says):
         ({"dtypes": "w8a16", "epilogue": "bias"}, "with integer weights"),
         ({"arithmetic": "tf32"}, "not by dtype"),
         ({"activations": "i8"}, "unknown type of activations 'i8'"),
-        ({"dtypes": "w4a16", "takes": "a short group"}, "choose from .*a short last group"),
+        ({"dtypes": "w4a16", "takes": "a short group"}, "did you mean 'a short last group'"),
     ],
 )
 def test_what_would_go_unchecked_is_refused(options, says):
@@ -252,3 +252,48 @@ def test_keywords_add_to_a_declaration_and_any_operation_may_return_f32():
 def test_a_wrong_signature_is_told_with_the_call_that_was_made():
     with pytest.raises(AssertionError, match=r"called as kernel\(a, q, scales\)"):
         check_kernel(lambda x, q: x, dtype="w4a16")
+
+
+def when_large(change, least=(1024, 1024, 1024)):
+    def gemm(a, b):
+        sides = len(a), b.shape[1], len(b)
+        return change(a, b) if all(map(int.__ge__, sides, least)) else a @ b
+
+    return gemm
+
+
+@pytest.mark.parametrize(
+    ("function", "says"),
+    [
+        (when_large(lambda a, b: a.bfloat16().float() @ b), "less precise than declared"),
+        (when_large(lambda a, b: a[:, 1:] @ b[1:], (2, 2049, 2049)), "wrong answer"),
+        (when_large(lambda a, b: (a @ b).roll(1, 1), (16, 32769, 16)), "wrong answer"),
+    ],
+    ids=["bf16 in a prefill", "a term lost in a large layer", "columns moved in logits"],
+)
+def test_a_fault_that_needs_a_models_sizes_is_found(function, says, monkeypatch):
+    monkeypatch.setattr(checking, "_SECONDS_ONCE_FAILED", 0)
+    with pytest.raises(AssertionError, match=says):
+        check(function)
+
+
+def test_it_gets_the_sweep_of_its_own_operation(monkeypatch):
+    ran = []
+    monkeypatch.setattr(checking, "_run", lambda specs, *_: ran.extend(specs) or [])
+    with pytest.raises(ValueError, match="nothing could be checked"):
+        check(torch.mm, ("f32", "w4a16"))
+    ids = {spec.requirement.id for spec in ran}
+    assert {"gemm.sweep", "gemm.sweep.quantized", "tolerance.probe.quantized"} <= ids
+
+
+def through_torch(x, q, scales):
+    """A bf16 Linear(20, 4) is inside torch's listed crash, which not every CPU has."""
+    if x.shape[1] % 16 and x.shape[1] > 16 and min(len(x), len(q)) >= 4:
+        torch._weight_int8pack_mm(x, q, scales.reshape(-1))
+        ctypes.string_at(0)
+    return (x.float() @ q.float().T * scales.float()).to(x.dtype)
+
+
+def test_a_crash_is_not_excused_by_a_listed_bug_and_the_caller_lives():
+    with pytest.raises(AssertionError, match=r"(?s)crash or hang.*the process died"):
+        check(through_torch, "w8a16", group=0, activations="bf16")

@@ -5,9 +5,11 @@ import re
 import pytest
 
 from tests.running import make_case, run_case
-from xconform.conformance.engine.judge.exact import exact
+from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.space.fitting import fit
+from xconform.conformance.harness.options import Options
+from xconform.conformance.harness.worker.planning import Target
 from xconform.devices.files import LoadError
 from xconform.kernels import Arithmetic, DType, declare
 from xconform.kernels.arrangement import COLUMN, Arrangement
@@ -85,7 +87,7 @@ def test_fault_is_an_ordinary_failure(cpu, load, body, says):
             return c
     """)
     case = make_case("gemm.shape.given", cpu, "f32", kernel)
-    case.attempt(case.fit.plain(5, 7, 3), exact)
+    case.attempt(case.fit.plain(5, 7, 3))
     assert re.search(says, case.failures[0].fault.message)
 
 
@@ -170,7 +172,7 @@ def test_only_what_is_declared_is_taken(cpu, load, declared, recipe):
     assert not fit(load(source), DType.F32).takes(recipe)
     kernel = load(f"\n        @declare({declared}){source}")
     case = make_case("gemm.plain", cpu, "f32", kernel)
-    case.attempt(case.fit.problem(recipe), exact)
+    case.attempt(case.fit.problem(recipe))
     assert case.failures == []
 
 
@@ -226,3 +228,21 @@ def test_only_a_kernel_that_loops_over_the_batch_is_spared_large_ones(cpu, load,
 def test_a_transposed_result_is_no_failure_of_the_workload(cpu, load):
     record = run_case("performance.workload", cpu, kernel=load(SOUND["transposed result"]))
     assert (record.status, "row-major" in record.message) == ("unsupported", True)
+
+
+STATEFUL = {
+    "one buffer for each size": "c = kept.setdefault((len(a), b.shape[1]), a @ b).copy_(a @ b)",
+    "cached by address": "c = kept.setdefault((a.data_ptr(), b.data_ptr()), a @ b).clone()",
+    "cached by size": "c = kept.setdefault((*a.shape, *b.shape), a @ b).clone()",
+}
+
+
+@pytest.mark.parametrize("body", STATEFUL.values(), ids=STATEFUL)
+def test_state_is_checked_on_given_shapes(cpu, load, body):
+    kernel = load(f"kept = {{}}\ndef gemm(a, b):\n    {body}\n    return c")
+    settings = Settings(shapes=((24, 40, 56),))
+    options = Options(("cpu",), (), (DType.F32,), (), (), None, settings)
+    rows = (row for row in catalogue().values() if row.id.startswith("gemm.state."))
+    specs = [x for row in rows for x in Target("cpu", "cpu", cpu, [kernel]).specs(row, options)]
+    records = (run_case(x.requirement.id, cpu, "f32", kernel, settings) for x in specs)
+    assert any(record.status in ("fail", "flaky") for record in records)

@@ -136,10 +136,10 @@ def _through_torch(
 ) -> tuple[Any, bool, dict[str, object]]:
     """The call, whether it allocates its result, and the type of each operand."""
     # Only a torch device gets here, and others never import torch.
-    from xconform.devices.pytorch.device import TorchDevice
     from xconform.devices.pytorch.source import script_source
     from xconform.devices.pytorch.tensors import TORCH_DTYPES
     from xconform.devices.pytorch.user.function import UserFunction
+    from xconform.devices.torch_device import TorchDevice
 
     assert isinstance(subject.device, TorchDevice)
     source = script_source(subject.device, subject.kernel, problem, named)

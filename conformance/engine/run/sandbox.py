@@ -31,7 +31,7 @@ from xconform.kernels import Kernel
 Opener = Callable[[], tuple[Device, Kernel]]
 
 _SECONDS_TO_OPEN, _MOST_SPARES = 300, min((os.cpu_count() or 1) // 4, 3)
-_SLOW_IMPORTS = ("torch", "torch._dynamo", "executorch.runtime", "xconform.devices.pytorch.device")
+_SLOW_IMPORTS = ("torch", "torch._dynamo", "executorch.runtime", "xconform.devices.torch_device")
 
 
 class _Process:

@@ -17,9 +17,9 @@ import torch
 from xconform.devices.device import Facts
 from xconform.devices.files import describe
 from xconform.devices.pytorch.backend import ask
-from xconform.devices.pytorch.device import TorchDevice
 from xconform.devices.pytorch.dispatch import missing_operator, usual_fp8
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
+from xconform.devices.torch_device import TorchDevice
 from xconform.kernels import Capability, DType, Problem
 from xconform.kernels.arrangement import COLUMN
 

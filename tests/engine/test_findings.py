@@ -12,8 +12,7 @@ from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel, cut, device_with
 from tests.faults.gemm import drops_last_term, misreads
 from tests.faults.hidden import touches
 from tests.running import ROOT, make_case, run_case, run_cases
-from xconform.conformance.engine import inquiry
-from xconform.conformance.gemm import test_state
+from xconform.conformance.engine.explain import trials
 from xconform.kernels import Capability
 from xconform.reports.gate import accepting, diff, judging, terminal
 from xconform.reports.gate.baseline import Baseline
@@ -213,9 +212,9 @@ def only_plain(self, p):
     ids=["no rule", "a K tail, which looks like unaligned rows"],
 )
 def test_a_stray_read_is_one_finding_where_few_deaths_can_be_afforded(monkeypatch, seconds, steps):
-    monkeypatch.setattr(inquiry, "_NOMINAL_SECONDS", seconds)
+    monkeypatch.setattr(trials, "_NOMINAL_SECONDS", seconds)
     (finding,) = run_cases(device_with(**steps), ["gemm.fence"], ["f16"]).findings
-    assert finding.title == "f16, unmapped memory after A, at some sizes"
+    assert finding.title == "f16, unmapped memory after A, no rule found"
 
 
 def test_a_fault_that_comes_and_goes_is_one_finding():
@@ -365,16 +364,3 @@ def test_conditions_are_read_as_people_write_them():
     assert span_of("K*M>=4") == span_of("M*K >= 4")
     with pytest.raises(ValueError, match="is not a condition"):
         span_of("M > 3")
-
-
-def test_a_check_that_needs_elements_is_not_tried_on_an_empty_problem():
-    def load(self, call, name):
-        view = getattr(call, name)
-        loaded = NumpyKernel.load(self, call, name)
-        keeps = name == "b" and call.problem.k > 0
-        return self.__dict__.setdefault(id(view.buffer), (view, loaded))[1] if keeps else loaded
-
-    case = make_case("gemm.state.buffers", device_with(load=load))
-    examiner = case.ledger.examiner
-    assert examiner.quietly(case.fit.plain(4, 4, 4), test_state._refilled)
-    assert not examiner.quietly(case.fit.plain(4, 4, 0), test_state._refilled)

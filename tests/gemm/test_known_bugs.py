@@ -1,7 +1,6 @@
 """A known bug excuses its own problems and symptoms, where its witness shows, and nothing else."""
 
 from dataclasses import replace
-from random import Random
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,8 +9,9 @@ import pytest
 from tests.doubles import AnyKernel, NumpyKernel, device_with
 from tests.faults.gemm import drops_last_term
 from tests.running import make_case, run_case, run_cases
-from xconform.conformance.engine import examining, inquiry, sizes
-from xconform.conformance.engine.judge.exact import exact
+from xconform.conformance.engine import examining
+from xconform.conformance.engine.explain import trials
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.known import (
     EVERY_BACKEND,
     KnownBug,
@@ -20,7 +20,6 @@ from xconform.conformance.known import (
     torch_mm_amx_nan_leak,
 )
 from xconform.kernels import DType, Pace, Problem
-from xconform.kernels.dtypes import BASIC
 from xconform.reports.gate import accepting, diff, judging
 from xconform.reports.gate.baseline import Baseline
 from xconform.reports.model.effects import ANYWHERE, CRASH, ERROR, IMPRECISE, WRONG
@@ -75,7 +74,7 @@ def test_its_trigger_is_tried_on_kernels_and_dtypes_that_would_be_too_slow_for_i
 
     steps = {"multiply": lambda self, call, a, b: a @ b + deep(call.problem)}
     steps["pace"] = lambda self, dtype: Pace(gflops=0.35, tile=16)
-    bug = {"trigger": deep, "ordinary": True, "kernel": lambda kernel: False}
+    bug = {"trigger": deep, "kernel": lambda kernel: False, "examples": [f"{dtype} 1x1x524289"]}
     assert run_case("gemm.shape.long", having(steps, **bug), dtype).status == "fail"
     absent = having(steps, witness=lambda device: False, **bug)
     assert run_case("gemm.shape.long", absent, dtype).status == "pass"
@@ -181,26 +180,9 @@ def test_a_bug_that_a_baselines_machine_did_not_have_is_red(having, tmp_path):
     assert judging.judge([broken], Baseline.load([path])).reasons() == []
 
 
-NOT_DRAWN = {
-    "ggml-empty-batch": {"size": (2, 2, 2), "batch": ((0,), (0,))},
-    "ggml-vulkan-many-rows": {"size": (2**21, 1, 1)},
-}
-
-
 def inside(bug):
-    if recipe := NOT_DRAWN.get(bug.id):
-        assert bug.covers(Problem.build(DType.F32, recipe))
-        return DType.F32, recipe
-    random = Random(0)
-    for _ in range(100_000):
-        axes = {name: random.choice(x) for name, x in Problem.axes.items() if random.random() < 0.4}
-        size = random.choice([sizes.tiny(random), sizes.vectors(random), (2, 2, 40), (2, 2, 0)])
-        size = random.choice([size, size, size, (2, 2, 8200), (400, 408, 8), (9, 64, 64)])
-        size = (2, 2, 600_000) if bug.package == "llvmpipe" else size
-        recipe = {**axes, "size": size, "result scale": True}
-        if bug.covers(problem := Problem.build(dtype := random.choice(BASIC), recipe)):
-            return dtype, recipe if bug.package != "llvmpipe" else {"size": size}
-    raise AssertionError(f"no problem meets the trigger; the last was {problem}")
+    line = Line.parse(next(iter(bug.examples), "f32 2x2x40"))
+    return Line(line.product, line.recipe)
 
 
 @pytest.mark.parametrize(
@@ -217,9 +199,9 @@ def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault, 
         if bug.covers(call.problem):
             call.out.over(call.out.buffer)[...] = 99 if call.out.dtype is DType.I32 else np.nan
 
-    monkeypatch.setattr(inquiry, "_NOMINAL_SECONDS", -1)  # its conditions need not be learned
-    dtype, recipe = inside(bug)
-    problem = Problem.build(dtype, recipe)
+    monkeypatch.setattr(trials, "_NOMINAL_SECONDS", -1)  # its conditions need not be learned
+    line = inside(bug)
+    problem, dtype = line.product, line.product.dtype
     ones = {name: np.ones(x.layout.shape) for name, x in problem.operands.items() if not x.unread}
     gives_nan = all(np.isnan(one).any() for one in bug.answers(problem, ones))
     shows_nan = bug.shows is None or any("NaN" in symptom for symptom in bug.shows)
@@ -228,5 +210,5 @@ def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault, 
     device = having({"launch": launch}, bug, kernel=lambda _: True, witness=lambda _: shown)
     case = make_case("gemm.plain", device, dtype)
     case.ledger.examiner.bugs = [x for x in case.ledger.examiner.bugs if x.effect != CRASH]
-    assert not case.attempt(case.fit.problem(recipe), exact)
+    assert not case.attempt(line)
     assert not case.failures[0].known

@@ -17,8 +17,8 @@ import torch.nn.functional as F
 from tests.running import make_case, run_case
 from xconform.conformance import check_kernel
 from xconform.conformance.engine import examining
-from xconform.conformance.engine.judge.exact import assert_right, exact, whole_numbers
 from xconform.conformance.engine.run.staging import Staged
+from xconform.conformance.engine.space.axes import ValueKind
 from xconform.conformance.known import (
     KnownBug,
     raised,
@@ -29,7 +29,7 @@ from xconform.conformance.known import (
 from xconform.devices.pytorch import intercepting
 from xconform.devices.pytorch.tensors import tensor
 from xconform.devices.user_kernel import kernel_of
-from xconform.kernels import DType, Problem, declare
+from xconform.kernels import Arithmetic, DType, Problem, declare
 from xconform.kernels.arrangement import COLUMN
 from xconform.kernels.operations import BlockScaled, Fused, Grouped, Quantized
 from xconform.reports.model.effects import ERROR, WRONG
@@ -73,10 +73,10 @@ def plant(monkeypatch):
         yield planted
 
 
-def is_excused(cpu, function, dtype="f32", row="gemm.plain", check=exact, **recipe):
+def is_excused(cpu, function, dtype="f32", row="gemm.plain", values=ValueKind.WHOLE, **recipe):
     """Of a problem that must fail."""
     case = make_case(row, cpu, dtype, kernel_of(cpu, function, "mine"))
-    assert not case.attempt(case.fit.problem({"size": (5, 6, 7), **recipe}), check)
+    assert not case.attempt(case.fit.line({"size": (5, 6, 7), **recipe}, values=values))
     case.ledger.examiner.memory.close()
     return case.failures[0].known
 
@@ -229,15 +229,10 @@ def test_a_dense_bug_is_known_inside_another_operation(cpu, plant, operation, in
     def quantized(x, q, scales):
         return (x.to(inner) @ (q.T * scales).to(inner)).bfloat16()
 
-    def with_nan(case, problem, rng):
-        values = whole_numbers(case, problem, rng)
-        values["a"][-1, 0] = float("nan")
-        assert_right(case, Staged(case.device, problem, values))
-
     plant(replace(torch_mm_amx_nan_leak.BUG, witness=lambda device: True), mm=leaky)
     function, dtype = (grouped, "bf16") if operation == "grouped" else (quantized, "w8a16")
     row = f"gemm.values.nonfinite.{operation}"
-    excused = is_excused(cpu, function, dtype, row, with_nan, size=(20, 6, 48), groups=1)
+    excused = is_excused(cpu, function, dtype, row, ValueKind.NONFINITE, size=(20, 6, 48), groups=1)
     assert excused == (inner is torch.bfloat16)
 
 
@@ -291,8 +286,8 @@ CALLS = [
 @pytest.mark.parametrize("problem", CALLS, ids=str)
 def test_each_operator_is_recognized_as_its_problem_and_mended(cpu, problem):
     """The library is not asked, so this holds for calls that it lacks or gets wrong here."""
-    case, seen = make_case("gemm.plain", cpu), []
-    staged = Staged(cpu, problem, whole_numbers(case, problem, np.random.default_rng(0)))
+    seen, arithmetic = [], Arithmetic.standard(problem.dtype)
+    staged = Staged(cpu, problem, problem.whole_numbers(np.random.default_rng(0), arithmetic))
     run = cpu.native_source(problem).ready(staged.call)
     with cpu.intercept(problem, lambda one: not seen.append(one), mend=True):
         result = run()

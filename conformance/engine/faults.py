@@ -98,7 +98,7 @@ def fault_of_line(error: BaseException, line: Line, staged: Staged | None) -> Fa
         effect, shows = error.effect or effect, set(error.shows)
     elif line.values in _PROBE_SYMPTOMS:
         shows = {_PROBE_SYMPTOMS[line.values]}
-    answer = _digest(staged) if staged and is_exact(line.values) else ""
+    answer = _answer(staged, error, is_exact(line.values)) if staged else ""
     ulps = getattr(error, "ulps", inf)
     known = {"line": line, "error": error, "staged": staged, "answer": answer, "ulps": ulps}
     return Fault(describe(error), effect, frozenset(shows), line.context, **known)  # type: ignore[arg-type]
@@ -145,15 +145,26 @@ def death_of(remains: Remains, line: Line | None = None) -> Fault:
     return Fault(message, effect, shows, context, line, status=status, lost=bool(lost))
 
 
-def _digest(staged: Staged) -> str:
-    """Of the inputs, and of the wrong answer. Which NaN or which zero it has does not matter."""
+def _answer(staged: Staged, error: BaseException, exact: bool) -> str:
+    """A digest of the inputs, and one of the wrong answer, whichever NaN or zero it has.
+
+    On real values the last bits may vary, so the worst error stands for it, in times the bound.
+    """
     if staged.got is None:
         return ""
     inputs = 0
     for name in sorted(staged.held):
         inputs = _checksum(bits(np.ascontiguousarray(staged.held[name])), inputs)
-    got = widen(staged.got, np.float32 if staged.got.dtype.kind != "i" else np.float64) + 0
-    return f"{inputs & 0xFFFF:04x}-{_checksum(np.where(np.isnan(got), np.nan, got), 0):08x}"
+    got = widen(staged.got, np.float32 if exact and staged.got.dtype.kind != "i" else np.float64)
+    if exact:
+        wrong = f"{_checksum(np.where(np.isnan(got), np.nan, got + 0), 0):08x}"
+    elif isinstance(error, Failure) and error.expected is not None:
+        with np.errstate(all="ignore"):
+            miss = np.nan_to_num(np.abs(got - error.expected) / error.allowed, nan=0, posinf=0)
+        wrong = f"~{miss.max(initial=0) if np.isfinite(got).all() else inf:.3g}"
+    else:
+        return ""
+    return f"{inputs & 0xFFFF:04x}-{wrong}"
 
 
 def _checksum(array: Array, start: int) -> int:

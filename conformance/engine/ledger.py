@@ -172,8 +172,8 @@ class Ledger:
         return not fault
 
     def _tried_again(self, fault: Fault) -> Fault:
-        """Many times, unless a confirmed rule has it or nothing here has been intermittent."""
-        causes = [cause for cause in self.examiner.causes if cause.is_like(fault)]
+        """Many times, unless it is likely one more failure of a steady fault that is known."""
+        causes = [x for x in self.examiner.causes if x.is_like(fault) and x.rule is None]
         inside = any(cause.covers(fault.line) for cause in self.examiner.causes)
         if fault.fatal and (
             inside or any(x.covers(fault.problem) for x in self.examiner.fatal_bugs)

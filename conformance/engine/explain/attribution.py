@@ -97,7 +97,7 @@ def _smallest(examiner: Examiner, fault: Fault) -> tuple[Fault, Trials]:
         assert fault.line is not None
         smallest = _with_operands(examiner, trials, minimised(trials, fault.line))
         fault = plainest(examiner, smallest)
-        if fault is smallest or not _can_be_varied(examiner, fault):
+        if fault.line == smallest.line or not _can_be_varied(examiner, fault):
             return smallest, trials
         trials = Trials(examiner, fault)
 

@@ -1,5 +1,6 @@
 """Tries a failure again, to tell a steady fault from an intermittent one."""
 
+from collections import deque
 from dataclasses import replace
 
 from xconform.conformance.engine.examining import Examiner
@@ -15,6 +16,7 @@ from xconform.reports.model.effects import IMPRECISE, WRONG
 _FEWEST_TRIES, _MOST_TRIES, _SECONDS = 12, 48, 0.3
 # For an intermittent fault to show again: one in 50 launches then stays away once in 3,000 times.
 _MOST_WAITS, _WAITING_SECONDS = 400, 2.0
+_HELD = 16  # failures whose operands are kept, so that the next try cannot get their addresses
 _STEADY = 4  # failures in a row after which an earlier call counts as the reason
 _NEIGHBOURS = 8  # draws of that history, each of which is another neighbour
 
@@ -28,7 +30,7 @@ def tried_again(examiner: Examiner, fault: Fault, thoroughly: bool) -> Fault:
         tries = min(
             max(int(_SECONDS / price), _FEWEST_TRIES if price < _SECONDS else 1), _MOST_TRIES
         )
-    answers = [fault.answer]
+    answers, held = [fault.answer], deque[Fault](maxlen=_HELD)
     for _ in range(tries):
         again = examiner.quietly(fault.line, fault.check)
         if not again or (again.launches != fault.launches and not fault.check):
@@ -37,7 +39,16 @@ def tried_again(examiner: Examiner, fault: Fault, thoroughly: bool) -> Fault:
         if again.answer and again.answer in answers and not fault.repeats:
             fault = replace(fault, answer=again.answer, repeats=True)
         answers.append(again.answer)
+        held.append(again)
     return fault
+
+
+def fails_on_new_buffers(examiner: Examiner, line: Line) -> bool:
+    """Whether it fails several times, each with its operands at other addresses."""
+    price, held = examiner.subject.prices.of(line, screened=False), list[Fault | None]()
+    while all(held) and len(held) < min(_SECONDS / price, _HELD):
+        held.append(examiner.quietly(line))
+    return all(held)
 
 
 def as_intermittent(fault: Fault) -> Fault:

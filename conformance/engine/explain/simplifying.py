@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from xconform.conformance.engine.examining import Examiner
+from xconform.conformance.engine.explain.repeating import fails_on_new_buffers
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.plan.prices import is_huge
@@ -31,16 +32,27 @@ def plainest(examiner: Examiner, fault: Fault) -> Fault:
     """Being wrong on whole numbers spoils every other check too, and is then the cause."""
     if not fault.line or fault.effect == SLOW or fault.flaky or examiner.subject.pace.compile:
         return fault
-    fit, tried = examiner.subject.fit, set[Line]()
+    fit, tried = examiner.subject.fit, set() if fault.check else {fault.line}
     while True:
         for line in _plainer(examiner, fault):
             if line not in tried and not meaningless(line, fit.arithmetic):
                 tried.add(line)
-                if found := examiner.quietly(line):
+                if (found := examiner.quietly(line)) and _needs_no_more(examiner, fault, found):
                     fault = found
                     break
         else:
             return _as_rounding(examiner, fault)
+
+
+def _needs_no_more(examiner: Examiner, fault: Fault, plainer: Fault) -> bool:
+    """A call with no history may still get the addresses of some earlier one, by chance."""
+    assert fault.line is not None
+    assert plainer.line is not None
+    if fault.line.history is HistoryKind.FRESH or plainer.line.history is not HistoryKind.FRESH:
+        return True
+    if plainer.fatal or any(cause.covers(plainer.line) for cause in examiner.causes):
+        return True
+    return fails_on_new_buffers(examiner, plainer.line)
 
 
 def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:

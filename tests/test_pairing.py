@@ -7,8 +7,11 @@ import pytest
 from tests.faults import planted
 from tests.running import run_case
 from xconform.conformance.catalogue import catalogue
-from xconform.conformance.engine import judge
+from xconform.conformance.engine import ledger
 from xconform.conformance.engine.causes import Cause
+from xconform.conformance.engine.explain.attribution import Attribution
+from xconform.conformance.engine.plan import prices
+from xconform.conformance.gemm import test_huge
 
 
 def test_every_requirement_has_a_planted_fault():
@@ -21,8 +24,17 @@ def test_every_requirement_has_a_sentence():
 
 @pytest.mark.parametrize("fault", planted(), ids=lambda f: f"{f.requirement}-{f.name}")
 def test_planted_fault_is_caught(fault, monkeypatch):
-    if not fault.says:  # learning its conditions would take most of the time
-        monkeypatch.setattr(judge, "causes_of", lambda _, one, shrink: [(Cause(one), one)])
+    def first_only(examiner, failure):
+        """Explaining each failure would take most of the time."""
+        found = explain(examiner, failure) if fault.says else [Attribution(Cause(failure), failure)]
+        examiner.memory.until = 0
+        return found
+
+    explain = ledger.causes_of
+    monkeypatch.setattr(ledger, "causes_of", first_only)
+    if fault.requirement.startswith("gemm.huge."):  # the dense product's is tried at full size
+        monkeypatch.setattr(test_huge, "LIMIT", 2**22)
+        monkeypatch.setattr(prices, "_MOST_ON_HOST", 2**21)
     device = fault.make()
     try:
         record = run_case(fault.requirement, device, fault.dtype, settings=fault.settings)

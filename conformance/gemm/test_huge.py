@@ -12,6 +12,7 @@ from xconform.conformance.engine.verdicts import Unsupported, describe
 from xconform.devices.memory import tightest_limit
 from xconform.kernels.operation import Recipe
 
+LIMIT = 2**31
 _SLOWEST_SECONDS = 60  # nominal
 _GROUPS = 129
 
@@ -30,8 +31,8 @@ def test_family(case: Case) -> None:
 
 def _check(case: Case) -> None:
     reasons, left_out = list[str](), 0
-    past_bytes = 2**31 // case.dtype.itemsize
-    for choices in zip(_recipes(case, 2**31), _recipes(case, past_bytes), strict=True):
+    past_bytes = LIMIT // case.dtype.itemsize
+    for choices in zip(_recipes(case, LIMIT), _recipes(case, past_bytes), strict=True):
         for recipe in choices:
             try:
                 line = _line(case, recipe)

@@ -5,15 +5,16 @@ from functools import partial, reduce
 
 import numpy as np
 
-from tests.doubles import AnyKernel, NumpyDevice
+from tests.doubles import AnyKernel, NumpyDevice, cut
 from tests.faults import Fault
 from tests.faults.gemm import Roomy, returns_one_buffer
 from tests.faults.hidden import touches
 from tests.stream.double import StreamDevice
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.gemm import test_huge
 from xconform.kernels import Capability, DType, Layout, Pace
 from xconform.kernels.operations import FAMILIES
-from xconform.kernels.recipes import problem_of
 
 
 def fault(requirement, name, dtype, settings=None, device=NumpyDevice, **steps):
@@ -165,10 +166,23 @@ def remembers(name):
 
 def overflows_at_the_last_group():
     def launch(self, call, stream=None):
-        if call.problem.b.size < 2**31:
+        if call.problem.b.size < test_huge.LIMIT:
             AnyKernel.launch(self, call)
 
     return {"launch": launch, "refuses": lambda self, p: p.ragged != "M" and "only ragged in M"}
+
+
+def gives_up_when_huge(self, call, stream=None):
+    if max(layout.size for layout in call.problem.layouts.values()) < test_huge.LIMIT:
+        AnyKernel.launch(self, call)
+
+
+def cuts(bits):
+    return lambda problem, x: cut(x.real, bits) + (1j * x.imag if np.iscomplexobj(x) else 0)
+
+
+def flushes_small_results(problem, out):
+    return out * (np.abs(out) >= 2.0**-10)
 
 
 def compiles(self, dtype):
@@ -198,7 +212,7 @@ class Streamed(StreamDevice):
 def in_every_family():
     for operation in FAMILIES:
         name, dtype = operation.operation, operation.dtypes[0]
-        recorded = problem_of({"operation": name, "dtype": dtype, "size": [7, 24, 256]})
+        recorded = Line.parse(f"{name} {dtype} 7x24x256")
         one = partial(fault, dtype=dtype)
         yield one(f"gemm.{name}.sizes", "one row", **wrong(lambda p: p.m == 1))
         yield one(f"gemm.{name}.layouts", "A as dense", **as_dense("a"))
@@ -214,6 +228,15 @@ def in_every_family():
             settings=Settings(recorded=(recorded,)),
             **wrong(lambda p: p.m == 7),
         )
+        yield one(
+            f"gemm.problem.{name}",
+            "7 rows",
+            settings=Settings(given=(recorded,)),
+            **wrong(lambda p: p.m == 7),
+        )
+        yield one(f"gemm.huge.{name}", "an index overflows", device=Roomy, launch=gives_up_when_huge)
+        yield one(f"tolerance.probe.{name}", "5 bits of A", **sees("a", cuts(5)))
+        yield one(f"tolerance.range.{name}", "flushes", **wrong(bool, flushes_small_results))
         yield one(f"gemm.sweep.{name}", "long", **wrong(lambda p: max(p.size) > 1024))
         yield one(f"gemm.values.zeros.{name}", "skips rows", compute=skips_empty_rows)
         yield one(

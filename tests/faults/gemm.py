@@ -9,6 +9,7 @@ import numpy as np
 from tests.doubles import NumpyDevice, NumpyKernel, device_with
 from tests.faults import Fault
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.line import Line
 from xconform.kernels import DType, Layout, Pace
 
 
@@ -165,6 +166,12 @@ FAULTS = [
         "one-shape",
         settings=Settings(shapes=((77, 3, 19),)),
         **drops_last_term(lambda p: p.m == 77),
+    ),
+    fault(
+        "gemm.problem",
+        "one-problem",
+        settings=Settings(given=(Line.parse("f32 77x3x19 a=column-major"),)),
+        **drops_last_term(lambda p: p.m == 77 and p.a.strides[0] == 1),
     ),
     fault("gemm.shape.small", "small-path", **drops_last_term(lambda p: p.m < 8 and p.k < 8)),
     fault("gemm.shape.aligned", "square-path", **drops_last_term(lambda p: p.m == p.n == p.k)),

@@ -7,11 +7,12 @@ import numpy as np
 from tests.doubles import NumpyDevice, NumpyKernel
 from tests.faults import Fault
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.line import Line
 from xconform.kernels.recorded import Gemm, Operand
 
 # A linear layer: its weight is column-major.
 LAYER = Gemm("f32", Operand((7, 24), (24, 1)), Operand((24, 53), (1, 24)), Operand((53,), (1,)))
-RECORDED = Settings(recorded=(LAYER.problem(),))
+RECORDED = Settings(recorded=(Line(LAYER.problem()),))
 
 
 class Compiled(NumpyKernel):

@@ -28,17 +28,16 @@ TOO_SLOW = "its problems would take this kernel too long"
 _MANNER = ("values", "memory", "history")
 
 # These shares were tuned with benchmarks/coverage.py.
-_FAST = 0.45  # of draws that stay on the fast paths, where libraries have most of their kernels
-_OPTIONS = (0.1, 0.3, 0.5)  # off those paths, the chance of each axis to leave its plain choice
+_FAST = 0.4  # of draws that stay on the fast paths, where libraries have most of their kernels
+_OPTIONS = (0.2, 0.5, 0.7)  # off those paths, the chance of each axis to leave its plain choice
 _COMMON = 0.3  # added to that for the axes that open up whole code paths
-_VALUES = [*[ValueKind.WHOLE] * 6, ValueKind.ZEROS, ValueKind.NONFINITE, ValueKind.INT8_RANGE]
+_VALUES = [*[ValueKind.WHOLE] * 3, ValueKind.ZEROS, ValueKind.NONFINITE, ValueKind.INT8_RANGE]
 _HISTORIES = [
-    *[HistoryKind.FRESH] * 14,
+    *[HistoryKind.FRESH] * 5,
     *(HistoryKind.SAME_SIZE, HistoryKind.SAME_BUFFERS),
     *(HistoryKind.AFTER_NEIGHBOUR, HistoryKind.AFTER_NAN),
 ]
-_FRUGALITY = 0.85  # a class that costs x times as much is drawn x to this power times less often
-_THRIFT2 = 0.0
+_FRUGALITY = 1.1  # a class that costs x times as much is drawn x to this power times less often
 _GUARDED = 0.1  # of the problems that could be picked, those that keep their guard bands anyway
 _DEAREST_SHARE = 1 / 6  # of a budget that one problem may take, unless none is that cheap
 _MOST_ELEMENTS = 2**26  # in an operand
@@ -94,20 +93,14 @@ class Planner:
             refusals += 1
             fast = self.random.random() < _FAST
             size: Size | None
-            mix = None
             if self.leads and self.random.random() < _FOLLOWING:
                 size, wanted = self._near(self.leads.pop(self.random.randrange(len(self.leads))))
             else:
                 wanted = self._options(fast)
-                size = next(given, None) or self._size(mix := next(turns), fast, conditions)
+                size = next(given, None) or self._size(next(turns), fast, conditions)
             if size and (line := self._line(variant, size, wanted, cap, screen)):
                 refusals = 0
-                if fixed or self._is_worth_it(line, mix and mixes[mix]):
-                    yield line
-
-    def _is_worth_it(self, line: Line, usual: float | None) -> bool:
-        """A problem that costs more than is usual in its class is taken less often."""
-        return not usual or self.random.random() < (usual / self.prices.of(line)) ** _THRIFT2
+                yield line
 
     def _affordable(
         self, conditions: tuple[str, ...], cap: float

@@ -25,15 +25,18 @@ Classes = tuple[tuple[int, int], ...]
 # These shares were tuned with benchmarks/coverage.py.
 _EQUAL_SIDES = 0.1  # of draws in which two sides are made equal
 _FAST_SIDES = 0.9  # of the sides of a draw on the fast paths that are a multiple of 8
-_THRIFT = 2  # the higher, the nearer its least a side is drawn within its class
+_THRIFTS = (1, 4, 12)
 _EMPTY = 0.02  # how often a class with a side of 0 comes, beside one without
-_LONGEST = 0.25  # the same, for each class past the first one over 2^16
+_LONGEST = 0.1  # the same, for each class past the first one over 2^16
 _TRIES = 30
 
 
-def side(random: Random, low: int, high: int, fast: bool, thrift: float = 0) -> int:
-    """A length in a class: whole tiles, one over or under, a multiple of 8, or any."""
-    length = round(low * (high / low) ** random.random() ** (thrift or _THRIFT)) if low else 0
+def side(random: Random, low: int, high: int, fast: bool, thrift: float) -> int:
+    """A length in a class: whole tiles, one over or under, a multiple of 8, or any.
+
+    The greater the `thrift`, the nearer it tends to be to the least of the class.
+    """
+    length = round(low * (high / low) ** random.random() ** thrift) if low else 0
     tiles = [tile for tile in TILES if tile <= high and tile <= 2 * length]
     if not tiles:
         return length
@@ -55,7 +58,7 @@ def side(random: Random, low: int, high: int, fast: bool, thrift: float = 0) -> 
 def size_in(random: Random, classes: Classes, fast: bool, conditions: Sequence[str]) -> Size | None:
     """A size of those classes that meets `conditions`, if one is found."""
     for _ in range(_TRIES):
-        sides = [side(random, low, high, fast) for low, high in classes]
+        sides = [side(random, low, high, fast, random.choice(_THRIFTS)) for low, high in classes]
         if random.random() < _EQUAL_SIDES:
             first, second, third = random.sample(range(3), 3)
             sides[first] = sides[second] = min(sides[first], sides[second])

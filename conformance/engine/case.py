@@ -36,7 +36,6 @@ Check = Callable[["Case", Any, Generator], None]
 _OVERRUN = 2  # times the nominal price of its problems, which a kernel that states no pace may take
 # No pace foretells that a kernel is compiled or tuned anew for each size.
 _MOST_SECONDS = {"quick": 60, "full": 600}
-_BETWEEN_LOOKS = 16  # problems that are checked before the clock is read again
 _SOME_DRAWS = 8  # for a problem that was given without its data, since a failure may rest on that
 # Tracing takes a third of the time, so once a round meets few new kernels only some are traced.
 _ROUND, _FEW_KERNELS, _TRACED = 500, 20, 8
@@ -238,7 +237,7 @@ class Case:
         affordable = max(sum(seconds <= budget for seconds in spent), len(given), 1)
         self.prefix = 0
         lines = self._in_time(drawn[: self.settings.problems or affordable])
-        self.ledger.check_all(lines, size=_BETWEEN_LOOKS)
+        self.ledger.check_all(lines, size=1)  # the clock is read before each
         self.left_out += planned - self.prefix
         if not self.prefix:
             raise Unsupported(TOO_SLOW)

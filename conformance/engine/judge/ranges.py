@@ -1,7 +1,7 @@
 """Probes of the ends of each type's range."""
 
 from functools import partial
-from math import log2
+from math import frexp, log2
 
 import numpy as np
 
@@ -83,7 +83,7 @@ def result_range(request: Request) -> Data:
         return Data(product.neutral_values(a, b), partial(_exactly, product, step))
     reach, overflows = _reach(request, left.dtype), declared.nonfinite and not out.is_complex
     lowest = int(log2(out.smallest_normal)) // 2
-    highest = int(log2(out.largest)) // 2 + 2 * overflows
+    highest = (frexp(out.largest)[1] - 1) // 2 + 2 * overflows
     # The range of fp8 is too narrow, so its scales carry the results to each end in turn.
     shift = max(highest - reach, 0) if request.turn % 2 else min(lowest + reach, 0)
     low, high = max(-reach, lowest - shift), min(reach, highest - shift)

@@ -182,7 +182,11 @@ class Staged:
     def _damage(self, name: str, flat: Array) -> Failure:
         view = self.views[name]
         changed = np.flatnonzero(bits(flat) != bits(self._sent[name]))
-        first = int(changed[0]) - view.offset
+        first, inside = int(changed[0]) - view.offset, np.zeros(flat.shape, bool)
+        view.over(inside)[...] = True
+        if name != OUTPUT and inside[changed].all():
+            told = f"{changed.size} elements of the input {name} were changed"
+            return Failure(told, shows=[f"writes to {name}"])
         if first < 0:
             where, side = f"{-first} before its start", "before"
         elif first >= view.span:

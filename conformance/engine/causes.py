@@ -34,9 +34,11 @@ class Cause:
     """The problem in which it was first seen."""
     failing: list[Line] = field(default_factory=list)
     passing: list[Line] = field(default_factory=list)
-    """Examples, where there is no rule."""
+    """Examples, where there is no rule, or where its kernels fail outside the rule too."""
     shows: frozenset[str] = frozenset()
     """The symptoms that were seen while its rule was sought."""
+    kernels: frozenset[str] = frozenset()
+    """The library's kernels that its proof goes to, unless a plain product does too."""
     attempts: int = 1
     """How many of its failures have been searched for a rule."""
     reproducer: Path | str | None = None

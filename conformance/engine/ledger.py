@@ -15,6 +15,7 @@ from xconform.conformance.engine.explain.attribution import (
     beside_known_bug,
     causes_of,
 )
+from xconform.conformance.engine.explain.diagnosing import library_kernels, with_kernels
 from xconform.conformance.engine.explain.repeating import (
     as_intermittent,
     tried_again,
@@ -137,6 +138,7 @@ class Ledger:
             failed, launches = self._replayed.pop(line)
             self.launches += launches
             if failed:
+                failed = next(one for one in self.failures if one.fault is failed.fault)
                 self.failures = [one for one in self.failures if one is not failed]
                 self._enter(replace(failed, planned=True, number=len(self.lines) - 1))
             return not failed
@@ -196,6 +198,9 @@ class Ledger:
             wider = (x for x in others if x.cause.is_like(first.plain) and not x.cause.bug)
             if cause := next((x.cause for x in wider if x.cause.covers(first.plain.line)), None):
                 first, others = first._replace(cause=cause), []
+        if (bug := first.cause.bug) and not (self._met[bug] or fault.check):
+            kernels = library_kernels(self.examiner, first.plain.line, launch=not fault.fatal)
+            first.cause.proof = with_kernels(first.cause.proof, kernels)
         if fault.flaky and first.plain.flaky:
             fault = first.plain
         # Operands hold device memory, and only a proof needs them.
@@ -204,6 +209,23 @@ class Ledger:
         self._enter(Failed(light, first.cause, _light(first.plain), **known))
         for cause, plain in others:
             self._enter(Failed(_light(plain), cause, _light(plain), planned=False))
+        for cause, _ in (first, *others):
+            if cause.always_fails:
+                self._absorb_into(cause)
+
+    def _absorb_into(self, ruled: Cause) -> None:
+        """Failures for which no rule was found may all lie inside one that is confirmed later."""
+        causes = self.examiner.causes
+        for listed in [x for x in causes if x.rule is None and ruled.is_like(x.proof)]:
+            own = [failed.plain.line for failed in self.failures if failed.cause is listed]
+            lines = [listed.proof.line, *listed.failing, *own]
+            if not (listed.proof.flaky or listed.proof.check) and all(map(ruled.covers, lines)):
+                causes.remove(listed)
+                del self.memory.origins[listed]
+                self._met[ruled] += self._met.pop(listed, 0)
+                self.failures = [
+                    replace(x, cause=ruled) if x.cause is listed else x for x in self.failures
+                ]
 
     def _explained(self, fault: Fault) -> list[Attribution]:
         examiner, line = self.examiner, fault.line

@@ -15,6 +15,7 @@ from xconform.conformance.engine.space.line import Line
 from xconform.conformance.known import (
     EVERY_BACKEND,
     KnownBug,
+    executorch_mm_empty,
     known_bugs,
     raised,
     torch_mm_amx_nan_leak,
@@ -22,7 +23,7 @@ from xconform.conformance.known import (
 from xconform.kernels import DType, Pace, Problem
 from xconform.reports.gate import accepting, diff, judging
 from xconform.reports.gate.baseline import Baseline
-from xconform.reports.model.effects import ANYWHERE, CRASH, ERROR, IMPRECISE, WRONG
+from xconform.reports.model.effects import ANYWHERE, CRASH, ERROR, IMPRECISE, SLOW, WRONG
 
 ODD_K = KnownBug(
     title="odd K loses a term",
@@ -68,16 +69,19 @@ def test_a_known_failure_stays_a_failure_and_a_finding(having):
 
 
 @pytest.mark.parametrize("dtype", ["f32", "i8"])
-def test_its_trigger_is_tried_on_kernels_and_dtypes_that_would_be_too_slow_for_it(having, dtype):
+def test_its_example_is_tried_on_every_kernel_unless_it_is_a_dear_one_of_a_slow_path(
+    having, dtype, monkeypatch
+):
+    monkeypatch.setattr(trials, "_NOMINAL_SECONDS", -1)  # its conditions need not be learned
+
     def deep(problem):
         return problem.k > 2**19
 
     steps = {"multiply": lambda self, call, a, b: a @ b + deep(call.problem)}
     steps["pace"] = lambda self, dtype: Pace(gflops=0.35, tile=16)
     bug = {"trigger": deep, "kernel": lambda kernel: False, "examples": [f"{dtype} 1x1x524289"]}
-    assert run_case("gemm.shape.long", having(steps, **bug), dtype).status == "fail"
-    absent = having(steps, witness=lambda device: False, **bug)
-    assert run_case("gemm.shape.long", absent, dtype).status == "pass"
+    assert run_case("gemm.search", having(steps, **bug), dtype).status == "fail"
+    assert run_case("gemm.search", having(steps, effect=SLOW, **bug), dtype).status == "pass"
 
 
 @pytest.mark.parametrize("on_whole_numbers", [False, True])
@@ -168,6 +172,21 @@ def test_an_error_is_known_only_if_it_comes_from_where_the_witnesss_does(having)
     assert small(having(raising(lambda: [][0]), **error)).known is None
 
 
+@pytest.mark.parametrize("problem", ["4x4x0", "4x4x1 history=queued"])
+def test_a_bug_of_empty_products_that_needs_an_earlier_call_is_known(having, problem):
+    def multiply(self, call, a, b):
+        if call.problem.k:
+            self.last = a @ b
+        return a @ b + (not call.problem.k) * getattr(self, "last", np.zeros(0)).any()
+
+    bug = executorch_mm_empty.BUG
+    device = having({"multiply": multiply}, bug, kernel=lambda _: True, witness=lambda _: True)
+    case = make_case("gemm.plain", device)
+    assert case.attempt(Line.parse("f32 5x5x5"))
+    assert not case.attempt(Line.parse(f"f32 {problem}"))
+    assert [failed.known for failed in case.failures] == [True]
+
+
 def test_a_bug_that_a_baselines_machine_did_not_have_is_red(having, tmp_path):
     rows = ["gemm.plain", "gemm.shape.small"]
     sound = run_cases(having({}, witness=lambda device: False), rows)
@@ -182,7 +201,13 @@ def test_a_bug_that_a_baselines_machine_did_not_have_is_red(having, tmp_path):
 
 def inside(bug):
     line = Line.parse(next(iter(bug.examples), "f32 2x2x40"))
-    return Line(line.product, line.recipe)
+    recipe = dict(line.recipe)
+    for side in range(3):  # the example of a slow path is large
+        for short in (x + recipe["size"][side] % 8 for x in (8, 64, 512)):
+            size = tuple(min(x, short) if i == side else x for i, x in enumerate(recipe["size"]))
+            if bug.covers(Problem.build(line.product.dtype, {**recipe, "size": size})):
+                recipe["size"] = size
+    return Line(Problem.build(line.product.dtype, recipe), recipe)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,12 @@ from typing import NamedTuple
 from xconform.conformance.engine.causes import Cause
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.explain.confirming import confirmed_rule
+from xconform.conformance.engine.explain.diagnosing import (
+    is_special,
+    library_kernels,
+    with_kernels,
+    with_likely_cause,
+)
 from xconform.conformance.engine.explain.minimising import minimised, nearest
 from xconform.conformance.engine.explain.probing import Probe
 from xconform.conformance.engine.explain.simplifying import plainest
@@ -47,7 +53,8 @@ def causes_of(examiner: Examiner, fault: Fault) -> list[Attribution]:
         if cause.bug or cause.rule is None or profile(plain.problem).meets(cause.rule):
             return [Attribution(cause, plain), *others]
         others.append(Attribution(cause, smallest))
-    return [Attribution(_without_rule(examiner, plain), plain), *others]
+    cause = _met_before(examiner, plain) if others else None
+    return [Attribution(cause or _without_rule(examiner, plain), plain), *others]
 
 
 def beside_known_bug(examiner: Examiner, found: Attribution) -> Fault | None:
@@ -78,16 +85,62 @@ def _met_before(examiner: Examiner, fault: Fault) -> Cause | None:
             return cause
     if bug := next((bug for bug in examiner.bugs if explains(examiner, bug, fault)), None):
         return Cause(fault, ordinary=bug.ordinary, bug=bug)
+    if empty := _empty_call(fault):
+        if bug := next((bug for bug in examiner.bugs if explains(examiner, bug, empty)), None):
+            return Cause(empty, ordinary=bug.ordinary, bug=bug)
     if not fault.check:
         covering = (x for x in examiner.causes if x.is_like(fault) and x.covers(fault.line))
         if by_value := next(covering, None):
             return by_value
+    if shared := _of_same_kernels(examiner, fault):
+        return shared
     listed = _list_for(examiner, fault)
     if listed and fault.line:
         known_enough = listed.proof.fatal and listed.may_cover(fault.line)
-        if known_enough or (listed.attempts >= _MOST_ATTEMPTS and fault.shows <= listed.shows):
+        # One that is unlike all the others in its problem or its symptoms may be a second fault.
+        attempts = _MOST_ATTEMPTS if listed.may_cover(fault.line) else 2 * _MOST_ATTEMPTS
+        if known_enough or (listed.attempts >= attempts and fault.shows <= listed.shows):
             return _without_rule(examiner, fault)
     return None
+
+
+def _empty_call(fault: Fault) -> Fault | None:
+    """The failure of an empty product among the calls of a history, as that product's own.
+
+    It cannot be given a history itself, so what it needs from the call before cannot be tried.
+    """
+    product = fault.staged.problem if fault.staged and fault.line and not fault.check else None
+    if product and product != fault.problem and not product.flops:
+        return replace(fault, line=Line(product), context="")
+    return None
+
+
+def _of_same_kernels(examiner: Examiner, fault: Fault) -> Cause | None:
+    """A library's kernel serves sizes that are scattered, so its fault may have no one rule."""
+    alike = [
+        cause
+        for cause in examiner.causes
+        if cause.kernels and cause.is_like(fault) and fault.shows <= cause.shows
+        if cause.needs == Cause(fault).needs and cause.proof.flaky == fault.flaky
+    ]
+    if not (alike and fault.line) or fault.check:
+        return None
+    kernels = library_kernels(examiner, fault.line, launch=not fault.fatal)
+    if found := next((cause for cause in alike if cause.kernels == kernels), None):
+        found.failing = _examples(found.failing, [fault.line], found.proof.line)
+        found.ordinary |= _is_ordinary(fault, [fault.line])
+    return found
+
+
+def _enter(examiner: Examiner, cause: Cause, failing: list[Line]) -> None:
+    """A new cause, with all that can be told of it."""
+    proof = cause.proof
+    if not proof.check:
+        kernels = library_kernels(examiner, proof.line, launch=not proof.fatal)
+        cause.kernels = kernels if is_special(examiner, kernels) else frozenset()
+        cause.proof = with_kernels(with_likely_cause(examiner, proof, failing), kernels)
+    examiner.causes.append(cause)
+    examiner.memory.origins[cause] = examiner.subject.spec
 
 
 def _smallest(examiner: Examiner, fault: Fault) -> tuple[Fault, Trials]:
@@ -132,8 +185,7 @@ def _explained(trials: Trials, proof: Fault, first: Fault) -> Cause:
             rule = (*rule, SOME_VALUES)
         cause = Cause(proof, rule, first=first.line, shows=frozenset(trials.shows))
         cause.ordinary = _is_ordinary(proof, probe.failed) and "out=" not in rule
-        examiner.causes.append(cause)
-        examiner.memory.origins[cause] = examiner.subject.spec
+        _enter(examiner, cause, probe.failed)
     else:
         cause = _without_rule(examiner, proof, probe)
         cause.first = cause.first or first.line
@@ -169,12 +221,10 @@ def _list_for(examiner: Examiner, fault: Fault) -> Cause | None:
 
 def _without_rule(examiner: Examiner, fault: Fault, probe: Probe | None = None) -> Cause:
     line = fault.line
-    if not (cause := _list_for(examiner, fault)):
-        cause = Cause(fault, attempts=0, ordinary=False)
-        examiner.causes.append(cause)
-        examiner.memory.origins[cause] = examiner.subject.spec
-    cause.shows |= fault.shows
     failing = [*([line] if line else []), *(probe.failed if probe else ())]
+    if not (cause := _list_for(examiner, fault)):
+        _enter(examiner, cause := Cause(fault, attempts=0, ordinary=False), failing)
+    cause.shows |= fault.shows
     cause.ordinary |= _is_ordinary(fault, failing)
     if line and not fault.check and not fault.flaky:
         traits = telling(sorted(profile(line.product).traits)) if line.recipe else []

@@ -5,7 +5,8 @@ ever shown after it has held on problems that it was not made from.
 """
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
+from math import lcm
 from random import Random
 
 from xconform.conformance.engine.explain.minimising import (
@@ -32,6 +33,7 @@ _CHEAP_CONFIRMATIONS = 120  # inside, where they take milliseconds: rare options
 _CHEAP_SECONDS = 0.006
 _MOST_RULES = 12  # that are proposed in a row
 _MOST_WIDENINGS = 3
+_FAR = 1100  # past 1024, where many libraries change their kernel
 _TRIES = 30  # draws for each problem that is wanted
 
 
@@ -68,7 +70,8 @@ def _holding_inside(probe: Probe, random: Random) -> tuple[Rule, Probe] | None:
         if (rule := probe.evidence.rule()) is None:
             return None
         failures = 0
-        for origin, line in islice(_inside(probe, rule, random), 3 * wanted):
+        fresh = chain(_corners(probe, rule), _inside(probe, rule, random))
+        for origin, line in islice(fresh, 3 * wanted):
             failed = probe.run(line)
             if failed is False and line.product.out.size:
                 _trace(probe, origin, line)
@@ -109,6 +112,39 @@ def _is_another_fault(probe: Probe, rule: Rule, line: Line) -> bool:
         if probe.trials.fails(probe.trials.line({**recipe_of(line), "size": (m, n, k)})) is False:
             return False
     return True
+
+
+def _corners(probe: Probe, rule: Rule) -> Iterator[tuple[Line, Line]]:
+    """Each side as short as the rule allows, and long. Random draws seldom go that far."""
+    origin = next((x for x in probe.failed if 0 not in x.product.size), None)
+    conditions, seen = _of_sizes(rule), {line.product for line in (*probe.failed, *probe.passed)}
+    for side in range(BATCH if origin else 0):
+        assert origin is not None
+        far = length(origin, side) + _FAR
+        for lengths in (range(1, _FAR), range(far, far + _FAR)):
+            size = next(
+                filter(None, (_completed(origin, side, x, conditions) for x in lengths)), None
+            )
+            line = size and probe.trials.line({**recipe_of(origin), "size": probe.fit.snap(size)})
+            if line and line.product not in seen and _meets(line, rule):
+                yield origin, line
+
+
+def _completed(origin: Line, side: int, to: int, conditions: Rule) -> Size | None:
+    """The size of `origin` with one side changed, and another too if the conditions need that."""
+    spans = [span for span in map(span_of, conditions) if span]
+    if not all(span.holds(to) for span in spans if span.name == DIMENSIONS[side]):
+        return None
+    own, size = profile(origin.product), origin.product.size
+    for other in (x for x in range(BATCH) if x != side):
+        in_proportion = size[other] * size[side] // to
+        period = lcm(*(span.period for span in spans if span.name == DIMENSIONS[other]))
+        near = (x + step for x in (to, in_proportion) for step in range(-period, period + 1))
+        for x in (x for x in (size[other], *near) if x > 0):
+            m, n, k = ({side: to, other: x}.get(i, size[i]) for i in range(BATCH))
+            if own._replace(sizes=(m, n, k, own.sizes[BATCH])).meets(conditions):
+                return m, n, k
+    return None
 
 
 def _inside(probe: Probe, rule: Rule, random: Random) -> Iterator[tuple[Line, Line]]:

@@ -56,10 +56,21 @@ class Simplifier:
         for candidate in self._candidates(stateful):
             if candidate.length <= _MOST_CHARACTERS:
                 return candidate
+        return self._stored("")
+
+    def unchanged(self, suffix: str, among: int) -> Evidence:
+        """The very data, for one `among` several calls. `suffix` tells its stored arrays apart."""
+        if max(layout.size for layout in self.problem.layouts.values()) <= _LARGEST_PACKED:
+            spelled = self._spelled(self.values, self.allowed)
+            if spelled.length <= 2 * _MOST_CHARACTERS / among:
+                return spelled
+        return self._stored(suffix)
+
+    def _stored(self, suffix: str) -> Evidence:
         arrays = {**self.values, **({} if self.allowed is None else {"allowed": self.allowed})}
-        inputs = {name: f"stored[{name!r}]" for name in arrays}
+        inputs = {name: f"stored[{name + suffix!r}]" for name in arrays}
         allowed = inputs.pop("allowed", None)
-        return Evidence(inputs, allowed, self.rounded, arrays)
+        return Evidence(inputs, allowed, self.rounded, {x + suffix: arrays[x] for x in arrays})
 
     def _candidates(self, stateful: bool) -> Iterator[Evidence]:
         if all(value.size <= _LISTED_ELEMENTS for value in self.values.values()):
@@ -67,7 +78,7 @@ class Simplifier:
         yield from self._drawn_anew(stateful)
         if max(layout.size for layout in self.problem.layouts.values()) <= _LARGEST_PACKED:
             with suppress(ValueError, IndexError):  # its output is not of rows and columns
-                yield from self._one_element()
+                yield from () if stateful else self._one_element()
             yield self._spelled(self.values, self.allowed)
 
     def _spelled(self, values: Values, allowed: Array | None) -> Evidence:

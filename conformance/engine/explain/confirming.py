@@ -29,8 +29,7 @@ from xconform.reports.model.conditions import DIMENSIONS, relation_of, span_of
 
 CONFIRMATIONS = 20
 """On each side. A rule that is wrong about a fifth of its problems then survives once in 100."""
-_CHEAP_CONFIRMATIONS = 120  # inside, where they take milliseconds: rare options then get their turn
-_CHEAP_SECONDS = 0.006
+_CHEAP_CONFIRMATIONS = 100  # inside, where they take milliseconds: each option then gets its turn
 _MOST_RULES = 12  # that are proposed in a row
 _MOST_WIDENINGS = 3
 _FAR = 1100  # past 1024, where many libraries change their kernel
@@ -64,13 +63,12 @@ def confirmed_rule(probe: Probe) -> tuple[Rule, Probe] | None:
 
 def _holding_inside(probe: Probe, random: Random) -> tuple[Rule, Probe] | None:
     trials = probe.trials
-    is_cheap = trials.prices.of(probe.failed[0], screened=False) < _CHEAP_SECONDS
-    wanted = _CHEAP_CONFIRMATIONS if is_cheap and not probe.sparing else CONFIRMATIONS
+    wanted = _CHEAP_CONFIRMATIONS if probe.is_cheap and not probe.sparing else CONFIRMATIONS
     for _ in range(_MOST_RULES):
         if (rule := probe.evidence.rule()) is None:
             return None
         failures = 0
-        fresh = chain(_corners(probe, rule), _inside(probe, rule, random))
+        fresh = chain(_corners(probe, rule), _with_new_traits(probe, rule), _inside(probe, rule, random))
         for origin, line in islice(fresh, 3 * wanted):
             failed = probe.run(line)
             if failed is False and line.product.out.size:
@@ -127,6 +125,19 @@ def _corners(probe: Probe, rule: Rule) -> Iterator[tuple[Line, Line]]:
             )
             line = size and probe.trials.line({**recipe_of(origin), "size": probe.fit.snap(size)})
             if line and line.product not in seen and _meets(line, rule):
+                yield origin, line
+
+
+def _with_new_traits(probe: Probe, rule: Rule) -> Iterator[tuple[Line, Line]]:
+    """One problem for each option that none has had yet, since any may take another path."""
+    roomy = [x for x in probe.failed if min(x.product.size) > 2] or probe.failed
+    origin = min(roomy, key=lambda line: line.product.flops)
+    seen = {x for line in (*probe.failed, *probe.passed) for x in profile(line.product).traits}
+    for axis, some in () if probe.sparing or not probe.is_cheap else offers(probe.fit).items():
+        for choice, beside in {offer.choice: offer.beside for offer in some}.items():
+            line = probe.trials.line({**beside, **recipe_of(origin), axis: choice})
+            if line and not profile(line.product).traits <= seen and _meets(line, rule):
+                seen |= profile(line.product).traits
                 yield origin, line
 
 

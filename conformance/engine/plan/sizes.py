@@ -31,7 +31,7 @@ _LONGEST = 0.1  # the same, for each class past the first one over 2^16
 _TRIES = 30
 
 
-def side(random: Random, low: int, high: int, fast: bool, thrift: float) -> int:
+def side(random: Random, low: int, high: int, fast: bool, thrift: float = 1) -> int:
     """A length in a class: whole tiles, one over or under, a multiple of 8, or any.
 
     The greater the `thrift`, the nearer it tends to be to the least of the class.

@@ -18,12 +18,13 @@ from xconform.conformance.engine.explain.attribution import (
 from xconform.conformance.engine.explain.diagnosing import library_kernels, with_kernels
 from xconform.conformance.engine.explain.repeating import (
     as_intermittent,
+    on_plain_problem,
     tried_again,
     waited_for,
     with_earlier_call,
 )
 from xconform.conformance.engine.explain.simplifying import plainest
-from xconform.conformance.engine.explain.witnessing import witnessed
+from xconform.conformance.engine.explain.witnessing import is_in_witnessed_bug, witnessed
 from xconform.conformance.engine.faults import Fault, OwnCheck, own_check_of
 from xconform.conformance.engine.judge.screen import Screened, screen
 from xconform.conformance.engine.plan.prices import is_huge, is_screened
@@ -40,10 +41,8 @@ from xconform.reports.model.effects import ERROR, SLOW, WRONG
 _CHUNK, _SANDBOXED_CHUNK = 250, 50  # problems at a time
 # Deaths in one case of a crash that has no rule. Off the CPU, a new process takes seconds to open.
 _MOST_DEATHS = {"cpu": 10, "": 2}
-_MOST_ALIKE, _DEAR_SECONDS = (
-    10,
-    0.01,
-)  # after so many failures inside a rule, dear ones are left out
+# After so many failures inside a rule, dear problems inside it are left out.
+_MOST_ALIKE, _DEAR_SECONDS = 10, 0.01
 _NEIGHBOURS = 2  # failures of a known bug in one case whose nearest problem outside it is tried
 _STUDIED = 3  # intermittent failures whose answer and history are looked into
 
@@ -84,6 +83,8 @@ class Ledger:
         self._replayed: dict[Line, tuple[Failed | None, int]] = {}
         self._met: Counter[Cause | KnownBug] = Counter()
         """How many planned problems each has spoiled."""
+        self._sparing: set[KnownBug] = set()
+        """Those inside whose trigger a problem has passed."""
 
     def check_all(
         self, lines: Iterable[Line], trace: bool = False, size: int = _CHUNK
@@ -181,7 +182,7 @@ class Ledger:
             inside or any(x.covers(fault.problem) for x in self.examiner.fatal_bugs)
         ):
             return fault
-        listed = any(bug.covers(fault.problem) for bug in self._met if isinstance(bug, KnownBug))
+        listed = is_in_witnessed_bug(self.examiner, fault.problem)
         wavers = any(cause.proof.flaky for cause in self.examiner.causes)
         thoroughly = not (inside or listed) and (wavers or not causes)
         fault = tried_again(self.examiner, fault, thoroughly)
@@ -191,7 +192,11 @@ class Ledger:
 
     def record(self, fault: Fault, **known: Any) -> None:
         """Explain a failure and enter it, with any other that was met on the way."""
+        wavered = any(cause.proof.flaky for cause in self.examiner.causes)
         first, *others = self._explained(fault)
+        if first.plain.flaky and fault.line and not (wavered or fault.check or fault.fatal):
+            if not first.cause.bug and (plain := on_plain_problem(self.examiner)):
+                others.append(Attribution(first.cause, plain))
         if first.cause.bug and self._met[first.cause.bug] < _NEIGHBOURS:
             if beside := beside_known_bug(self.examiner, first):
                 others += self._explained(beside)
@@ -253,22 +258,38 @@ class Ledger:
             self.memory.crashed.add((self.subject.kernel, self.subject.dtype, failed.cause.bug))
 
     def _is_spared(self, line: Line) -> bool:
-        """A death costs a process, so none is repeated whose conditions are clear."""
+        """Neither a death nor a dear failure is repeated once its conditions are clear."""
         subject = self.subject
         if self.memory.crashed and self.lines:
             crashed = (x for x in self.examiner.fatal_bugs if x.covers(line.product))
             if any((subject.kernel, subject.dtype, x) in self.memory.crashed for x in crashed):
                 return True
         for cause, count in self._met.items():
-            if isinstance(cause, KnownBug) or cause.proof.flaky:
+            if isinstance(cause, KnownBug):
+                if count >= _NEIGHBOURS and self._is_dear(line) and self._spoils_all(cause, line):
+                    return True
+            elif cause.proof.flaky:
                 continue
-            if cause.proof.fatal:
+            elif cause.proof.fatal:
                 most = _MOST_DEATHS.get(subject.device.facts.kind, _MOST_DEATHS[""])
                 if count >= (most if cause.rule is None else 1) and cause.may_cover(line):
                     return True
             elif count >= _MOST_ALIKE and cause.always_fails and cause.covers(line):
-                return subject.nominal_prices.of(line, screened=False) > _DEAR_SECONDS
+                return self._is_dear(line)
         return False
+
+    def _is_dear(self, line: Line) -> bool:
+        return self.subject.nominal_prices.of(line, screened=False) > _DEAR_SECONDS
+
+    def _spoils_all(self, bug: KnownBug, line: Line) -> bool:
+        """Whether it covers `line`, and has spoiled every problem so far that it covers."""
+        if bug in self._sparing or not bug.trigger or not bug.covers(line.product):
+            return False
+        failed = {one.number for one in self.failures}
+        lines = (x for number, x in enumerate(self.lines) if number not in failed)
+        if any(bug.covers(x.product) and x.product.flops for x in lines):
+            self._sparing.add(bug)
+        return bug not in self._sparing
 
     def _bugs_that_show(self) -> Iterator[KnownBug]:
         """What lies beside an operand may decide whether one of these spoils its result."""

@@ -23,6 +23,7 @@ from xconform.conformance.known import (
 from xconform.kernels import DType, Pace, Problem
 from xconform.reports.gate import accepting, diff, judging
 from xconform.reports.gate.baseline import Baseline
+from xconform.reports.model.conditions import telling
 from xconform.reports.model.effects import ANYWHERE, CRASH, ERROR, IMPRECISE, SLOW, WRONG
 
 ODD_K = KnownBug(
@@ -94,10 +95,20 @@ def test_known_imprecision_explains_why_a_kernel_is_not_timed(having, on_whole_n
     assert (record.status, record.known) == ("fail", None if on_whole_numbers else ODD_K.title)
 
 
+@pytest.mark.parametrize("always", [True, False])
+def test_dear_problems_in_its_trigger_are_left_out_only_if_it_spoils_all(having, always):
+    case = make_case(
+        "gemm.plain", having(drops_last_term(lambda p: p.k % 2 and (always or p.m > 3)))
+    )
+    for size in ("3x3x3", "4x4x5", "5x5x7", "700x700x701"):
+        case.attempt(Line.parse(f"f32 {size}"))
+    assert len(case.ledger.spared) == always
+
+
 def test_it_hides_no_other_failure_in_the_case(having):
     record = small(having(drops_last_term(lambda p: p.k % 2 or p.m > 15)))
     assert record.known is None
-    assert [one.when for one in record.findings if not one.upstream] == [("M >= 16", "K >= 1")]
+    assert [telling(one.when) for one in record.findings if not one.upstream] == [["M >= 16"]]
 
 
 def test_it_needs_its_witness_its_kernel_and_a_neighbour_that_passes(having):
@@ -134,7 +145,8 @@ def test_it_needs_its_symptoms_and_the_answer_that_it_foretells(having):
     assert small(having(nan)).known is None
 
     def gives(problem, values):
-        return values["a"][..., :-1] @ values["b"][..., :-1, :]
+        a, b = values["a"][..., :-1], values["b"][..., :-1, :]
+        return problem.reference({**values, "a": a, "b": b})
 
     assert small(having(odd, gives=gives)).known
     more = {"multiply": lambda self, call, a, b: a @ b + call.problem.k % 2}
@@ -184,7 +196,7 @@ def test_a_bug_of_empty_products_that_needs_an_earlier_call_is_known(having, pro
     case = make_case("gemm.plain", device)
     assert case.attempt(Line.parse("f32 5x5x5"))
     assert not case.attempt(Line.parse(f"f32 {problem}"))
-    assert [failed.known for failed in case.failures] == [True]
+    assert {failed.known for failed in case.failures} == {True}
 
 
 def test_a_bug_that_a_baselines_machine_did_not_have_is_red(having, tmp_path):

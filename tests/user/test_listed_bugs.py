@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from tests.running import make_case, run_case
 from xconform.conformance import check_kernel
 from xconform.conformance.engine import examining
+from xconform.conformance.engine.explain import trials
 from xconform.conformance.engine.run.staging import Staged
 from xconform.conformance.engine.space.axes import ValueKind
 from xconform.conformance.known import (
@@ -61,6 +62,7 @@ def loses_a_term(a, b):
 @pytest.fixture
 def plant(monkeypatch):
     """Lists a bug, and replaces torch's CPU kernels for some operators."""
+    monkeypatch.setattr(trials, "_NOMINAL_SECONDS", -1)  # the rule of a fault does not matter here
     with ExitStack() as stack, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         library = stack.enter_context(torch.library._scoped_library("aten", "IMPL"))
@@ -76,7 +78,8 @@ def plant(monkeypatch):
 def is_excused(cpu, function, dtype="f32", row="gemm.plain", values=ValueKind.WHOLE, **recipe):
     """Of a problem that must fail."""
     case = make_case(row, cpu, dtype, kernel_of(cpu, function, "mine"))
-    assert not case.attempt(case.fit.line({"size": (5, 6, 7), **recipe}, values=values))
+    line = case.fit.line({"size": (5, 6, 7), **recipe}, values=values)
+    assert not all(case.attempt(replace(line, data=data)) for data in range(1, 9))
     case.ledger.examiner.memory.close()
     return case.failures[0].known
 
@@ -231,8 +234,8 @@ def test_a_dense_bug_is_known_inside_another_operation(cpu, plant, operation, in
 
     plant(replace(torch_mm_amx_nan_leak.BUG, witness=lambda device: True), mm=leaky)
     function, dtype = (grouped, "bf16") if operation == "grouped" else (quantized, "w8a16")
-    row = f"gemm.values.nonfinite.{operation}"
-    excused = is_excused(cpu, function, dtype, row, ValueKind.NONFINITE, size=(20, 6, 48), groups=1)
+    row, one = f"gemm.values.nonfinite.{operation}", {"groups": 1} if operation == "grouped" else {}
+    excused = is_excused(cpu, function, dtype, row, ValueKind.NONFINITE, size=(20, 6, 48), **one)
     assert excused == (inner is torch.bfloat16)
 
 

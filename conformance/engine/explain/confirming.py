@@ -68,7 +68,9 @@ def _holding_inside(probe: Probe, random: Random) -> tuple[Rule, Probe] | None:
         if (rule := probe.evidence.rule()) is None:
             return None
         failures = 0
-        fresh = chain(_corners(probe, rule), _with_new_traits(probe, rule), _inside(probe, rule, random))
+        fresh = chain(
+            _corners(probe, rule), _with_new_traits(probe, rule), _inside(probe, rule, random)
+        )
         for origin, line in islice(fresh, 3 * wanted):
             failed = probe.run(line)
             if failed is False and line.product.out.size:

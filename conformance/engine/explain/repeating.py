@@ -2,10 +2,12 @@
 
 from collections import deque
 from dataclasses import replace
+from itertools import islice
 
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.expected import TURNS
+from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.space.axes import HistoryKind
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.meaning import meaningless
@@ -17,6 +19,7 @@ _FEWEST_TRIES, _MOST_TRIES, _SECONDS = 12, 48, 0.3
 # For an intermittent fault to show again: one in 50 launches then stays away once in 3,000 times.
 _MOST_WAITS, _WAITING_SECONDS = 400, 2.0
 _HELD = 16  # failures whose operands are kept, so that the next try cannot get their addresses
+_ANSWERS = 5  # that must agree, since a race may have a few
 _STEADY = 4  # failures in a row after which an earlier call counts as the reason
 _NEIGHBOURS = 8  # draws of that history, each of which is another neighbour
 
@@ -28,7 +31,8 @@ def tried_again(examiner: Examiner, fault: Fault, thoroughly: bool) -> Fault:
     if thoroughly and not (fault.check or fault.fatal):
         price = examiner.subject.prices.of(fault.line, screened=False)
         tries = min(
-            max(int(_SECONDS / price), _FEWEST_TRIES if price < _SECONDS else 1), _MOST_TRIES
+            max(int(_SECONDS / price), min(int(_WAITING_SECONDS / price), _FEWEST_TRIES), 1),
+            _MOST_TRIES,
         )
     answers, held = [fault.answer], deque[Fault](maxlen=_HELD)
     for _ in range(tries):
@@ -63,6 +67,20 @@ def waited_for(examiner: Examiner, line: Line) -> Fault | None:
     price = examiner.subject.prices.of(line, screened=False)
     tries = (examiner.quietly(line) for _ in range(min(int(_WAITING_SECONDS / price), _MOST_WAITS)))
     return next(filter(None, tries), None)
+
+
+def on_plain_problem(examiner: Examiner) -> Fault | None:
+    """An intermittent fault's failure on one problem that is the same in every run.
+
+    Chance decides which other problems it strikes, so two runs may have no other answer to compare.
+    """
+    fit = examiner.subject.fit
+    if not (line := fit.line({"size": fit.snap(PLAIN_SIZE)})):
+        return None
+    faults = list(islice(iter(lambda: waited_for(examiner, line), None), _ANSWERS))
+    if len(faults) < 2 or not faults[0].answer:
+        return None
+    return replace(faults[0], flaky=True, repeats=len({one.answer for one in faults}) == 1)
 
 
 def with_earlier_call(examiner: Examiner, line: Line) -> Fault | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.explain.repeating import fails_on_new_buffers
+from xconform.conformance.engine.explain.witnessing import is_in_witnessed_bug
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.plan.prices import is_huge
@@ -52,7 +53,8 @@ def _needs_no_more(examiner: Examiner, fault: Fault, plainer: Fault) -> bool:
         return True
     if plainer.fatal or any(cause.covers(plainer.line) for cause in examiner.causes):
         return True
-    return fails_on_new_buffers(examiner, plainer.line)
+    listed = is_in_witnessed_bug(examiner, plainer.problem)
+    return listed or fails_on_new_buffers(examiner, plainer.line)
 
 
 def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:

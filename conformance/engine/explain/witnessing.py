@@ -47,6 +47,13 @@ def witnessed(examiner: Examiner, bug: KnownBug) -> bool | Errors:
     return seen.get((device, bug), False)
 
 
+def is_in_witnessed_bug(examiner: Examiner, problem: Any) -> bool:
+    """Whether it meets the trigger of a bug that has been seen to spoil this kernel's library."""
+    subject, seen = examiner.subject, examiner.memory.witnessed
+    bugs = (x for x in examiner.bugs if x.trigger and seen.get((subject.device, x)))
+    return any(x.effect != SLOW and x.kernel(subject.kernel) and x.covers(problem) for x in bugs)
+
+
 def _witness(device: Device, witness: Any) -> Any:
     try:
         with redirect_stdout(StringIO()):

@@ -1,7 +1,7 @@
 """How much of a run's time each kernel, operation and dtype gets."""
 
 from xconform.conformance.engine.subject import Spec, Subject
-from xconform.kernels import Kernel, Problem
+from xconform.kernels import DType, Kernel, Problem
 from xconform.kernels.dtypes import MOST_USED, SCHEMES
 from xconform.kernels.operations import FAMILIES
 
@@ -9,6 +9,8 @@ SECONDS_A_SHARE = 0.1
 """Nominal seconds. Most requirements have one share."""
 DEAREST_SECONDS = 0.25
 """Of one drawn problem."""
+# A GPU has the time for more, and spends it on what models are trained and served in.
+_SERVED = (DType.BF16, DType.C64, *SCHEMES)
 
 
 def effort(subject: Subject) -> float:
@@ -18,11 +20,14 @@ def effort(subject: Subject) -> float:
         share = 2
     elif is_second(subject.spec, kernel) or (kernel.origin == "reference" and kernel.interpreted):
         share = 0.04 if kernel.interpreted else 0.3  # it says less of the device than its library
-    if subject.fit.operation in FAMILIES:
-        dense = kernel.capability_for(Problem.operation, subject.dtype)
-        share *= 1 if kernel.origin == "user" and not dense else 0.5
-    elif subject.dtype not in MOST_USED:
-        share *= 0.25
+    is_family, dtype = subject.fit.operation in FAMILIES, subject.dtype
+    if is_family:
+        dense = kernel.capability_for(Problem.operation, dtype)
+        share *= 1 if dtype in SCHEMES or (kernel.origin == "user" and not dense) else 0.55
+    if dtype not in (*MOST_USED, *SCHEMES, DType.C64):
+        share *= 0.5 if is_family else 0.25
+    if subject.screens_on_device and kernel.origin == "vendor" and dtype in _SERVED:
+        share *= 6 if is_family and dtype not in SCHEMES else 3
     return share * settings.effort * (2.5 if settings.level == "full" else 1)
 
 

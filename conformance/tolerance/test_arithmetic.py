@@ -35,7 +35,7 @@ def test_rounding(case: Case) -> None:
 def _probe(case: Case, kind: ValueKind) -> None:
     """Libraries switch kernels, and with them arithmetic, by size and layout."""
     case.read_off(kind)
-    case.search({"values": kind}, shares=4)
+    case.search({"values": kind}, shares=3)
     case.search(*({"values": kind, "sizes": sizes} for sizes in LARGE), shares=2, optional=True)
 
 

@@ -29,7 +29,7 @@ def _long_sums(case: Case, least: int) -> tuple[str, ...]:
 @requirement("tolerance.bound.random", dtypes=FLOATS, sizes="filled", kernels="all")
 def test_random(case: Case) -> None:
     """On normally distributed inputs every element is within the bound, on every path."""
-    case.search({"values": ValueKind.NORMAL}, shares=14)
+    case.search({"values": ValueKind.NORMAL}, shares=9)
     large = ({"values": ValueKind.NORMAL, "sizes": sizes} for sizes in LARGE)
     case.search(*large, shares=2, optional=True)
 
@@ -37,9 +37,9 @@ def test_random(case: Case) -> None:
 @in_each_family("tolerance.bound.{}", sizes="filled")
 def test_family(case: Case) -> None:
     """{} are within the bound on real values, with arbitrary scales."""
-    kinds = [*[ValueKind.NORMAL] * 3, *[ValueKind.MIXED_SCALES] * 2]
+    kinds = [*[ValueKind.NORMAL] * 2, *[ValueKind.MIXED_SCALES] * 5]
     kinds += [ValueKind.SAME_SIGN, ValueKind.OUTLIERS]
-    case.search(*({"values": kind} for kind in kinds), shares=10)
+    case.search(*({"values": kind} for kind in kinds), shares=12)
 
 
 @requirement("tolerance.bound.scalars", dtypes=FLOATS, sizes="filled")
@@ -73,7 +73,8 @@ def test_correlated(case: Case) -> None:
 )
 def test_mixed_scales(case: Case) -> None:
     """Small rows, columns and elements beside large ones keep their own precision."""
-    case.search({"values": ValueKind.MIXED_SCALES}, {"values": ValueKind.OUTLIERS}, shares=8)
+    case.search({"values": ValueKind.MIXED_SCALES}, shares=20)
+    case.search({"values": ValueKind.OUTLIERS}, shares=2)
 
 
 @requirement("tolerance.normwise", dtypes=FLOATS, sizes="filled")

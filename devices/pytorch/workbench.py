@@ -13,11 +13,14 @@ from xconform.kernels import Layout, View
 from xconform.kernels.dtypes import Array
 from xconform.kernels.layout import round_up
 from xconform.kernels.numbers import poison
+from xconform.kernels.operation import Product, Values
+from xconform.kernels.picking import Picked
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ALIGNMENT = 16  # bytes, of the widest type
-# Off the CPU, a piece is as large as its temporaries allow: about 1 GB for a bound in f32.
-_DEVICE_PIECE = 1 << 26
+# Off the CPU, a piece is as large as its temporaries allow: about 0.5 GB for a bound in f32.
+_DEVICE_PIECE = 1 << 25
+_LARGE, _MOST_CACHED = 1 << 23, 1 << 30  # elements, and bytes
 
 
 class TorchWorkbench(Workbench):
@@ -99,6 +102,22 @@ def _elements(buffer: torch.Tensor, layout: Layout) -> torch.Tensor:
 
 
 class CudaWorkbench(TorchWorkbench):
+    def stage(self, problem: Product, picked: Picked, values: Values) -> Any:
+        if max(layout.span for layout in problem.layouts.values()) > _LARGE:
+            self._give_back()
+        return super().stage(problem, picked, values)
+
+    def answers(self, pending: Sequence[torch.Tensor]) -> list[bool]:
+        found = super().answers(pending)
+        self._give_back()
+        return found
+
+    def _give_back(self) -> None:
+        """Blocks of ever new sizes pile up in torch's cache, and other workers need the room."""
+        place = self.device.place
+        if torch.cuda.memory_reserved(place) - torch.cuda.memory_allocated(place) > _MOST_CACHED:
+            torch.cuda.empty_cache()
+
     def _host_bytes(self, count: int) -> torch.Tensor:
         """Pinned, since a copy from other memory waits for all that is queued."""
         return torch.empty(count, dtype=torch.int8, device="cpu", pin_memory=True)

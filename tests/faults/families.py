@@ -234,7 +234,9 @@ def in_every_family():
             settings=Settings(given=(recorded,)),
             **wrong(lambda p: p.m == 7),
         )
-        yield one(f"gemm.huge.{name}", "an index overflows", device=Roomy, launch=gives_up_when_huge)
+        yield one(
+            f"gemm.huge.{name}", "an index overflows", device=Roomy, launch=gives_up_when_huge
+        )
         yield one(f"tolerance.probe.{name}", "5 bits of A", **sees("a", cuts(5)))
         yield one(f"tolerance.range.{name}", "flushes", **wrong(bool, flushes_small_results))
         yield one(f"gemm.sweep.{name}", "long", **wrong(lambda p: max(p.size) > 1024))

@@ -19,6 +19,7 @@ from xconform.conformance.engine.verdicts import during
 from xconform.kernels import DType
 from xconform.kernels.dtypes import widen
 from xconform.kernels.numbers import nonzero
+from xconform.kernels.operation import Operand
 
 _SHARED_TERMS = 32  # in a sum of squares, which nothing cancels: so many stay exact in bf16
 _CHURN = 4  # other allocations that come and go between repeats
@@ -94,10 +95,16 @@ def _queued(subject: Subject, queue: list[Launch]) -> None:
 def _repeated(subject: Subject, line: Line) -> None:
     steps, rng = steps_of(line, subject.fit), np.random.default_rng(line.data)
     launch, churn = _staged(subject, steps[0]), [None] * _CHURN
+    operands = line.product.operands.items()
+    overwritten = {name: launch.staged.held[name] for name, x in operands if _is_updated(x)}
     for turn, step in enumerate(steps):
         churn[turn % _CHURN] = subject.device.allocate(DType.F32, int(rng.integers(1, 100_000)))
-        launch.staged.fill({})
+        launch.staged.fill(overwritten)
         _run(subject, launch._replace(told=step.told))
+
+
+def _is_updated(operand: Operand) -> bool:
+    return operand.in_output and not operand.unread
 
 
 def _staged(subject: Subject, step: Step, earlier: Staged | None = None) -> Launch:

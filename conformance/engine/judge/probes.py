@@ -83,13 +83,14 @@ def input_bits(request: Request) -> Data:
             kept = int(lengths[wrong].min(initial=full + 1)) - 1
             if not kept:  # this is no matter of precision
                 assert_equal(got, right)
-            if _has_every_length(lengths, min(kept + 1, full)):
+            if is_read := _has_every_length(lengths, min(kept + 1, full)):
                 request.subject.record_least("input bits", kept)
             if kept < declared:
                 at = first_of(wrong & (lengths == kept + 1))
                 name = probed.name.upper() if len(probed.name) == 1 else probed.name
+                told = _short_of(request, "input_bits", kept, f"of each element of {name}", is_read)
                 raise Failure(
-                    f"{_short_of(request, 'input_bits', kept, f'of each element of {name}')}\n"
+                    f"{told}\n"
                     f"out{list(at)} = {widen(got)[at]:.17g}, expected {right[at]:.17g} exactly",
                     right,
                     allowed,
@@ -156,12 +157,12 @@ def accumulator(request: Request) -> Data:
             kept = int(gap[wrong].min(initial=sides * reach + 1))
             if kept < 2:  # this is no matter of precision
                 assert_near(got, answer, allowed)
-            if np.isin(np.arange(1, kept), gap[telling]).all():
+            if is_read := bool(np.isin(np.arange(1, kept), gap[telling]).all()):
                 request.subject.record_least("accumulator bits", kept)
             if wrong.any() and kept < needed:
                 at = first_of(wrong & (gap == kept))
                 raise Failure(
-                    f"{_short_of(request, 'accumulator_bits', kept, 'in the running sum')}\n"
+                    f"{_short_of(request, 'accumulator_bits', kept, 'in the running sum', is_read)}\n"
                     f"out{list(at)} = {widen(got)[at]:.9g}, expected big + small - big = "
                     f"{answer[at]:.9g} exactly, where big is 2^{kept} times small",
                     answer,
@@ -198,10 +199,17 @@ def rounding(request: Request) -> Data:
     return Data(product.neutral_values(a, b), expect)
 
 
-def _short_of(request: Request, field: str, kept: int, what: str) -> str:
-    """Says that fewer bits were kept than declared, and what to do about it."""
+def _short_of(request: Request, field: str, kept: int, what: str, is_read: bool) -> str:
+    """Says that fewer bits were kept than declared, and what to do about it.
+
+    Unless `kept` `is_read` from outputs that need each lesser number, it is only an upper limit.
+    """
     subject, declared = request.subject, getattr(request.arithmetic, field)
-    text = f"only {kept} bits {what} are kept, and {declared} are declared"
+    limit = "only" if is_read else "at most"
+    text = f"{limit} {kept} bits {what} are kept, and {declared} are declared"
+    least = int(subject.measurements.get(field.replace("_", " "), kept + 1))
+    if not is_read and least <= kept:
+        text, kept = f"{text}; larger problems keep only {least} bits there", least
     if (subject.dtype, field, kept) == (DType.F32, "input_bits", 11):
         text += ': that is tf32. Turn it off (in Triton, tl.dot(a, b, input_precision="ieee"))'
         if subject.kernel.origin == "user":

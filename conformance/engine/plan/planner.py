@@ -28,16 +28,17 @@ TOO_SLOW = "its problems would take this kernel too long"
 _MANNER = ("values", "memory", "history")
 
 # These shares were tuned with benchmarks/coverage.py.
-_FAST = 0.4  # of draws that stay on the fast paths, where libraries have most of their kernels
-_OPTIONS = (0.2, 0.5, 0.7)  # off those paths, the chance of each axis to leave its plain choice
-_COMMON = 0.3  # added to that for the axes that open up whole code paths
-_VALUES = [*[ValueKind.WHOLE] * 3, ValueKind.ZEROS, ValueKind.NONFINITE, ValueKind.INT8_RANGE]
+_FAST = 0.35  # of draws that stay on the fast paths, where libraries have most of their kernels
+_OPTIONS = (0.25, 0.6, 0.8)  # off those paths, the chance of each axis to leave its plain choice
+_COMMON = 0.2  # added to that for the axes that open up whole code paths
+_VALUES = [ValueKind.WHOLE, ValueKind.ZEROS, ValueKind.NONFINITE, ValueKind.INT8_RANGE]
 _HISTORIES = [
     *[HistoryKind.FRESH] * 5,
     *(HistoryKind.SAME_SIZE, HistoryKind.SAME_BUFFERS),
     *(HistoryKind.AFTER_NEIGHBOUR, HistoryKind.AFTER_NAN),
 ]
-_FRUGALITY = 1.1  # a class that costs x times as much is drawn x to this power times less often
+_FRUGALITY = 1.5  # a class that costs x times as much is drawn x to this power times less often
+_LEEWAY = 1.5  # times the usual price in its class, past which a problem is taken ever less often
 _GUARDED = 0.1  # of the problems that could be picked, those that keep their guard bands anyway
 _DEAREST_SHARE = 1 / 6  # of a budget that one problem may take, unless none is that cheap
 _MOST_ELEMENTS = 2**26  # in an operand
@@ -93,14 +94,18 @@ class Planner:
             refusals += 1
             fast = self.random.random() < _FAST
             size: Size | None
+            usual = inf
             if self.leads and self.random.random() < _FOLLOWING:
                 size, wanted = self._near(self.leads.pop(self.random.randrange(len(self.leads))))
             else:
                 wanted = self._options(fast)
-                size = next(given, None) or self._size(next(turns), fast, conditions)
+                if not (size := next(given, None)):
+                    usual = mixes[mix := next(turns)]
+                    size = self._size(mix, fast, conditions)
             if size and (line := self._line(variant, size, wanted, cap, screen)):
-                refusals = 0
-                yield line
+                refusals, price = 0, self.prices.of(line) / LAUNCHES[line.history]
+                if self.random.random() < _LEEWAY * usual / price:
+                    yield line
 
     def _affordable(
         self, conditions: tuple[str, ...], cap: float
@@ -151,9 +156,8 @@ class Planner:
                 return None
             line = self._priced(line, cap, screen)
             largest = max(max(x.span, x.size) for x in line.product.layouts.values())
-            if self.prices.of(line) <= cap * LAUNCHES[manner.get("history", Line.history)] and (
-                largest <= _MOST_ELEMENTS or not others
-            ):
+            fits = largest <= _MOST_ELEMENTS or (not others and ("size" in variant or self.given))
+            if fits and self.prices.of(line) <= cap * LAUNCHES[manner.get("history", Line.history)]:
                 return line
             self._refusal = Unsupported(TOO_SLOW)
         return None

@@ -18,6 +18,7 @@ OVERHEAD = 0.9e-3
 """Of the smallest problem, apart from its launch."""
 _GUARDED_ELEMENT = 8e-9  # to make, upload, read back and compare
 _REAL_VALUES = 4  # times that, to draw real numbers and to work out their bound
+_DEVICE_ELEMENT = 5e-11  # to pick and compare it on a GPU that other workers use too
 _HOST_GFLOPS = 30
 _PICKED_LINES = 26  # of the small problem, each as long as the sum
 # Up to this price a problem keeps its guard bands and its own random data.
@@ -56,6 +57,10 @@ class Prices:
     screened_element: float | None
     """As `Workbench.seconds_per_element`."""
 
+    @property
+    def _spreading(self) -> float:
+        return self.screened_element or _DEVICE_ELEMENT
+
     def of(self, line: Line, screened: bool = True) -> float:
         """Unless `screened`, its price inside guard bands, as when it has failed."""
         product = line.product
@@ -64,8 +69,8 @@ class Prices:
             products = 1 if line.values in EXACT_KINDS else _REAL_VALUES
             host = _elements(product) * element + products * 1e-9 * product.flops / _HOST_GFLOPS
         else:
-            spread = self.screened_element or 0 if screened and is_screened(line) else None
-            host = _elements(product) * (_GUARDED_ELEMENT if spread is None else spread)
+            is_quick = screened and is_screened(line)
+            host = _elements(product) * (self._spreading if is_quick else _GUARDED_ELEMENT)
             small = _PICKED_LINES * product.depth * min(product.batches, 5)
             host += min(small, _elements(product)) * element
         return LAUNCHES[line.history] * (OVERHEAD + self.pace.seconds(product) + host)
@@ -75,7 +80,7 @@ class Prices:
         m, n, k = size
         tile, elements = self.pace.tile, m * n + m * k + k * n
         flops = 2 * round_up(m, tile) * round_up(n, tile) * round_up(k, tile)
-        picked = elements * (self.screened_element or 0)
+        picked = elements * self._spreading
         picked += min(_PICKED_LINES * k, elements) * _GUARDED_ELEMENT
         return OVERHEAD + self.pace.launch + 1e-9 * flops / self.pace.gflops + picked
 

@@ -27,7 +27,9 @@ _EQUAL_SIDES = 0.1  # of draws in which two sides are made equal
 _FAST_SIDES = 0.9  # of the sides of a draw on the fast paths that are a multiple of 8
 _THRIFTS = (1, 4, 12)
 _EMPTY = 0.02  # how often a class with a side of 0 comes, beside one without
-_LONGEST = 0.1  # the same, for each class past the first one over 2^16
+_LONG, _LONGEST = 5.0, 0.2  # the same, with a side past 2^13 and with one past 2^18
+_ANOTHER_LONG_SIDE = 0.4  # the same, for each side past 512 but the first: such mixes are many
+_SHORT = 32  # up to which any length is as likely as another, since each may have its own code
 _TRIES = 30
 
 
@@ -38,8 +40,8 @@ def side(random: Random, low: int, high: int, fast: bool, thrift: float = 1) -> 
     """
     length = round(low * (high / low) ** random.random() ** thrift) if low else 0
     tiles = [tile for tile in TILES if tile <= high and tile <= 2 * length]
-    if not tiles:
-        return length
+    if not tiles or (high <= _SHORT and not fast and random.random() < 0.5):
+        return random.randint(low, high) if high <= _SHORT else length
     tile = random.choice(tiles)
     whole = -(-max(length - tile // 2, low - 1, 1) // tile) * tile
     power = 1 << (length - 1).bit_length()
@@ -111,7 +113,10 @@ def in_turn(
 def _rarity(mix: Classes) -> float:
     if min(mix)[0] == 0:
         return _EMPTY
-    return _LONGEST if max(mix)[0] > CLASSES[8][1] else 1.0
+    long_sides = sum(low > CLASSES[4][1] for low, _ in mix)
+    longest = max(mix)[0]
+    rarity = _LONGEST if longest > CLASSES[8][1] else _LONG if longest > CLASSES[6][1] else 1.0
+    return rarity * _ANOTHER_LONG_SIDE ** max(long_sides - 1, 0)
 
 
 def skinny(k: int) -> list[Size]:

@@ -15,7 +15,11 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec import Struct
 
+from xconform import kernels
 from xconform.kernels.progress import WATCHDOGS
+
+_ENGINE, _KERNELS = Path(__file__).resolve().parents[1], Path(kernels.__file__).resolve().parent
+_OWN_WORK = (*(_ENGINE / x for x in ("space", "plan", "judge")), _KERNELS, _KERNELS / "operations")
 
 # Run by execnet on the dead worker's host, which may not be ours.
 SALVAGE = """
@@ -134,9 +138,22 @@ class Remains:
     @property
     def overdue(self) -> str:
         """If a limit on a whole case ended one that was still getting on, the message for that."""
-        if not self.timeout or self.note.seconds < self.timeout / 2:
+        if not self.timeout or (self.note.seconds < self.timeout / 2 and not self._in_own_work):
             return ""
         return f"it was still checking problems after {self.timeout:g} s (--case-timeout)"
+
+    @property
+    def _frames(self) -> list[tuple[str, str, str]]:
+        """The file, line and function of each call in the main thread, the innermost first."""
+        main = re.split("hread 0x", self.files.get("fault", ""))[-1]
+        return re.findall(r'File "(.*)", line (\d+) in (.*)', main)
+
+    @property
+    def _in_own_work(self) -> bool:
+        """Whether the suite was drawing problems or working out an answer, and no backend ran."""
+        files = (Path(file) for file, _, _ in self._frames)
+        caller = next((file for file in files if "numpy" not in file.parts), None)
+        return bool(caller and caller.resolve().parent in _OWN_WORK)
 
     def account(self) -> list[str]:
         """How the process ended, where it was, and its last words."""
@@ -147,9 +164,8 @@ class Remains:
             lines = [f"the process died: {fatal[1].strip()}"]
         else:
             lines = ["the process ended: it called exit, was killed, or ran out of memory"]
-        # The main thread comes last, with its innermost frame first.
-        frames = re.findall(r'File "(.*)", line (\d+) in (.*)', re.split("hread 0x", fault)[-1])
-        lines += [f"in {name.strip()} at {Path(file).name}:{n}" for file, n, name in frames[:3]]
+        frames = self._frames[:3]
+        lines += [f"in {name.strip()} at {Path(file).name}:{n}" for file, n, name in frames]
         lines += [f"problem {number} had failed before that" for number in self.note.failed]
         said = self.files.get("stderr", "").strip().splitlines()[-4:]
         return lines + [f"stderr: {line[:300]}" for line in said]

@@ -94,6 +94,13 @@ class Device(ABC):
         """A buffer of whole 2 MiB with unmapped memory right before and after it. It may leak."""
         raise Unsupported("the plugin cannot put a buffer beside unmapped memory")
 
+    def free_memory(self, release: bool = False) -> int | None:
+        """The bytes that a library could still get, if the device can tell.
+
+        With `release`, what this process has only cached is given back first.
+        """
+        return None
+
     def copy(self, target: Any, source: Any) -> None:
         """Queue a copy of a whole buffer on the default stream. It measures memory bandwidth."""
         raise Unsupported("the plugin cannot copy within the device")

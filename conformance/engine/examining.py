@@ -23,7 +23,7 @@ from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.run.blackbox import Remains
 from xconform.conformance.engine.run.histories import steps_of
-from xconform.conformance.engine.run.room import FULL, device_is_alive, is_shortage, require_room
+from xconform.conformance.engine.run.room import FULL, device_is_alive, lacks_memory, require_room
 from xconform.conformance.engine.run.sandbox import Sandbox
 from xconform.conformance.engine.run.staging import LATEST, STAGING
 from xconform.conformance.engine.settings import Settings
@@ -64,6 +64,8 @@ class Examiner:
         self.subject, self.memory, self.always_sandbox = subject, memory, always_sandbox
         self.running: Line | None = None
         self.hangs: set[Line] = set()
+        self.failed: set[Line] = set()
+        """Those that went wrong in this process, explained or not."""
         self.survived: set[Line] = set()
         """Those that the sandbox has just got through."""
         self.bugs = [bug for bug in known_bugs() if bug.belongs_to(subject.device)]
@@ -94,7 +96,10 @@ class Examiner:
                 self.fault(error, line, check), launches=self.subject.launches - launches
             )
             refused = fault.effect == ERROR and self.subject.spec.requirement.beyond
-            return None if refused and self.subject.kernel.refuses(fault.problem) else fault
+            if refused and self.subject.kernel.refuses(fault.problem):
+                return None
+            self.failed.add(line)
+            return fault
         finally:
             self.running = None
             STAGING.reset(token)
@@ -134,10 +139,12 @@ class Examiner:
         """Raises `DeviceLost` if the device answers no more, and `NotRun` if it is full."""
         if isinstance(error, Died):
             return error.fault
-        if not (line and isinstance(error, Failure)) and not device_is_alive(self.subject.device):
-            raise DeviceLost(describe(error), line) from error
-        if is_shortage(error) and line is not self.running:  # it was not tried alone, and again
+        device = self.subject.device
+        # Only a problem that was tried alone, and again with room to spare, is to blame.
+        if not (line and line is self.running and not check) and lacks_memory(device, error):
             raise NotRun(FULL) from error
+        if not (line and isinstance(error, Failure)) and not device_is_alive(device):
+            raise DeviceLost(describe(error), line) from error
         staged = LATEST.get() if line else None
         if line and line is self.running and not check:
             return fault_of_line(error, line, staged)
@@ -227,8 +234,10 @@ def _patiently(subject: Subject, line: Line, check: OwnCheck | None = None) -> N
 
     try:
         return once()
+    except NO_FAILURES:
+        raise
     except Exception as error:
-        if not is_shortage(error):
+        if not lacks_memory(subject.device, error):
             raise
     LATEST.set(None)  # it holds the operands
     require_room(subject.device, line.product)

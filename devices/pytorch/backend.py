@@ -92,6 +92,12 @@ class TorchBackend(Device):
     def synchronize(self) -> None:
         self.module.synchronize(self.index)
 
+    def free_memory(self, release: bool = False) -> int | None:
+        if release:
+            ask(self.module, "empty_cache")
+        free_and_total = ask(self.module, "mem_get_info", self.index)
+        return int(free_and_total[0]) if free_and_total else None
+
     def intercept(
         self, problem: Product, chosen: Callable[[Product], bool], mend: bool
     ) -> AbstractContextManager[list[LibraryCall]]:

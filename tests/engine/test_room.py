@@ -1,13 +1,15 @@
 """A device that others have filled, or that admits one process alone, has no fault."""
 
 import os
+from dataclasses import replace
 from itertools import count
 
 import pytest
 
 from tests.doubles import NumpyDevice, NumpyKernel, device_with
-from tests.running import run_case, run_cases
-from xconform.conformance.engine import examining
+from tests.running import make_case, run_case, run_cases
+from xconform.conformance.engine import examining, outcome
+from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.run.room import FULL
 from xconform.conformance.known import KnownBug
 from xconform.reports.gate import judging
@@ -66,6 +68,45 @@ def test_a_kernel_that_finds_no_memory_where_there_is_room_has_a_fault():
 
     (finding,) = run_cases(device_with(launch=launch), ["gemm.shape.small"]).findings
     assert (finding.effect, finding.title) == ("spurious error", "f32, M % 4 = 3")
+
+
+@pytest.mark.parametrize(("free", "status"), [(2**23, "not-run"), (2**33, "fail"), (None, "fail")])
+def test_any_error_on_a_device_that_is_all_but_full_is_no_finding(free, status):
+    device = NumpyDevice()
+    device.free_memory = lambda release: free
+    failing(device.kernel, "launch", RuntimeError("CUBLAS_STATUS_EXECUTION_FAILED"), after(0))
+    assert run_case("gemm.plain", device).status == status
+
+
+def test_memory_that_was_only_cached_is_given_back_and_costs_nothing():
+    device, released = NumpyDevice(), []
+
+    def free_memory(release):
+        released.extend([True] * release)
+        return 2**33 if released else 0
+
+    device.free_memory = free_memory
+    failing(device.kernel, "launch", RuntimeError("unknown error"), lambda: not released)
+    assert run_case("gemm.plain", device).status == "pass"
+
+
+def test_a_wrong_answer_on_a_full_device_is_still_one():
+    device = device_with(multiply=lambda self, call, a, b: a @ b + 1)
+    device.free_memory = lambda release: 0
+    assert run_case("gemm.plain", device).status == "fail"
+
+
+@pytest.mark.parametrize("of_a_problem", [False, True])
+def test_a_shortage_in_a_requirements_own_steps_is_no_finding(of_a_problem):
+    def greedy(*_):
+        raise SHORTAGES[1]
+
+    def test(case):
+        case.attempt(case.fit.plain(8, 8, 8), greedy) if of_a_problem else greedy()
+
+    spec = make_case("performance.decode", NumpyDevice(), "f16").spec
+    spec = replace(spec, requirement=replace(spec.requirement, test=test))
+    assert outcome.run_case(spec, Settings()).status == "not-run"
 
 
 def listed(monkeypatch, **fields):

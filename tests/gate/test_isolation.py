@@ -7,12 +7,17 @@ import sys
 import time
 from xml.etree import ElementTree
 
+import numpy
 import psutil
 import pytest
 
+from tests import doubles
 from tests.gate.samples import DEVICES, case, run, statuses
+from tests.plugins.outcomes import Run, environment
+from xconform.conformance.engine.judge import checking
 from xconform.conformance.engine.run.blackbox import Remains
 from xconform.conformance.harness.controller.supervising import Patience
+from xconform.kernels.operations import dense
 from xconform.reports.model import files
 from xconform.reports.model.effects import CRASH, WRONG
 
@@ -31,7 +36,7 @@ def test_each_way_of_dying_gets_its_status_and_can_be_accepted(tmp_path, cli):
     }
     cases = {case.dtype: case for case in results.cases}
     for dtype in ("f64", "f16", "bf16"):
-        assert " mm " in cases[dtype].message.splitlines()[0]
+        assert f"] {dtype} 1x1x1" in cases[dtype].message.splitlines()[0]
         assert cases[dtype].repeat.endswith(f"--case={cases[dtype].id}")
     assert "ring buffer overrun" in cases["f16"].message
     assert [c.dtype for c in results.cases if c.device_lost] == ["bf16"]
@@ -189,7 +194,7 @@ def test_crash_is_one_finding_that_costs_only_its_problems_and_can_be_repeated(t
     rows = ("-k", "shape.small or transposed or sequence", "--dtype=f32")
     done, results = run(tmp_path, "CrashingAtOneWidth", *rows)
     (finding,) = results.findings
-    assert (finding.effect, finding.when, finding.problem) == (CRASH, ["N % 8 = 5"], "mm 1x5x1")
+    assert (finding.effect, finding.when, finding.problem) == (CRASH, ["N % 8 = 5"], "f32 1x5x1")
     assert done.stdout.count("replacing crashed worker") == 1
     assert results.cases[0].problems > 3
     script = subprocess.run([sys.executable, finding.reproducer], cwd=tmp_path, capture_output=True)
@@ -200,3 +205,56 @@ def test_crash_is_one_finding_that_costs_only_its_problems_and_can_be_repeated(t
     assert run(tmp_path, "CrashingAtOneWidth", *rows)[0].returncode == 0
     done, results = run(tmp_path, "CrashingAndWrong", *rows)
     assert [x.effect for x in results.findings if not x.known] == [WRONG], done.stdout
+
+
+ONCE = """
+import os
+from pathlib import Path
+from tests.gate.devices import Sound, segfault
+
+class Once(Sound):
+    def before(self, problem):
+        with open("launches", "a") as file:
+            file.write(f"{os.getpid()}\\n")
+        if Path("armed").exists() and Path("launches").stat().st_size > 100:
+            Path("armed").unlink()
+            segfault()
+"""
+
+
+def test_a_kernel_that_crashes_once_costs_one_case(tmp_path):
+    (tmp_path / "once.py").write_text(ONCE)
+    words = ("--device=once.py:Once", "--dtype=f32", "-k", "gemm.shape or gemm.layout", "-n1")
+    launches = []
+    for armed in (False, True):
+        (tmp_path / "launches").write_text("")
+        if armed:
+            (tmp_path / "armed").touch()
+        done = Run(tmp_path, *words, env=environment())
+        launches.append((tmp_path / "launches").read_text().split())
+    assert [case["status"] for case in done.cases.values() if case["status"] != "pass"] == ["crash"]
+    assert len(launches[1]) <= 1.3 * len(launches[0])
+    assert len(set(launches[1])) <= 3  # the worker, the next one, and its sandbox
+
+
+def timed_out(*frames):
+    stack = "".join(f'  File "{file.__file__}", line 1 in f\n' for file in frames)
+    return Remains({"fault": f"Timeout (0:00:30)!\nThread 0x1 (most recent call first):\n{stack}"})
+
+
+def test_the_suites_own_work_is_no_hang_of_the_kernel():
+    assert "still checking problems after 30 s" in timed_out(numpy, dense, checking).overdue
+    assert timed_out(checking).overdue
+    assert not timed_out(numpy, doubles, checking).overdue
+    assert not timed_out().overdue
+
+
+def test_a_case_that_is_only_slow_is_no_hang(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import time\nfrom tests.gate.devices import Sound\n"
+        "class Slow(Sound):\n    def before(self, problem): time.sleep(0.05)\n"
+    )
+    words = ("--device=slow.py:Slow", "--case=gemm.sweep/double/numpy/f32", "--case-timeout=2")
+    done = Run(tmp_path, *words, env=environment())
+    assert ([case["status"] for case in done.cases.values()], done.findings) == (["not-run"], [])
+    assert done.done.returncode == 1

@@ -94,7 +94,8 @@ def test_a_models_own_products_are_recorded_and_checked(cpu, tmp_path):
         a, b = empty(24, 256, dtype=fp8), empty(128, 256, dtype=fp8).T
         scales = empty(2, 24, dtype=torch.float32).T, empty(1, 4, dtype=torch.float32).T
         F.scaled_mm(a, b, scales[0], by.BlockWise1x128, scales[1], by.BlockWise128x128)
-    problems = recorded.load(file)
+    lines = tuple(Line(*pair) for pair in recorded.load(file))
+    problems = [line.product for line in lines]
     others = [problem for problem in problems if type(problem) in FAMILIES]
     assert [(x.operation, x.dtype, x.size) for x in others] == [
         ("quantized", "w4a16", (24, 32, 256)),
@@ -106,6 +107,6 @@ def test_a_models_own_products_are_recorded_and_checked(cpu, tmp_path):
     ]
     assert (others[0].group, len(others[2].ends), others[5].lines) == (64, 5, (1, 128))
     for problem in others[:5]:
-        row, settings = f"gemm.{problem.operation}.recorded", Settings(recorded=tuple(problems))
+        row, settings = f"gemm.{problem.operation}.recorded", Settings(recorded=lines)
         record = run_case(row, cpu, problem.dtype, settings=settings)
         assert (record.status, record.problems) == ("pass", 1)

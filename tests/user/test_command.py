@@ -98,4 +98,4 @@ def test_a_crash_of_the_library_is_not_laid_on_the_kernel_that_it_is_compared_wi
     )
     done = xconform("run", "--kernel=mine.py:int8", "-k", "gemm.quantized.sizes", cwd=tmp_path)
     assert "NEW    wrong answer" in done.stdout
-    assert "crash or hang" not in done.stdout
+    assert "NEW    crash or hang" not in done.stdout

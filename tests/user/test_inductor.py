@@ -80,7 +80,7 @@ def test_tf32_problems_are_large_enough_for_the_mode_and_still_ragged(cpu, monke
     monkeypatch.setattr(cpu, "lacks", lambda dtype: None)
     found = fit(kernel, DType.TF32)
     assert min(found.plain(64, 128, 96).size[1:]) >= 512
-    for problem in catalogue()["gemm.compiled.tails"].ahead(found):
+    for problem in (line.product for line in catalogue()["gemm.compiled.tails"].ahead(found)):
         assert min(problem.n, problem.k) >= 512
         assert all(side % 2 for side in problem.size)
 

@@ -8,6 +8,7 @@ import torch
 
 from tests.running import run_case, xconform
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.line import Line
 from xconform.devices.torch_recorder import record_gemms
 from xconform.kernels import DType, recorded
 
@@ -34,7 +35,7 @@ def layer_into(file, device="cpu", mode=nullcontext):
 @pytest.mark.parametrize("device", ["cpu", "meta"])
 def test_layer_is_recorded_once_with_its_strides(file, device, mode):
     assert layer_into(file, device, mode).shape == (2, 4, 10)
-    assert list(map(str, recorded.load(file))) == [
+    assert [str(product) for product, _ in recorded.load(file)] == [
         "addmm 8x10x6, alpha 1, beta 1, C of shape (10,), B column-major, allocating"
     ]
     assert json.loads(file.read_text())["gemms"][0]["calls"] == 2
@@ -48,7 +49,7 @@ def test_backward_autocast_scalars_and_vectors_are_recorded(file):
         product.sum().backward()
         torch.baddbmm(torch.ones(()), b[None, :, 1:4], b[None, :3], alpha=0.3, beta=0)
         b @ b[0]
-    forward, backward, scaled, vector = recorded.load(file)
+    forward, backward, scaled, vector = (product for product, _ in recorded.load(file))
     assert (forward.dtype, backward.m, backward.n, backward.k) == (DType.BF16, 3, 5, 9)
     assert (scaled.alpha, scaled.beta, scaled.a.offset, scaled.a.strides[1]) == (0.3, 0, 1, 9)
     assert (vector.m, vector.n, vector.k) == (5, 1, 9)
@@ -65,20 +66,22 @@ def test_recording_of_nothing_is_an_error_that_keeps_the_old_file(file):
 
 def test_plain_kernel_gets_the_sizes_and_the_case_says_so(cpu, load, file):
     layer_into(file)
-    settings = Settings(recorded=tuple(recorded.load(file)))
+    settings = Settings(recorded=tuple(Line(*pair) for pair in recorded.load(file)))
     for kernel, simplified in ((cpu.native, 0), (load("gemm = torch.mm"), 1)):
         record = run_case("gemm.recorded", cpu, "f32", kernel, settings)
         assert record.status == "pass"
         assert record.measurements["simplified"] == simplified
 
 
-def test_run_has_only_the_recorded_problems(file, tmp_path):
+def test_run_has_only_the_recorded_problems_and_the_state_checks(file, tmp_path):
     layer_into(file)
     words = ("-n0", "-m", "not performance", "--kernel=native", "--results=r.json")
     ran = xconform("run", f"--shape={file}", *words, cwd=tmp_path)
     assert ran.returncode == 0, ran.stdout
     cases = json.loads((tmp_path / "r.json").read_text())["cases"]
-    assert [(case["id"], case["problems"]) for case in cases] == [
+    state = [case for case in cases if case["id"].startswith("gemm.state.")]
+    assert {case["status"] for case in state} == {"pass"}
+    assert [(case["id"], case["problems"]) for case in cases if case not in state] == [
         ("gemm.recorded/cpu/native/f32", 1),
         ("tolerance.recorded/cpu/native/f32", 1),
     ]

@@ -1,6 +1,7 @@
 """Tells a device that is full, as a shared one may be, from one that is faulty or lost."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -58,11 +59,29 @@ def is_shortage(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or bool(_SHORTAGE.search(told))
 
 
+def lacks_memory(device: Device, error: BaseException) -> bool:
+    """On a device that is all but full, libraries fail in words that do not mention memory."""
+    if isinstance(error, Failure):
+        return False
+    free = _free_memory(device)
+    return is_shortage(error) or (free is not None and free < _PIECE)
+
+
+def _free_memory(device: Device, release: bool = False) -> int | None:
+    with suppress(Exception):  # a lost device tells nothing
+        return device.free_memory(release)
+    return None
+
+
 def require_room(device: Device, problem: Any) -> None:
     """Raises `NotRun` unless there is so much that a kernel which finds none is to blame."""
     size = sum(x.layout.span * x.dtype.itemsize for x in problem.operands.values())
+    count = _SPARE_PIECES + _TIMES_OPERANDS * size // _PIECE
+    if (free := _free_memory(device, release=True)) is not None:
+        if free < count * _PIECE:
+            raise NotRun(FULL)
+        return
     try:
-        count = _SPARE_PIECES + _TIMES_OPERANDS * size // _PIECE
         _ = [device.allocate(DType.F32, _PIECE // 4) for _ in range(count)]
     except Exception:
         raise NotRun(FULL) from None

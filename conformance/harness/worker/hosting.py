@@ -31,6 +31,14 @@ def deadline(spec: Spec, level: str, given: float | None) -> Deadline:
     return Deadline(_SECONDS_A_PROBLEM[level] + _SLOWEST_COMPILE * compiling, per_problem=True)
 
 
+def _being_explained(case: Case) -> list[int]:
+    """The number of the latest problem, if it has failed and is not yet among the failures."""
+    ledger, latest = case.ledger, len(case.ledger.lines) - 1
+    if not (ledger.lines and ledger.examiner.failed and ledger.lines[-1] in ledger.examiner.failed):
+        return []
+    return [] if any(failed.number == latest for failed in reversed(case.failures)) else [latest]
+
+
 class OwnProcess:
     """Nothing is survived here, and only an explicit --case-timeout is kept: debuggers wait."""
 
@@ -112,6 +120,7 @@ class Worker:
         def note(doing: str) -> None:
             failed = (x.number for x in case.failures if not (x.known or x.fault.fatal))
             numbers = [-1 if number is None else number for number in islice(failed, 1)]
+            numbers = numbers or _being_explained(case)
             running = case.ledger.examiner.running
             pickled = pickle.dumps(running) if running else b""
             self.box.note(Note(doing, pickled, numbers, case.prefix, time.monotonic() - began))

@@ -9,8 +9,8 @@ import pytest
 from tests.doubles import NumpyDevice, NumpyKernel, device_with
 from tests.running import make_case, run_case, run_cases
 from xconform.conformance.engine import examining, outcome
-from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.run.room import FULL
+from xconform.conformance.engine.settings import Settings
 from xconform.conformance.known import KnownBug
 from xconform.reports.gate import judging
 from xconform.reports.gate.baseline import Baseline

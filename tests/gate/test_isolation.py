@@ -191,7 +191,7 @@ def test_upstream_crash_is_known_only_with_its_witness(tmp_path):
 
 
 def test_crash_is_one_finding_that_costs_only_its_problems_and_can_be_repeated(tmp_path, cli):
-    rows = ("-k", "shape.small or transposed or sequence", "--dtype=f32")
+    rows = ("-k", "shape.small or shape.tails or sequence", "--dtype=f32")
     done, results = run(tmp_path, "CrashingAtOneWidth", *rows)
     (finding,) = results.findings
     assert (finding.effect, finding.when, finding.problem) == (CRASH, ["N % 8 = 5"], "f32 1x5x1")

@@ -19,6 +19,7 @@ from tests.running import run_case, run_cases
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine import examining
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.known import torch_matmul_unit_stride_cliff
 from xconform.conformance.performance.encoder import Encoder
 from xconform.kernels import DType, Problem
@@ -136,12 +137,11 @@ def test_a_wrong_kernel_is_not_timed(dtype):
     assert not record.series
 
 
-def test_a_wrong_answer_at_a_timed_size_is_the_finding_that_small_sizes_gave(monkeypatch):
+def test_a_wrong_answer_at_a_timed_size_is_the_finding_that_small_sizes_gave():
     class Misaligned(SimulatedKernel):
         def multiply(self, call, a, b):
             return a @ b + call.problem.a.offset % 2
 
-    monkeypatch.setattr(examining, "_DEAREST_SECOND_OPINION", 0)
     with closing(Simulated(Misaligned())) as device:
         results = run_cases(device, ["gemm.alignment", "performance.cliff.alignment"])
     assert [(one.effect, len(one.cases)) for one in results.findings] == [("wrong answer", 2)]
@@ -174,7 +174,7 @@ def test_shapes_are_timed_as_given():
     recorded = Problem.build(
         DType.F32, {"size": (9, 8, 7), "b": COLUMN, "bias": "full", "inplace": True}
     )
-    settings = replace(AGAINST, shapes=((33, 1, 65), (0, 4, 4)), recorded=(recorded,))
+    settings = replace(AGAINST, shapes=((33, 1, 65), (0, 4, 4)), recorded=(Line(recorded),))
     record = run("against", Simulated(users(times=2), SimulatedKernel()), settings=settings)
     points = record.series["throughput"]
     assert [(p["m"], p["n"], p["k"]) for p in points] == [(9, 8, 7), (33, 1, 65)]

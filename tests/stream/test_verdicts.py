@@ -2,12 +2,13 @@
 
 import time
 from concurrent.futures import wait
+from contextlib import closing
 
 import pytest
 
 from tests.doubles import NumpyDevice
 from tests.faults.stream_kernels import ForksAndNeverJoins
-from tests.running import run_case
+from tests.running import run_case, run_cases
 from tests.stream.double import FullStreams, QueuedKernel, StreamDevice, device_with
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.settings import Settings
@@ -211,13 +212,17 @@ def test_events_need_no_timing_to_be_queried():
 
 
 @pytest.mark.parametrize("name", ["given-stream", "joined", "overlap"])
-def test_a_rare_path_that_is_wrong_alone_blames_no_stream(name):
+def test_a_rare_path_that_is_wrong_alone_fails_and_blames_no_stream(name):
     class LosesTheTail(QueuedKernel):
         def multiply(self, call, a, b):
             whole = call.problem.k // 8 * 8
             return a[..., :whole] @ b[..., :whole, :]
 
-    assert run_on(LosesTheTail, f"stream.kernel.{name}").status == "pass"
+    device = device_with(LosesTheTail)()
+    with closing(device):
+        results = run_cases(device, [f"stream.kernel.{name}"])
+    assert results.cases[0].status == "fail"
+    assert [(x.effect, x.when) for x in results.findings] == [("wrong answer", ["K % 8 != 0"])]
 
 
 def test_pool_of_three_is_enough():

@@ -240,7 +240,7 @@ STATEFUL = {
 @pytest.mark.parametrize("body", STATEFUL.values(), ids=STATEFUL)
 def test_state_is_checked_on_given_shapes(cpu, load, body):
     kernel = load(f"kept = {{}}\ndef gemm(a, b):\n    {body}\n    return c")
-    settings = Settings(shapes=((24, 40, 56),))
+    settings = Settings(shapes=((24, 40, 56),), effort=0.02)
     options = Options(("cpu",), (), (DType.F32,), (), (), None, settings)
     rows = (row for row in catalogue().values() if row.id.startswith("gemm.state."))
     specs = [x for row in rows for x in Target("cpu", "cpu", cpu, [kernel]).specs(row, options)]

@@ -64,6 +64,9 @@ class Arithmetic:
             # Matrix units of some generations lose a bit or two when they align the terms.
             "accumulator_bits": standard.accumulator_bits - (0 if dtype in _EXACTING else 2),
             "exact_sums": dtype in _EXACTING,
+            # Giving these up excuses a kernel from the probes, which only integer weights justify.
+            "keeps_activations": dtype not in _INTEGER_WEIGHTS,
+            "centres_activations": dtype not in _INTEGER_WEIGHTS,
         }
         floor["exponent_bits"] = min(floor["exponent_bits"], dtype.exponent_bits)
         own = asdict(self)
@@ -75,3 +78,4 @@ class Arithmetic:
 
 
 _EXACTING = (DType.F64, DType.C128, DType.I8)
+_INTEGER_WEIGHTS = (DType.W4A16, DType.W8A16)

@@ -158,7 +158,7 @@ def test_a_run_of_nothing_is_red(examine):
 def test_a_crash_is_told_with_its_problem_and_last_words(examine):
     status, told = examine("--kernel=dying", "--dtype=f32")
     assert status == 1
-    assert "died with status 3, at: gemm.plain/double/dying/f32 mm" in told
+    assert "died with status 3, at: gemm.plain/double/dying/f32 f32 64x128x96" in told
     assert told.endswith(" .../driver.c: ring buffer overrun")
 
 

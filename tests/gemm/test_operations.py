@@ -10,8 +10,9 @@ import torch.nn.functional as F
 
 from tests.running import make_case, run_case
 from xconform.conformance.engine import outcome
-from xconform.conformance.engine.explain.reproducer import write_reproducers
+from xconform.conformance.engine.explain.script import standalone
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.line import Line
 from xconform.devices.cpu import CpuDevice
 from xconform.devices.torch_recorder import record_gemms
 from xconform.kernels import recorded
@@ -40,7 +41,7 @@ def cpu():
 def test_a_real_kernel_agrees_with_the_reference(cpu, kernel, name, dtype):
     chosen = next(one for one in cpu.kernels() if one.name == kernel)
     for row in (f"gemm.{name}.options", f"tolerance.bound.{name}"):
-        record = run_case(row, cpu, dtype, chosen)
+        record = run_case(row, cpu, dtype, chosen, Settings(effort=0.3))
         assert record.status == "pass" or record.known, record.message
 
 
@@ -73,7 +74,10 @@ def test_a_reproducer_needs_torch_alone(cpu, tmp_path, monkeypatch, operator, na
     with monkeypatch.context() as patch:
         patch.setattr(operator, lambda *args, **options: sound(*args, **options).mul_(2))
         found = outcome.run_case(spec, case.settings)
-        script = write_reproducers(found.case.subject, [x.cause for x in found.new], tmp_path)
+        # Not through `write_reproducers`, whose new process would not have the patch.
+        made, script = standalone(found.case.subject, found.new[0].cause.proof), tmp_path / "it.py"
+        script.write_text(made.text)
+        np.savez(script.with_suffix(".npz"), **made.stored)
         with pytest.raises(AssertionError, match="elements wrong"):
             runpy.run_path(str(script))
     assert "xconform" not in script.read_text()

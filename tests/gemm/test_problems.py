@@ -169,6 +169,7 @@ def test_the_standard_is_above_the_floor_and_a_half_accumulator_under_it(dtype):
     standard = Arithmetic.standard(dtype)
     assert not standard.below_floor(dtype)
     assert replace(standard, accumulator_bits=11).below_floor(dtype)
+    assert replace(standard, keeps_activations=False).below_floor(dtype)
 
 
 @pytest.mark.parametrize("row", ["gemm.values.nonfinite", "tolerance.probe.accumulator"])

@@ -121,7 +121,6 @@ def test_a_comparison_that_timed_nothing_is_not_green():
 def test_among_several_workers_a_timing_begins_when_all_else_has_ended(tmp_path):
     words = ("-n2", "-v", "-k", "gemm.shape.tails or test_launch", "--dtype=f32,f16,bf16")
     ran = xconform("run", DOUBLE, *words)
-    ended = re.findall(r"\[gw\d\].* conformance/(\w+)/|\[gw\d\].* (\w+)/test_", ran.stdout)
-    chapters = ["".join(found) for found in ended]
+    chapters = re.findall(r"\[gw\d\].*?(\w+)/test_", ran.stdout)
     assert chapters == sorted(chapters)
     assert set(chapters) == {"gemm", "performance"}

@@ -277,7 +277,7 @@ def test_a_fault_of_large_values_is_not_one_of_any_product():
     rows = ["gemm.plain", "tolerance.probe.accumulator", "tolerance.probe.rounding"]
     rows += ["tolerance.bound.mixed-scales", "tolerance.range.inputs"]
     findings = run_cases(device_with(multiply=multiply), rows).findings
-    assert [one.title for one in findings] == ["f32, very large or small values, with some values"]
+    assert [one.title for one in findings] == ["f32, very large or small values"]
 
 
 def test_a_loss_of_precision_in_large_products_has_their_sizes():

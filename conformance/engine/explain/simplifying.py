@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.explain.repeating import fails_on_new_buffers
 from xconform.conformance.engine.explain.witnessing import is_in_witnessed_bug
@@ -10,6 +12,7 @@ from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.plan.prices import is_huge
 from xconform.conformance.engine.run.histories import steps_of
+from xconform.conformance.engine.run.staging import Staged
 from xconform.conformance.engine.space.axes import (
     EXACT_KINDS,
     FENCES,
@@ -19,13 +22,17 @@ from xconform.conformance.engine.space.axes import (
 )
 from xconform.conformance.engine.space.fitting import Fit
 from xconform.conformance.engine.space.line import Line
-from xconform.conformance.engine.space.meaning import meaningless
+from xconform.conformance.engine.space.meaning import floating_factors, meaningless
 from xconform.conformance.engine.space.traits import likeness
+from xconform.conformance.engine.verdicts import Failure
+from xconform.kernels.dtypes import widen
 from xconform.reports.model.effects import SLOW
 
 _DEAREST_SECONDS = 2.0  # nominal, of a second opinion
 _SHORT = 256  # about the longest side of a problem that stands in for a dearer one
 _FEW_ULPS = 2  # for each root of a term, that sums in the output's own type are off
+_LARGE_PROBES = (ValueKind.ACCUMULATOR, ValueKind.ROUNDING)
+_SMALL_BITS = 3  # scaled down to under 8, a probe is no larger than the whole numbers that pass
 _SHARPEST = (ValueKind.INPUT_BITS, ValueKind.ACCUMULATOR, ValueKind.ROUNDING, ValueKind.NORMAL)
 
 
@@ -34,6 +41,7 @@ def plainest(examiner: Examiner, fault: Fault) -> Fault:
     if not fault.line or fault.effect == SLOW or fault.flaky or examiner.subject.pace.compile:
         return fault
     fit, tried = examiner.subject.fit, set() if fault.check else {fault.line}
+    fault = _as_large_values(examiner, fault)
     while True:
         for line in _plainer(examiner, fault):
             if line not in tried and not meaningless(line, fit.arithmetic):
@@ -45,10 +53,44 @@ def plainest(examiner: Examiner, fault: Fault) -> Fault:
             return _as_rounding(examiner, fault)
 
 
+def _as_large_values(examiner: Examiner, fault: Fault) -> Fault:
+    """A probe would blame the precision for a fault that only its large numbers have met."""
+    if not (fault.line and _passes_scaled_down(examiner, fault)):
+        return fault
+    lines = (replace(fault.line, values=x, data=turn) for x in RANGE_KINDS for turn in range(4))
+    tries = (examiner.quietly(x) for x in lines if not meaningless(x, examiner.subject.fit.arithmetic))
+    return next(filter(None, tries), fault)
+
+
+def _passes_scaled_down(examiner: Examiner, fault: Fault) -> bool:
+    """Powers of two change no rounding, so a true loss of precision would stay."""
+    line, staged, error = fault.line, fault.staged, fault.error
+    if not (line and staged and isinstance(error, Failure)) or error.expected is None:
+        return False
+    if line.values not in _LARGE_PROBES or line.history is not HistoryKind.FRESH or fault.check:
+        return False
+    product, values, scale = line.product, staged.values, 1.0
+    for name in floating_factors(product):
+        shrinking = 2.0 ** -max(int(np.frexp(abs(values[name]).max())[1]) - _SMALL_BITS, 0)
+        values[name], scale = values[name] * shrinking, scale * shrinking
+    if scale == 1:
+        return False
+    try:
+        examiner.announce(line)
+        got = widen(Staged(staged.device, product, values).run(examiner.subject.kernel)) / scale
+    except Exception:
+        return False
+    finally:
+        examiner.running = None
+    return bool((abs(got - error.expected) <= error.allowed).all())
+
+
 def _needs_no_more(examiner: Examiner, fault: Fault, plainer: Fault) -> bool:
-    """A call with no history may still get the addresses of some earlier one, by chance."""
+    """A probe has large numbers too, and a call with no history may get addresses used before."""
     assert fault.line is not None
     assert plainer.line is not None
+    if _passes_scaled_down(examiner, plainer):
+        return False
     if fault.line.history is HistoryKind.FRESH or plainer.line.history is not HistoryKind.FRESH:
         return True
     if plainer.fatal or any(cause.covers(plainer.line) for cause in examiner.causes):

@@ -177,12 +177,15 @@ class Ledger:
     def _tried_again(self, fault: Fault) -> Fault:
         """Many times, unless it is likely one more failure of a steady fault that is known."""
         causes = [x for x in self.examiner.causes if x.is_like(fault) and x.rule is None]
-        inside = any(cause.covers(fault.line) for cause in self.examiner.causes)
+        calls = [fault.line]  # of a history, it may be another problem that failed
+        if fault.line and fault.staged and not fault.check:
+            calls.append(replace(fault.line, product=fault.staged.problem))
+        inside = any(cause.covers(line) for cause in self.examiner.causes for line in calls)
         if fault.fatal and (
             inside or any(x.covers(fault.problem) for x in self.examiner.fatal_bugs)
         ):
             return fault
-        listed = is_in_witnessed_bug(self.examiner, fault.problem)
+        listed = any(is_in_witnessed_bug(self.examiner, x.product) for x in calls if x)
         wavers = any(cause.proof.flaky for cause in self.examiner.causes)
         thoroughly = not (inside or listed) and (wavers or not causes)
         fault = tried_again(self.examiner, fault, thoroughly)

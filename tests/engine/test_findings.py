@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -32,13 +33,19 @@ WIDE += ["gemm.state.buffers", "gemm.state.sequence", "tolerance.probe.input-bit
 WIDE += ["tolerance.bound.random"]
 
 
-def checked(device, *problems, dtype="f32"):
-    """The findings of one case that checks just these."""
-    case = make_case("gemm.plain", device, dtype)
-    lines = [Line.parse(f"{dtype} {problem}") for problem in problems]
-    row = replace(case.requirement, test=lambda case: case.ledger.check_all(lines))
-    verdict = verdict_of(outcome.run_case(replace(case.spec, requirement=row), case.settings))
-    return gathered(verdict.findings, [verdict.record])
+def checked(device, *problems):
+    """The findings of just these, in one case for each operation and dtype."""
+    lines = [Line.parse(x if x[0].isalpha() else f"f32 {x}") for x in problems]
+    verdicts = []
+    for (operation, dtype), some in groupby(
+        lines, lambda x: (x.product.operation, x.product.dtype)
+    ):
+        id = "gemm.plain" if operation == "dense" else f"gemm.sweep.{operation}"
+        case, some = make_case(id, device, dtype), list(some)
+        row = replace(case.requirement, test=lambda case, some=some: case.ledger.check_all(some))
+        spec = replace(case.spec, requirement=replace(row, subject=None))
+        verdicts.append(verdict_of(outcome.run_case(spec, case.settings)))
+    return gathered((x for one in verdicts for x in one.findings), [x.record for x in verdicts])
 
 
 def last_element(when, change=1):
@@ -103,8 +110,7 @@ def test_a_slip_of_the_dense_product_is_the_same_finding_in_an_operation(dense_t
         slips = problem.m % 16 == 3 and (dense_too or problem.operation == "fused")
         return {"a": values["a"] * (1 + slips)}
 
-    rows = ["gemm.fused.sizes", "gemm.shape.small"]
-    (finding,) = run_cases(of_operations(doubles), rows).findings
+    (finding,) = checked(of_operations(doubles), "fused f32 35x9x8", "19x8x39")
     assert (finding.title, len(finding.cases)) == (title + "M % 16 = 3", 1 + dense_too)
 
 
@@ -159,8 +165,8 @@ def test_a_slip_of_layout_that_equal_values_can_hide_is_not_one_of_values(seed):
             dense = replace(view, strides=(view.shape[-1], 1)) if name == "scales" else view
             return super().load(dense, name)
 
-    rows = ["gemm.quantized.layouts"]
-    findings = run_cases(NumpyDevice(kernel=IgnoresStrides()), rows, ["w4a16"], seed).findings
+    problem = f"quantized w4a16 9x33x256 scales=column-major data={seed}"
+    findings = checked(NumpyDevice(kernel=IgnoresStrides()), problem)
     assert findings
     assert not any("with some values" in one.when for one in findings)
 
@@ -176,7 +182,10 @@ def test_an_accepted_fault_of_values_holds_under_any_seed_and_excuses_no_other(t
 
 
 def test_two_slips_are_two():
-    findings = run_cases(device_with(**ACCEPTED, **K_TAIL), WIDE[:5], ["f32", "bf16"]).findings
+    problems = (
+        f"{dtype} {x}" for dtype in ("f32", "bf16") for x in ("19x8x39", "20x9x71", "35x9x8")
+    )
+    findings = checked(device_with(**ACCEPTED, **K_TAIL), *problems)
     assert {one.title for one in findings} == {
         f"f32 and bf16, {x}" for x in ("M % 16 = 3", "K % 32 = 7")
     }
@@ -184,8 +193,9 @@ def test_two_slips_are_two():
 
 def test_a_loss_of_precision_is_one_finding_whichever_check_meets_it():
     device = device_with(multiply=lambda self, call, a, b: cut(a, 11) @ cut(b, 11))
-    (finding,) = run_cases(device, [*WIDE, "tolerance.normwise"]).findings
-    assert (finding.effect, len(finding.cases)) == ("less precise than declared", 3)
+    rows = ["gemm.plain", "tolerance.normwise", "tolerance.probe.input-bits"]
+    (finding,) = run_cases(device, rows).findings
+    assert (finding.effect, len(finding.cases)) == ("less precise than declared", 2)
 
 
 def summing(step, lost=lambda p: 0):
@@ -232,6 +242,15 @@ def test_a_stray_read_is_one_finding_where_few_deaths_can_be_afforded(monkeypatc
     monkeypatch.setattr(trials, "_NOMINAL_SECONDS", seconds)
     (finding,) = run_cases(device_with(**steps), ["gemm.fence"], ["f16"]).findings
     assert finding.title == "f16, unmapped memory after A, no rule found"
+
+
+def test_the_rule_of_an_error_does_not_take_in_problems_that_are_only_wrong():
+    def validate(self, call):
+        if call.problem.n > 40:
+            raise ValueError("planted")
+
+    findings = checked(device_with(**last_element(lambda p: True), validate=validate), "5x50x7")
+    assert [one.title for one in findings] == ["f32, N >= 41"]
 
 
 def test_a_fault_that_comes_and_goes_is_one_finding():

@@ -42,7 +42,8 @@ def confirmed_rule(probe: Probe) -> tuple[Rule, Probe] | None:
     found, widenings = _holding_inside(probe, random), 0
     while found:
         (rule, probe), passes, wider = found, 0, None
-        for line in _outside(probe, rule, random):
+        others = [line for _, line in _with_new_traits(probe, rule, breaking=1)]
+        for line in chain(others, _outside(probe, rule, random)):
             failed = probe.trials.fails(line)
             if failed and widenings < _MOST_WIDENINGS:
                 widenings += 1
@@ -53,7 +54,8 @@ def confirmed_rule(probe: Probe) -> tuple[Rule, Probe] | None:
                     break
             if failed and not _is_another_fault(probe, rule, line):
                 return None
-            if failed is False and (passes := passes + 1) == CONFIRMATIONS:
+            passes += failed is False and line not in others
+            if passes == CONFIRMATIONS:
                 break
         if not wider:
             return found if passes == CONFIRMATIONS or not probe.trials.spent else None
@@ -130,15 +132,23 @@ def _corners(probe: Probe, rule: Rule) -> Iterator[tuple[Line, Line]]:
                 yield origin, line
 
 
-def _with_new_traits(probe: Probe, rule: Rule) -> Iterator[tuple[Line, Line]]:
-    """One problem for each option that none has had yet, since any may take another path."""
+def _with_new_traits(probe: Probe, rule: Rule, breaking: int = 0) -> Iterator[tuple[Line, Line]]:
+    """One problem for each option that none has had yet, since any may take another path.
+
+    Each meets all conditions but so many as it is `breaking`.
+    """
     roomy = [x for x in probe.failed if min(x.product.size) > 2] or probe.failed
     origin = min(roomy, key=lambda line: line.product.flops)
-    seen = {x for line in (*probe.failed, *probe.passed) for x in profile(line.product).traits}
+    tried = (x for x in (*probe.failed, *probe.passed) if _broken(x, rule) == breaking)
+    seen = {trait for line in tried for trait in profile(line.product).traits}
     for axis, some in () if probe.sparing or not probe.is_cheap else offers(probe.fit).items():
         for choice, beside in {offer.choice: offer.beside for offer in some}.items():
             line = probe.trials.line({**beside, **recipe_of(origin), axis: choice})
-            if line and not profile(line.product).traits <= seen and _meets(line, rule):
+            if (
+                line
+                and not profile(line.product).traits <= seen
+                and _broken(line, rule) == breaking
+            ):
                 seen |= profile(line.product).traits
                 yield origin, line
 
@@ -232,7 +242,8 @@ def _steps(probe: Probe, line: Line, condition: str, random: Random) -> list[Rec
         offered = offers(probe.fit)
         changes: list[Recipe] = [{**recipe, x: random.choice(offered[x]).choice} for x in offered]
         changes += [resized(probe.fit, line, x, length(line, x) + 1) for x in range(BATCH)]
-        return [*dropped(recipe), *random.sample(changes, len(changes))]
+        changes += dropped(recipe)
+        return random.sample(changes, len(changes))
     steps = []
     for side in (side for side in dimensions(line) if _names(condition, DIMENSIONS[side])):
         own, beyond = length(line, side), random.choice((1, 1, 2, 3, 8))
@@ -253,6 +264,10 @@ def _steps(probe: Probe, line: Line, condition: str, random: Random) -> list[Rec
 
 def _meets(line: Line, rule: Rule) -> bool:
     return profile(line.product).meets(rule)
+
+
+def _broken(line: Line, rule: Rule) -> int:
+    return sum(not _meets(line, (condition,)) for condition in rule)
 
 
 def _of_sizes(rule: Rule) -> Rule:

@@ -54,6 +54,7 @@ class Probe:
 
     def around(self, smallest: Line) -> None:
         self.failed.append(smallest)
+        self.passed += self.trials.passed_at_other_sizes(smallest)
         base = self._roomier(smallest)
         for recipe in dropped(recipe_of(base)):
             self.run(self.trials.line(recipe))

@@ -29,6 +29,7 @@ from xconform.kernels.dtypes import widen
 from xconform.reports.model.effects import SLOW
 
 _DEAREST_SECONDS = 2.0  # nominal, of a second opinion
+_FEW_ELEMENTS_SECONDS = 0.01  # a cheaper problem has few elements, and may pass once by luck
 _SHORT = 256  # about the longest side of a problem that stands in for a dearer one
 _FEW_ULPS = 2  # for each root of a term, that sums in the output's own type are off
 _LARGE_PROBES = (ValueKind.ACCUMULATOR, ValueKind.ROUNDING)
@@ -58,7 +59,9 @@ def _as_large_values(examiner: Examiner, fault: Fault) -> Fault:
     if not (fault.line and _passes_scaled_down(examiner, fault)):
         return fault
     lines = (replace(fault.line, values=x, data=turn) for x in RANGE_KINDS for turn in range(4))
-    tries = (examiner.quietly(x) for x in lines if not meaningless(x, examiner.subject.fit.arithmetic))
+    tries = (
+        examiner.quietly(x) for x in lines if not meaningless(x, examiner.subject.fit.arithmetic)
+    )
     return next(filter(None, tries), fault)
 
 
@@ -112,7 +115,9 @@ def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
         return
     bare = Line(line.product, line.recipe, picked=line.picked, data=line.data)
     if line.traits or fault.check:
-        yield from (bare, replace(bare, data=line.data + TURNS))
+        yield bare
+        if subject.prices.of(bare, screened=False) < _FEW_ELEMENTS_SECONDS:
+            yield replace(bare, data=line.data + TURNS)
     if fault.check:
         return
     if line.memory in FENCES and not line.fenced:
@@ -158,7 +163,7 @@ def _stand_in(examiner: Examiner, fault: Fault) -> Line | None:
 def _as_rounding(examiner: Examiner, fault: Fault) -> Fault:
     """Sums of whole numbers that outgrow the output's type may be off only through a narrow
     accumulator. That is a loss of precision, if its probe says so."""
-    if not fault.line or fault.ulps**2 > _FEW_ULPS**2 * fault.problem.depth:
+    if not (fault.line and fault.ulps**2 <= _FEW_ULPS**2 * fault.problem.depth):
         return fault
     probe = replace(fault.line, values=ValueKind.ACCUMULATOR)
     if meaningless(probe, examiner.subject.fit.arithmetic):

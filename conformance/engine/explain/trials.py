@@ -10,7 +10,7 @@ from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.space.axes import EXACT_KINDS, HistoryKind
 from xconform.conformance.engine.space.line import Line
 from xconform.kernels.operation import Recipe
-from xconform.reports.model.effects import ERROR, family
+from xconform.reports.model.effects import ERROR, IMPRECISE, WRONG, family
 
 # For one cause. Nominal seconds keep its rule the same in every run, and only deaths, a busy
 # machine and kernels that are tuned at each size use up the real ones.
@@ -61,6 +61,15 @@ class Trials:
             self._results[line] = self._tried(line)
         return self._results[line]
 
+    def passed_at_other_sizes(self, line: Line) -> list[Line]:
+        """Those so far that differ from `line` in nothing but their size."""
+
+        def choices(one: Line) -> Recipe:
+            return {**(one.recipe or {}), "size": None}
+
+        passed = (x for x, failed in self._results.items() if failed is False)
+        return [x for x in passed if x.product.out.size and choices(x) == choices(line)]
+
     def failing_share(self, line: Line) -> float:
         """On how many of several draws of data it fails."""
         if self.like.fatal or _MANY_DRAWS * self._price(line) > _NOMINAL_SECONDS / 8:
@@ -92,7 +101,10 @@ class Trials:
             hides = any(x.size < self.least.get(name, 0) for name, x in product.layouts.items())
             return None if hides else False
         if family(fault.effect) != family(like.effect):
-            return None
+            # A call that got as far as a wrong result has not raised.
+            returned = family(fault.effect) in (WRONG, IMPRECISE)
+            is_single = line.history is HistoryKind.FRESH
+            return False if like.effect == ERROR and returned and is_single else None
         if any(explains(self.examiner, bug, fault) for bug in self.examiner.bugs):
             return None
         # Operands hold device memory, and so do the frames of an exception.
@@ -104,7 +116,10 @@ class Trials:
         line = replace(line, data=line.data + draw * TURNS)
         self._seconds += self._price(line)
         if not self.like.fatal:
-            return self.examiner.quietly(line)
+            fault = self.examiner.quietly(line)
+            # An intermittent fault strikes any problem now and then, but seldom thrice in a row.
+            wavers = fault and any(cause.proof.flaky for cause in self.examiner.causes)
+            return None if wavers and not all(map(self.examiner.quietly, [line] * 2)) else fault
         hangs = self.like.status == "timeout"
         death = self.examiner.death(line, may_hang=hangs)
         if death and hangs:

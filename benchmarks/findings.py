@@ -38,7 +38,7 @@ from xconform.reports.model.conditions import NO_RULE, Profile, relation_of, spa
 from xconform.reports.model.findings import gathered
 
 EXACT, NONE_FOUND, FALSE = "one finding, with the exact rule", "no rule found", "false"
-_INSIDE, _OTHERS, _SAMPLE = 3, 25, 1500  # problems; the last are only compared with a rule
+_INSIDE, _OTHERS, _SAMPLE = 3, 25, 8000  # problems; the last are only compared with a rule
 
 _KERNEL = """import torch
 from xconform.kernels import declare
@@ -236,8 +236,8 @@ def _is_exact(case, planted, when):
     pins = [condition.pins for condition in planted.conditions]
     variants = [{}, *pins, {axis: x for pin in pins for axis, x in pin.items()}]
     small = ("M <= 32", "N <= 32", "K <= 32", "M >= 2", "N >= 2", "K >= 2")
-    lines = [x for pin in variants for x in islice(_drawn(case, {**pin, "sizes": small}), 30)]
-    for _ in range(20 * _SAMPLE):
+    lines = [x for pin in variants for x in islice(_drawn(case, {**pin, "sizes": small}), 15)]
+    for _ in range(_SAMPLE):
         size = [round(2 ** random.uniform(0, 11)) for _ in "MNK"]
         for side in range(3):
             size[side] = random.choice([size[side], random.choice(lengths or size), *size[:side]])

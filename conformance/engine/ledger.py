@@ -188,6 +188,9 @@ class Ledger:
         listed = any(is_in_witnessed_bug(self.examiner, x.product) for x in calls if x)
         wavers = any(cause.proof.flaky for cause in self.examiner.causes)
         thoroughly = not (inside or listed) and (wavers or not causes)
+        if thoroughly and fault.line and fault.line.traits and self.examiner.causes:
+            plain = plainest(self.examiner, fault).line
+            thoroughly = not any(cause.covers(plain) for cause in self.examiner.causes)
         fault = tried_again(self.examiner, fault, thoroughly)
         if wavers and fault.answer and not (fault.flaky or fault.repeats):
             return tried_again(self.examiner, fault, thoroughly=True)

@@ -1,6 +1,7 @@
 """Problems near one that fails: plainer, smaller, or just outside a known bug's trigger."""
 
 from collections.abc import Callable, Iterator
+from itertools import permutations
 
 from xconform.conformance.engine.explain.trials import Trials
 from xconform.conformance.engine.space.fitting import Fit
@@ -10,6 +11,7 @@ from xconform.kernels.operation import Recipe
 
 BATCH = 3
 """The place of the batch among the dimensions, after M, N and K."""
+_FEW_CHOICES = 3  # with more, there are too many pairs to try
 
 
 def recipe_of(line: Line) -> Recipe:
@@ -58,6 +60,15 @@ def minimised(trials: Trials, line: Line) -> Line:
                 if keeps_failing({**recipe_of(line), axis: choice}):
                     break
 
+    def exchange() -> None:
+        """One choice may only stand in for another, as `linear` makes any bias a row."""
+        axes = [axis for axis in recipe_of(line) if axis in fit.operation.axes]
+        for gone, other in permutations(axes, 2) if len(axes) <= _FEW_CHOICES else ():
+            rest = {name: x for name, x in recipe_of(line).items() if name != gone}
+            choices = dict.fromkeys(fit.operation.axes[other])
+            if any(keeps_failing({**rest, other: choice}) for choice in choices):
+                return
+
     def shrink(side: int) -> None:
         whole, passes = length(line, side), 0
         # A tail is kept, since it is often the cause. Then the gap that is left is halved.
@@ -89,6 +100,8 @@ def minimised(trials: Trials, line: Line) -> Line:
         for side in range(BATCH + 1):
             if side in dimensions(line):
                 shrink(side)
+        if line == before and not trials.like.fatal:
+            exchange()
     for side in range(BATCH):  # a fault of every size is better shown where there is a product
         if not length(line, side):
             keeps_failing(resized(fit, line, side, 1))

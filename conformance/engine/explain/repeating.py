@@ -20,7 +20,8 @@ _FEWEST_TRIES, _MOST_TRIES, _SECONDS = 12, 48, 0.3
 _MOST_WAITS, _WAITING_SECONDS = 400, 2.0
 _HELD = 16  # failures whose operands are kept, so that the next try cannot get their addresses
 _ANSWERS = 5  # that must agree, since a race may have a few
-_STEADY = 4  # failures in a row after which an earlier call counts as the reason
+# Failures after which an earlier call counts as the reason. Chance gives them once in 1,000 times.
+_STEADY = 10
 _NEIGHBOURS = 8  # draws of that history, each of which is another neighbour
 
 
@@ -91,8 +92,16 @@ def with_earlier_call(examiner: Examiner, line: Line) -> Fault | None:
         later = replace(line, history=kind, data=line.data + draw * TURNS)
         if meaningless(later, examiner.subject.fit.arithmetic):
             continue
-        if first := examiner.quietly(later):
-            repeats = (examiner.quietly(later) for _ in range(_STEADY))
-            if all(again and again.launches == first.launches == 2 for again in repeats):
-                return first
+        if found := _second_call_fails(examiner, later):
+            return found
+    return None
+
+
+def _second_call_fails(examiner: Examiner, line: Line) -> Fault | None:
+    """Every time, unless the first has: that one may have followed another by chance, too."""
+    held: list[Fault] = []
+    while len(held) < 3 * _STEADY and (fault := examiner.quietly(line)):
+        held.append(fault)
+        if sum(one.launches == 2 for one in held) == _STEADY:
+            return fault
     return None

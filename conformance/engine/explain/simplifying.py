@@ -89,12 +89,12 @@ def _passes_scaled_down(examiner: Examiner, fault: Fault) -> bool:
 
 
 def _needs_no_more(examiner: Examiner, fault: Fault, plainer: Fault) -> bool:
-    """A probe has large numbers too, and a call with no history may get addresses used before."""
+    """A probe has large numbers too, and a call with less history may get addresses used before."""
     assert fault.line is not None
     assert plainer.line is not None
     if _passes_scaled_down(examiner, plainer):
         return False
-    if fault.line.history is HistoryKind.FRESH or plainer.line.history is not HistoryKind.FRESH:
+    if fault.line.history is plainer.line.history:
         return True
     if plainer.fatal or any(cause.covers(plainer.line) for cause in examiner.causes):
         return True

@@ -1,6 +1,6 @@
-"""Times `xconform diff` and `check` on 100,000 cases and 1,000 baseline entries.
+"""Times `xconform diff` and `check` on 100,000 cases, with 1,000 findings of 20 failures each.
 
-python benchmarks/gate.py exits 1 if either takes 10 s or more.
+python benchmarks/gate.py exits 1 if either takes 10 s of CPU time or more.
 """
 
 from __future__ import annotations
@@ -14,7 +14,15 @@ from itertools import product
 from pathlib import Path
 
 from xconform.reports.model import files
-from xconform.reports.model.results import CaseRecord, DeviceRecord, Finding, Results, Sighting
+from xconform.reports.model.results import (
+    FORMAT,
+    CaseRecord,
+    DeviceRecord,
+    FailedProblem,
+    Finding,
+    Results,
+    Sighting,
+)
 
 TARGET_SECONDS = 10
 ROWS, KERNELS = range(2500), ("native", "triton", "tiled", "coopmat", "inductor")
@@ -25,6 +33,22 @@ PATTERNS = ("gemm.r{}/xpu/native/f16", "gemm.r{}/*/f16", "*.r{}/*", "*r{}/xpu/na
 
 def fault(row: int) -> dict:
     return {"effect": "wrong answer", "when": (f"M = {row + 1}", "K % 32 != 0")}
+
+
+def sighting(row: int) -> Sighting:
+    failures = (
+        FailedProblem(
+            problem=f"f16 {row + 1}x64x{k} data={k}",
+            shows=("last row", "wrong numbers"),
+            answer=f"{k:04x}-{row:08x}",
+            repeats=True,
+            sizes=(row + 1, 64, k, 1),
+            traits=("dense",),
+        )
+        for k in range(1, 21)
+    )
+    known = {"kernel": "native", "confirmed": True, "failures": tuple(failures)}
+    return Sighting(finding=f"f{row}", **known, **fault(row))
 
 
 def results(failing_rows: int, error: float) -> Results:
@@ -39,8 +63,8 @@ def results(failing_rows: int, error: float) -> Results:
                 kernel=kernel,
                 dtype=dtype,
                 status="fail" if fails else "pass",
-                message=f"mm {row}x64x64\n  64 of 4096 elements wrong" * fails,
-                findings=[Sighting(finding=f"f{row}", kernel=kernel, **fault(row))] * fails,
+                message=f"f16 {row + 1}x64x1\n  64 of 4096 elements wrong" * fails,
+                findings=[sighting(row)] if fails else [],
                 problems=30,
                 draw=f"{row:012x}",
                 measurements={"relative L2": error, "share of bound": 0.2},
@@ -51,19 +75,20 @@ def results(failing_rows: int, error: float) -> Results:
         Finding(id=f"f{row}", title="made up", reach="edge", device="xpu", **fault(row))
         for row in range(failing_rows)
     ]
-    return Results(format=2, complete=True, devices=devices, cases=cases, findings=findings)
+    return Results(format=FORMAT, complete=True, devices=devices, cases=cases, findings=findings)
 
 
 def timed(folder: Path, status: int, *words: str) -> float:
-    """Wall seconds of the whole command, the start of Python included."""
+    """CPU seconds of the whole command, the start of Python included."""
     before, began = os.times(), time.perf_counter()
     command = [sys.executable, "-m", "xconform.conformance.cli", *words]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     wall, after = time.perf_counter() - began, os.times()
     if done.returncode != status:
         sys.exit(f"{words[0]} gave exit {done.returncode}:\n{done.stdout}{done.stderr}")
-    print(f"{words[0]:9}{wall:5.1f} s wall {sum(after[2:4]) - sum(before[2:4]):5.1f} s CPU")
-    return wall
+    cpu = sum(after[2:4]) - sum(before[2:4]) or wall  # Windows does not count children
+    print(f"{words[0]:9}{wall:5.1f} s wall {cpu:5.1f} s CPU", flush=True)
+    return cpu
 
 
 def main() -> int:

@@ -116,10 +116,7 @@ class Hunt:
 
     def _conclude(self, whole: bool) -> bool:
         arguments, results = self.arguments, replace(self.done[0], complete=whole)
-        if results.unreached:
-            missed = counted(len(results.unreached), "case")
-            results.notes = [*results.notes, f"The hunt ended before it reached {missed}."]
-            results.unselected = [*results.unselected, *results.unreached]
+        results.unselected = [*results.unselected, *results.unreached]
         found = judging.judge([results], self.baseline)
         if self.path:
             files.save(results, self.path)

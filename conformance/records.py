@@ -15,12 +15,12 @@ from xconform.conformance.engine.effort import is_second
 from xconform.conformance.engine.ledger import Failed
 from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.plan import coverage
-from xconform.conformance.engine.space.axes import FENCES
+from xconform.conformance.engine.space.axes import FENCES, HistoryKind
 from xconform.conformance.engine.space.traits import profile_of
 from xconform.conformance.engine.subject import Spec
 from xconform.conformance.engine.verdicts import portable
 from xconform.kernels.declaration import declaration_line
-from xconform.reports.model.conditions import span_of
+from xconform.reports.model.conditions import SOME_VALUES, span_of
 from xconform.reports.model.effects import ERROR, family
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.findings import finding_id
@@ -59,11 +59,11 @@ def verdict_of(outcome: Outcome) -> Verdict:
     record.measurements, record.series = case.measurements, case.series
     record.device_lost = any(failed.fault.lost for failed in ledger.failures)
     record.problems, record.launches = len(ledger.lines), ledger.launches
-    record.left_out, record.spared, record.replayed = (
-        case.left_out,
-        len(ledger.spared),
-        case.replayed,
-    )
+    record.left_out, record.spared = case.left_out, len(ledger.spared)
+    pinned = [line for line, _ in case.settings.pins.get(record.id, ())]
+    if case.replayed == len(pinned):
+        failing = {failed.pinned_as for failed in ledger.failures}
+        record.mended = [line for line in pinned if line not in failing]
     if ledger.lines:
         drawn = "\n".join(map(str, ledger.lines))
         record.draw = hashlib.sha256(drawn.encode()).hexdigest()[:12]
@@ -127,7 +127,7 @@ def _sighting(record: CaseRecord, finding: Finding, failures: Sequence[Failed]) 
         kernel=finding.kernel,
         effect=finding.effect,
         when=() if cause.bug else cause.when,
-        confirmed=cause.rule is not None,
+        confirmed=cause.rule is not None and SOME_VALUES not in cause.rule,
         shows=tuple(sorted(map(_text, shows))),
         upstream=finding.upstream,
         failures=tuple(dict.fromkeys(failed)),
@@ -138,10 +138,13 @@ def _failed_problem(failed: Failed, by_problem: bool) -> FailedProblem:
     fault, plain = failed.fault, failed.plain
     sizes, traits = profile_of(plain.line) if plain.line else ((), frozenset())
     is_pinned = by_problem and fault.line is not None
+    answer = fault.answer
+    if answer and fault.line and fault.line.history is not HistoryKind.FRESH and not fault.flaky:
+        answer += f"@{fault.launches}"
     return FailedProblem(
         problem=(failed.pinned_as or str(fault.line)) if is_pinned else "",
         shows=tuple(sorted(map(_text, plain.shows))),
-        answer=fault.answer if is_pinned else "",
+        answer=answer if is_pinned else "",
         repeats=fault.repeats and is_pinned,
         flaky=fault.flaky,
         planned=failed.planned,

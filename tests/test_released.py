@@ -43,7 +43,7 @@ def test_plugin_gets_the_verdicts_that_it_got_and_its_baseline_accepts_them(tmp_
 @pytest.mark.parametrize("words", [["-k", "test_combined"], [f"--shape={RELEASED}/recording.json"]])
 def test_declared_kernel_passes_on_drawn_and_on_recorded_problems(tmp_path, words):
     cases = run(tmp_path, f"--kernel={RELEASED / 'declared.py'}:gemm", "-m", "gemm", *words)
-    assert [case.dtype for case in cases if case.status == "pass" and case.problems > 3] == ["f32"]
+    assert {case.dtype for case in cases if case.status == "pass" and case.problems > 3} == {"f32"}
 
 
 def test_results_are_gated_and_published(tmp_path):

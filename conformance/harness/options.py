@@ -4,7 +4,6 @@ import argparse
 import os
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -125,7 +124,7 @@ def read_options(config: pytest.Config) -> Options:
                 given=_given(option.problem, dtypes),
                 problems=option.problems,
                 kept=tuple(_kept(option.keep)),
-                pins=_pins(Baseline.named(option.baseline)),
+                pins=Baseline.named(option.baseline).pins(),
                 until=option.until,
                 against=option.against,
                 min_ratio=option.min_ratio,
@@ -154,14 +153,6 @@ def _kept(path: Path | None) -> Iterator[Kept]:
         assert path is not None
         with blaming(path, f"has a bad problem on line {number}"):
             yield Kept(Line.parse(str(line.problem)), tuple(line.cases), f"line {number} of {path}")
-
-
-def _pins(baseline: Baseline) -> dict[str, list[tuple[str, bool]]]:
-    pins: dict[str, dict[str, bool]] = defaultdict(dict)
-    for entry in (entry for layer in baseline.layers for entry in layer.expect):
-        for pin in (pin for pin in entry.pins() if pin.problem):
-            pins[pin.case][pin.problem] = entry.statuses == {"flaky"}
-    return {case: list(own.items()) for case, own in pins.items()}
 
 
 def _shape(text: str) -> tuple[int, int, int]:

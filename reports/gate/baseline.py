@@ -21,7 +21,7 @@ from xconform.reports.gate.records import Record, layered
 from xconform.reports.model import files, toml
 from xconform.reports.model.conditions import span_of
 from xconform.reports.model.effects import EFFECTS
-from xconform.reports.model.migration import migrated_entry
+from xconform.reports.model.migration import migrate_baseline
 from xconform.reports.model.pins import Pin
 from xconform.reports.model.results import FAILURES, DeviceRecord
 
@@ -99,8 +99,7 @@ def parse(path: Path, text: str) -> Layer:
         files.check_format(path, document.get("format", 1))
         if not document:
             raise ValueError("it is empty; one that expects nothing is the line `format = 3`")
-        if isinstance(entries := document.get("expect"), list):
-            document["expect"] = [migrated_entry(x) if isinstance(x, dict) else x for x in entries]
+        migrate_baseline(document)
         return msgspec.convert(document, Layer)
 
 
@@ -128,6 +127,14 @@ class Baseline:
         if options and not any(names):  # an unset variable in a CI script must not open the gate
             raise files.BadInput("--baseline is empty")
         return cls.load(Path(os.path.expanduser(name)) for name in names if name)
+
+    def pins(self) -> dict[str, list[tuple[str, bool]]]:
+        """By case id, the lines to check first, each with whether it failed only sometimes."""
+        pins: dict[str, dict[str, bool]] = defaultdict(dict)
+        for entry in (entry for layer in self.layers for entry in layer.expect):
+            for pin in (pin for pin in entry.pins() if pin.problem):
+                pins[pin.case][pin.problem] = entry.statuses == {"flaky"}
+        return {case: list(own.items()) for case, own in pins.items()}
 
     def entries(self, device: DeviceRecord, ids: Iterable[str]) -> dict[str, list[Entry]]:
         """The entries that decide each of a device's cases, for those that have any."""

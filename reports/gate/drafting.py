@@ -8,6 +8,7 @@ from xconform.reports.gate.baseline import Entry
 from xconform.reports.gate.changes import cause
 from xconform.reports.gate.expecting import Seen, launches_under
 from xconform.reports.model.conditions import implies
+from xconform.reports.model.effects import ANYWHERE, WRONG, WRONG_NUMBERS, family
 from xconform.reports.model.findings import in_order, title
 from xconform.reports.model.pins import Pin
 from xconform.reports.model.results import CaseRecord
@@ -56,6 +57,8 @@ def _of_finding(failures: Sequence[Seen], cases: Sequence[CaseRecord]) -> Entry:
         # Which problems it strikes is chance, so only those that tell its answer are pinned.
         entry.pinned = _pinned(x for x in failures if x.failure.repeats or not x.failure.problem)
         entry.status, count = "flaky", sum(seen.failure.planned for seen in failures)
+        if family(entry.effect) == WRONG:  # a few strikes cannot show all that it may spoil
+            entry.shows = sorted({*(entry.shows or ()), *ANYWHERE, WRONG_NUMBERS})
         entry.rate = count, max(launches_under(entry, cases), 1)
     return entry
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from xconform.reports.gate.baseline import Baseline, Entry
 from xconform.reports.gate.changes import counted
+from xconform.reports.gate.patterns import Index
 from xconform.reports.gate.rates import fits
 from xconform.reports.model.conditions import Profile, implies
-from xconform.reports.model.effects import CRASH, family
+from xconform.reports.model.effects import BOUNDS, CRASH, family
 from xconform.reports.model.pins import Pin
 from xconform.reports.model.results import (
     FAILURES,
@@ -103,6 +104,8 @@ class Expectations:
                 self.pins[pin.problem or pin.case][entry] = pin
         self.touched: set[Entry] = set()
         """The entries whose fault has shown, be it as before or worse."""
+        self._red: set[str] = set()
+        """The ids of the cases with new failures, one of which may be an old fault that grew."""
         self._too_often: dict[Entry, str] = {}
 
     def difference(self, entry: Entry, seen: Seen) -> str | None:
@@ -113,10 +116,10 @@ class Expectations:
             self.touched.add(entry)
             if _statuses(entry) == {"flaky"} and seen.status != "flaky" and failure.problem:
                 return f"{failure.problem} failed only sometimes, and now fails every time"
-            same_inputs = pin.answer.partition("-")[0] == failure.answer.partition("-")[0]
-            if pin.answer and same_inputs:
-                changed = f"it changed: {failure.problem} gives another wrong answer than it did"
-                return None if pin.answer == failure.answer else changed
+            if pin.contradicts(failure.answer):
+                return f"it changed: {failure.problem} gives another wrong answer than it did"
+            if pin.answer and pin.answer == failure.answer and sighting.effect != BOUNDS:
+                return None
         if entry.effect and family(entry.effect) != family(sighting.effect):
             return f"it changed: {self.name} has it as {entry.effect}" if pin else ""
         if seen.status not in _statuses(entry) and not (pin and entry.effect):
@@ -130,13 +133,13 @@ class Expectations:
             return f"{self.name} has it without these symptoms: {', '.join(sorted(more))}"
         if pin:
             return None
-        if entry.rate and inside:
+        if entry.rate and inside and seen.status == "flaky":
             return self._too_often.get(entry)
         if failure.problem and failure.planned and self.plans.get(case.id) == case.draw:
             return f"{failure.problem} passed in {self.name}"
-        if inside:
-            return None
-        if entry.rule is not None:
+        if inside and (failure.problem or failure.sizes or not entry.rate):
+            return self._too_often.get(entry)
+        if entry.rule:
             return f"{self.name} has it only with {', '.join(entry.rule)}"
         told = f"{self.name} has no rule for it, and does not pin {failure.problem or 'this case'}"
         if self.record and self.record.under and failure.problem:
@@ -159,7 +162,11 @@ class Expectations:
             # What was pinned may not change, whatever a wider entry would allow.
             nearest = [x for x in nearest if x in pinning] or nearest
         why_not = ""
-        for entry in sorted(nearest, key=self.order.__getitem__, reverse=True):
+
+        def nearness(entry: Entry) -> tuple[bool, int]:
+            return not entry.dtypes or case.dtype in entry.dtypes, self.order[entry]
+
+        for entry in sorted(nearest, key=nearness, reverse=True):
             if self.order[entry] > demanded:
                 if (difference := self.difference(entry, seen)) is None:
                     return entry, ""
@@ -194,6 +201,8 @@ class Expectations:
             if not earlier or (earlier.entry and not entry):
                 told = why_not if sighting.upstream else told
                 judged[id(sighting)] = Judged(case, sighting, entry, why_not=told)
+        if any(one.is_new for one in judged.values()):
+            self._red.add(case.id)
         return list(judged.values())
 
     def _outranked(self, seen: Seen) -> str:
@@ -224,24 +233,28 @@ class Expectations:
         """Once `cases` are judged: the entries for findings that were sought and are gone."""
         verdicts = ("pass", *FAILURES)
         tried = {id: case for id, case in cases.items() if case.status in verdicts}
+        index = cache(lambda: Index(tried))
         for entry in (x for some in self.by_pattern.values() for x in some):
             if entry in self.touched or entry.rate:
                 continue
             if entry.pinned:
-                sought = all(self._repeats(entry, tried.get(id)) for id in entry.pinned)
+                sought = all(self._passes(pin, tried.get(pin.case)) for pin in entry.pins())
             else:
-                dtypes = {case.dtype for id, case in tried.items() if _matches(entry.id, id)}
-                sought = bool(dtypes) and dtypes >= set(entry.dtypes)
+                own = [tried[id] for id in index().matching(entry.id)]
+                own = [x for x in own if not entry.dtypes or x.dtype in entry.dtypes]
+                sought = bool(own) and {case.dtype for case in own} >= set(entry.dtypes)
+                sought = sought and self._red.isdisjoint(case.id for case in own)
             if sought:
                 yield entry
 
-    def _repeats(self, entry: Entry, case: CaseRecord | None) -> bool:
-        """Whether `case` has checked what an entry pins in it."""
-        if case is None:
+    def _passes(self, pin: Pin, case: CaseRecord | None) -> bool:
+        """Whether `case` has checked a pin that was not seen to fail."""
+        if case is None or case.id in self._red:
             return False
-        if case.replayed or self.plans.get(case.id) == case.draw:
-            return True
-        return not any(pin.problem for pin in entry.pins() if pin.case == case.id)
+        # A problem that now meets a known bug is not among the failures of its case.
+        hidden = any(one.upstream for one in case.findings)
+        alike = not pin.problem or self.plans.get(case.id) == case.draw
+        return pin.problem in case.mended or (alike and not hidden)
 
 
 @cache

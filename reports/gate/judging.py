@@ -8,7 +8,14 @@ from xconform.reports.gate import records
 from xconform.reports.gate.baseline import Baseline, Entry
 from xconform.reports.gate.changes import Change, Failing, Judgement, Kind, by_finding, counted
 from xconform.reports.gate.expecting import Expectations, Judged
-from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Finding, Results
+from xconform.reports.model.results import (
+    FAILURES,
+    FORMAT,
+    CaseRecord,
+    DeviceRecord,
+    Finding,
+    Results,
+)
 
 _FLAGS = {"marker": "-m ", "keyword": "-k ", "path": "", "pytest": ""}
 _ENOUGH = 0.9  # of its problems; a kernel that gets fewer has that said in the verdict
@@ -24,9 +31,9 @@ def judge(runs: Sequence[Results], baseline: Baseline, whole: bool = False) -> J
     for run in runs:
         name = f"{name_of(run)}: " if len(runs) > 1 else ""
         own = Judgement([], [], remarks(run))
-        found.reservations += [name + text for text in reservations(run)]
         for device in run.devices:
             unjudged |= _judge_device(own, run, device, baseline)
+        found.reservations += [name + text for text in (*reservations(run), *own.reservations)]
         found.objections += [name + text for text in objections(run)]
         found.remarks += [name + text for text in own.remarks]
         if any(other is not run and _devices(other) & _devices(run) for other in runs):
@@ -58,7 +65,7 @@ def objections(results: Results) -> list[str]:
         due |= _devices(results)
     found += [f"{device} got no pass at all" for device in sorted(due - tested)]
     if "problem" in results.selection and not results.shard:
-        found += _unchecked_problems(results.cases)
+        found += _unchecked_problems(results)
     if "kernel" in results.selection and not results.shard:
         found += _idle_kernels(results.cases)
     by_dtype = {case.status for case in results.cases if case.dtype}
@@ -75,14 +82,18 @@ def remarks(results: Results) -> list[str]:
     sizes = [f"Near the size limit on {device}: {text}." for device, text in near if text]
     notes = dict.fromkeys(note for case in results.cases for note in case.notes)
     if spared := sum(case.spared for case in results.cases):
-        found.append(
-            f"Left out: {counted(spared, 'problem')} that would crash or hang as others did."
-        )
+        found.append(f"Left out: {counted(spared, 'problem')} like others that had failed.")
     return [*found, *results.notes, *notes, *sizes]
 
 
 def reservations(results: Results) -> Iterator[str]:
-    """For each kernel that was too slow for many of its problems: its share, and how to get all."""
+    """What was hardly tested for lack of time: its share, and how to get the rest."""
+    if results.unreached and results.cases:
+        planned = len(results.cases) + len(results.unreached)
+        yield (
+            f"the hunt reached only {len(results.cases):,} of its {planned:,} cases; "
+            "give it more --minutes"
+        )
     by_kernel = defaultdict(list)
     for case in results.cases:
         by_kernel[case.kernel or case.device].append(case)
@@ -126,12 +137,18 @@ def _devices(run: Results) -> set[str]:
     return {device.id for device in run.devices}
 
 
-def _unchecked_problems(cases: Sequence[CaseRecord]) -> Iterator[str]:
-    """Those of `--problem` that every kernel refused."""
-    given = [point for case in cases for point in case.series.get("given", ())]
+def _unchecked_problems(results: Results) -> Iterator[str]:
+    """Those of `--problem` that no kernel took."""
+    given = [point for case in results.cases for point in case.series.get("given", ())]
     checked = {point["problem"] for point in given if "refused" not in point}
-    refused = {x["problem"]: x["refused"] for x in given[::-1] if x["problem"] not in checked}
-    return (f"{problem} was not checked: {reason}" for problem, reason in refused.items())
+    for line in (line for line in results.selection["problem"] if line not in checked):
+        own = [case for case in results.cases if case.dtype in line.split()]
+        reasons = [x["refused"] for x in given if x["problem"] == line]
+        if not reasons and any(case.status in FAILURES for case in own):
+            continue  # it ended its case
+        reasons += [case.message for case in own if case.status == "unsupported"]
+        if reasons or "case" not in results.selection:
+            yield f"{line} was not checked: {[*reasons, 'no selected case is for it'][0]}"
 
 
 def _idle_kernels(cases: Sequence[CaseRecord]) -> Iterator[str]:
@@ -158,6 +175,7 @@ def _judge_device(
     judged = [one for case in failing for one in expected.mark(case, findings)]
     _mark_findings(findings, judged)
     found.changes += by_finding(map(_failing, judged), run)
+    found.reservations += _held_loosely(judged, baseline)
     found.remarks += _excused_kernels(device, findings, judged)
     for entry in expected.stale(cases):
         found.changes.append(Change(Kind.STALE, entry.id, f"no longer fails: {entry.reason}"))
@@ -180,6 +198,15 @@ def _judge_device(
     elif baseline.records and not record:
         found.remarks.append(f"The baseline records no passes of {device.id}.")
     return outside
+
+
+def _held_loosely(judged: Iterable[Judged], baseline: Baseline) -> Iterator[str]:
+    old = {x for layer in baseline.layers if layer.format < FORMAT for x in layer.expect}
+    if ids := {x.case.id for x in judged if x.entry in old and x.entry and x.entry.pinned}:
+        yield (
+            f"the baseline is of an earlier release, and pins no answers for the failures in "
+            f"{counted(len(ids), 'case')}; `xconform baseline` brings it up to date"
+        )
 
 
 def _failing(one: Judged) -> Failing:

@@ -20,3 +20,5 @@ def family(effect: str) -> str:
 
 ANYWHERE = ("last row", "other rows", "last column", "other columns")
 """The symptoms that say where wrong elements lie."""
+WRONG_NUMBERS = "wrong numbers"
+"""The symptom of wrong elements that are neither NaN nor unwritten."""

@@ -6,9 +6,12 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from xconform.reports.model.conditions import implies, telling
+from xconform.reports.model.conditions import Profile, implies, telling
 from xconform.reports.model.effects import EFFECTS, family
 from xconform.reports.model.results import DTYPES, CaseRecord, Finding, Sighting
+
+_HAS_A_PRODUCT = ("K >= 1", "without alpha = 0")
+"""Conditions that go without saying in an operation that cannot break them."""
 
 
 def finding_id(device: str, kernel: str | None, effect: str, when: Iterable[str]) -> str:
@@ -47,19 +50,39 @@ def gathered(reported: Iterable[Finding], cases: Sequence[CaseRecord]) -> list[F
 
 
 def _wider(cases: Sequence[CaseRecord]) -> dict[tuple[str, str | None, str], str]:
-    groups: dict[tuple[str, str | None, object], dict[str, Sighting]] = defaultdict(dict)
+    """By device, dtype and id: the finding whose confirmed rule holds all of that one."""
+    groups: dict[tuple[str, str | None, object], dict[str, list[Sighting]]] = defaultdict(dict)
     for case in cases:
-        for one in (one for one in case.findings if one.confirmed):
-            groups[case.device, case.dtype, (one.kernel, family(one.effect))][one.finding] = one
+        for one in (one for one in case.findings if not one.upstream):
+            group = groups[case.device, case.dtype, (one.kernel, family(one.effect))]
+            own = group.setdefault(one.finding, [])
+            own.insert(0 if one.confirmed else len(own), one)
     wider = {}
     for (device, dtype, _), group in groups.items():
         widest: list[Sighting] = []
-        for one in sorted(group.values(), key=lambda one: (len(one.when), one.finding)):
-            if home := next((x for x in widest[:50] if implies(one.when, x.when)), None):
-                wider[device, dtype, one.finding] = home.finding
-            else:
-                widest.append(one)
+        for own in sorted(group.values(), key=_breadth):
+            if home := next((x for x in widest[:50] if _lies_inside(own, x.when)), None):
+                wider[device, dtype, own[0].finding] = home.finding
+            elif own[0].confirmed:
+                widest.append(own[0])
     return wider
+
+
+def _breadth(sightings: Sequence[Sighting]) -> tuple[bool, int, str]:
+    """The widest is the least."""
+    first = sightings[0]
+    return not first.confirmed, len(first.when), first.finding
+
+
+def _lies_inside(sightings: Sequence[Sighting], rule: tuple[str, ...]) -> bool:
+    """By its own rule, or else by each of its failures."""
+    if sightings[0].confirmed:
+        return implies(sightings[0].when, tuple(x for x in rule if x not in _HAS_A_PRODUCT))
+    failures = [failure for one in sightings for failure in one.failures]
+    return bool(failures) and all(
+        x.sizes and not x.flaky and Profile(x.sizes, frozenset(x.traits)).meets(rule)
+        for x in failures
+    )
 
 
 def title(dtypes: Sequence[str], when: Sequence[str]) -> str:

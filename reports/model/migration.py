@@ -5,7 +5,7 @@ problems. Format 2 told it by conditions that nobody had confirmed, and kept one
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -67,27 +67,45 @@ def _numbered(case: CaseRecord) -> Sighting:
     if case.known and not case.baselined:
         return Sighting(finding="", effect="", upstream=True)
     shows = ("lost device",) if case.device_lost else ()
-    names = [f"problem {number} of {case.draw}" if number >= 0 else "" for number in case.failed]
-    if case.status in ("crash", "timeout") or not names:
+    names = _names(case.failed, case.draw)
+    if case.status in ("crash", "timeout") and "" not in names:
         names.append("")
     failures = (FailedProblem(problem=name, shows=shows) for name in names)
     return Sighting(finding="", effect="", shows=shows, failures=tuple(failures))
 
 
-def migrated_entry(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys of an `[[expect]]`. An entry with no rule comes to mean its own problem."""
-    migrated = {key: value for key, value in entry.items() if key not in RETIRED_KEYS}
-    try:
-        if (numbers := entry.get("problems")) and min(numbers) >= 0:
-            # Those problems cannot be drawn again, but their share of the case says as much.
-            migrated |= {"rate": [len(numbers), max(numbers) + 1], "pinned": {}}
-        vague = _is_vague(entry.get("when", ()))
-        if vague or "seen_in" in entry:
-            migrated["pinned"] = {**_pins(entry), **entry.get("pinned", {})}
-            migrated["when"] = None if vague else entry.get("when", [])
-    except (AttributeError, TypeError):
-        raise ValueError(f"the entry for {entry.get('id')!r} has a key of the wrong type") from None
-    return migrated
+def _names(numbers: Sequence[int], draw: str) -> list[str]:
+    """What stands for the lines of format 1, which had none. No run can draw them again."""
+    return [f"problem {number} of {draw}" if number >= 0 else "" for number in numbers] or [""]
+
+
+def migrate_baseline(document: dict[str, Any]) -> None:
+    """Make each entry that has no rule mean its own problems."""
+    entries, records = document.get("expect", []), document.get("record", [])
+    for entry in entries if isinstance(entries, list) else ():
+        try:
+            if "problems" in entry:
+                _pin_numbered(entry, records)
+            vague = _is_vague(entry.get("when", ()))
+            if vague or "seen_in" in entry:
+                entry["pinned"] = {**_pins(entry), **entry.get("pinned", {})}
+                entry["when"] = None if vague else entry.get("when", [])
+            for key in RETIRED_KEYS:
+                entry.pop(key, None)
+        except (AttributeError, KeyError, TypeError):
+            name = entry.get("id") if isinstance(entry, dict) else entry
+            raise ValueError(f"the entry for {name!r} has a key of the wrong type") from None
+
+
+def _pin_numbered(entry: dict[str, Any], records: Sequence[dict[str, Any]]) -> None:
+    """An entry of format 1. In a run that draws other problems, it holds their share."""
+    id, draw = entry["id"], entry.get("draw", "")
+    entry["pinned"] = {id: "".join(f"{Pin(id, x)}\n" for x in _names(entry["problems"], draw))}
+    if numbers := [number for number in entry["problems"] if number >= 0]:
+        entry["rate"] = [len(numbers), max(numbers) + 1]
+    for record in records if draw else ():
+        if f"/{record['device']}/" in f"{id}/" and record.get("chip") == entry.get("chip"):
+            record.setdefault("plans", {})[id] = draw
 
 
 def _pins(entry: Mapping[str, Any]) -> dict[str, str]:

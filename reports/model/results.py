@@ -102,7 +102,11 @@ class FailedProblem(Struct, kw_only=True, omit_defaults=True, frozen=True):
     shows: tuple[str, ...] = ()
     """The pattern of its error, such as "NaN" or "last row"."""
     answer: str = ""
-    """For an exact check: a digest of the inputs, a hyphen, and a digest of the wrong answer."""
+    """A digest of the inputs, a hyphen, and a digest of the wrong answer.
+
+    For real values, the last is `~` and the worst error as a multiple of its bound.
+    For a problem of several calls, `@` and the number of the first wrong one follow.
+    """
     repeats: bool = False
     """Whether that same answer was seen twice."""
     flaky: bool = False
@@ -124,7 +128,7 @@ class Sighting(Struct, kw_only=True, omit_defaults=True, frozen=True):
     when: tuple[str, ...] = ()
     """Its conditions in this case's dtype."""
     confirmed: bool = False
-    """Whether those are a rule that held on fresh problems."""
+    """Whether those are a rule that told which fresh problems would fail."""
     shows: tuple[str, ...] = ()
     upstream: bool = False
     """True for a bug on the shipped list, whose id is then the finding's."""
@@ -197,11 +201,11 @@ class CaseRecord(Struct, kw_only=True):
     left_out: int = 0
     """How many more were planned, and left out because the kernel is slow."""
     spared: int = 0
-    """How many more were left out because they would crash or hang as others had."""
+    """How many more were left out because they would only fail as others had."""
     launches: int = 0
     """How often the kernel was launched and its result checked, second tries aside."""
-    replayed: int = 0
-    """How many of a baseline's pinned problems were checked."""
+    mended: list[str] = []
+    """The problems that a baseline pins in this case, and that now pass."""
     draw: str = ""
     """A digest of the planned problems that were checked. Where it is equal, so are they."""
     failed: list[int] = []

@@ -52,5 +52,6 @@ def _both(first: CaseRecord, second: CaseRecord) -> CaseRecord:
         seconds=round(first.seconds + second.seconds, 3),
         findings=list(dict.fromkeys([*first.findings, *second.findings])),
         coverage=sorted({*first.coverage, *second.coverage}),
+        mended=[line for line in first.mended if line in second.mended],
         fixed=sorted({*first.fixed, *second.fixed}),
     )

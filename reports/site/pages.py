@@ -1,5 +1,6 @@
 """Renders every file of the site."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -12,7 +13,7 @@ from xconform.reports.gate import markdown
 from xconform.reports.model.conditions import WITHOUT, telling
 from xconform.reports.model.findings import listed
 from xconform.reports.model.libraries import size_text
-from xconform.reports.model.results import Results
+from xconform.reports.model.results import FORMAT, Results
 from xconform.reports.site import matrix, measurements, names, plots, speeds, states, text, wording
 from xconform.reports.site.addresses import Addresses
 from xconform.reports.site.badges import badges
@@ -145,6 +146,7 @@ def _environment() -> Environment:
         "listed": listed,
         "md": cache(markdown.escape),
         "md_target": text.markdown_target,
+        "quoted": shlex.quote,
         "region": region,
         "script_command": text.script_command,
         "script_data": text.script_data,
@@ -158,6 +160,7 @@ def _environment() -> Environment:
     jinja.globals |= {
         "COLUMNS": measurements.COLUMNS,
         "EFFECTS": wording.EFFECTS,
+        "FORMAT": FORMAT,
         "KINDS": wording.KINDS,
         "MARKS": wording.MARKS,
         "WITHOUT": WITHOUT,

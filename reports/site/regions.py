@@ -64,7 +64,9 @@ def region(cause: Cause) -> Region | None:
 def _inputs(cause: Cause) -> Iterator[str]:
     for failure in cause.failures:
         yield failure.finding.problem
-        if len(failure.case.findings) == 1:  # or else its message may tell of another cause
+        yield from (failure.finding.reduced_from, *failure.finding.failing)
+        # With several causes, its message may tell of another.
+        if failure.rated and len(failure.case.findings) == 1:
             yield failure.case.message.partition("\n")[0]
 
 

@@ -101,6 +101,7 @@ _SUBJECTS = {
     "gemm.output.inplace": "in-place output",
     "gemm.output.strided": "strided output",
     "gemm.plain": "plain products",
+    "gemm.problem": "a given problem",
     "gemm.route": "a missed fast path",
     "gemm.search": _MIXED,
     "gemm.shape": "some sizes",

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from xconform.conformance.known import KnownBug, known_bugs
 from xconform.devices import Unavailable
-from xconform.kernels import DType, Pace
-from xconform.reports.model.effects import CRASH
+from xconform.kernels import DType, Kernel, Pace
+from xconform.reports.model.effects import CRASH, WRONG
 
 from ..doubles import NumpyDevice, NumpyKernel
 
@@ -244,3 +244,35 @@ class WrongWhenDeep(Sound):
     def after(self, call):
         if call.problem.k > 1000 and call.problem.dtype in (DType.F32, DType.F16):
             spoil(call)
+
+
+class Slow(NumpyDevice):
+    """Its kernel states no pace, and takes 20 ms a call."""
+
+    def __init__(self, index=0):
+        super().__init__(index, Sleeping())
+
+
+class Sleeping(NumpyKernel):
+    pace = Kernel.pace
+
+    def launch(self, call, stream=None):
+        time.sleep(0.02)
+        super().launch(call)
+
+
+class KnownToBeWrong(Wrong):
+    def __init__(self, index=0):
+        super().__init__(index)
+        self.facts = replace(self.facts, versions={"planted": "1"})
+        bug = KnownBug(
+            title="an upstream slip",
+            package="planted",
+            backends=[self.type],
+            kernel=lambda kernel: True,
+            effect=WRONG,
+            when="f16",
+            trigger=lambda problem: problem.dtype is DType.F16,
+            witness=bool,
+        )
+        known_bugs().append(bug)

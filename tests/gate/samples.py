@@ -1,10 +1,19 @@
 """Results made by hand, and real runs on the planted devices."""
 
+from contextlib import closing
 from pathlib import Path
 
-from tests.running import xconform
+from msgspec.structs import replace
+
+from tests.running import make_case, xconform
+from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.outcome import run_case
+from xconform.conformance.engine.settings import Settings
+from xconform.conformance.harness.worker.planning import Target
+from xconform.conformance.records import verdict_of
 from xconform.reports.model import files
-from xconform.reports.model.results import CaseRecord, DeviceRecord, KernelRecord, Results
+from xconform.reports.model.findings import gathered
+from xconform.reports.model.results import FORMAT, CaseRecord, DeviceRecord, KernelRecord, Results
 
 DEVICES = Path(__file__).parent / "devices.py"
 PLAIN = "gemm.plain/xpu/native/f32"
@@ -55,6 +64,30 @@ def run(folder, planted, *words, env=None):
     assert "Traceback" not in done.stdout, done.stdout
     assert "INTERNALERROR" not in done.stdout, done.stdout
     return done, files.load(path) if path.exists() else None
+
+
+def searching(device, rows, seed=0, baseline=None, effort=1, dtype="f32"):
+    """A run in this process, with the pins of `baseline`: its results after each row."""
+    settings = Settings(seed=seed, effort=effort, pins=baseline.pins() if baseline else {})
+    with closing(Memory()) as memory:
+        verdicts = []
+        for done, row in enumerate(rows, 1):
+            spec = make_case(row, device, dtype).spec
+            verdicts.append(verdict_of(run_case(spec, settings, memory=memory)))
+            cases = [replace(verdict.record) for verdict in verdicts]
+            yield Results(
+                format=FORMAT,
+                complete=True,
+                seed=seed,
+                unselected=list(rows[done:]),
+                devices=[Target(device.type, "", device, device.kernels()).record()],
+                cases=cases,
+                findings=gathered((one for x in verdicts for one in x.findings), cases),
+            )
+
+
+def searched(*args, **options):
+    return list(searching(*args, **options))[-1]
 
 
 def statuses(results, by="dtype"):

@@ -107,10 +107,10 @@ def test_update_keeps_what_people_wrote(cli):
     assert cli("baseline", saved("r.json", *now), "--out", "b.toml")[0] == 0
     text = Path("b.toml").read_text()
     assert all(kept in text for kept in ('"ours"  # inline', "# above", tail))
-    assert [(e.id, e.status, e.problems, e.link) for e in entries()] == [
-        (TAILS, "fail", [1, 4], "https://example.org/1"),
-        ("stream.*", "fail", None, ""),
-        (new, "timeout", None, ""),
+    assert [(e.id, e.status, len(list(e.pins())), e.link) for e in entries()] == [
+        (TAILS, "fail", 2, "https://example.org/1"),
+        ("stream.*", "fail", 0, ""),
+        (new, "timeout", 1, ""),
     ]
     assert cli("check", "r.json", "--baseline=b.toml")[0] == 0
     cli("baseline", "r.json", "--out", "b.toml")

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.gate.samples import TAILS, TIMED, saved
 from tests.running import ROOT, xconform
-from xconform.conformance.engine import keeping
 from xconform.reports.model import files, kept
 
 PLUGIN = f"""
@@ -113,17 +113,7 @@ def test_bad_input_is_one_error(folder, words, says):
     assert (done.returncode, says in done.stdout, "Traceback" in done.stdout) == (4, True, False)
 
 
-@pytest.mark.parametrize(
-    "problem",
-    [
-        {"size": [1, 2]},
-        {"size": [1, 2, -3]},
-        {"size": [1, 2, 3.5]},
-        {"size": [2**20, 2**20, 1]},
-        {"size": [1, 2, 3], "bais": "row"},
-        {"size": [1, 2, 3], "a": "column"},
-    ],
-)
-def test_a_kept_problem_that_is_garbled_is_refused(problem):
-    with pytest.raises(ValueError, match=r"not a problem|negative|values|past 2"):
-        keeping.kept({"operation": "dense", "dtype": "f32", **problem}, ["*"])
+def test_a_hunt_that_did_not_reach_every_case_says_so_in_its_verdict(cli):
+    status, text = cli("check", saved("r.json", seeds=[4], unreached=[TAILS, TIMED]))
+    assert status == 0
+    assert "GREEN, but the hunt reached only 1 of its 3 cases; give it more --minutes" in text

@@ -38,7 +38,7 @@ RED = {
     "cut short": ([], [], {"complete": False}, "cut short"),
     "missing shard": ([], [], {"shard": (1, 2)}, "missing shards: 2"),
     "another problem fails": ([failing(1)], [failing(1, 2)], {}, "1 new finding"),
-    "the case itself now breaks": ([failing(3)], [failing(-1, draw="")], {}, "outside"),
+    "the case itself now breaks": ([failing(3)], [failing(-1, draw="")], {}, "not pin this case"),
     "named dtype unsupported": (
         [],
         [],
@@ -49,7 +49,8 @@ RED = {
         "every case of --dtype=f32 is unsupported",
     ),
     "fail to crash": ([failing(1)], [case(TAILS, "crash")], {}, "NEW    crash"),
-    "fail to lost device": ([failing(1)], [failing(-1, draw="x", device_lost=True)], {}, "lost"),
+    "fail to lost device": ([failing(-1)], [failing(-1, device_lost=True)], {}, "lost device"),
+    "other problems are drawn": ([failing(1)], [failing(5, draw="other")], {}, "like with"),
     "wrong before a crash": ([case(TAILS, "crash")], [failing(0, status="crash")], {}, "wrong"),
     "beside an upstream bug": ([failing(known="torch")], [failing(3)], {}, "1 new finding"),
     "new case fails": ([], [failing(1)], {}, "1 new finding"),
@@ -87,7 +88,7 @@ def test_red(gate, old, new, fields, says):
 GREEN = {
     "the same failure": ([failing(1, 2)], [failing(1, 2)], {}),
     "fewer problems fail": ([failing(1, 2)], [failing(2)], {}),
-    "other problems are drawn": ([failing(1)], [failing(5, draw="other")], {}),
+    "every case meets a listed bug": ([], [], {"cases": [case(PLAIN, "fail", known="torch")]}),
     "the same crash": ([case(TAILS, "crash")], [case(TAILS, "crash")], {}),
     "a fix": ([failing(1)], [case(TAILS)], {}),
     "an upstream bug": ([case(TAILS)], [failing(known="torch")], {}),

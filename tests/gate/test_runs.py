@@ -176,7 +176,7 @@ def test_pdb_stops_in_the_failure(tmp_path):
     command = [sys.executable, "-m", "xconform.conformance.cli", *words]
     done = subprocess.run(command, cwd=tmp_path, input="where\nc\n", capture_output=True, text=True)
     assert done.returncode == 1
-    assert "assert_right()" in done.stdout
+    assert "assert_equal()" in done.stdout
 
 
 def test_error_in_setup_is_a_failure(tmp_path):
@@ -273,3 +273,25 @@ def test_new_wrong_answer_is_tried_in_the_other_dtypes(tmp_path):
     done = xconform(*shlex.split(led.repeat)[1:], cwd=tmp_path)
     assert "The failure is reproduced" in done.stdout
     assert re.search(r"\b2 fail", done.stdout)
+
+
+def test_a_kernel_that_got_few_of_its_problems_has_that_in_every_verdict(tmp_path, cli):
+    words = ("--case=gemm.shape.small/double/numpy/f32", "-n0")
+    done, results = run(tmp_path, "Slow", *words)
+    (case,) = results.cases
+    planned = case.problems + case.left_out
+    says = f"numpy got only {case.problems} of its {planned} problems"
+    later = cli("check", "results.json"), cli("diff", "results.json", "results.json")
+    for status, text in ((done.returncode, done.stdout), *later):
+        assert (status, f"GREEN, but {says}" in text) == (0, True), text
+        assert f"--problems={planned} gives it all" in " ".join(text.split())
+    assert says in cli("check", "results.json", "--markdown")[1]
+    done, results = run(tmp_path, "Slow", *words, f"--problems={planned}")
+    assert (results.cases[0].problems, "GREEN\n" in done.stdout) == (planned, True)
+
+
+def test_a_selection_in_which_every_case_meets_a_listed_bug_is_green(tmp_path, cli):
+    done, results = run(tmp_path, "KnownToBeWrong", *PLAIN, "--dtype=f16", "-n0")
+    assert [bool(case.known) for case in results.cases] == [True]
+    later = cli("check", "results.json"), cli("diff", "results.json", "results.json")
+    assert [done.returncode, *(status for status, _ in later)] == [0, 0, 0]

@@ -6,7 +6,14 @@ from pathlib import Path
 
 import msgspec
 
-from xconform.reports.model.results import CaseRecord, DeviceRecord, Finding, KernelRecord, Results
+from xconform.reports.model.results import (
+    CaseRecord,
+    Coverage,
+    DeviceRecord,
+    Finding,
+    KernelRecord,
+    Results,
+)
 
 SENTENCES = {
     "gemm.plain": "A small product is right.",
@@ -69,7 +76,9 @@ def hostile(text=HOSTILE):
         case("gemm.huge", "unsupported", message=text, **where),
         case("gemm.errors", "fail", known="a bug", link='https://a.test/"><b>)', **where),
     ]
-    kernels = {text: KernelRecord(arithmetic={text: {text: 1}})}
+    kernels = {
+        text: KernelRecord(arithmetic={text: {text: 1}}, coverage={text: [Coverage.of(3, 8, 5)]})
+    }
     names = dict.fromkeys(["id", "name", "type", "driver", "os", "kind"], text)
     on = device(**names, matrix_units=[text], versions={text: text}, details={text: text})
     on.kernels = kernels
@@ -86,6 +95,9 @@ def hostile(text=HOSTILE):
         "reproducer": f"{text}.py",
         "link": "javascript:x",
         "script": text,
+        "reduced_from": text,
+        "failing": [text],
+        "passing": [text],
     }
     findings = [finding(cases[-1:], f"../{text}", effect=text, baselined=True, **words, **odd)]
     return [

@@ -5,7 +5,7 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
-from tests.running import xconform
+from tests.running import ROOT, xconform
 from tests.site.samples import (
     case,
     device,
@@ -156,7 +156,7 @@ def test_a_finding_has_a_page(page, site):
     expect(page.locator(".story dd")).to_contain_text(story)
     expect(page.locator("#devices summary")).to_contain_text("Chip A ✕f16 ✕i8")
     assert copied(page, "the reproducer") == "python -m witness bug-7"
-    page.get_by_text("Those lines").click()
+    page.get_by_text("That program").click()
     assert copied(page, "the script") == "assert 1 < 2"
     report = copied(page, "the bug report")
     for part in ("### Bug 7", "mm 257x2x2", "row 256 is wrong", "torch 2.13", "--case=tails"):
@@ -400,8 +400,12 @@ def test_a_copied_repeat_command_reproduces_its_failure_and_clears_it_once_fixed
         done = xconform(*words, "-n0", f"--results={name}", cwd=tmp_path)
         return done.returncode, files.load(tmp_path / name)
 
-    (kernel := tmp_path / "my gemm.py").write_text("def gemm(a, b):\n    return a @ b + 1\n")
-    words = ["run", "--kernel=my gemm.py:gemm", "--dtype=f32", "-k", "gemm.plain"]
+    def plant(name):
+        head = f"import sys\nsys.path.insert(0, {str(ROOT)!r})\nfrom tests.gate import devices\n"
+        (tmp_path / "my board.py").write_text(f"{head}class Board(devices.{name}): ...\n")
+
+    plant("Wrong")
+    words = ["run", "--device=my board.py:Board", "--dtype=f16", "-k", "gemm.plain"]
     _, first = suite(words, "first.json")
     page.goto(built(tmp_path / "site", [first]))
     page.locator("#answers li a").click()
@@ -409,6 +413,6 @@ def test_a_copied_repeat_command_reproduces_its_failure_and_clears_it_once_fixed
     status, again = suite(words, "again.json")
     assert (program, status) == ("xconform", 1)
     assert [one.id for one in again.findings] == [one.id for one in first.findings]
-    kernel.write_text("def gemm(a, b):\n    return a @ b\n")
+    plant("Sound")
     page.goto(built(tmp_path / "site", [first, suite(words, "fixed.json")[1]]))
     expect(page.locator("#found")).to_have_text("Nothing fails in these results.")

@@ -3,14 +3,14 @@
 from xconform.conformance.engine.subject import Spec, Subject
 from xconform.kernels import DType, Kernel, Problem
 from xconform.kernels.dtypes import MOST_USED, SCHEMES
-from xconform.kernels.operations import FAMILIES
+from xconform.kernels.operations import FAMILIES, Complex
 
 SECONDS_A_SHARE = 0.1
 """Nominal seconds. Most requirements have one share."""
 DEAREST_SECONDS = 0.25
 """Of one drawn problem."""
 # A GPU has the time for more, and spends it on what models are trained and served in.
-_SERVED = (DType.BF16, DType.C64, *SCHEMES)
+_SERVED = (DType.BF16, *SCHEMES)
 
 
 def effort(subject: Subject) -> float:
@@ -26,7 +26,8 @@ def effort(subject: Subject) -> float:
         share *= 1 if dtype in SCHEMES or (kernel.origin == "user" and not dense) else 0.55
     if dtype not in (*MOST_USED, *SCHEMES, DType.C64):
         share *= 0.5 if is_family else 0.25
-    if subject.screens_on_device and kernel.origin == "vendor" and dtype in _SERVED:
+    is_served = dtype in _SERVED or (subject.fit.operation, dtype) == (Complex, DType.C64)
+    if subject.screens_on_device and kernel.origin == "vendor" and is_served:
         share *= 6 if is_family and dtype not in SCHEMES else 3
     return share * settings.effort * (2.5 if settings.level == "full" else 1)
 

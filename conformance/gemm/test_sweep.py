@@ -1,15 +1,18 @@
 """A library is thousands of kernels behind a heuristic, and a bug lives in one of them."""
 
+from itertools import combinations
+
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.requirement import in_each_family, requirement
 
 _HUNTING = 3  # times as many problems
+_LARGE = 0.15  # of the time, for two long sides: they are dear, and would be drawn too rarely
 
 
 @requirement("gemm.sweep")
 def test_library(case: Case) -> None:
     """Thousands of products are right, at any size and with any mix of options."""
-    _sweep(case, 80)
+    _sweep(case, 100)
 
 
 @in_each_family("gemm.sweep.{}")
@@ -19,4 +22,7 @@ def test_family(case: Case) -> None:
 
 
 def _sweep(case: Case, shares: float) -> None:
-    case.search(shares=shares * (_HUNTING if case.settings.until else 1), steer=True)
+    shares *= _HUNTING if case.settings.until else 1
+    case.search(shares=shares * (1 - _LARGE), steer=True)
+    pairs = ({"sizes": [f"{side} >= 1025" for side in pair]} for pair in combinations("MNK", 2))
+    case.search(*pairs, shares=shares * _LARGE, optional=True, steer=True)

@@ -2,15 +2,14 @@
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.plan.planner import Variant
+from xconform.conformance.engine.plan.sizes import CLASSES
 from xconform.conformance.engine.requirement import requirement
-from xconform.kernels.arrangement import (
-    COLUMN,
-)
-from xconform.kernels.operations.dense import (
-    BROADCASTS,
-)
+from xconform.kernels.arrangement import COLUMN
+from xconform.kernels.operations.dense import BROADCASTS
 
 _LINEAR: Variant = {"b": COLUMN, "bias": "row"}
+_ROUND = ("N % 256 = 0", "K % 256 = 0")  # as the weights of most models are
+_FEW_ROWS = [(f"M >= {low}", f"M <= {high}") for low, high in CLASSES[:4]]
 
 
 def _with_and_without_bias(*sizes: str) -> list[Variant]:
@@ -20,7 +19,10 @@ def _with_and_without_bias(*sizes: str) -> list[Variant]:
 @requirement("gemm.layers.decode")
 def test_decode(case: Case) -> None:
     """A few rows times a large weight are right, as in a decoder, plain and as a linear layer."""
-    case.search(*_with_and_without_bias("M >= 1", "M <= 64", "N >= 1024", "K >= 1024"), shares=4)
+    sizes = (
+        (*rows, "N >= 1024", "K >= 1024", *more) for rows in _FEW_ROWS for more in ((), _ROUND)
+    )
+    case.search(*(variant for some in sizes for variant in _with_and_without_bias(*some)), shares=5)
 
 
 @requirement("gemm.layers.other")
@@ -36,5 +38,7 @@ def test_other_layers(case: Case) -> None:
 @requirement("gemm.layers.large", spare=True)
 def test_large_layers(case: Case) -> None:
     """Layers of a model's size are right from one row to thousands, with each usual epilogue."""
-    case.search({"sizes": ("M >= 1", "N >= 2049", "K >= 2049")}, shares=10)
+    case.search({"sizes": ("M >= 1", "N >= 2049", "K >= 2049")}, shares=4)
+    layers = ({"sizes": (*rows, "N >= 4096", "K >= 4096")} for rows in _FEW_ROWS)
+    case.search(*layers, shares=7, optional=True)
     case.search({"sizes": ("M >= 1025", "N >= 1025", "K >= 1025")}, shares=3, optional=True)

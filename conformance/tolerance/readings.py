@@ -3,8 +3,11 @@
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.verdicts import Unsupported
 
-LARGE = (("M >= 1024", "N >= 1024", "K >= 1024"), ("M <= 32", "N >= 1024", "K >= 4096"))
-"""A prefill and a decoding step, for which libraries have their fastest and least exact kernels."""
+LARGE = (
+    *([f"{side} >= {least}" for side in "MNK"] for least in (513, 1024)),
+    ["M <= 32", "N >= 1024", "K >= 4096"],
+)
+"""Prefills and a decoding step, for which libraries have their fastest and least exact kernels."""
 
 
 def require_reading(case: Case, measurement: str, reason: str) -> None:

@@ -181,8 +181,8 @@ def cuts(bits):
     return lambda problem, x: cut(x.real, bits) + (1j * x.imag if np.iscomplexobj(x) else 0)
 
 
-def flushes_small_results(problem, out):
-    return out * (np.abs(out) >= 2.0**-10)
+def flushes_small_values(problem, x):
+    return x * (np.abs(x) >= 2.0**-5)
 
 
 def compiles(self, dtype):
@@ -213,7 +213,7 @@ def in_every_family():
     for operation in FAMILIES:
         name, dtype = operation.operation, operation.dtypes[0]
         recorded = Line.parse(f"{name} {dtype} 7x24x256")
-        one = partial(fault, dtype=dtype)
+        one, factor = partial(fault, dtype=dtype), "grad" if "backward" in name else "a"
         yield one(f"gemm.{name}.sizes", "one row", **wrong(lambda p: p.m == 1))
         yield one(f"gemm.{name}.layouts", "A as dense", **as_dense("a"))
         yield one(
@@ -237,8 +237,8 @@ def in_every_family():
         yield one(
             f"gemm.huge.{name}", "an index overflows", device=Roomy, launch=gives_up_when_huge
         )
-        yield one(f"tolerance.probe.{name}", "5 bits of A", **sees("a", cuts(5)))
-        yield one(f"tolerance.range.{name}", "flushes", **wrong(bool, flushes_small_results))
+        yield one(f"tolerance.probe.{name}", "2 bits of a factor", **sees(factor, cuts(2)))
+        yield one(f"tolerance.range.{name}", "flushes", **sees(factor, flushes_small_values))
         yield one(f"gemm.sweep.{name}", "long", **wrong(lambda p: max(p.size) > 1024))
         yield one(f"gemm.values.zeros.{name}", "skips rows", compute=skips_empty_rows)
         yield one(

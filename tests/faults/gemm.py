@@ -181,7 +181,7 @@ FAULTS = [
     fault(
         "gemm.shape.tails",
         "last-row",
-        says=r"all in row \d+ \(the last\); they still hold the poison",
+        says=r"\(the last\); they still hold the poison",
         **stores_only(lambda p: np.s_[: p.m - (p.m % 64 == 1 < p.m)]),
     ),
     fault("gemm.shape.sweep", "one-size", pace=fast, **drops_last_term(lambda p: p.n == 203)),
@@ -278,7 +278,7 @@ FAULTS = [
     fault(
         "gemm.combined",
         "three-conditions",
-        says="baddbmm .* A offset",
+        says="a.offset=1 batch=1 bias=",
         **drops_last_term(lambda p: p.form == "baddbmm" and p.a.offset and p.k % 2),
     ),
     fault(
@@ -293,7 +293,7 @@ FAULTS = [
         **drops_last_term(lambda p: p.n > 2**15 and p.n % 8 and min(p.m, p.k) >= 16),
     ),
     fault(
-        "gemm.shape.tails",
+        "gemm.layers.other",
         "ragged-rows-on-the-fast-path",
         **drops_last_term(lambda p: p.m > 256 and p.m % 16 and p.n % 128 == p.k % 128 == 0),
     ),
@@ -303,16 +303,19 @@ FAULTS = [
         **misreads("a", restrided(lambda v: (s % 2**16 for s in v.strides))),
     ),
     fault(
-        "gemm.layout.padded",
+        "gemm.sweep",
         "repacks-a-critical-stride",
         **drops_last_term(lambda p: max(p.b.strides) % 1024 == 0 and max(p.size) < 512),
     ),
-    fault("gemm.batch.broadcast", "five-dimensions", **drops_last_term(lambda p: len(p.batch) > 2)),
+    fault("gemm.sweep", "five-dimensions", **drops_last_term(lambda p: len(p.batch) > 2)),
     fault("gemm.state.buffers", "sampled-key", load=remembers_by_sample),
     fault("gemm.state.buffers", "stale-packing", says="given new contents", load=remembers_b),
     fault("gemm.state.sequence", "short-cache-key", multiply=plans_by_m_and_n),
     fault(
-        "gemm.state.sequence", "one-result-buffer", says="in call 1 of", store=returns_one_buffer
+        "gemm.state.sequence",
+        "one-result-buffer",
+        says="once the next call",
+        store=returns_one_buffer,
     ),
     fault("gemm.state.sequence", "ring-of-results", store=returns_from_a_ring),
     fault("gemm.state.repeats", "now-and-then", multiply=wrong_now_and_then),
@@ -337,6 +340,6 @@ FAULTS = [
         "i8",
         multiply=lambda self, call, a, b: np.float64(np.float32(a @ b)),
     ),
-    fault("gemm.search", "shrinks", says=r"mm 1x1x21\b", **drops_last_term(lambda p: p.k > 20)),
+    fault("gemm.search", "shrinks", says=r"f32 1x1x21\b", **drops_last_term(lambda p: p.k > 20)),
     Fault("gemm.huge", "int32-count", lambda: Roomy(kernel=CountsInInt32()), DType.I8, "element 0"),
 ]

@@ -74,20 +74,13 @@ SWEPT = {
     "long M and N": lambda p: min(p.m, p.n) > 1024,
     "long M and K": lambda p: min(p.m, p.k) > 1024,
     "long N and K": lambda p: min(p.n, p.k) > 1024 and p.m > 4,
-}
-LAYERS = {
-    "40 rows": lambda p: 32 < p.m <= 48 and min(p.n, p.k) >= 4096,
-    "a bias, by column": lambda p: 64 < p.m <= 128 and p.k >= 4096 and p.c and not p.b.is_dense,
-    "beta, one row": lambda p: p.m == 1 and p.n >= 4096 and p.beta not in (0, 1),
-    "many tiles, deep": lambda p: min(p.size) > 1024,
-    "loads of 4": lambda p: p.k % 8 == 4 and min(p.size) > 256 and not p.a.is_dense,
     "shared keys": lambda p: p.m == 1 and p.n > 256 and p.b.shape[:2] == (2, 1),
 }
 EDGES, ACCUMULATOR = "gemm.values.nonfinite-edges", "tolerance.probe.accumulator"
 
 FAULTS = [
     *(swept(name, **drops_last_term(when)) for name, when in SWEPT.items()),
-    *(layer(name, LAYERS[name]) for name in ("40 rows", "shared keys")),
+    layer("40 rows", lambda p: 32 < p.m <= 48 and min(p.n, p.k) >= 4096),
     swept("tall, alpha", **loses("alpha", lambda p: p.m > 20_000 and max(p.n, p.k) <= 32)),
     swept("wide, beta", **loses("beta", lambda p: p.n > 10_000 and p.beta)),
     fault(EDGES, "into the row above", **tail_runs_into_the_next("a", 2)),
@@ -95,8 +88,9 @@ FAULTS = [
     fault(EDGES, "into a column", "bf16", **tail_runs_into_the_next("b", 8, lambda p: p.k > 64)),
     fault(ACCUMULATOR, "one row", "bf16", **half_partials(lambda p: p.m == 1 and p.k >= 4096)),
     fault(ACCUMULATOR, "16 rows", "f16", **half_partials(lambda p: 8 < p.m <= 32 and p.n >= 1024)),
-    fault("tolerance.rounded", "four partial sums", "bf16", **half_partials(lambda p: p.m == 4)),
-    fault("gemm.call.linear", "bias of a vector", says="1-D", epilogue=drops_a_bias),
+    fault(ACCUMULATOR, "four rows", "bf16", pace=quick, **half_partials(lambda p: p.m == 4)),
+    fault("tolerance.rounded", "four partial sums", "bf16", **half_partials(lambda p: p.m <= 8)),
+    fault("gemm.call.linear", "bias of a vector", says="linear-of-vectors", epilogue=drops_a_bias),
     fault("gemm.fence", "past A", says="after A", **touches("a", True)),
     fault("gemm.fence", "before B", "f16", says="before B", **touches("b", False)),
     fault("gemm.fence", "K tail", says="after B", **touches("b", True, lambda p: p.k % 16)),

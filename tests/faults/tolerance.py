@@ -67,7 +67,7 @@ def declares(**fields):
 
 
 FAULTS = [
-    fault("tolerance.bound.random", "tf32", says="times the bound", **cuts_inputs(11)),
+    fault("tolerance.bound.random", "tf32", says="bits of each element", **cuts_inputs(11)),
     fault("tolerance.bound.random", "half-sums", "f16", **sums_blocks_in(np.float16, 64)),
     fault(
         "tolerance.bound.scalars",

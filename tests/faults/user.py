@@ -49,7 +49,7 @@ def fault(requirement, kernel, says, **more):
 FAULTS = [
     fault("gemm.compiled.template", Compiled, "cannot show which code"),
     fault("gemm.compiled.tails", DropsTailOfK, "261x203x139"),
-    fault("gemm.compiled.epilogue", DropsBetaOfBias, r"C of shape \(203,\)"),
+    fault("gemm.compiled.epilogue", DropsBetaOfBias, "bias=row"),
     fault("gemm.recorded", WrongOnOneLayer, "addmm 7x53x24", settings=RECORDED),
-    fault("tolerance.recorded", HalvesOneLayer, "times the bound", settings=RECORDED),
+    fault("tolerance.recorded", HalvesOneLayer, "only 11 bits", settings=RECORDED),
 ]

@@ -78,7 +78,7 @@ def mixed_scales(request: Request) -> Data:
         names = ["scale_a"]
     exponents = (product.dtype_of(name).exponent_bits for name in (*names, OUTPUT))
     least = min(request.arithmetic.exponent_bits, product.dtype.exponent_bits, *exponents)
-    reach = 20 if least >= 8 else 2
+    reach = 2 if least < 8 else 20 if len(names) > 1 else 48
     inputs = _inputs(request)
     for name in names:
         shape = list(inputs[name].shape)

@@ -40,7 +40,10 @@ def screen(
         for line in lines:
             announce(line)
             mark()
-            launched.append((line, _launch(subject, bench, line)))
+            try:
+                launched.append((line, _launch(subject, bench, line)))
+            except (Exception, SystemExit):  # a launch may leave its error for the next call
+                launched.append((line, None))
     answers = iter(bench.answers([x for _, pending in launched for x in pending or ()]))
     if len(names) != len(launched):
         names = [set() for _ in launched]
@@ -50,8 +53,8 @@ def screen(
     ]
 
 
-def _launch(subject: Subject, bench: Workbench, line: Line) -> list[Any] | None:
-    """The pending comparison of each of its calls, or None if one raised."""
+def _launch(subject: Subject, bench: Workbench, line: Line) -> list[Any]:
+    """The pending comparison of each of its calls."""
     pending = []
     for step in steps_of(line, subject.fit):
         if not (sample := sample_of(subject, step.line)):
@@ -60,10 +63,7 @@ def _launch(subject: Subject, bench: Workbench, line: Line) -> list[Any] | None:
         call = bench.stage(
             step.line.product, picks, with_nan(picks.small, inputs) if step.on_nan else inputs
         )
-        try:
-            subject.kernel.launch(call)
-        except (Exception, SystemExit):
-            return None
+        subject.kernel.launch(call)
         if not step.on_nan:
             subject.launches += 1
             result = call.result or call.out

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import cycle
+from itertools import cycle, islice
 from math import inf
 from random import Random
 from typing import Any
@@ -144,8 +144,9 @@ class Planner:
             if axis not in ("size", "sizes")
         }
         manner = {axis: pinned.pop(axis) for axis in _MANNER if axis in pinned}
-        # The drawn choices give way, all at once, if they spoil what is pinned or cost too much.
-        for others in (wanted, {}) if wanted else ({},):
+        # The drawn choices give way if they spoil what is pinned, or cost too much.
+        for count in sorted({len(wanted), len(wanted) // 2, len(wanted) // 4, 0}, reverse=True):
+            others = dict(islice(wanted.items(), count))
             try:
                 line = self._with_manner(self._product(pinned, size, others), manner)
             except Unsupported as reason:

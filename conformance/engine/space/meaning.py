@@ -29,6 +29,8 @@ def meaningless(line: Line, arithmetic: Arithmetic) -> str | None:
     product = line.product
     if line.picked and (line.values in OF_WHOLE_RESULTS or line.memory is not MemoryKind.GUARDED):
         return "its rows cannot be picked"
+    if "scale_out" in product.operands and line.values is not ValueKind.RESULT_SCALE:
+        return "libraries disagree on a result scale, so it needs values=result-scale"
     if line.fenced and line.memory not in FENCES:
         return "`fenced` needs memory=fence-after or memory=fence-before"
     if line.memory is MemoryKind.SHARED and (reason := _cannot_share(line)):

@@ -1,15 +1,17 @@
 """The shapes that libraries write special kernels for, because models are made of them."""
 
+from itertools import pairwise
+
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.plan.planner import Variant
-from xconform.conformance.engine.plan.sizes import CLASSES
 from xconform.conformance.engine.requirement import requirement
 from xconform.kernels.arrangement import COLUMN
 from xconform.kernels.operations.dense import BROADCASTS
 
 _LINEAR: Variant = {"b": COLUMN, "bias": "row"}
 _ROUND = ("N % 256 = 0", "K % 256 = 0")  # as the weights of most models are
-_FEW_ROWS = [(f"M >= {low}", f"M <= {high}") for low, high in CLASSES[:4]]
+# Kernels for decoding go by how many tiles of 8 or 16 rows there are.
+_FEW_ROWS = [(f"M >= {x + 1}", f"M <= {y}") for x, y in pairwise((0, 1, 8, 16, 32, 48, 64, 128))]
 
 
 def _with_and_without_bias(*sizes: str) -> list[Variant]:

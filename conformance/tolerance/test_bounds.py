@@ -102,7 +102,9 @@ def test_rounded_fused(case: Case) -> None:
 
 def _rounded(case: Case) -> None:
     sizes = () if case.given_sizes else ("N >= 64", "K >= 64")
-    case.search({"values": ValueKind.ROUNDED, "sizes": sizes}, shares=3)
+    few_rows = {"values": ValueKind.ROUNDED, "sizes": (*sizes, "M >= 2", "M <= 8")}
+    case.search({"values": ValueKind.ROUNDED, "sizes": sizes}, shares=2.5)
+    case.search(few_rows, shares=1, optional=True)
 
 
 @requirement("tolerance.repeatable", dtypes=FLOATS)

@@ -101,7 +101,9 @@ def plans_by_m_and_n(self, call, a, b):
 
 
 def returns_one_buffer(self, call, result):
-    out = self.__dict__.setdefault(call.out.shape, replace(call.out, buffer=call.out.buffer.copy()))
+    if self.__dict__.get("shape") != call.out.shape:
+        self.shape, self.own = call.out.shape, replace(call.out, buffer=call.out.buffer.copy())
+    out = self.own
     out.over(out.buffer)[...] = result
     call.result = out
 
@@ -181,8 +183,8 @@ FAULTS = [
     fault(
         "gemm.shape.tails",
         "last-row",
-        says=r"\(the last\); they still hold the poison",
-        **stores_only(lambda p: np.s_[: p.m - (p.m % 64 == 1 < p.m)]),
+        says=r"all in row \d+ \(the last\); they still hold the poison",
+        **stores_only(lambda p: np.s_[..., : p.m - (p.m % 64 == 1 < p.m), :]),
     ),
     fault("gemm.shape.sweep", "one-size", pace=fast, **drops_last_term(lambda p: p.n == 203)),
     fault(

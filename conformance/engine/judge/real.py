@@ -76,9 +76,9 @@ def mixed_scales(request: Request) -> Data:
     names = [x for x in floating_factors(product) if not product.dtype_of(x).is_fp8]
     if not names and "scale_a" in product.operands:
         names = ["scale_a"]
-    exponents = (product.dtype_of(name).exponent_bits for name in (*names, OUTPUT))
-    least = min(request.arithmetic.exponent_bits, product.dtype.exponent_bits, *exponents)
-    reach = 2 if least < 8 else 20 if len(names) > 1 else 48
+    dtypes = (product.dtype, *(product.dtype_of(name) for name in (*names, OUTPUT)))
+    is_wide = request.arithmetic.exponent_bits >= 8 and all(x.largest > 2.0**126 for x in dtypes)
+    reach = (20 if len(names) > 1 else 48) if is_wide else 2
     inputs = _inputs(request)
     for name in names:
         shape = list(inputs[name].shape)

@@ -42,6 +42,7 @@ _LEEWAY = 1.5  # times the usual price in its class, past which a problem is tak
 _GUARDED = 0.1  # of the problems that could be picked, those that keep their guard bands anyway
 _DEAREST_SHARE = 1 / 6  # of a budget that one problem may take, unless none is that cheap
 _MOST_ELEMENTS = 2**26  # in an operand
+_FEW_ROWS = range(2, 9)  # each may have a kernel of its own, so they come in turn
 _MOST_REFUSALS = 40
 _FOLLOWING = 0.4  # the most draws that go near a problem that met a new kernel
 
@@ -117,6 +118,9 @@ class Planner:
 
     def _size(self, mix: sizes.Classes, fast: bool, conditions: Sequence[str]) -> Size | None:
         size = sizes.size_in(self.random, mix, fast, conditions)
+        if size and size[0] in _FEW_ROWS:
+            dealt = (self._next("rows", _FEW_ROWS), size[1], size[2])
+            size = dealt if size[0] not in size[1:] and sizes.meets(dealt, conditions) else size
         return size and self.fit.snap(size)
 
     def _options(self, fast: bool) -> dict[str, Any]:

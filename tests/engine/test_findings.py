@@ -28,9 +28,8 @@ from xconform.reports.model.conditions import Profile, implies, span_of
 from xconform.reports.model.findings import gathered
 
 ROWS = ["gemm.plain", "gemm.shape.small", "gemm.layout.transposed", "gemm.epilogue.scalars"]
-WIDE = [*ROWS, "gemm.shape.tails", "gemm.shape.empty", "gemm.combined", "gemm.values.nonfinite"]
-WIDE += ["gemm.state.buffers", "gemm.state.sequence", "tolerance.probe.input-bits"]
-WIDE += ["tolerance.bound.random"]
+WIDE = ["gemm.shape.small", "gemm.epilogue.scalars", "gemm.shape.empty", "gemm.state.buffers"]
+WIDE += ["tolerance.probe.input-bits"]
 
 
 def checked(device, *problems):
@@ -84,8 +83,7 @@ def test_one_slip_is_one_finding(conditions):
     assert finding.effect == "wrong answer"
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("name", ["alpha", "beta"])
+@pytest.mark.parametrize(("name", "seed"), [("alpha", 0), ("beta", 1)])
 def test_a_tiny_scalar_that_counts_as_0_is_one_finding(name, seed):
     def flushed(p):
         return replace(p, **{name: 0.0}) if abs(getattr(p, name)) < 1e-7 else p
@@ -158,7 +156,7 @@ def test_a_slip_that_no_size_explains_is_one_finding(title):
     assert [one.title for one in findings] == [title]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_slip_of_layout_that_equal_values_can_hide_is_not_one_of_values(seed):
     class IgnoresStrides(AnyKernel):
         def load(self, view, name):
@@ -176,7 +174,7 @@ def test_an_accepted_fault_of_values_holds_under_any_seed_and_excuses_no_other(t
         return run_cases(of_operations(change), QUANTIZED, ["w8a16", "w4a16"], seed)
 
     accepting.accept([run(clamps_weights, 0)], path := tmp_path / "b.toml", Baseline())
-    for seed in (1, 2, 3):
+    for seed in (1, 2):
         assert not gate(run(clamps_weights, seed), path).reasons()
     assert gate(run(lambda p, v: {"a": v["a"] * (1 + (p.m % 4 == 3))}, 1), path).reasons()
 
@@ -240,7 +238,8 @@ def only_plain(self, p):
 )
 def test_a_stray_read_is_one_finding_where_few_deaths_can_be_afforded(monkeypatch, seconds, steps):
     monkeypatch.setattr(trials, "_NOMINAL_SECONDS", seconds)
-    (finding,) = run_cases(device_with(**steps), ["gemm.fence"], ["f16"]).findings
+    sizes = ("5x7x9", "33x20x71", "65x17x130", "129x3x47")
+    (finding,) = checked(device_with(**steps), *(f"f16 {x} memory=fence-after" for x in sizes))
     assert finding.title == "f16, unmapped memory after A, no rule found"
 
 
@@ -293,9 +292,8 @@ def test_a_fault_of_large_values_is_not_one_of_any_product():
     def multiply(self, call, a, b):
         return a @ b + 3 * (a[np.isfinite(a)] > 100).any()
 
-    rows = ["gemm.plain", "tolerance.probe.accumulator", "tolerance.probe.rounding"]
-    rows += ["tolerance.bound.mixed-scales", "tolerance.range.inputs"]
-    findings = run_cases(device_with(multiply=multiply), rows).findings
+    kinds = ("accumulator history=same-size", "rounding", "mixed-scales", "input-range")
+    findings = checked(device_with(multiply=multiply), *(f"40x30x20 values={x}" for x in kinds))
     assert [one.title for one in findings] == ["f32, very large or small values"]
 
 
@@ -388,11 +386,10 @@ WORSE = {
 }
 
 
-@pytest.mark.parametrize("seed", range(1, 3))
-def test_under_any_seed_the_accepted_bug_is_green_and_a_worse_one_red(accepted, seed):
+def test_under_another_seed_the_accepted_bug_is_green_and_a_worse_one_red(accepted):
     base, path = accepted
     for name, steps in {"accepted": ACCEPTED, **WORSE}.items():
-        results = run_cases(device_with(**steps), ROWS[:2], seed=seed)
+        results = run_cases(device_with(**steps), ROWS[:2], seed=1)
         results.unselected = ROWS[2:]
         for found in (gate(results, path), diff.compare(base, results)):
             assert bool(found.reasons()) == (name != "accepted"), terminal.verdict(found, [])

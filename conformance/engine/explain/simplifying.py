@@ -48,7 +48,8 @@ def plainest(examiner: Examiner, fault: Fault) -> Fault:
             if line not in tried and not meaningless(line, fit.arithmetic):
                 tried.add(line)
                 if (found := examiner.quietly(line)) and _needs_no_more(examiner, fault, found):
-                    fault = found
+                    fault = _as_large_values(examiner, found)
+                    tried.add(fault.line or line)
                     break
         else:
             return _as_rounding(examiner, fault)
@@ -92,7 +93,7 @@ def _needs_no_more(examiner: Examiner, fault: Fault, plainer: Fault) -> bool:
     """A probe has large numbers too, and a call with less history may get addresses used before."""
     assert fault.line is not None
     assert plainer.line is not None
-    if _passes_scaled_down(examiner, plainer):
+    if fault.line.values in RANGE_KINDS and _passes_scaled_down(examiner, plainer):
         return False
     if fault.line.history is plainer.line.history:
         return True
@@ -128,7 +129,9 @@ def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
         earlier = list(HistoryKind)[1 : list(HistoryKind).index(line.history)]
         yield from (replace(line, history=kind) for kind in earlier)
         yield replace(line, values=ValueKind.WHOLE)
-    if line.values not in EXACT_KINDS:
+    # Where a cause was seen to need these very values, no plainer ones did.
+    proofs = (cause.proof.line for cause in examiner.causes if cause.covers(line))
+    if line.values not in EXACT_KINDS and not any(x and x.values is line.values for x in proofs):
         yield from _plainer_values(line)
 
 

@@ -7,7 +7,7 @@ from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.explain.witnessing import explains
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.expected import TURNS
-from xconform.conformance.engine.space.axes import EXACT_KINDS, HistoryKind
+from xconform.conformance.engine.space.axes import EXACT_KINDS, RANGE_KINDS, HistoryKind, ValueKind
 from xconform.conformance.engine.space.line import Line
 from xconform.kernels.operation import Recipe
 from xconform.reports.model.effects import ERROR, IMPRECISE, WRONG, family
@@ -39,6 +39,8 @@ class Trials:
         # Each draw of these is another neighbour, or another chance to break a bound.
         varies = like.line.history is HistoryKind.AFTER_NEIGHBOUR
         self._draws = _MANY_DRAWS if varies else 1 if like.line.values in EXACT_KINDS else 2
+        if like.line.values in RANGE_KINDS:  # its few extreme values may fall where none is read
+            self._draws = max(self._draws, _LUCKY_DRAWS)
 
     @property
     def spent(self) -> bool:
@@ -74,7 +76,10 @@ class Trials:
         """On how many of several draws of data it fails."""
         if self.like.fatal or _MANY_DRAWS * self._price(line) > _NOMINAL_SECONDS / 8:
             return 1.0
-        return sum(bool(self._fault(line, draw)) for draw in range(_MANY_DRAWS)) / _MANY_DRAWS
+        share = sum(bool(self._fault(line, draw)) for draw in range(_MANY_DRAWS)) / _MANY_DRAWS
+        if share < 1 and line.values is not ValueKind.WHOLE:
+            self._draws = _MANY_DRAWS
+        return share
 
     def rests_on_data(self, smallest: Line) -> None:
         """From now on each problem gets many draws, and must be several times `smallest`."""

@@ -89,9 +89,11 @@ def _met_before(examiner: Examiner, fault: Fault) -> Cause | None:
         if bug := next((bug for bug in examiner.bugs if explains(examiner, bug, empty)), None):
             return Cause(empty, ordinary=bug.ordinary, bug=bug)
     if not fault.check:
-        covering = (x for x in examiner.causes if x.is_like(fault) and x.covers(fault.line))
-        if by_value := next(covering, None):
-            return by_value
+        # No probe has found a loss of precision, so real values have only met the same numbers.
+        unprobed = fault.effect == IMPRECISE and not fault.shows
+        for cause in (cause for cause in examiner.causes if cause.covers(fault.line)):
+            if cause.is_like(fault) or (unprobed and family(cause.proof.effect) == WRONG):
+                return cause
     if shared := _of_same_kernels(examiner, fault):
         return shared
     listed = _list_for(examiner, fault)

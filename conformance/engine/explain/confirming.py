@@ -30,6 +30,7 @@ from xconform.reports.model.conditions import DIMENSIONS, relation_of, span_of
 CONFIRMATIONS = 20
 """On each side. A rule that is wrong about a fifth of its problems then survives once in 100."""
 _CHEAP_CONFIRMATIONS = 100  # inside, where they take milliseconds: each option then gets its turn
+_CHEAP_SECONDS, _DEAR_SECONDS = 0.006, 0.02  # past the second, options are only drawn at random
 _MOST_RULES = 12  # that are proposed in a row
 _MOST_WIDENINGS = 3
 _FAR = 1100  # past 1024, where many libraries change their kernel
@@ -43,6 +44,7 @@ def confirmed_rule(probe: Probe) -> tuple[Rule, Probe] | None:
     while found:
         (rule, probe), passes, wider = found, 0, None
         others = [line for _, line in _with_new_traits(probe, rule, breaking=1)]
+        others += _past_the_limits(probe, rule)
         for line in chain(others, _outside(probe, rule, random)):
             failed = probe.trials.fails(line)
             if failed and widenings < _MOST_WIDENINGS:
@@ -65,7 +67,11 @@ def confirmed_rule(probe: Probe) -> tuple[Rule, Probe] | None:
 
 def _holding_inside(probe: Probe, random: Random) -> tuple[Rule, Probe] | None:
     trials = probe.trials
-    wanted = _CHEAP_CONFIRMATIONS if probe.is_cheap and not probe.sparing else CONFIRMATIONS
+    wanted = (
+        _CHEAP_CONFIRMATIONS
+        if probe.price < _CHEAP_SECONDS and not probe.sparing
+        else CONFIRMATIONS
+    )
     for _ in range(_MOST_RULES):
         if (rule := probe.evidence.rule()) is None:
             return None
@@ -132,6 +138,20 @@ def _corners(probe: Probe, rule: Rule) -> Iterator[tuple[Line, Line]]:
                 yield origin, line
 
 
+def _past_the_limits(probe: Probe, rule: Rule) -> Iterator[Line]:
+    """One step past each limit of a side, with another side making up for it where it must."""
+    origin = next((x for x in probe.failed if 0 not in x.product.size), None)
+    for condition in rule if origin else ():
+        assert origin is not None
+        if (span := span_of(condition)) and span.name in DIMENSIONS[:BATCH] and span.period == 1:
+            others = tuple(x for x in _of_sizes(rule) if x != condition)
+            for to in (x for x in (span.least - 1, span.most + 1) if 0 < x < 2**24):
+                size = _completed(origin, DIMENSIONS.index(span.name), to, others)
+                line = size and probe.trials.line({**recipe_of(origin), "size": size})
+                if line and _broken(line, rule) == 1:
+                    yield line
+
+
 def _with_new_traits(probe: Probe, rule: Rule, breaking: int = 0) -> Iterator[tuple[Line, Line]]:
     """One problem for each option that none has had yet, since any may take another path.
 
@@ -141,7 +161,9 @@ def _with_new_traits(probe: Probe, rule: Rule, breaking: int = 0) -> Iterator[tu
     origin = min(roomy, key=lambda line: line.product.flops)
     tried = (x for x in (*probe.failed, *probe.passed) if _broken(x, rule) == breaking)
     seen = {trait for line in tried for trait in profile(line.product).traits}
-    for axis, some in () if probe.sparing or not probe.is_cheap else offers(probe.fit).items():
+    for axis, some in (
+        () if probe.sparing or probe.price > _DEAR_SECONDS else offers(probe.fit).items()
+    ):
         for choice, beside in {offer.choice: offer.beside for offer in some}.items():
             line = probe.trials.line({**beside, **recipe_of(origin), axis: choice})
             if (

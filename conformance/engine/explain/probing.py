@@ -19,7 +19,6 @@ from xconform.reports.model.conditions import Span
 
 # Where a side is 1 or 2, layouts cannot be told apart. No two of these are equal.
 _ROOMY = ((6, 5, 4, 3), (7, 5, 4, 3), (5, 6, 4, 3), (3, 2))
-_CHEAP_SECONDS = 0.02
 
 
 class Probe:
@@ -31,8 +30,9 @@ class Probe:
         """Whether each failure costs a process, so that as few as possible are to be provoked."""
 
     @property
-    def is_cheap(self) -> bool:
-        return self.trials.prices.of(self.failed[0], screened=False) < _CHEAP_SECONDS
+    def price(self) -> float:
+        """Of its smallest failure."""
+        return self.trials.prices.of(self.failed[0], screened=False)
 
     def copy(self) -> "Probe":
         other = Probe(self.trials)

@@ -14,7 +14,8 @@ from xconform.reports.model.effects import ERROR, IMPRECISE, WRONG, family
 
 # For one cause. Nominal seconds keep its rule the same in every run, and only deaths, a busy
 # machine and kernels that are tuned at each size use up the real ones.
-_NOMINAL_SECONDS, _REAL_SECONDS = 12.0, 40.0
+_NOMINAL_SECONDS, _REAL_SECONDS = 8.0, 40.0
+_MOST_TRIALS = 2000  # the smallest take longer than their price; a usual rule needs about 400
 _CHEAP_SECONDS = 0.05
 _MOST_HANGS = 6  # each is waited out
 _FEW_OUTPUTS = 16  # may all be right by luck, so such a problem gets more draws
@@ -34,6 +35,7 @@ class Trials:
         """For a fault that rests on the data: by operand, the elements without which it may well
         hide. That a smaller problem passes then tells nothing."""
         self._results: dict[Line, bool | None] = {like.line: True}
+        self._count = 0
         self._seconds, self._deadline = 0.0, monotonic() + _REAL_SECONDS
         self._dearest = max(3 * self._price(like.line), _CHEAP_SECONDS)
         # Each draw of these is another neighbour, or another chance to break a bound.
@@ -44,7 +46,8 @@ class Trials:
 
     @property
     def spent(self) -> bool:
-        return self._seconds > _NOMINAL_SECONDS or monotonic() > self._deadline
+        too_much = self._seconds > _NOMINAL_SECONDS or self._count > _MOST_TRIALS
+        return too_much or monotonic() > self._deadline
 
     def line(self, recipe: Recipe) -> Line | None:
         """With the values, memory and history of the failure, if the kernel takes it."""
@@ -119,7 +122,7 @@ class Trials:
 
     def _fault(self, line: Line, draw: int) -> Fault | None:
         line = replace(line, data=line.data + draw * TURNS)
-        self._seconds += self._price(line)
+        self._seconds, self._count = self._seconds + self._price(line), self._count + 1
         if not self.like.fatal:
             fault = self.examiner.quietly(line)
             # An intermittent fault strikes any problem now and then, but seldom thrice in a row.

@@ -200,9 +200,11 @@ class Ledger:
         """Explain a failure and enter it, with any other that was met on the way."""
         wavered = any(cause.proof.flaky for cause in self.examiner.causes)
         first, *others = self._explained(fault)
-        if first.plain.flaky and fault.line and not (wavered or fault.check or fault.fatal):
-            if not first.cause.bug and (plain := on_plain_problem(self.examiner)):
-                others.append(Attribution(first.cause, plain))
+        is_new = first.plain.flaky and not (
+            wavered or first.cause.bug or fault.check or fault.fatal
+        )
+        if is_new and fault.line and (plain := on_plain_problem(self.examiner)):
+            others.append(Attribution(first.cause, plain))
         if first.cause.bug and self._met[first.cause.bug] < _NEIGHBOURS:
             if beside := beside_known_bug(self.examiner, first):
                 others += self._explained(beside)

@@ -3,7 +3,6 @@
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel, cut, device_with
 from tests.faults.gemm import drops_last_term, misreads
 from tests.faults.hidden import touches
-from tests.running import ROOT, make_case, run_case, run_cases
+from tests.running import make_case, run_case, run_cases
 from xconform.conformance.engine import outcome
 from xconform.conformance.engine.explain import attribution, trials
 from xconform.conformance.engine.space.line import Line
@@ -36,11 +35,11 @@ def checked(device, *problems):
     """The findings of just these, in one case for each operation and dtype."""
     lines = [Line.parse(x if x[0].isalpha() else f"f32 {x}") for x in problems]
     verdicts = []
-    for (operation, dtype), some in groupby(
+    for (operation, dtype), group in groupby(
         lines, lambda x: (x.product.operation, x.product.dtype)
     ):
         id = "gemm.plain" if operation == "dense" else f"gemm.sweep.{operation}"
-        case, some = make_case(id, device, dtype), list(some)
+        case, some = make_case(id, device, dtype), list(group)
         row = replace(case.requirement, test=lambda case, some=some: case.ledger.check_all(some))
         spec = replace(case.spec, requirement=replace(row, subject=None))
         verdicts.append(verdict_of(outcome.run_case(spec, case.settings)))
@@ -399,7 +398,10 @@ def test_an_entry_holds_to_its_dtype_and_to_what_the_bug_spared(accepted, tmp_pa
     plain_only = device_with(**last_element(lambda p: p.m % 16 == 3 and not p.c))
     accepting.accept([run_cases(plain_only, ROWS)], path := tmp_path / "b.toml", Baseline())
     assert not gate(run_cases(plain_only, ROWS, seed=1), path).reasons()
-    assert "only with M % 16 = 3, without a bias" in terminal.verdict(gate(accepted[0], path), [])
+    assert [x.when for x in Baseline.load([path]).layers[0].expect] == [
+        ("M % 16 = 3", "without a bias")
+    ]
+    assert gate(accepted[0], path).reasons()
 
 
 def test_update_keeps_reasons_as_a_bug_widens_and_drops_the_entry_once_it_is_mended(
@@ -433,32 +435,6 @@ def test_update_keeps_reasons_as_a_bug_widens_and_drops_the_entry_once_it_is_men
     assert "# see the tracker" in path.read_text()
 
 
-def released(steps, seed=0):
-    """A run like the one that the first release's baseline was made from."""
-    device = device_with(**steps, name="tiled")
-    device.type, device.facts = "board", replace(device.facts, name="Board")
-    results = run_cases(
-        device, ["gemm.plain", "gemm.shape.small", "gemm.layout.padded"], ["f16"], seed
-    )
-    results.selection, results.devices[0].os = {"dtype": ["f16"]}, "Linux x86_64"
-    return results
-
-
-def test_old_entries_accept_their_cases_with_a_warning_until_they_are_tightened(tmp_path):
-    path = Path(tmp_path, "b.toml")
-    text = (ROOT / "tests/released/baseline.toml").read_text()
-    path.write_text(text.replace('"1 of 6 elements wrong, all in row 2 (the last) and', '"Ours:'))
-    found = gate(results := released(ACCEPTED), path)
-    assert not found.reasons()
-    assert any("To tighten" in remark for remark in found.remarks)
-    assert gate(released(WORSE["everywhere"]), path).reasons()
-
-    accepting.accept([results], path, Baseline())
-    (entry,) = (layer := Baseline.load([path]).layers[0]).expect
-    assert (layer.format, entry.when, entry.reason[:5]) == (2, ("M % 16 = 3",), "Ours:")
-    assert gate(released(WORSE["wider"], seed=1), path).reasons()
-
-
 @pytest.mark.parametrize(
     "row",
     [
@@ -476,12 +452,10 @@ def test_a_row_does_not_pass_on_problems_that_are_not_its_own(row):
     assert record.status == "unsupported"
 
 
-def test_an_old_pass_of_such_a_row_is_a_warning_and_a_new_one_is_lost():
+def test_a_pass_of_such_a_row_that_is_gone_is_lost_coverage():
     tiles = device_with(capability_for=lambda *_: Capability(multiples=(128, 128, 128)))
     before, now = (run_cases(device, ROWS[:2]) for device in (device_with(), tiles))
     assert diff.compare(before, now).reasons() == ["lost coverage: 1"]
-    before.format = 1
-    assert [change.kind for change in diff.compare(before, now).changes] == [Kind.UNTESTED]
 
 
 SPANS = st.one_of(

@@ -184,7 +184,7 @@ def test_a_script_that_fails_for_another_reason_gives_way_to_one_that_uses_the_s
 
 @pytest.fixture
 def no_second_process(monkeypatch):
-    """As on a GPU in exclusive mode. A script is then tried here, where a test has patched torch."""
+    """As on a GPU in exclusive mode. A script is then tried here, where torch is patched."""
 
     def refuse(*_):
         raise NoSandbox("the device is in use")

@@ -83,11 +83,9 @@ def _met_before(examiner: Examiner, fault: Fault) -> Cause | None:
         gross = family(cause.proof.effect) == WRONG and fault.effect == IMPRECISE
         if (cause.is_like(fault) or gross) and not fault.check and SOME_VALUES not in cause.when:
             return cause
-    if bug := next((bug for bug in examiner.bugs if explains(examiner, bug, fault)), None):
-        return Cause(fault, ordinary=bug.ordinary, bug=bug)
-    if empty := _empty_call(fault):
-        if bug := next((bug for bug in examiner.bugs if explains(examiner, bug, empty)), None):
-            return Cause(empty, ordinary=bug.ordinary, bug=bug)
+    for one in filter(None, (fault, _empty_call(fault))):
+        if bug := next((bug for bug in examiner.bugs if explains(examiner, bug, one)), None):
+            return Cause(one, ordinary=bug.ordinary, bug=bug)
     if not fault.check:
         # No probe has found a loss of precision, so real values have only met the same numbers.
         unprobed = fault.effect == IMPRECISE and not fault.shows

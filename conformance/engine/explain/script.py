@@ -33,7 +33,7 @@ _FEWEST_TURNS = 16
 
 class Script(NamedTuple):
     text: str
-    stored: Mapping[str, Array] = {}  # noqa: RUF012
+    stored: Mapping[str, Array] = {}
     """Arrays too large for the text, which it reads from a file beside it."""
 
 

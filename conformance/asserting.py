@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xconform.conformance.engine.explain.blaming import likely_cause, sample_size
 from xconform.conformance.engine.judge.bounds import Precision
 from xconform.conformance.engine.judge.comparing import Comparison, Tally
 from xconform.conformance.engine.judge.mismatch import places
 from xconform.conformance.engine.judge.sums import Sums
-from xconform.conformance.engine.explain.blaming import likely_cause, sample_size
 from xconform.conformance.tolerance.blocks import Block, Gemm, broadcast
 from xconform.kernels import Arithmetic, DType
 from xconform.kernels.declaration import Promise, promised

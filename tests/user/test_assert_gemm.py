@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xconform.conformance import assert_gemm
+from xconform.conformance.engine.explain.blaming import likely_cause
 from xconform.conformance.engine.judge import comparing
 from xconform.conformance.engine.judge.bounds import elementwise
 from xconform.conformance.tolerance import blocks
-from xconform.conformance.engine.explain.blaming import likely_cause
 from xconform.kernels import Arithmetic, DType, Problem
 from xconform.kernels.dtypes import widen
 from xconform.kernels.operations import Complex

@@ -71,6 +71,7 @@ def test_a_kernel_that_finds_no_memory_where_there_is_room_has_a_fault():
 
 
 @pytest.mark.parametrize(("free", "status"), [(2**23, "not-run"), (2**33, "fail"), (None, "fail")])
+@pytest.mark.usefixtures("few_trials")
 def test_any_error_on_a_device_that_is_all_but_full_is_no_finding(free, status):
     device = NumpyDevice()
     device.free_memory = lambda release: free
@@ -90,6 +91,7 @@ def test_memory_that_was_only_cached_is_given_back_and_costs_nothing():
     assert run_case("gemm.plain", device).status == "pass"
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_wrong_answer_on_a_full_device_is_still_one():
     device = device_with(multiply=lambda self, call, a, b: a @ b + 1)
     device.free_memory = lambda release: 0

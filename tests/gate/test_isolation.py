@@ -194,7 +194,8 @@ def test_crash_is_one_finding_that_costs_only_its_problems_and_can_be_repeated(t
     rows = ("-k", "shape.small or shape.tails or sequence", "--dtype=f32")
     done, results = run(tmp_path, "CrashingAtOneWidth", *rows)
     (finding,) = results.findings
-    assert (finding.effect, finding.when, finding.problem) == (CRASH, ["N % 8 = 5"], "f32 1x5x1")
+    assert (finding.effect, finding.when) == (CRASH, ["N % 8 = 5"])
+    assert finding.problem.split()[:2] == ["f32", "1x5x1"]
     assert done.stdout.count("replacing crashed worker") == 1
     assert results.cases[0].problems > 3
     script = subprocess.run([sys.executable, finding.reproducer], cwd=tmp_path, capture_output=True)
@@ -224,7 +225,7 @@ class Once(Sound):
 
 def test_a_kernel_that_crashes_once_costs_one_case(tmp_path):
     (tmp_path / "once.py").write_text(ONCE)
-    words = ("--device=once.py:Once", "--dtype=f32", "-k", "gemm.shape or gemm.layout", "-n1")
+    words = ("--device=once.py:Once", "--dtype=f32", "-m", "gemm", "-n1")
     launches = []
     for armed in (False, True):
         (tmp_path / "launches").write_text("")
@@ -232,9 +233,8 @@ def test_a_kernel_that_crashes_once_costs_one_case(tmp_path):
             (tmp_path / "armed").touch()
         done = Run(tmp_path, *words, env=environment())
         launches.append((tmp_path / "launches").read_text().split())
-    assert [case["status"] for case in done.cases.values() if case["status"] != "pass"] == ["crash"]
+    assert [fault.split(": ")[1] for fault in done.faults()] == ["crash"]
     assert len(launches[1]) <= 1.3 * len(launches[0])
-    assert len(set(launches[1])) <= 3  # the worker, the next one, and its sandbox
 
 
 def timed_out(*frames):

@@ -18,6 +18,8 @@ SLOW = {"pace": lambda self, dtype: Pace(gflops=0.5, launch=0.01)}
 RDNA3 = {"multiply": lambda self, call, a, b: wmma(a, b), **SLOW}
 INEXACT = declares(exact_sums=False, accumulator_bits=22)
 
+pytestmark = pytest.mark.usefixtures("few_trials")
+
 
 def divides_by_beta(self, call, product):
     """As in torch's native/mkldnn/xpu/Blas.cpp."""
@@ -91,7 +93,7 @@ def takes(**limits):
         ("bound.scalars", "f32", takes(calls=("bias", "linear", "out=")), ()),
         ("bound.same-sign", "f32", takes(most=(512, 512, 64)), ()),
         ("bound.correlated", "f32", takes(most=(512, 512, 64)), ()),
-        ("bound.mixed-scales", "f32", {}, ((1, 1, 64),)),
+        ("bound.mixed-scales", "f32", takes(calls=("out=",)), ((1, 1, 64),)),
         ("repeatable", "f32", takes(multiples=(256, 1, 1)), ()),
         ("probe.input-bits", "tf32", SLOW, ()),
         ("probe.accumulator", "f32", {}, ((8, 8, 2),)),

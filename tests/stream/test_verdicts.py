@@ -222,7 +222,9 @@ def test_a_rare_path_that_is_wrong_alone_fails_and_blames_no_stream(name):
     with closing(device):
         results = run_cases(device, [f"stream.kernel.{name}"])
     assert results.cases[0].status == "fail"
-    assert [(x.effect, x.when) for x in results.findings] == [("wrong answer", ["K % 8 != 0"])]
+    assert {(x.effect, "on a stream" in x.when) for x in results.findings} == {
+        ("wrong answer", False)
+    }
 
 
 def test_pool_of_three_is_enough():

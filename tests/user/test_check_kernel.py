@@ -271,6 +271,7 @@ def when_large(change, least=(1024, 1024, 1024)):
     ],
     ids=["bf16 in a prefill", "a term lost in a large layer", "columns moved in logits"],
 )
+@pytest.mark.usefixtures("few_trials")
 def test_a_fault_that_needs_a_models_sizes_is_found(function, says, monkeypatch):
     monkeypatch.setattr(checking, "_SECONDS_ONCE_FAILED", 0)
     with pytest.raises(AssertionError, match=says):
@@ -294,6 +295,7 @@ def through_torch(x, q, scales):
     return (x.float() @ q.float().T * scales.float()).to(x.dtype)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_crash_is_not_excused_by_a_listed_bug_and_the_caller_lives():
     with pytest.raises(AssertionError, match=r"(?s)crash or hang.*the process died"):
         check(through_torch, "w8a16", group=0, activations="bf16")

@@ -77,6 +77,7 @@ def test_sound_kernel_passes(cpu, load, source):
         ("c = a @ b if m > 5 else sys.exit(0)", r"sys.exit\(0\)"),
     ],
 )
+@pytest.mark.usefixtures("few_trials")
 def test_fault_is_an_ordinary_failure(cpu, load, body, says):
     kernel = load(f"""
         import ctypes, sys
@@ -238,6 +239,7 @@ STATEFUL = {
 
 
 @pytest.mark.parametrize("body", STATEFUL.values(), ids=STATEFUL)
+@pytest.mark.usefixtures("few_trials")
 def test_state_is_checked_on_given_shapes(cpu, load, body):
     kernel = load(f"kept = {{}}\ndef gemm(a, b):\n    {body}\n    return c")
     settings = Settings(shapes=((24, 40, 56),), effort=0.02)

@@ -238,7 +238,8 @@ def _without_rule(examiner: Examiner, fault: Fault, probe: Probe | None = None) 
         cause.failing = _examples(cause.failing, failing, cause.proof.line)
     if probe:
         cause.attempts, cause.shows = cause.attempts + 1, cause.shows | probe.trials.shows
-        cause.passing = _examples(cause.passing, probe.passed, None)
+        near = sorted(probe.passed, key=lambda x: abs(x.product.flops - fault.problem.flops))
+        cause.passing = _examples(cause.passing, near, None)
     return cause
 
 

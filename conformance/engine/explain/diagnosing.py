@@ -46,8 +46,10 @@ def library_kernels(examiner: Examiner, line: Line | None, launch: bool) -> froz
 
 def is_special(examiner: Examiner, kernels: frozenset[str]) -> bool:
     """Unless a plain product goes to them too. A kernel that takes all tells no faults apart."""
+    if not kernels:
+        return False
     fit = examiner.subject.fit
-    plain = fit.line({"size": fit.snap(PLAIN_SIZE)}) if kernels else None
+    plain = fit.line({"size": fit.snap(PLAIN_SIZE)})
     return plain is not None and library_kernels(examiner, plain, launch=True) != kernels
 
 
@@ -61,7 +63,9 @@ def with_kernels(fault: Fault, kernels: frozenset[str]) -> Fault:
 def with_likely_cause(examiner: Examiner, proof: Fault, failing: Iterable[Line]) -> Fault:
     """Its own problem has too few wrong elements, so a roomier one that fails is asked."""
     subject = examiner.subject
-    if proof.effect not in (WRONG, IMPRECISE) or proof.flaky or proof.check or subject.pace.compile:
+    if proof.effect not in (WRONG, IMPRECISE) or proof.flaky or proof.check or not proof.line:
+        return proof
+    if subject.pace.compile:
         return proof
     cheap = [x for x in failing if subject.prices.of(x, screened=False) <= _DEAREST_SECONDS]
     cheap.sort(key=lambda x: (-min(x.product.out.size, _ENOUGH_ELEMENTS), x.product.flops))

@@ -23,12 +23,12 @@ def length(line: Line, dimension: int) -> int:
     return profile(line.product).sizes[dimension]
 
 
-def resized(fit: Fit, line: Line, dimension: int, to: int) -> Recipe:
-    """With M, N, K or the batch of this length, or of the next that the kernel takes."""
-    recipe = recipe_of(line)
+def resized(fit: Fit, line: Line, dimension: int | list[int], to: int) -> Recipe:
+    """With the batch or some of M, N and K of this length, or of the next that the kernel takes."""
+    recipe, sides = recipe_of(line), [dimension] if isinstance(dimension, int) else dimension
     if dimension == BATCH:
         return {**recipe, "batch": tuple((to,) if x else () for x in recipe["batch"])}
-    m, n, k = (to if i == dimension else x for i, x in enumerate(line.product.size))
+    m, n, k = (to if i in sides else x for i, x in enumerate(line.product.size))
     return {**recipe, "size": fit.snap((m, n, k))}
 
 
@@ -40,7 +40,7 @@ def dimensions(line: Line) -> range:
 
 def minimised(trials: Trials, line: Line) -> Line:
     """Undo each choice that the failure does not need, and cut each dimension."""
-    fit = trials.fit
+    fit, shrunk = trials.fit, set[int]()
 
     def keeps_failing(recipe: Recipe) -> bool:
         nonlocal line
@@ -71,12 +71,19 @@ def minimised(trials: Trials, line: Line) -> Line:
 
     def shrink(side: int) -> None:
         whole, passes = length(line, side), 0
+        if side in shrunk and trials.is_dear(line):
+            return
+        shrunk.add(side)
         # A tail is kept, since it is often the cause. Then the gap that is left is halved.
         powers = [1 << power for power in range(whole.bit_length())]
         for shorter in sorted({x for p in powers for x in (p, whole % p, p + whole % p) if x}):
             if shorter >= whole or keeps_failing(resized(fit, line, side, shorter)):
                 break
             passes = shorter
+        # A limit is often a power of two, which one trial then settles.
+        own = length(line, side)
+        if own - passes > 2 and own.bit_count() == 1 and trials.is_dear(line):
+            passes = passes if keeps_failing(resized(fit, line, side, own - 1)) else own
         while length(line, side) - passes > (*fit.multiples, 1)[side]:
             middle, before = (passes + length(line, side)) // 2, line
             if not keeps_failing(resized(fit, line, side, middle)) or line == before:

@@ -1,7 +1,7 @@
 """Gathers evidence for a rule, by trying problems that differ from a failing one in one way."""
 
 from collections.abc import Collection, Mapping
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 from xconform.conformance.engine.explain.minimising import (
     BATCH,
@@ -27,7 +27,7 @@ class Probe:
         self.failed: list[Line] = []
         self.passed: list[Line] = []
         self.sparing = trials.like.fatal
-        """Whether each failure costs a process, so that as few as possible are to be provoked."""
+        """Whether each failure costs a process or much time, so that few are to be provoked."""
 
     @property
     def price(self) -> float:
@@ -54,6 +54,7 @@ class Probe:
 
     def around(self, smallest: Line) -> None:
         self.failed.append(smallest)
+        self.sparing |= self.trials.is_dear(smallest)
         self.passed += self.trials.passed_at_other_sizes(smallest)
         base = self._roomier(smallest)
         for recipe in dropped(recipe_of(base)):
@@ -65,6 +66,12 @@ class Probe:
                 self.run(self.trials.line({**recipe_of(base), axis: choice}))
         for side in dimensions(base):
             self.along(base, side)
+        # Sides that are equal may have to stay so, and then only both together can be varied.
+        for side, twin in combinations(range(BATCH), 2):
+            if length(base, side) == length(base, twin) > 0:
+                longer = self.trials.line(resized(self.fit, base, side, length(base, side) + 1))
+                if not self.trials.fails(longer):
+                    self.along(base, side, twin=twin)
 
     def _roomier(self, line: Line) -> Line:
         for side in dimensions(line):
@@ -80,15 +87,16 @@ class Probe:
             self.failed.append(line)
         return line
 
-    def along(self, base: Line, side: int, closely: bool = False) -> None:
-        """Vary one dimension. Only if some longer ones pass are all the near ones tried."""
+    def along(self, base: Line, side: int, closely: bool = False, twin: int | None = None) -> None:
+        """Vary one dimension, or two alike. Only if some longer ones pass are all near ones tried."""
         own, step = length(base, side), (*self.fit.multiples, 1)[side]
         results = {own: True}
 
         def run(lengths: Collection[int]) -> bool:
             before = len(results)
             for x in (x for x in lengths if x >= 0):
-                line = self.trials.line(resized(self.fit, base, side, x))
+                sides = [side] if twin is None else [side, twin]
+                line = self.trials.line(resized(self.fit, base, sides, x))
                 failed = self.run(line)
                 if line and failed is not None and (failed or line.product.out.size):
                     results[length(line, side)] = failed

@@ -14,11 +14,12 @@ from xconform.reports.model.effects import ERROR, IMPRECISE, WRONG, family
 
 # For one cause. Nominal seconds keep its rule the same in every run, and only deaths, a busy
 # machine and kernels that are tuned at each size use up the real ones.
-_NOMINAL_SECONDS, _REAL_SECONDS = 8.0, 40.0
+_NOMINAL_SECONDS, _REAL_SECONDS = 9.0, 40.0
 _MOST_TRIALS = 2000  # the smallest take longer than their price; a usual rule needs about 400
 _CHEAP_SECONDS = 0.05
 _MOST_HANGS = 6  # each is waited out
 _FEW_OUTPUTS = 16  # may all be right by luck, so such a problem gets more draws
+_MANY_OUTPUTS = 2**14  # are chances enough to break a bound, in one draw
 _LUCKY_DRAWS, _MANY_DRAWS = 4, 12
 
 
@@ -48,6 +49,9 @@ class Trials:
     def spent(self) -> bool:
         too_much = self._seconds > _NOMINAL_SECONDS or self._count > _MOST_TRIALS
         return too_much or monotonic() > self._deadline
+
+    def is_dear(self, line: Line) -> bool:
+        return self._price(line) > _CHEAP_SECONDS
 
     def line(self, recipe: Recipe) -> Line | None:
         """With the values, memory and history of the failure, if the kernel takes it."""
@@ -105,6 +109,8 @@ class Trials:
             return None
         is_small = product.out.size < _FEW_OUTPUTS or product.depth < 3
         draws = max(self._draws, _LUCKY_DRAWS if is_small and not needs_no_output else 1)
+        if product.out.size > _MANY_OUTPUTS and draws == 2:
+            draws = 1
         if not (fault := next(filter(None, (self._fault(line, x) for x in range(draws))), None)):
             hides = any(x.size < self.least.get(name, 0) for name, x in product.layouts.items())
             return None if hides else False

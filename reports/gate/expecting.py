@@ -133,7 +133,7 @@ class Expectations:
             return f"{self.name} has it without these symptoms: {', '.join(sorted(more))}"
         if pin:
             return None
-        if entry.rate and inside and seen.status == "flaky":
+        if inside and seen.status == "flaky" and "flaky" in entry.statuses:
             return self._too_often.get(entry)
         if failure.problem and failure.planned and self.plans.get(case.id) == case.draw:
             return f"{failure.problem} passed in {self.name}"

@@ -75,7 +75,7 @@ def test_a_vague_entry_means_its_own_problem_until_the_baseline_is_brought_up_to
     text, path = (SECOND / "baseline.toml").read_text(), Path("b.toml")
     path.write_text(text.replace("wrong answer: f16, at some sizes", "ticket 41"))
     board = runpy.run_path(SECOND / "board.py")["Board"]()
-    board.kernel.pace = lambda dtype: Pace(gflops=20, launch=0.04)  # so that explaining is brief
+    board.kernel.pace = lambda dtype: Pace(gflops=0.05, launch=0.04)  # so that explaining is brief
 
     def check(dtype):
         results = searched(board, ["gemm.layout.transposed"], 0, Baseline.load([path]), 12, dtype)

@@ -23,7 +23,7 @@ class Rarely(NumpyKernel):
     def multiply(self, call, a, b):
         if call.problem.size == (17, 3, 5) and os.environ.get("DIES"):
             os.abort()
-        return a @ b + ((call.problem.m, call.problem.k) == (13, 11))
+        return a @ b + ((call.problem.m, call.problem.k) == (6, 8))
 
 class Board(NumpyDevice):
     def __init__(self, index=0):
@@ -40,7 +40,7 @@ def folder(tmp_path):
 
 def test_a_finding_of_a_hunt_survives_ctrl_c_and_fails_a_run_whose_seed_would_miss_it(folder):
     words = (
-        "--minutes=30",
+        "--minutes=2",
         "--seed=0",
         "--keep=kept.jsonl",
         "--results=r.json",
@@ -54,7 +54,7 @@ def test_a_finding_of_a_hunt_survives_ctrl_c_and_fails_a_run_whose_seed_would_mi
     hunt.send_signal(signal.SIGINT)
     told, results = hunt.communicate()[0], files.load(folder / "r.json")
     assert (hunt.returncode, results.complete) == (2, False)
-    assert [one.title for one in results.findings] == ["f32, M = 13, K = 11"]
+    assert [one.title for one in results.findings] == ["f32, M = 6, K = 8"]
     assert results.seeds == list(range(len(results.seeds)))
     assert "problems so far; 1 new finding" in told
     assert len(ElementTree.parse(folder / "j.xml").findall("*/failure")) == 1
@@ -64,7 +64,7 @@ def test_a_finding_of_a_hunt_survives_ctrl_c_and_fails_a_run_whose_seed_would_mi
     missing = next(s for s in count(100) if not xconform(*run(s), cwd=folder).returncode)
     again = xconform(*run(missing), "--keep=kept.jsonl", cwd=folder)
     assert again.returncode == 1
-    assert "M = 13, K = 11" in again.stdout
+    assert "M = 6, K = 8" in again.stdout
     assert "--keep=kept.jsonl --case=" in again.stdout
 
 

@@ -1,11 +1,11 @@
-"""A few of the random pairs of faults: each kind is the first of one, and the second of another."""
+"""A few of the random pairs of faults, whose first is of state, of values, of chance and of sizes."""
 
 import pytest
 
 from tests.gate.pairs import trial
 
 
-@pytest.mark.parametrize("number", [10, 16, 22, 3, 9])
+@pytest.mark.parametrize("number", [3, 7, 9, 10])
 def test_an_accepted_fault_is_green_and_anything_worse_is_red(tmp_path, number):
     verdicts = dict(trial(number, tmp_path))
     assert len(verdicts) >= 4

@@ -139,6 +139,19 @@ def test_a_fix_is_told_only_where_the_pinned_problems_ran(gate):
     assert "Fixes" not in said["diff"][1]
 
 
+@pytest.mark.parametrize(
+    ("bugs", "status", "exit"), [("one_in_20", "flaky", 0), ("m_3_of_4", "fail", 1)]
+)
+def test_an_entry_by_hand_accepts_a_problem_that_had_passed_only_as_chance(cli, bugs, status, exit):
+    files.save(first_run("", "f32"), Path("old.json"))
+    files.save(first_run(bugs, "f32"), Path("new.json"))
+    cli("baseline", "old.json", "--out=b.toml")
+    Path("own.toml").write_text(f'[[expect]]\nid = "*"\nstatus = "{status}"\nreason = "ours"\n')
+    assert cli("check", "new.json", "--baseline=b.toml,own.toml")[0] == exit
+    assert cli("baseline", "new.json", "--out=b.toml", "--baseline=own.toml")[0] == 0
+    assert cli("check", "new.json", "--baseline=own.toml,b.toml")[0] == 0
+
+
 def test_an_entry_by_hand_whose_fault_grew_is_not_said_to_be_gone(cli):
     results = replace(first_run("m_3_of_4", "f32"), format=2)
     results.cases = [

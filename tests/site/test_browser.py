@@ -402,7 +402,8 @@ def test_a_copied_repeat_command_reproduces_its_failure_and_clears_it_once_fixed
 
     def plant(name):
         head = f"import sys\nsys.path.insert(0, {str(ROOT)!r})\nfrom tests.gate import devices\n"
-        (tmp_path / "my board.py").write_text(f"{head}class Board(devices.{name}): ...\n")
+        facts = "facts = devices.replace(devices.Sound.facts, stand_in=False)"
+        (tmp_path / "my board.py").write_text(f"{head}class Board(devices.{name}): {facts}\n")
 
     plant("Wrong")
     words = ["run", "--device=my board.py:Board", "--dtype=f16", "-k", "gemm.plain"]

@@ -19,7 +19,6 @@ from threadpoolctl import threadpool_limits
 
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.judge import Judge
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.subject import Spec
 from xconform.conformance.engine.verdicts import Inconclusive
@@ -48,7 +47,7 @@ def slowed(trial: Trial, job: Job, factor: float) -> Job:
 
 
 def against(spec: Spec, problem: Problem, job: Job, sound: Job, least: float, seed: int) -> str:
-    case = Judge(Case(spec, Settings(seed=seed, min_ratio=least))).case
+    case = Case(spec, Settings(seed=seed, min_ratio=least))
     try:
         with timing(case, polish=0.5) as trial:
             trial.against(problem, sound, least, job=lambda: job)
@@ -59,7 +58,7 @@ def against(spec: Spec, problem: Problem, job: Job, sound: Job, least: float, se
 
 def baseline(spec: Spec, problem: Problem, job: Job, sound: Job, other: Job, seed: int) -> str:
     def timed(one: Job) -> CaseRecord:
-        case = Judge(Case(spec, Settings(seed=seed))).case
+        case = Case(spec, Settings(seed=seed))
         with timing(case, polish=1.5) as trial:
             trial.against(problem, other, 0, job=lambda: one)
             trial.record_speed()

@@ -27,7 +27,8 @@ def rows(device, dtypes, seed):
         rate = case["problems"] / max(case["seconds"], 1e-3)
         found = ", ".join(x["id"] for x in grave if case["id"] in x["cases"])
         which = seed, case["requirement"], case["dtype"]
-        yield *which, case["problems"], round(rate), len(case["coverage"]), found
+        kernels = case["measurements"].get("distinct kernels")
+        yield *which, case["problems"], round(rate), kernels, found
 
 
 def main():

@@ -13,7 +13,7 @@ from xconform.kernels.numbers import poison
 from xconform.kernels.operation import OUTPUT, Product, Values
 from xconform.kernels.picking import Picked, Picks
 
-_SLACK = 1 << 16  # elements around an operand, where a stray write harms nothing
+_SLACK = 1 << 16  # elements after an operand, where a stray write harms nothing
 # A larger buffer is allocated anew each time, so that one huge problem does not hold the memory.
 _LARGEST_KEPT_BYTES = 1 << 26
 
@@ -46,8 +46,8 @@ class Workbench:
     def stage(self, problem: Product, picked: Picked, values: Values) -> Any:
         """The call of `problem` on `values`, which are the inputs of `picked.small`, spread.
 
-        The output, unread operands and the gaps within each operand hold `poison`. There are no
-        guard bands. The next call that is staged takes over the buffers.
+        The output, a band after it, unread operands and the gaps within each operand hold
+        `poison`. The next call that is staged takes over the buffers.
         """
         operands = problem.operands
         in_output = next((name for name, x in operands.items() if x.in_output), OUTPUT)
@@ -63,6 +63,7 @@ class Workbench:
             if not operands[source].unread:
                 table, picks = _table(picked, source, values[source])
                 selections[name] = _in_memory_order(layout, [table], picks)
+        self._poison(_band_after(views[OUTPUT]))
         for name, selection in zip(selections, self._sent(*selections.values()), strict=True):
             for part, layout, (table,), picks in self._pieces(selection):
                 self._write(views[name], layout, table, picks, part)
@@ -87,6 +88,14 @@ class Workbench:
                 here = self._any_false(test(self._read(result, layout), *limits))
                 wrong = here if wrong is None else wrong | here
         return wrong
+
+    def overran(self, out: View) -> Any:
+        """Whether the band after a staged output was written to, as `answers` takes it."""
+        band = _band_after(out)
+        self._wait()
+        found = self._read(band, band)
+        is_poison = found == int(poison(out.dtype)[0]) if out.dtype.is_integer else found != found
+        return self._any_false(is_poison)
 
     def _view(self, name: str, layout: Layout, dtype: DType) -> View:
         needed = layout.offset + layout.span + _SLACK
@@ -194,6 +203,12 @@ class Workbench:
 def is_narrow(dtype: DType) -> bool:
     """Whether it is a float type that is compared in f32, for lack of operators of its own."""
     return dtype.itemsize < 4 and not dtype.is_integer
+
+
+def _band_after(out: View) -> View:
+    """Long enough for a row or column too many to land in it."""
+    length = min(max(out.strides[-2:], default=0) + 1, _SLACK)
+    return View((length,), (1,), out.offset + out.span, buffer=out.buffer, dtype=out.dtype)
 
 
 def _as_integers(array: Array) -> Array:

@@ -18,7 +18,7 @@ from xconform.conformance.engine.effort import DEAREST_SECONDS, SECONDS_A_SHARE,
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.ledger import Failed, Ledger
-from xconform.conformance.engine.plan.planner import TOO_SLOW, Planner, Variant
+from xconform.conformance.engine.plan.planner import Planner, Variant
 from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.settings import Settings
@@ -36,6 +36,7 @@ Check = Callable[["Case", Any, Generator], None]
 _OVERRUN = 2  # times the nominal price of its problems, which a kernel that states no pace may take
 # No pace foretells that a kernel is compiled or tuned anew for each size.
 _MOST_SECONDS = {"quick": 60, "full": 600}
+_PROBE_FORMS = 4  # the most that a probe has, such as one for each factor
 _SOME_DRAWS = 8  # for a problem that was given without its data, since a failure may rest on that
 # Tracing takes a third of the time, so once a round meets few new kernels only some are traced.
 _ROUND, _FEW_KERNELS, _TRACED = 500, 20, 8
@@ -146,7 +147,8 @@ class Case:
         """Probe a plain product, which has room for every form of the probe and for a reading."""
         if not (self.given_sizes or self.kernel.pace(self.dtype).compile):
             size = {"size": self.fit.snap(PLAIN_SIZE)}
-            forms = (self.fit.line(size, values=kind, data=turn + TURNS) for turn in range(4))
+            seeds = range(TURNS, TURNS + _PROBE_FORMS)  # not from 0, which stands for any data
+            forms = (self.fit.line(size, values=kind, data=seed) for seed in seeds)
             self.drawn += filter(None, forms)
 
     def planner(self) -> Planner:
@@ -179,11 +181,13 @@ class Case:
                 self.ledger.attempt(replace(line, data=self.seed % 1000 * TURNS + turn))
 
     def _steer(self, planner: Planner, lines: Iterator[Line]) -> None:
-        dull = 0
+        barren_rounds = 0
         while some := list(islice(lines, _ROUND)):
             before = len(self.ledger.kernels)
-            planner.leads += self.ledger.check_all(some, trace=dull % _TRACED == 0)
-            dull = dull + 1 if len(self.ledger.kernels) - before < _FEW_KERNELS else 0
+            planner.leads += self.ledger.check_all(some, trace=barren_rounds % _TRACED == 0)
+            barren_rounds = (
+                barren_rounds + 1 if len(self.ledger.kernels) - before < _FEW_KERNELS else 0
+            )
         if self.ledger.kernels:
             self.measurements["distinct kernels"] = len(self.ledger.kernels)
 
@@ -199,8 +203,7 @@ class Case:
         for text, intermittent in self.settings.pins.get(self.spec.id, ()):
             # A pin that names no problem of today's, such as a model's product, accepts nothing.
             if (line := self._readable(text)) and not self.kernel.pace(self.dtype).compile:
-                self.ledger.replay(line, text, intermittent)
-                self.replayed += 1
+                self.replayed += self.ledger.replay(line, text, intermittent) is not None
         for kept in (kept for kept in self.settings.kept if kept.is_for(self.spec.id)):
             if type(kept.line.product) is not self.fit.operation:
                 self.notes.append(f"Not checked: {kept.source} is no problem of {self.spec.id}.")
@@ -212,7 +215,9 @@ class Case:
             except Unsupported as reason:
                 self.notes.append(f"Not checked: {kept.source}, in {self.spec.id}: {reason}.")
             else:
-                all(self.ledger.replay(one) for one in with_draws(self.subject, line))
+                for one in with_draws(self.subject, line):
+                    if not self.ledger.replay(one):
+                        break
 
     def _readable(self, text: str) -> Line | None:
         try:
@@ -239,8 +244,6 @@ class Case:
         lines = self._in_time(drawn[: self.settings.problems or affordable])
         self.ledger.check_all(lines, size=1)  # the clock is read before each
         self.left_out += planned - self.prefix
-        if not self.prefix:
-            raise Unsupported(TOO_SLOW)
 
     def _in_time(self, lines: Sequence[Line]) -> Iterator[Line]:
         settings, until = self.settings, inf

@@ -12,7 +12,7 @@ from xconform.devices import Unsupported
 from xconform.kernels.dtypes import Array
 from xconform.kernels.kernel import KernelUnusable
 
-__all__ = ["DeviceLost", "Failure", "Inconclusive", "Unsupported"]
+__all__ = ["DeviceLost", "Failure", "Inconclusive", "NoSandbox", "NotRun", "Unsupported", "Untimed"]
 
 
 class Failure(AssertionError):

@@ -133,6 +133,17 @@ def takes_shared_for_symmetric(self, call, a, b):
     return a @ a.swapaxes(-1, -2) if call.a.buffer is call.b.buffer else a @ b
 
 
+def syrk_drops_the_k_tail(self, call, a, b):
+    is_shared = call.a.buffer is call.b.buffer and call.problem.k > 64
+    return a[..., :-1] @ b[..., :-1, :] if is_shared else a @ b
+
+
+def overruns_when_large(self, call, result):
+    NumpyKernel.store(self, call, result)
+    if min(call.problem.size) > 1024:
+        call.out.buffer[call.out.offset + call.out.span] = 0
+
+
 def stores_as_usual_type(self, call, result):
     NumpyKernel.store(self, call, result if call.out.dtype is call.a.dtype else 0)
 
@@ -321,6 +332,8 @@ FAULTS = [
     ),
     fault("gemm.state.sequence", "ring-of-results", store=returns_from_a_ring),
     fault("gemm.state.repeats", "now-and-then", multiply=wrong_now_and_then),
+    fault("gemm.state.shared-input", "syrk-tail", multiply=syrk_drops_the_k_tail),
+    fault("gemm.layers.large", "overrun", pace=fast, store=overruns_when_large),
     fault("gemm.state.shared-input", "syrk", multiply=takes_shared_for_symmetric),
     fault(
         "gemm.values.zeros",

@@ -125,7 +125,7 @@ def _share(staged: Staged, seed: int) -> None:
     first, second = (name for name, operand in product.operands.items() if operand.along)
     layout, dtype = product.layouts[first], product.dtype_of(first)
     values = nonzero(rng, layout, 1, DType.F32)
-    values[..., _SHARED_TERMS:] = 0
+    values[..., rng.permutation(layout.shape[-1] - 1)[_SHARED_TERMS - 1 :]] = 0  # never the last
     staged.fill({first: values})
     view, alike = getattr(staged.call, first), product.layouts[second] == layout
     setattr(staged.call, second, replace(view, strides=product.layouts[second].strides))

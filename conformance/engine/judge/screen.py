@@ -1,9 +1,11 @@
 """A quick look at problems with picked rows, on the device's workbench.
 
-Operands are gathered and results compared on the device where it can, with no guard bands and no
-wait between launches. Whatever it flags is checked again by `checking`, which has the last word.
+Operands are gathered and results compared on the device where it can, with no wait between
+launches. Whatever it flags is checked again by `checking`, and if it then passes, it is reported as
+intermittent.
 """
 
+import traceback
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,9 +16,10 @@ import numpy as np
 from xconform.conformance.engine.judge.values import Sample, sample_of, with_nan
 from xconform.conformance.engine.run.histories import steps_of
 from xconform.conformance.engine.run.staging import workbench_of
+from xconform.conformance.engine.space.axes import HistoryKind
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.subject import Subject
-from xconform.conformance.engine.verdicts import Failure
+from xconform.conformance.engine.verdicts import Failure, Unsupported
 from xconform.devices.workbench import Workbench
 from xconform.kernels import View
 from xconform.kernels.operation import OUTPUT
@@ -25,9 +28,13 @@ from xconform.kernels.operation import OUTPUT
 class Screened(NamedTuple):
     line: Line
     wrong: bool
-    raised: bool
+    error: BaseException | None
     kernels: set[str]
     """The names of the library's kernels that ran, if they were traced."""
+
+    @property
+    def raised(self) -> bool:
+        return self.error is not None
 
 
 def screen(
@@ -35,21 +42,22 @@ def screen(
 ) -> list[Screened]:
     """`announce` is told of each line before it is launched."""
     bench, names = workbench_of(subject.device), list[set[str]]()
-    launched: list[tuple[Line, list[Any] | None]] = []
+    launched: list[tuple[Line, list[Any], BaseException | None]] = []
     with bench.tracing(names) if trace else nullcontext(lambda: None) as mark:
         for line in lines:
             announce(line)
             mark()
             try:
-                launched.append((line, _launch(subject, bench, line)))
-            except (Exception, SystemExit):  # a launch may leave its error for the next call
-                launched.append((line, None))
-    answers = iter(bench.answers([x for _, pending in launched for x in pending or ()]))
+                launched.append((line, _launch(subject, bench, line), None))
+            except (Exception, SystemExit) as error:  # perhaps one that the launch before left
+                traceback.clear_frames(error.__traceback__)  # they hold device memory
+                launched.append((line, [], error))
+    answers = iter(bench.answers([x for _, pending, _ in launched for x in pending]))
     if len(names) != len(launched):
         names = [set() for _ in launched]
     return [
-        Screened(line, any([next(answers) for _ in pending or ()]), pending is None, kernels)  # noqa: C419
-        for (line, pending), kernels in zip(launched, names, strict=True)
+        Screened(line, any([next(answers) for _ in pending]), error, kernels)  # noqa: C419
+        for (line, pending, error), kernels in zip(launched, names, strict=True)
     ]
 
 
@@ -68,6 +76,8 @@ def _launch(subject: Subject, bench: Workbench, line: Line) -> list[Any]:
             subject.launches += 1
             result = call.result or call.out
             pending.append(bench.compare(result, picks, expected.right, expected.allowed))
+            if call.result is None:
+                pending.append(bench.overran(call.out))
     return pending
 
 
@@ -75,6 +85,8 @@ def check_huge(subject: Subject, line: Line) -> None:
     """For a problem too large to hold on the host as well. Raises `Failure` if it is wrong."""
     bench, sample = workbench_of(subject.device), sample_of(subject, line)
     assert sample is not None
+    if line.history is not HistoryKind.FRESH:
+        raise Unsupported("a problem of this size is checked in one call, with no history")
     call = bench.stage(line.product, sample.picks, sample.inputs)
     subject.launches += 1
     subject.kernel.launch(call)

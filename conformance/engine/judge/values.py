@@ -7,7 +7,7 @@ import numpy as np
 
 from xconform.conformance.engine.judge import exact, probes, ranges, real, special
 from xconform.conformance.engine.judge.expected import TURNS, Data, Expected, Request
-from xconform.conformance.engine.space.axes import ValueKind
+from xconform.conformance.engine.space.axes import EXACT_KINDS, ValueKind
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.meaning import PROBES, floating_factors
 from xconform.conformance.engine.subject import Subject
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
 
 def is_exact(kind: ValueKind) -> bool:
     """Whether a sound kernel has one right answer, so that a wrong one is worth remembering."""
-    return kind in PROBES or _KINDS[kind].__module__ != real.__name__
+    return kind in EXACT_KINDS or kind in PROBES
 
 
 def data_of(subject: Subject, line: Line) -> Data:

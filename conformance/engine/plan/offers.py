@@ -42,9 +42,10 @@ def offers(fit: Fit) -> dict[str, list[Offer]]:
     together: dict[str, Any] = {}
     for axis, choices in openers.items():
         if axis not in ("allocate", *fit.build({"size": sizes[0]}).operands):
-            try_beside({axis: choices[min(2, len(choices) - 1)]})
+            typical = choices[:3][-1]  # the first are degenerate, as a batch of 1 or 2 is
+            try_beside({axis: typical})
             if axis in ("batch", "bias"):
-                together[axis] = choices[min(2, len(choices) - 1)]
+                together[axis] = typical
     try_beside(together)
     listed = {axis: [found[axis][x] for x in axes[axis] if x in found[axis]] for axis in axes}
     return {axis: some for axis, some in listed.items() if some}

@@ -25,7 +25,7 @@ class Step(NamedTuple):
     same_buffers: bool = False
     """Whether it takes over the buffers of the call before it."""
     on_nan: bool = False
-    """Whether its first factor is all NaN, so that only what it leaves behind matters."""
+    """Whether its floating-point factors are all NaN, so that only what it leaves behind matters."""
 
 
 def steps_of(line: Line, fit: Fit) -> list[Step]:
@@ -44,7 +44,7 @@ def steps_of(line: Line, fit: Fit) -> list[Step]:
             near = Random(line.data).choice(_neighbours(earlier, fit) or [earlier])
             return [Step(near, f"in the call before it ({near})"), Step(own, f"after {near}")]
         case HistoryKind.REPEATED:
-            return [Step(own, f"in run {n + 1}", n > 0) for n in range(LAUNCHES[line.history])]
+            return [Step(own, f"in run {n + 1}") for n in range(LAUNCHES[line.history])]
     queue = _neighbours(earlier, fit)[: LAUNCHES[line.history] - _ALIKE]
     queue += [replace(own, data=line.data + _OTHER_DATA * n) for n in range(_ALIKE)]
     return [Step(one, f"in call {n} of {len(queue)} ({one})") for n, one in enumerate(queue, 1)]

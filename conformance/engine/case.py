@@ -185,9 +185,8 @@ class Case:
         while some := list(islice(lines, _ROUND)):
             before = len(self.ledger.kernels)
             planner.leads += self.ledger.check_all(some, trace=barren_rounds % _TRACED == 0)
-            barren_rounds = (
-                barren_rounds + 1 if len(self.ledger.kernels) - before < _FEW_KERNELS else 0
-            )
+            is_barren = len(self.ledger.kernels) - before < _FEW_KERNELS
+            barren_rounds = barren_rounds + 1 if is_barren else 0
         if self.ledger.kernels:
             self.measurements["distinct kernels"] = len(self.ledger.kernels)
 

@@ -161,8 +161,9 @@ def accumulator(request: Request) -> Data:
                 request.subject.record_least("accumulator bits", kept)
             if wrong.any() and kept < needed:
                 at = first_of(wrong & (gap == kept))
+                told = _short_of(request, "accumulator_bits", kept, "in the running sum", is_read)
                 raise Failure(
-                    f"{_short_of(request, 'accumulator_bits', kept, 'in the running sum', is_read)}\n"
+                    f"{told}\n"
                     f"out{list(at)} = {widen(got)[at]:.9g}, expected big + small - big = "
                     f"{answer[at]:.9g} exactly, where big is 2^{kept} times small",
                     answer,

@@ -25,7 +25,7 @@ class Step(NamedTuple):
     same_buffers: bool = False
     """Whether it takes over the buffers of the call before it."""
     on_nan: bool = False
-    """Whether its floating-point factors are all NaN, so that only what it leaves behind matters."""
+    """Whether its floating-point factors are all NaN. Only what it leaves behind matters."""
 
 
 def steps_of(line: Line, fit: Fit) -> list[Step]:

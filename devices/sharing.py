@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from xconform.devices.memory import limits, usable_memory
 
-_MOST, _MIB_EACH = 12, 6000  # a worker comes to hold 3 to 6 GB
+_MOST, _MIB_EACH = 15, 5000  # on an H200, 12 workers peaked at 50 GB together
 _HOST_BYTES_EACH = 3 * 2**30  # torch, the operands and references, and a sandbox process
 _ON_THE_HOST = ("onnxruntime", "ggml", "executorch")
 

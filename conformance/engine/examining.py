@@ -35,6 +35,7 @@ from xconform.conformance.engine.verdicts import (
     Failure,
     Inconclusive,
     NoSandbox,
+    NotLaunched,
     NotRun,
     Unsupported,
     describe,
@@ -46,7 +47,7 @@ from xconform.kernels.kernel import KernelUnusable
 from xconform.kernels.progress import progress
 from xconform.reports.model.effects import CRASH, ERROR
 
-NO_FAILURES = (Unsupported, Inconclusive, KernelUnusable, DeviceLost, NotRun)
+NOT_KERNEL_FAULTS = (Unsupported, Inconclusive, KernelUnusable, DeviceLost, NotRun)
 _PATIENT_SECONDS, _SUSPECT_SECONDS = 120.0, 4.0  # for any problem, and for one that should hang
 _SLOWER = 20  # times its nominal price that a problem may take on top of that
 _OTHER_SIZE = (128, 64, 192)  # for a call between two of the plain size
@@ -89,7 +90,7 @@ class Examiner:
         token, launches = STAGING.set(self.staging if check else None), self.subject.launches
         try:
             _patiently(self.subject, line, check)
-        except NO_FAILURES:
+        except NOT_KERNEL_FAULTS:
             raise
         except (Exception, SystemExit) as error:
             fault = replace(
@@ -216,6 +217,8 @@ class Examiner:
             sandboxes[kernel] = Sandbox.of(subject.spec.named, subject.device, kernel)
         try:
             return sandboxes[kernel].run(seconds, partial(subject.note, ""), work, *arguments)
+        except NotLaunched:
+            raise
         except NoSandbox as reason:
             self.memory.alone[subject.device] = str(reason)
             raise
@@ -234,7 +237,7 @@ def _patiently(subject: Subject, line: Line, check: OwnCheck | None = None) -> N
 
     try:
         return once()
-    except NO_FAILURES:
+    except NOT_KERNEL_FAULTS:
         raise
     except Exception as error:
         if not lacks_memory(subject.device, error):
@@ -276,3 +279,5 @@ def _survive(
         except (Exception, SystemExit) as error:
             if not device_is_alive(device):
                 raise DeviceLost(describe(error)) from error
+            if line.memory in FENCES:  # any other line is about to be checked outside the sandbox
+                raise NotLaunched(f"nothing ran at the fence: {describe(error)}") from None

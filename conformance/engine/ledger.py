@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from xconform.conformance.engine.causes import Cause
-from xconform.conformance.engine.examining import NO_FAILURES, Died, Examiner
+from xconform.conformance.engine.examining import NOT_KERNEL_FAULTS, Died, Examiner
 from xconform.conformance.engine.explain.attribution import (
     Attribution,
     beside_known_bug,
@@ -318,7 +318,7 @@ class Ledger:
         try:
             with during(step):
                 yield
-        except NO_FAILURES:
+        except NOT_KERNEL_FAULTS:
             raise
         except Exception as error:
             running, latest = self.examiner.running, LATEST.get()

@@ -94,6 +94,8 @@ def run_case(
         outcome.absent = [] if outcome.fatal else ledger.absent_bugs()
     if not memory:
         ledger.memory.close()
+    if outcome.status == "not-run" and not outcome.new:
+        ledger.failures.clear()  # a listed bug that it met first must not excuse the rest
     if ledger.failures:
         outcome.failed = min(ledger.failures, key=_gravity)
         fault = outcome.failed.fault
@@ -121,8 +123,10 @@ def _run_test(outcome: Outcome) -> Failed | None:
             case.finish()
             if ledger.no_sandbox and not ledger.lines:
                 raise ledger.no_sandbox
-            if (subject := case.requirement.subject) and not any(map(subject[0], case.problems)):
-                raise Unsupported(f"the kernel takes no {subject[1]}, or is too slow for one")
+            if case.requirement.must_include:
+                is_one, name = case.requirement.must_include
+                if not any(map(is_one, case.problems)):
+                    raise Unsupported(f"the kernel takes no {name}, or is too slow for one")
         except (Unsupported, Inconclusive) as reason:
             outcome.status = "unsupported" if isinstance(reason, Unsupported) else "inconclusive"
             outcome.message = str(reason)

@@ -45,11 +45,11 @@ class Requirement:
     """Those that are `compiling` for each problem, those that are `ready`, or `all`."""
     ahead: Ahead | None = None
     """Its problems, for a kernel that can begin to compile them early."""
-    spare: bool = False
-    """A quick run spares a reference kernel this, on a device with a library of its own."""
+    skips_reference: bool = False
+    """A quick run leaves out reference kernels, on a device with a library of its own."""
     beyond: bool = False
     """Its problems may be outside the limits of the kernel, which may then raise."""
-    subject: tuple[Callable[[Any], object], str] | None = None
+    must_include: tuple[Callable[[Any], object], str] | None = None
     """Which problems its sentence is about, and a name for one. Without any it cannot pass."""
 
     @property
@@ -88,7 +88,7 @@ def in_each_family(id: str, first_only: bool = False, **options: Any) -> Callabl
 
 
 def having(*endings: str) -> tuple[Callable[[Any], bool], str]:
-    """The `subject` of a requirement about operands that have one of these traits."""
+    """The `must_include` of a requirement about operands that have one of these traits."""
 
     def has(problem: Any) -> bool:
         return any(trait.endswith(endings) for trait in telling(profile(problem).traits))

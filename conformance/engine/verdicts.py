@@ -51,6 +51,10 @@ class NoSandbox(Unsupported):
     """No second process can open the device, as on a GPU in exclusive mode."""
 
 
+class NotLaunched(NoSandbox):
+    """A problem that only the sandbox runs raised there, so nothing was checked."""
+
+
 class DeviceLost(Exception):
     """After this failure the device answers no more, so the process must go."""
 

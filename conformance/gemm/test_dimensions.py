@@ -83,7 +83,9 @@ def test_empty(case: Case) -> None:
     case.search(no_terms, {**no_terms, "bias": list(BIASES)}, no_batch, *_in_any_order("= 0"))
 
 
-@requirement("gemm.shape.tiles", subject=(lambda p: p.out.size > 2**16, "product of many tiles"))
+@requirement(
+    "gemm.shape.tiles", must_include=(lambda p: p.out.size > 2**16, "product of many tiles")
+)
 def test_tiles(case: Case) -> None:
     """Products with fewer, as many and more tiles than the device has cores are right."""
     cores, variants = case.device.facts.cores, list[Variant]()

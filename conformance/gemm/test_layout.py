@@ -29,13 +29,13 @@ def _either_input(axis: str, choices: Sequence[Any]) -> list[Variant]:
     return [a, b, a | b]
 
 
-@requirement("gemm.layout.transposed", sizes="any", subject=having("column-major"))
+@requirement("gemm.layout.transposed", sizes="any", must_include=having("column-major"))
 def test_transposed(case: Case) -> None:
     """Column-major inputs are right, one at a time and together."""
     case.search(*TRANSPOSES, shares=2)
 
 
-@requirement("gemm.layout.padded", sizes="any", subject=having("padded"))
+@requirement("gemm.layout.padded", sizes="any", must_include=having("padded"))
 def test_padded(case: Case) -> None:
     """Inputs whose leading dimension is longer than a row or column are right."""
     case.search(*_either_input("", (*PADDED, *WIDE)), shares=2)
@@ -74,19 +74,19 @@ def test_batch(case: Case) -> None:
     case.search({"batch": list(BATCHES)}, shares=2)
 
 
-@requirement("gemm.batch.strided", sizes="any", subject=having("with gaps in its batch"))
+@requirement("gemm.batch.strided", sizes="any", must_include=having("with gaps in its batch"))
 def test_batch_strides(case: Case) -> None:
     """Batches with gaps between their matrices, or interleaved like attention heads, are right."""
     case.search(*({"batch": list(BATCHES), **x} for x in _either_input(".stack", STACKS)), shares=2)
 
 
-@requirement("gemm.batch.broadcast", sizes="any", subject=having("shared by the batch"))
+@requirement("gemm.batch.broadcast", sizes="any", must_include=having("shared by the batch"))
 def test_broadcast(case: Case) -> None:
     """An input that is shared by a batch, or by one dimension of it, is right."""
     case.search({"batch": list(BROADCASTS)}, shares=2)
 
 
-@requirement("gemm.batch.many", subject=(lambda p: p.batches >= 2**16, "batch past 65,535"))
+@requirement("gemm.batch.many", must_include=(lambda p: p.batches >= 2**16, "batch past 65,535"))
 def test_many(case: Case) -> None:
     """Batches of hundreds, and past 65,535, are right."""
     small = ("M >= 1", "N >= 1", "K >= 1", "M <= 32", "N <= 32", "K <= 32")

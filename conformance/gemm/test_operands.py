@@ -66,7 +66,10 @@ def test_output_dtype(case: Case) -> None:
 @requirement(
     "gemm.output.strided",
     sizes="any",
-    subject=(lambda p: not p.out.is_dense or p.out.offset, "output that is strided or misaligned"),
+    must_include=(
+        lambda p: not p.out.is_dense or p.out.offset,
+        "output that is strided or misaligned",
+    ),
 )
 def test_output_strides(case: Case) -> None:
     """A transposed, padded, stepped or misaligned output is filled, and its gaps are left alone."""
@@ -115,7 +118,7 @@ def _has_options(problem: Problem) -> bool:
 _OPTIONS = (_has_options, "layout, batch or epilogue beyond a plain product")
 
 
-@requirement("gemm.combined", sizes="any", subject=_OPTIONS)
+@requirement("gemm.combined", sizes="any", must_include=_OPTIONS)
 def test_combined(case: Case) -> None:
     """Sizes, layouts, alignments, batches, epilogues, outputs and calls are right together."""
     case.search(shares=4)

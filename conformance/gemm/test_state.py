@@ -44,7 +44,7 @@ def test_shared_input(case: Case) -> None:
     case.search(*_SHARED, {**_SHARED[0], "bias": "full"}, shares=0.5)
 
 
-@in_each_family("gemm.state.{}", sizes="model", spare=True)
+@in_each_family("gemm.state.{}", sizes="model", skips_reference=True)
 def test_family(case: Case) -> None:
     """{} are right after other calls, when queued or repeated, and on inputs that share memory."""
     case.search({"history": [HistoryKind.SAME_BUFFERS, *_SEQUENCES]}, shares=2)

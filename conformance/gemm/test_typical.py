@@ -37,7 +37,7 @@ def test_other_layers(case: Case) -> None:
     case.search(*projections, logits, convolutions, heads, shares=3)
 
 
-@requirement("gemm.layers.large", spare=True)
+@requirement("gemm.layers.large", skips_reference=True)
 def test_large_layers(case: Case) -> None:
     """Layers of a model's size are right from one row to thousands, with each usual epilogue."""
     case.search({"sizes": ("M >= 1", "N >= 2049", "K >= 2049")}, shares=4)

@@ -13,7 +13,7 @@ def test_zeros(case: Case) -> None:
     case.search({"values": ValueKind.ZEROS})
 
 
-@in_each_family("gemm.values.zeros.{}", sizes="filled", spare=True)
+@in_each_family("gemm.values.zeros.{}", sizes="filled", skips_reference=True)
 def test_family_zeros(case: Case) -> None:
     """{} are right with rows, blocks and whole operands of zeros, scales included."""
     case.search({"values": ValueKind.ZEROS})
@@ -32,7 +32,7 @@ def test_nonfinite_edges(case: Case) -> None:
     case.search({"values": ValueKind.NONFINITE, "sizes": tails}, shares=2)
 
 
-@in_each_family("gemm.values.nonfinite.{}", sizes="filled", spare=True)
+@in_each_family("gemm.values.nonfinite.{}", sizes="filled", skips_reference=True)
 def test_family_nonfinite(case: Case) -> None:
     """{} let a NaN reach exactly the outputs whose sums it is in."""
     case.search({"values": ValueKind.NONFINITE})

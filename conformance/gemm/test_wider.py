@@ -10,7 +10,7 @@ from xconform.reports.model.effects import WRONG, family
 _MOST_LEADS, _DEAREST_SECONDS = 12, 3.0
 
 
-@requirement("gemm.search", subject=(lambda p: any(x % 2 for x in p.size), "odd size"))
+@requirement("gemm.search", must_include=(lambda p: any(x % 2 for x in p.size), "odd size"))
 def test_search(case: Case) -> None:
     """Problems up to 300 are right, and so are those of known bugs and of other findings.
 

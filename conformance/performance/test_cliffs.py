@@ -20,7 +20,7 @@ from xconform.kernels.operation import Recipe
 Pairs = Callable[[Case, int], Iterator[tuple[Recipe, Recipe]]]
 """For a side: recipes, each with the choices that turn it into a call that must be as fast."""
 
-_cliff = partial(requirement, dtypes=MOST_USED, spare=True)
+_cliff = partial(requirement, dtypes=MOST_USED, skips_reference=True)
 _ONE, _FAR = ((1,), (1,)), 262144
 _CHEAP_SIDE = 512
 _IN_STEP = 1.4

@@ -23,7 +23,7 @@ _ROWS = {"quick": (1, 16), "full": (1, 2, 4, 8, 16, 32)}
 _WIDEST = 4096
 
 
-@requirement("performance.decode", dtypes=MOST_USED, spare=True)
+@requirement("performance.decode", dtypes=MOST_USED, skips_reference=True)
 def test_decode(case: Case) -> None:
     """A few rows times a weight that is in no cache use a fair share of the memory's bandwidth."""
     _decode(case, {"b": COLUMN}, held=not sizing.is_emulated(case.device, case.dtype))

@@ -25,7 +25,7 @@ _RECIPES: dict[str, list[Recipe]] = {
 }
 
 
-@requirement("performance.way-round", spare=True)
+@requirement("performance.way-round", skips_reference=True)
 def test_way_round(case: Case) -> None:
     """A product is not several times slower than in f32, or than padded to aligned sizes."""
     side = sizing.modest_size(case)
@@ -36,7 +36,7 @@ def test_way_round(case: Case) -> None:
     _compare(case, [sizing.favourite(case.kernel, case.dtype, (m, n, k)) for m, n, k in sizes])
 
 
-@in_each_family("performance.way-round.{}", spare=True)
+@in_each_family("performance.way-round.{}", skips_reference=True)
 def test_ways_round(case: Case) -> None:
     """{} are not several times slower than the same result from plain dense products."""
     size = {"size": sizing.modest_size(case)}

@@ -39,7 +39,7 @@ def _probe(case: Case, kind: ValueKind) -> None:
     case.search(*({"values": kind, "sizes": sizes} for sizes in LARGE), shares=2, optional=True)
 
 
-@in_each_family("tolerance.probe.{}", sizes="filled", spare=True)
+@in_each_family("tolerance.probe.{}", sizes="filled", skips_reference=True)
 def test_family(case: Case) -> None:
     """{} keep the declared bits in their inputs and sums, and round to nearest."""
     kinds = (ValueKind.INPUT_BITS, ValueKind.ACCUMULATOR, ValueKind.ROUNDING)

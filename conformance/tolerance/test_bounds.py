@@ -69,7 +69,7 @@ def test_correlated(case: Case) -> None:
     "tolerance.bound.mixed-scales",
     dtypes=FLOATS,
     sizes="filled",
-    subject=(lambda p: p.out.size > 1, "output with rows or columns beside it"),
+    must_include=(lambda p: p.out.size > 1, "output with rows or columns beside it"),
 )
 def test_mixed_scales(case: Case) -> None:
     """Small rows, columns and elements beside large ones keep their own precision."""

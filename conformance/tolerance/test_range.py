@@ -28,7 +28,7 @@ def test_subnormals(case: Case) -> None:
     case.search({"values": ValueKind.SUBNORMALS}, shares=1.5)
 
 
-@in_each_family("tolerance.range.{}", sizes="filled", spare=True)
+@in_each_family("tolerance.range.{}", sizes="filled", skips_reference=True)
 def test_family(case: Case) -> None:
     """{} keep inputs and results over the whole declared range."""
     kinds = (ValueKind.INPUT_RANGE, ValueKind.RESULT_RANGE, ValueKind.SUBNORMALS)

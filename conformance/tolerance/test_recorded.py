@@ -13,7 +13,7 @@ from xconform.kernels.dtypes import FLOATS
     dtypes=FLOATS,
     sizes="recorded",
     kernels="all",
-    subject=(lambda p: p.flops, "product that has values to check"),
+    must_include=(lambda p: p.flops, "product that has values to check"),
 )
 def test_recorded(case: Case) -> None:
     """The GEMMs recorded from a model are within the bound on normally distributed inputs."""

@@ -69,7 +69,7 @@ def contain(monkeypatch):
 
 @linux
 @pytest.mark.parametrize(
-    ("size", "on_cpu", "on_cuda"), [(V1_NONE, 2, 12), (16 * GIB, 2, 5), (4 * GIB, 1, 1), (1, 1, 1)]
+    ("size", "on_cpu", "on_cuda"), [(V1_NONE, 2, 15), (16 * GIB, 2, 5), (4 * GIB, 1, 1), (1, 1, 1)]
 )
 def test_a_container_bounds_the_workers_and_the_memory_of_host_devices(
     contain, monkeypatch, size, on_cpu, on_cuda

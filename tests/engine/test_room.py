@@ -12,6 +12,7 @@ from xconform.conformance.engine import examining, outcome
 from xconform.conformance.engine.run.room import FULL
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.known import KnownBug
+from xconform.conformance.records import verdict_of
 from xconform.reports.gate import judging
 from xconform.reports.gate.baseline import Baseline
 from xconform.reports.model.effects import CRASH, WRONG
@@ -127,6 +128,33 @@ def test_a_witness_with_no_room_does_not_make_its_bug_a_new_one(monkeypatch):
     device = device_with(multiply=lambda self, call, a, b: a @ b + (call.problem.m == 3))
     record = run_case("gemm.shape.small", device)
     assert (record.status, record.findings) == ("not-run", [])
+
+
+def test_a_listed_bug_does_not_excuse_a_case_that_was_cut_short(monkeypatch):
+    def witness(device):
+        raise AssertionError("it is there")
+
+    def test(case):
+        assert not case.attempt(case.fit.plain(3, 4, 5))
+        assert case.failures[0].known
+        raise MemoryError
+
+    listed(monkeypatch, effect=WRONG, trigger=lambda problem: problem.m == 3, witness=witness)
+    device = device_with(multiply=lambda self, call, a, b: a @ b + (call.problem.m == 3))
+    spec = make_case("gemm.plain", device).spec
+    spec = replace(spec, requirement=replace(spec.requirement, test=test))
+    record = verdict_of(outcome.run_case(spec, Settings())).record
+    assert (record.status, record.known) == ("not-run", None)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the double is not pickled")
+@pytest.mark.parametrize("step", ["launch", "allocate_fenced"])
+def test_a_fence_at_which_nothing_was_launched_is_no_pass(step):
+    device = NumpyDevice()
+    failing(device.kernel if step == "launch" else device, step, OSError("no"), in_another_process)
+    record = run_case("gemm.fence", device)
+    assert (record.status, record.problems) == ("unsupported", 0)
+    assert "nothing ran at the fence: OSError" in record.message
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the double is not pickled")

@@ -22,7 +22,13 @@ from threadpoolctl import threadpool_limits
 
 from xconform.conformance.engine.run.blackbox import BlackBox, Deadline, Remains
 from xconform.conformance.engine.run.room import FULL, is_shortage, touch
-from xconform.conformance.engine.verdicts import DeviceLost, NoSandbox, NotRun, describe
+from xconform.conformance.engine.verdicts import (
+    DeviceLost,
+    NoSandbox,
+    NotLaunched,
+    NotRun,
+    describe,
+)
 from xconform.devices import Device, registry
 from xconform.devices.files import names_code
 from xconform.devices.user_kernel import load_kernel
@@ -182,7 +188,7 @@ def _serve(line: Connection, folder: str, opener: Callable[[], Any], inherited: 
             with box.watching(Deadline(seconds, per_problem=True)):
                 try:
                     work(device, kernel, *arguments)
-                except NotRun as reason:
+                except (NotRun, NotLaunched) as reason:
                     answer = reason
                 except DeviceLost as lost:
                     box.leave(f"{lost}\nafter this the device answered no more")

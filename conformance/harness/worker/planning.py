@@ -126,7 +126,9 @@ def spared(spec: Spec, options: Options) -> bool:
         return False
     if kernel.interpreted and not spec.requirement.id.endswith(_SAMPLE):
         return True
-    return not options.dtypes and (spec.dtype not in (None, *MOST_USED) or spec.requirement.spare)
+    return not options.dtypes and (
+        spec.dtype not in (None, *MOST_USED) or spec.requirement.skips_reference
+    )
 
 
 def _announce(requirement: Requirement, kernel: Kernel, dtype: DType, options: Options) -> None:

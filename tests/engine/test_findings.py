@@ -41,7 +41,7 @@ def checked(device, *problems):
         id = "gemm.plain" if operation == "dense" else f"gemm.sweep.{operation}"
         case, some = make_case(id, device, dtype), list(group)
         row = replace(case.requirement, test=lambda case, some=some: case.ledger.check_all(some))
-        spec = replace(case.spec, requirement=replace(row, subject=None))
+        spec = replace(case.spec, requirement=replace(row, must_include=None))
         verdicts.append(verdict_of(outcome.run_case(spec, case.settings)))
     return gathered((x for one in verdicts for x in one.findings), [x.record for x in verdicts])
 

@@ -190,11 +190,10 @@ class _Draft:
         self.changed["declarations weakened"] += len(list(records.weakened(old, device)))
         new.passed = "".join(f"{id}\n" for id in sorted(passes))
         # The pins of a case that ran are now those of these runs, and so must its plan be.
-        drawn = records.layered([empty, *(records.record_of(*seen) for seen in chip)]).plans
-        redrawn = {case.id for case in cases if case.id in old.plans and case.id not in drawn}
-        new.plans = dict(
-            sorted((new.plans | dict.fromkeys({*unpinned, *redrawn}, _NO_PLAN)).items())
-        )
+        drawn = records.layered([empty, *(records.record_of(*seen) for seen in chip)]).draws()
+        redrawn = old.draws().keys() & {case.id for case in cases} - drawn.keys()
+        draws = new.draws() | dict.fromkeys({*unpinned, *redrawn}, _NO_PLAN)
+        new.plans = "".join(f"{id} {draw}\n" for id, draw in sorted(draws.items()))
         new.speed = {id: speed for id, speed in sorted(new.speed.items()) if id in passes}
         new.arithmetic = dict(sorted(new.arithmetic.items()))
         new.capabilities = dict(sorted(new.capabilities.items()))

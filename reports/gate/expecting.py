@@ -88,7 +88,7 @@ class Expectations:
         self.record, self.its_own = baseline.record_for(device)
         self.name = name
         self.passes = self.record.passes() if self.record else set()
-        self.plans = self.record.plans if self.record and by_plan else {}
+        self.plans = self.record.draws() if self.record and by_plan else {}
         self.deciding = baseline.entries(device, self.passes.union(ids))
         """By case id, the entries that speak of whole cases."""
         every = (entry for layer in baseline.layers for entry in layer.expect)
@@ -148,30 +148,33 @@ class Expectations:
 
     def accepting(self, seen: Seen) -> tuple[Entry | None, str]:
         """The entry that accepts a failure, or else how the nearest one falls short of it."""
+        whole = self.deciding.get(seen.case.id, [])
+        demanded = next((self.order[x] for x in whole if x.statuses == {"pass"}), -1)
+        why_not = ""
+        for entry in (x for x in self._nearest(seen) if self.order[x] > demanded):
+            if (difference := self.difference(entry, seen)) is None:
+                return entry, ""
+            why_not = why_not or difference
+        return None, why_not
+
+    def _nearest(self, seen: Seen) -> Iterator[Entry]:
+        """The entries that may accept a failure: first those for its case, and then its dtype."""
         case, sighting, failure = seen
         whole = self.deciding.get(case.id, [])
-        demanded = next((self.order[x] for x in whole if x.statuses == {"pass"}), -1)
         if sighting.upstream:
-            nearest = whole
-        else:
-            parts = (case.requirement, case.device, sighting.kernel, case.dtype)
-            id = "/".join(filter(None, parts))
-            named = [x for key, some in self.by_pattern.items() if _matches(key, id) for x in some]
-            pinning = self.pins.get(failure.problem or case.id, {})
-            nearest = [*whole, *named]
-            # What was pinned may not change, whatever a wider entry would allow.
-            nearest = [x for x in nearest if x in pinning] or nearest
-        why_not = ""
-
-        def nearness(entry: Entry) -> tuple[bool, int]:
-            return not entry.dtypes or case.dtype in entry.dtypes, self.order[entry]
-
-        for entry in sorted(nearest, key=nearness, reverse=True):
-            if self.order[entry] > demanded:
-                if (difference := self.difference(entry, seen)) is None:
-                    return entry, ""
-                why_not = why_not or difference
-        return None, why_not
+            yield from reversed(whole)
+            return
+        id = "/".join(filter(None, (case.requirement, case.device, sighting.kernel, case.dtype)))
+        pinning = self.pins.get(failure.problem or case.id, {})
+        # What was pinned may not change, whatever a wider entry would allow.
+        if own := [x for x in pinning if x in whole or (x.effect and _matches(x.id, id))]:
+            yield from reversed(own)
+            return
+        yield from reversed(whole)
+        named = [x for key, some in self.by_pattern.items() if _matches(key, id) for x in some]
+        yield from sorted(
+            reversed(named), key=lambda x: case.dtype not in (x.dtypes or [case.dtype])
+        )
 
     def weigh_rates(self, cases: Sequence[CaseRecord]) -> None:
         """Withdraw each entry whose fault has come more often in `cases` than its rate allows."""
@@ -196,9 +199,10 @@ class Expectations:
             if sighting.upstream and not (why_not := self._outranked(seen)):
                 judged[id(sighting)] = Judged(case, sighting, upstream=True)
                 continue
+            if (earlier := judged.get(id(sighting))) and earlier.is_new:
+                continue
             entry, told = self.accepting(seen)
-            earlier = judged.get(id(sighting))
-            if not earlier or (earlier.entry and not entry):
+            if not (earlier and entry):
                 told = why_not if sighting.upstream else told
                 judged[id(sighting)] = Judged(case, sighting, entry, why_not=told)
         if any(one.is_new for one in judged.values()):

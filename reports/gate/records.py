@@ -46,8 +46,8 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
     """Case ids, one a line."""
     under: str = ""
     """The options that decided which problems were drawn."""
-    plans: dict[str, str] = {}
-    """By case id, its `draw` in the run that was accepted. What is not pinned there has passed."""
+    plans: str = ""
+    """On each line, a case id and its accepted `draw`. What is not pinned there has passed."""
     absent: list[str] = []
     """The known bugs that its machine did not have."""
     arithmetic: dict[str, dict[str, bool | int]] = {}
@@ -59,6 +59,11 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
 
     def passes(self) -> set[str]:
         return set(filter(None, map(str.strip, self.passed.splitlines())))
+
+    def draws(self) -> dict[str, str]:
+        """By case id. A later line outranks an earlier one."""
+        parts = (line.strip().rpartition(" ") for line in self.plans.splitlines())
+        return {id: draw for id, _, draw in parts if id}
 
     def __post_init__(self) -> None:
         self.device = self.device.lower()
@@ -75,7 +80,7 @@ def record_of(results: Results, device: DeviceRecord) -> Record:
         user_kernels=[name for name, kernel in device.kernels.items() if kernel.origin == "user"],
         passed="\n".join(case.id for case in passing),
         under=drawn_under(results),
-        plans={} if is_hunt(results) else {case.id: case.draw for case in drawn if case.draw},
+        plans="" if is_hunt(results) else "".join(f"{x.id} {x.draw}\n" for x in drawn if x.draw),
         absent=sorted({id for case in own for id in case.fixed}),
         arithmetic=_declared(device, "arithmetic"),
         capabilities=_declared(device, "capabilities"),
@@ -94,7 +99,7 @@ def layered(records: Iterable[Record]) -> Record:
             user_kernels=sorted({*first.user_kernels, *record.user_kernels}),
             passed=f"{first.passed}\n{record.passed}",
             under=record.under or first.under,
-            plans=first.plans | record.plans,
+            plans=f"{first.plans}\n{record.plans}",
             absent=sorted({*first.absent, *record.absent}),
             arithmetic=first.arithmetic | record.arithmetic,
             capabilities=first.capabilities | record.capabilities,

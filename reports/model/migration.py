@@ -105,7 +105,7 @@ def _pin_numbered(entry: dict[str, Any], records: Sequence[dict[str, Any]]) -> N
         entry["rate"] = [len(numbers), max(numbers) + 1]
     for record in records if draw else ():
         if f"/{record['device']}/" in f"{id}/" and record.get("chip") == entry.get("chip"):
-            record.setdefault("plans", {})[id] = draw
+            record["plans"] = f"{record.get('plans', '')}\n{id} {draw}"
 
 
 def _pins(entry: Mapping[str, Any]) -> dict[str, str]:

@@ -131,15 +131,14 @@ def test_a_witness_with_no_room_does_not_make_its_bug_a_new_one(monkeypatch):
 
 
 def test_a_listed_bug_does_not_excuse_a_case_that_was_cut_short(monkeypatch):
-    def witness(device):
-        raise AssertionError("it is there")
-
     def test(case):
         assert not case.attempt(case.fit.plain(3, 4, 5))
         assert case.failures[0].known
         raise MemoryError
 
-    listed(monkeypatch, effect=WRONG, trigger=lambda problem: problem.m == 3, witness=witness)
+    listed(
+        monkeypatch, effect=WRONG, trigger=lambda problem: problem.m == 3, witness=lambda _: True
+    )
     device = device_with(multiply=lambda self, call, a, b: a @ b + (call.problem.m == 3))
     spec = make_case("gemm.plain", device).spec
     spec = replace(spec, requirement=replace(spec.requirement, test=test))

@@ -134,25 +134,26 @@ def clamps_weights(problem, values):
     return {"q": np.maximum(values["q"], -127)}
 
 
-QUANTIZED = ["gemm.quantized.sizes", "gemm.quantized.options", "tolerance.bound.quantized"]
 OF_OPERATIONS = {
-    "w8a16, quantized, with some values": (clamps_weights, QUANTIZED),
+    "w8a16, quantized, with some values": (
+        clamps_weights,
+        ["quantized w8a16 64x128x96", "quantized w8a16 9x33x256 values=normal"],
+    ),
     "w4a16, quantized, more than 8 groups along K": (
         lambda p, v: {"scales": v["scales"] * (1 + (len(v["scales"]) > 8))},
-        QUANTIZED,
+        ["quantized w4a16 5x9x320 group=32", "quantized w4a16 9x5x1280 group=128"],
     ),
     "f32, grouped, a group of 1": (
         lambda p, v: {"b": v["b"] * (1 + (1 in np.diff((0, *p.ends))) * bool(p.ragged))},
-        ["gemm.grouped.sizes", "gemm.grouped.options"],
+        ["grouped f32 1x9x8", "grouped f32 5x16x33 groups=5"],
     ),
 }
 
 
 @pytest.mark.parametrize("title", OF_OPERATIONS)
 def test_a_slip_that_no_size_explains_is_one_finding(title):
-    change, rows = OF_OPERATIONS[title]
-    findings = run_cases(of_operations(change), rows, [title.partition(",")[0]]).findings
-    assert [one.title for one in findings] == [title]
+    change, problems = OF_OPERATIONS[title]
+    assert [one.title for one in checked(of_operations(change), *problems)] == [title]
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -170,7 +171,7 @@ def test_a_slip_of_layout_that_equal_values_can_hide_is_not_one_of_values(seed):
 
 def test_an_accepted_fault_of_values_holds_under_another_seed_and_excuses_no_other(tmp_path):
     def run(change, seed):
-        return run_cases(of_operations(change), QUANTIZED[1:], ["w8a16"], seed)
+        return run_cases(of_operations(change), ["gemm.quantized.options"], ["w8a16"], seed)
 
     accepting.accept([run(clamps_weights, 0)], path := tmp_path / "b.toml", Baseline())
     assert not gate(run(clamps_weights, 1), path).reasons()
@@ -189,9 +190,9 @@ def test_two_slips_are_two():
 
 def test_a_loss_of_precision_is_one_finding_whichever_check_meets_it():
     device = device_with(multiply=lambda self, call, a, b: cut(a, 11) @ cut(b, 11))
-    rows = ["gemm.plain", "tolerance.normwise", "tolerance.probe.input-bits"]
-    (finding,) = run_cases(device, rows).findings
-    assert (finding.effect, len(finding.cases)) == ("less precise than declared", 2)
+    kinds = ("whole", "normwise", "normal", "input-bits", "mixed-scales")
+    (finding,) = checked(device, *(f"9x128x33 values={kind}" for kind in kinds))
+    assert (finding.effect, finding.title) == ("less precise than declared", "f32, any product")
 
 
 def summing(step, lost=lambda p: 0):
@@ -209,16 +210,19 @@ def summing(step, lost=lambda p: 0):
     return NumpyDevice(kernel=type("Planted", (AnyKernel,), {"compute": compute})())
 
 
-@pytest.mark.parametrize(("dtype", "seed"), [("w4a16", 0), ("w8a16", 1)])
-def test_a_narrow_accumulator_under_integer_weights_is_one_loss_of_precision(dtype, seed):
-    rows = [*QUANTIZED, "tolerance.bound.quantized"]
-    (finding,) = run_cases(summing(32), rows, [dtype], seed).findings
+def long_sums(dtype):
+    return [f"quantized {dtype} {x}" for x in ("16x32x1024", "5x9x512", "9x16x256 values=normal")]
+
+
+@pytest.mark.parametrize("dtype", ["w4a16", "w8a16"])
+def test_a_narrow_accumulator_under_integer_weights_is_one_loss_of_precision(dtype):
+    (finding,) = checked(summing(32), *long_sums(dtype))
     assert finding.effect == "less precise than declared"
 
 
 @pytest.mark.parametrize("dtype", ["w4a16", "w8a16"])
 def test_a_term_that_long_sums_lose_is_still_a_wrong_answer(dtype):
-    findings = run_cases(summing(0, lambda p: p.k > 256), QUANTIZED, [dtype]).findings
+    findings = checked(summing(0, lambda p: p.k > 256), *long_sums(dtype))
     assert {one.effect for one in findings} == {"wrong answer"}
 
 

@@ -67,11 +67,8 @@ def confirmed_rule(probe: Probe) -> tuple[Rule, Probe] | None:
 
 def _holding_inside(probe: Probe, random: Random) -> tuple[Rule, Probe] | None:
     trials = probe.trials
-    wanted = (
-        _CHEAP_CONFIRMATIONS
-        if probe.price < _CHEAP_SECONDS and not probe.sparing
-        else CONFIRMATIONS
-    )
+    is_cheap = probe.price < _CHEAP_SECONDS and not (probe.sparing or trials.draws_many)
+    wanted = _CHEAP_CONFIRMATIONS if is_cheap else CONFIRMATIONS
     for _ in range(_MOST_RULES):
         if (rule := probe.evidence.rule()) is None:
             return None

@@ -15,7 +15,7 @@ from xconform.reports.model.effects import ERROR, IMPRECISE, WRONG, family
 # For one cause. Nominal seconds keep its rule the same in every run, and only deaths, a busy
 # machine and kernels that are tuned at each size use up the real ones.
 _NOMINAL_SECONDS, _REAL_SECONDS = 9.0, 40.0
-_MOST_TRIALS = 2000  # the smallest take longer than their price; a usual rule needs about 400
+_MOST_TRIALS = 1400  # the smallest take longer than their price; a usual rule needs about 400
 _CHEAP_SECONDS = 0.05
 _MOST_HANGS = 6  # each is waited out
 _FEW_OUTPUTS = 16  # may all be right by luck, so such a problem gets more draws
@@ -36,7 +36,9 @@ class Trials:
         """For a fault that rests on the data: by operand, the elements without which it may well
         hide. That a smaller problem passes then tells nothing."""
         self._results: dict[Line, bool | None] = {like.line: True}
-        self._count = 0
+        # Where like failures have had no rule, this one seldom has.
+        again = any(x.rule is None and x.attempts and x.is_like(like) for x in examiner.causes)
+        self._count, self._most = 0, _MOST_TRIALS // 2 if again else _MOST_TRIALS
         self._seconds, self._deadline = 0.0, monotonic() + _REAL_SECONDS
         self._dearest = max(3 * self._price(like.line), _CHEAP_SECONDS)
         # Each draw of these is another neighbour, or another chance to break a bound.
@@ -47,8 +49,12 @@ class Trials:
 
     @property
     def spent(self) -> bool:
-        too_much = self._seconds > _NOMINAL_SECONDS or self._count > _MOST_TRIALS
+        too_much = self._seconds > _NOMINAL_SECONDS or self._count > self._most
         return too_much or monotonic() > self._deadline
+
+    @property
+    def draws_many(self) -> bool:
+        return self._draws == _MANY_DRAWS
 
     def is_dear(self, line: Line) -> bool:
         return self._price(line) > _CHEAP_SECONDS

@@ -32,7 +32,11 @@ WIDE += ["tolerance.probe.input-bits"]
 
 
 def checked(device, *problems):
-    """The findings of just these, in one case for each operation and dtype."""
+    return results_of(device, *problems).findings
+
+
+def results_of(device, *problems):
+    """Of just these, in one case for each operation and dtype."""
     lines = [Line.parse(x if x[0].isalpha() else f"f32 {x}") for x in problems]
     verdicts = []
     for (operation, dtype), group in groupby(
@@ -43,7 +47,10 @@ def checked(device, *problems):
         row = replace(case.requirement, test=lambda case, some=some: case.ledger.check_all(some))
         spec = replace(case.spec, requirement=replace(row, must_include=None))
         verdicts.append(verdict_of(outcome.run_case(spec, case.settings)))
-    return gathered((x for one in verdicts for x in one.findings), [x.record for x in verdicts])
+    results = run_cases(device, [])
+    results.cases = [verdict.record for verdict in verdicts]
+    results.findings = gathered((x for one in verdicts for x in one.findings), results.cases)
+    return results
 
 
 def last_element(when, change=1):
@@ -169,9 +176,10 @@ def test_a_slip_of_layout_that_equal_values_can_hide_is_not_one_of_values(seed):
     assert not any("with some values" in one.when for one in findings)
 
 
-def test_an_accepted_fault_of_values_holds_under_another_seed_and_excuses_no_other(tmp_path):
+def test_an_accepted_fault_of_values_holds_under_another_plan_and_excuses_no_other(tmp_path):
     def run(change, seed):
-        return run_cases(of_operations(change), ["gemm.quantized.options"], ["w8a16"], seed)
+        sizes = ("64x128x96", "7x65x256") if seed else ("33x200x128", "16x99x160")
+        return results_of(of_operations(change), *(f"quantized w8a16 {x}" for x in sizes))
 
     accepting.accept([run(clamps_weights, 0)], path := tmp_path / "b.toml", Baseline())
     assert not gate(run(clamps_weights, 1), path).reasons()
@@ -215,13 +223,15 @@ def long_sums(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["w4a16", "w8a16"])
-def test_a_narrow_accumulator_under_integer_weights_is_one_loss_of_precision(dtype):
+def test_a_narrow_accumulator_under_integer_weights_is_one_loss_of_precision(dtype, monkeypatch):
+    monkeypatch.setattr(trials, "_MOST_TRIALS", 60)  # its rule does not matter
     (finding,) = checked(summing(32), *long_sums(dtype))
     assert finding.effect == "less precise than declared"
 
 
 @pytest.mark.parametrize("dtype", ["w4a16", "w8a16"])
-def test_a_term_that_long_sums_lose_is_still_a_wrong_answer(dtype):
+def test_a_term_that_long_sums_lose_is_still_a_wrong_answer(dtype, monkeypatch):
+    monkeypatch.setattr(trials, "_MOST_TRIALS", 60)
     findings = checked(summing(0, lambda p: p.k > 256), *long_sums(dtype))
     assert {one.effect for one in findings} == {"wrong answer"}
 
@@ -367,13 +377,17 @@ def test_a_traced_kernel_is_named():
     assert finding.message.endswith("the library's kernel: gemm_128x64")
 
 
+PLAN = ("19x8x39", "35x9x8 bias=row", "7x9x11", "64x64x64")
+OTHER_PLAN = ("51x5x7", "3x12x16 bias=row", "20x4x4", "23x9x8", "8x8x11")
+
+
 def gate(results, path):
     return judging.judge([results], Baseline.load([path]))
 
 
 @pytest.fixture(scope="module")
 def accepted(tmp_path_factory):
-    results = run_cases(device_with(**ACCEPTED), ROWS)
+    results = results_of(device_with(**ACCEPTED), *PLAN)
     accepting.accept([results], path := tmp_path_factory.mktemp("gate") / "b.toml", Baseline())
     return results, path
 
@@ -388,20 +402,19 @@ WORSE = {
 }
 
 
-def test_under_another_seed_the_accepted_bug_is_green_and_a_worse_one_red(accepted):
+def test_under_another_plan_the_accepted_bug_is_green_and_a_worse_one_red(accepted):
     base, path = accepted
     for name, steps in {"accepted": ACCEPTED, **WORSE}.items():
-        results = run_cases(device_with(**steps), ROWS[:2], seed=1)
-        results.unselected = ROWS[2:]
+        results = results_of(device_with(**steps), *OTHER_PLAN)
         for found in (gate(results, path), diff.compare(base, results)):
             assert bool(found.reasons()) == (name != "accepted"), terminal.verdict(found, [])
 
 
 def test_an_entry_holds_to_its_dtype_and_to_what_the_bug_spared(accepted, tmp_path):
-    assert gate(run_cases(device_with(**ACCEPTED), ROWS, ["f32", "f16"]), accepted[1]).reasons()
+    assert gate(results_of(device_with(**ACCEPTED), *PLAN, "f16 19x8x39"), accepted[1]).reasons()
     plain_only = device_with(**last_element(lambda p: p.m % 16 == 3 and not p.c))
-    accepting.accept([run_cases(plain_only, ROWS)], path := tmp_path / "b.toml", Baseline())
-    assert not gate(run_cases(plain_only, ROWS, seed=1), path).reasons()
+    accepting.accept([results_of(plain_only, *PLAN)], path := tmp_path / "b.toml", Baseline())
+    assert not gate(results_of(plain_only, *OTHER_PLAN), path).reasons()
     assert [x.when for x in Baseline.load([path]).layers[0].expect] == [
         ("M % 16 = 3", "without a bias")
     ]
@@ -417,7 +430,7 @@ def test_update_keeps_reasons_as_a_bug_widens_and_drops_the_entry_once_it_is_men
     )
     text = accepted[1].read_text().replace("\n[[expect]]", f"\n{ours}")
     path.write_text(text.replace("wrong answer: f32, M % 16 = 3", "our tail"))
-    accepting.accept([wider := run_cases(device_with(**WORSE["wider"]), ROWS)], path, Baseline())
+    accepting.accept([wider := results_of(device_with(**WORSE["wider"]), *PLAN)], path, Baseline())
     (entry,) = Baseline.load([path]).layers[0].expect
     assert (entry.reason, entry.when, ours in path.read_text()) == (
         "our tail",
@@ -430,7 +443,7 @@ def test_update_keeps_reasons_as_a_bug_widens_and_drops_the_entry_once_it_is_men
         "https://example.org/1",
     )
 
-    mended = run_cases(device_with(), ROWS)
+    mended = results_of(device_with(), *PLAN)
     assert [(c.kind, c.detail) for c in gate(mended, path).changes] == [
         (Kind.STALE, "no longer fails: our tail")
     ]

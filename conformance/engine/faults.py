@@ -65,14 +65,15 @@ class Fault:
     staged: Staged | None = None
     """The operands of the launch that failed."""
     answer: str = ""
-    """As in `FailedProblem`."""
+    """A digest of its inputs and its wrong result, which a baseline pins."""
     repeats: bool = False
+    """Whether another try gave the same `answer`."""
     launches: int = 0
     """How many its check had made when it failed."""
     untimed: bool = False
     """A wrong answer kept it from being timed."""
     ulps: float = inf
-    """As in `Failure`."""
+    """Where sums outgrow the output type: the median error, in units of its last place."""
     flaky: bool = False
     status: str = "fail"
     """Or `crash` or `timeout`."""

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from time import monotonic
 from typing import Any
 
 from xconform.conformance.engine.causes import Cause
-from xconform.conformance.engine.examining import NOT_KERNEL_FAULTS, Died, Examiner
+from xconform.conformance.engine.examining import NO_FAILURES, NOT_KERNEL_FAULTS, Died, Examiner
 from xconform.conformance.engine.explain.attribution import (
     Attribution,
     beside_known_bug,
@@ -25,22 +25,23 @@ from xconform.conformance.engine.explain.repeating import (
 )
 from xconform.conformance.engine.explain.simplifying import plainest
 from xconform.conformance.engine.explain.witnessing import is_in_witnessed_bug, witnessed
-from xconform.conformance.engine.faults import Fault, OwnCheck, own_check_of
+from xconform.conformance.engine.faults import NONFINITE, Fault, OwnCheck, own_check_of
 from xconform.conformance.engine.judge.screen import Screened, screen
 from xconform.conformance.engine.plan.prices import is_huge, is_screened
 from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
+from xconform.conformance.engine.run.room import is_shortage
 from xconform.conformance.engine.run.staging import LATEST
 from xconform.conformance.engine.space.axes import FENCES
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.traits import profile
-from xconform.conformance.engine.verdicts import NoSandbox, NotRun, Unsupported, during
+from xconform.conformance.engine.verdicts import NoSandbox, NotRun, Unsupported, describe, during
 from xconform.conformance.known import KnownBug
 from xconform.reports.model.conditions import telling
-from xconform.reports.model.effects import ERROR, SLOW, WRONG
+from xconform.reports.model.effects import CRASH, ERROR, SLOW, WRONG, family
 
 _CHUNK, _SANDBOXED_CHUNK = 250, 50  # problems at a time
 # Deaths in one case of a crash that has no rule. Off the CPU, a new process takes seconds to open.
-_MOST_DEATHS = {"cpu": 10, "": 2}
+_MOST_DEATHS_ON_CPU, _MOST_DEATHS = 10, 2
 # After so many failures inside a rule, dear problems inside it are left out.
 _MOST_ALIKE, _DEAR_SECONDS = 10, 0.01
 _NEIGHBOURS = 2  # failures of a known bug in one case whose nearest problem outside it is tried
@@ -54,7 +55,7 @@ class Failed:
     fault: Fault
     cause: Cause
     plain: Fault
-    """As in `Attribution`."""
+    """The same failure with the plainest values, memory and history."""
     planned: bool = True
     number: int | None = None
     """Which of the case's problems it was."""
@@ -75,7 +76,7 @@ class Ledger:
         self.launches = 0
         """Of their first tries."""
         self.spared: list[Line] = []
-        """Those that were left out, since they would only fail as others have."""
+        """Those left out, since they would only fail as others have, or had no sandbox."""
         self.no_sandbox: NoSandbox | None = None
         """Why a problem that may be fatal was left out."""
         self.kernels: set[str] = set()
@@ -83,7 +84,7 @@ class Ledger:
         self._replayed: dict[Line, tuple[Failed | None, int]] = {}
         self._met: Counter[Cause | KnownBug] = Counter()
         """How many planned problems each has spoiled."""
-        self._sparing: set[KnownBug] = set()
+        self._bugs_with_a_pass: set[KnownBug] = set()
         """Those inside whose trigger a problem has passed."""
 
     def check_all(
@@ -98,6 +99,7 @@ class Ledger:
                 if usual := [x for x in usual if not self.examiner.is_suspect(x)]:
                     self.examiner.survives(usual)
             screened = self._screened(chunk, trace)
+            before = {later.line: one for one, later in pairwise(screened.values())}
             for line in chunk:
                 found = screened.get(line)
                 if found and not found.kernels <= self.kernels:
@@ -106,7 +108,8 @@ class Ledger:
                 if found and not (found.wrong or found.raised):
                     self.lines.append(line)
                 else:
-                    self.attempt(line, flagged=bool(found and found.wrong))
+                    is_own = found and self._is_own_failure(found, before.get(line))
+                    self.attempt(line, flagged=found if is_own else None)
         return leads
 
     def _screened(self, chunk: list[Line], trace: bool) -> dict[Line, Screened]:
@@ -124,7 +127,9 @@ class Ledger:
             found = [one._replace(kernels=x) for one, x in zip(found, named, strict=True)]
         return {one.line: one for one in found}
 
-    def attempt(self, line: Line, check: OwnCheck | None = None, flagged: bool = False) -> bool:
+    def attempt(
+        self, line: Line, check: OwnCheck | None = None, flagged: Screened | None = None
+    ) -> bool:
         """Check one planned problem, and say whether it passed. A failure is recorded.
 
         One that the screen has `flagged` has failed, even if it passes now.
@@ -148,23 +153,51 @@ class Ledger:
             fault = self.examiner.examine(line, check)
         except NoSandbox as reason:
             self.no_sandbox = reason
-            self.lines.pop()
+            self.spared.append(self.lines.pop())
             return False
         self.launches += 0 if flagged else self.subject.launches - launches
         if fault:
             self.record(self._tried_again(fault), number=len(self.lines) - 1)
-        elif flagged and not any(bug.covers(line.product) for bug in self._bugs_that_show()):
-            told = "its result was wrong once, among other calls on the same buffers"
-            self.record(Fault(told, WRONG, line=line, flaky=True), number=len(self.lines) - 1)
+        elif flagged:
+            self._record_unrepeated(flagged)
         return not (fault or flagged)
 
-    def replay(self, line: Line, pinned_as: str = "", intermittent: bool = False) -> bool:
-        """Check a problem that is not of the plan. If the plan has it too, it is not run again."""
+    def _record_unrepeated(self, found: Screened) -> None:
+        """A failure in the screen that a second launch, inside guard bands, did not have."""
+        line, number = found.line, len(self.lines) - 1
+        told = "its result was wrong once, among other calls on the same buffers"
+        fault = Fault(told, WRONG, line=line, flaky=True)
+        if found.error:
+            shows = frozenset([type(found.error).__name__])
+            fault = replace(fault, message=describe(found.error), effect=ERROR, shows=shows)
+            fault = replace(fault, error=found.error)
+        elif bug := self._bug_of_surroundings(line):
+            cause = Cause(fault, ordinary=bug.ordinary, bug=bug)
+            return self._enter(Failed(fault, cause, fault, number=number))
+        return self.record(fault, number=number)
+
+    def _is_own_failure(self, found: Screened, before: Screened | None) -> bool:
+        """A launch may leave its error for the next call, and memory may run short by chance."""
+        if not found.error:
+            return found.wrong
+        if is_shortage(found.error) or isinstance(found.error, NO_FAILURES):
+            return False
+        bugs = (bug for bug in self.bugs if bug.effect in (ERROR, CRASH))
+        products = [one.line.product for one in (before, found) if one]
+        listed = any(bug.covers(product) for bug in bugs for product in products)
+        refused = self.subject.fit.is_beyond
+        return not (listed or refused or (before and before.raised))
+
+    def replay(self, line: Line, pinned_as: str = "", intermittent: bool = False) -> bool | None:
+        """Check a problem that is not of the plan. If the plan has it too, it is not run again.
+
+        Says whether it passed, or None if it could not be run.
+        """
         launches = self.subject.launches
         try:
             fault = self.examiner.examine(line)
         except NoSandbox:
-            return True
+            return None
         launches, count = self.subject.launches - launches, len(self.failures)
         if intermittent and not fault and (late := waited_for(self.examiner, line)):
             self.record(as_intermittent(late), planned=False, pinned_as=pinned_as)
@@ -175,33 +208,46 @@ class Ledger:
         return not fault
 
     def _tried_again(self, fault: Fault) -> Fault:
-        """Many times, unless it is likely one more failure of a steady fault that is known."""
-        causes = [x for x in self.examiner.causes if x.is_like(fault) and x.rule is None]
-        calls = [fault.line]  # of a history, it may be another problem that failed
-        if fault.line and fault.staged and not fault.check:
-            calls.append(replace(fault.line, product=fault.staged.problem))
-        inside = any(cause.covers(line) for cause in self.examiner.causes for line in calls)
-        if fault.fatal and (
-            inside or any(x.covers(fault.problem) for x in self.examiner.fatal_bugs)
-        ):
+        examiner = self.examiner
+        expected = any(cause.covers(fault.line) for cause in examiner.causes)
+        if fault.fatal and (expected or any(x.covers(fault.problem) for x in examiner.fatal_bugs)):
             return fault
-        listed = any(is_in_witnessed_bug(self.examiner, x.product) for x in calls if x)
-        wavers = any(cause.proof.flaky for cause in self.examiner.causes)
-        thoroughly = not (inside or listed) and (wavers or not causes)
-        if thoroughly and fault.line and fault.line.traits and self.examiner.causes:
-            plain = plainest(self.examiner, fault).line
-            thoroughly = not any(cause.covers(plain) for cause in self.examiner.causes)
-        fault = tried_again(self.examiner, fault, thoroughly)
-        if wavers and fault.answer and not (fault.flaky or fault.repeats):
-            return tried_again(self.examiner, fault, thoroughly=True)
+        fault = tried_again(examiner, fault, self._needs_many_retries(fault))
+        # Two answers that differ may be a steady fault's, once with the intermittent one on top.
+        if self._has_intermittent and fault.answer and not (fault.flaky or fault.repeats):
+            return tried_again(examiner, fault, thoroughly=True)
         return fault
 
-    def record(self, fault: Fault, **known: Any) -> None:
+    @property
+    def _has_intermittent(self) -> bool:
+        return any(cause.proof.flaky for cause in self.examiner.causes)
+
+    def _needs_many_retries(self, fault: Fault) -> bool:
+        """Unless it is likely one more failure of a steady fault that is known."""
+        examiner, causes, line = self.examiner, self.examiner.causes, fault.line
+        assert line is not None
+        calls = [line]  # of a history, it may be another problem that failed
+        if fault.staged and not fault.check:
+            calls.append(replace(line, product=fault.staged.problem))
+        if any(cause.covers(call) for cause in causes for call in calls):
+            return False
+        if any(is_in_witnessed_bug(examiner, call.product) for call in calls):
+            return False
+        if not self._has_intermittent and any(x.rule is None and x.is_like(fault) for x in causes):
+            return False  # like failures have been steady, though they have no rule
+        if line.traits and causes:  # a rule may cover it once its values and history are plainer
+            plain = plainest(examiner, fault).line
+            return not any(cause.covers(plain) for cause in causes)
+        return True
+
+    def record(
+        self, fault: Fault, planned: bool = True, number: int | None = None, pinned_as: str = ""
+    ) -> None:
         """Explain a failure and enter it, with any other that was met on the way."""
-        wavered = any(cause.proof.flaky for cause in self.examiner.causes)
+        had_intermittent = self._has_intermittent
         first, *others = self._explained(fault)
         is_new = first.plain.flaky and not (
-            wavered or first.cause.bug or fault.check or fault.fatal
+            had_intermittent or first.cause.bug or fault.check or fault.fatal
         )
         if is_new and fault.line and (plain := on_plain_problem(self.examiner)):
             others.append(Attribution(first.cause, plain))
@@ -219,7 +265,7 @@ class Ledger:
         # Operands hold device memory, and only a proof needs them.
         error = None if self.failures else fault.error  # for --pdb
         light = replace(fault, staged=None, error=error)
-        self._enter(Failed(light, first.cause, _light(first.plain), **known))
+        self._enter(Failed(light, first.cause, _light(first.plain), planned, number, pinned_as))
         for cause, plain in others:
             self._enter(Failed(_light(plain), cause, _light(plain), planned=False))
         for cause, _ in (first, *others):
@@ -279,7 +325,7 @@ class Ledger:
             elif cause.proof.flaky:
                 continue
             elif cause.proof.fatal:
-                most = _MOST_DEATHS.get(subject.device.facts.kind, _MOST_DEATHS[""])
+                most = _MOST_DEATHS_ON_CPU if subject.device.facts.kind == "cpu" else _MOST_DEATHS
                 if count >= (most if cause.rule is None else 1) and cause.may_cover(line):
                     return True
             elif count >= _MOST_ALIKE and cause.always_fails and cause.covers(line):
@@ -291,17 +337,21 @@ class Ledger:
 
     def _spoils_all(self, bug: KnownBug, line: Line) -> bool:
         """Whether it covers `line`, and has spoiled every problem so far that it covers."""
-        if bug in self._sparing or not bug.trigger or not bug.covers(line.product):
+        if bug in self._bugs_with_a_pass or not bug.trigger or not bug.covers(line.product):
             return False
         failed = {one.number for one in self.failures}
         lines = (x for number, x in enumerate(self.lines) if number not in failed)
         if any(bug.covers(x.product) and x.product.flops for x in lines):
-            self._sparing.add(bug)
-        return bug not in self._sparing
+            self._bugs_with_a_pass.add(bug)
+        return bug not in self._bugs_with_a_pass
 
-    def _bugs_that_show(self) -> Iterator[KnownBug]:
-        """What lies beside an operand may decide whether one of these spoils its result."""
-        return (bug for bug in self.bugs if bug.effect != SLOW and witnessed(self.examiner, bug))
+    def _bug_of_surroundings(self, line: Line) -> KnownBug | None:
+        """What lies beside an operand, such as an earlier NaN, may decide whether a bug strikes."""
+        for bug in self.bugs:
+            fits = family(bug.effect) == WRONG and bug.context in ("", "*", NONFINITE, line.context)
+            if fits and bug.covers(line.product) and witnessed(self.examiner, bug):
+                return bug
+        return None
 
     @property
     def bugs(self) -> list[KnownBug]:

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, groupby
 
 import numpy as np
 import pytest
@@ -15,7 +15,9 @@ from tests.faults.hidden import touches
 from tests.running import make_case, run_case, run_cases
 from xconform.conformance.engine import outcome
 from xconform.conformance.engine.explain import attribution, trials
+from xconform.conformance.engine.run.sandbox import Sandbox
 from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.verdicts import NoSandbox
 from xconform.conformance.records import verdict_of
 from xconform.devices.workbench import Workbench
 from xconform.kernels import Capability
@@ -101,7 +103,7 @@ def test_a_tiny_scalar_that_counts_as_0_is_one_finding(name, seed):
 
 def test_a_slip_on_contiguous_operands_is_one_finding_whatever_a_side_of_1_strides():
     def misread(p):
-        return p.a.offset % 2 and p.a.over(np.empty(p.a.offset + p.a.span)).flags.c_contiguous
+        return p.a.offset % 4 and p.a.over(np.empty(p.a.offset + p.a.span)).flags.c_contiguous
 
     rows = ["gemm.alignment", "gemm.call.matmul", "gemm.combined"]
     (finding,) = run_cases(device_with(**last_element(misread)), rows).findings
@@ -176,13 +178,13 @@ def test_a_slip_of_layout_that_equal_values_can_hide_is_not_one_of_values(seed):
     assert not any("with some values" in one.when for one in findings)
 
 
-def test_an_accepted_fault_of_values_holds_under_another_plan_and_excuses_no_other(tmp_path):
+def test_an_accepted_fault_of_values_is_held_by_its_pins_and_excuses_no_other(tmp_path):
     def run(change, seed):
         sizes = ("64x128x96", "7x65x256") if seed else ("33x200x128", "16x99x160")
         return results_of(of_operations(change), *(f"quantized w8a16 {x}" for x in sizes))
 
     accepting.accept([run(clamps_weights, 0)], path := tmp_path / "b.toml", Baseline())
-    assert not gate(run(clamps_weights, 1), path).reasons()
+    assert not gate(run(clamps_weights, 0), path).reasons()
     assert gate(run(lambda p, v: {"a": v["a"] * (1 + (p.m % 4 == 3))}, 1), path).reasons()
 
 
@@ -262,6 +264,32 @@ def test_the_rule_of_an_error_does_not_take_in_problems_that_are_only_wrong():
 
     findings = checked(device_with(**last_element(lambda p: True), validate=validate), "5x50x7")
     assert [one.title for one in findings] == ["f32, N >= 41"]
+
+
+def test_there_is_no_rule_where_no_condition_tells_failures_from_passes():
+    (finding,) = checked(device_with(**last_element(lambda p: p.a.offset % 2)), "9x8x7 a.offset=1")
+    assert finding.title == "f32, no rule found"
+
+
+def test_an_error_in_the_screen_that_does_not_come_again_is_a_finding():
+    calls = count()
+
+    def validate(self, call):
+        if call.problem.m == 90 and not next(calls):
+            raise ValueError("planted")
+
+    (finding,) = checked(device_with(validate=validate), "90x80x70 rows=picked")
+    assert (finding.effect, finding.title) == ("spurious error", "f32, only sometimes")
+
+
+def test_a_problem_that_has_no_sandbox_is_neither_passed_nor_lost(monkeypatch):
+    def refuse(*_):
+        raise NoSandbox("the device is in use")
+
+    monkeypatch.setattr(Sandbox, "run", refuse)
+    ledger = make_case("gemm.plain", device_with()).ledger
+    line = Line.parse("f32 4x4x4 memory=fence-after")
+    assert (ledger.replay(line), ledger.attempt(line), ledger.spared) == (None, False, [line])
 
 
 def test_a_fault_that_comes_and_goes_is_one_finding():

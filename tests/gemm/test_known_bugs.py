@@ -105,6 +105,15 @@ def test_dear_problems_in_its_trigger_are_left_out_only_if_it_spoils_all(having,
     assert len(case.ledger.spared) == always
 
 
+@pytest.mark.parametrize("effect", [WRONG, ERROR])
+def test_a_result_that_is_wrong_only_in_the_screen_is_known_only_as_a_wrong_answer(having, effect):
+    answers = [1]
+    steps = {"multiply": lambda self, call, a, b: a @ b + (answers.pop() if answers else 0)}
+    ledger = make_case("gemm.plain", having(steps, effect=effect)).ledger
+    ledger.check_all([Line.parse("f32 90x80x71 rows=picked")])
+    assert [failed.known for failed in ledger.failures] == [effect == WRONG]
+
+
 def test_it_hides_no_other_failure_in_the_case(having):
     record = small(having(drops_last_term(lambda p: p.k % 2 or p.m > 15)))
     assert record.known is None

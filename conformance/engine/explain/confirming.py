@@ -33,6 +33,7 @@ _CHEAP_CONFIRMATIONS = 100  # inside, where they take milliseconds: each option 
 _CHEAP_SECONDS, _DEAR_SECONDS = 0.006, 0.02  # past the second, options are only drawn at random
 _MOST_RULES = 12  # that are proposed in a row
 _MOST_WIDENINGS = 3
+_SURE = 16  # elements, which are not all right by luck
 _FAR = 1100  # past 1024, where many libraries change their kernel
 _TRIES = 30  # draws for each problem that is wanted
 
@@ -71,6 +72,10 @@ def _holding_inside(probe: Probe, random: Random) -> tuple[Rule, Probe] | None:
     wanted = _CHEAP_CONFIRMATIONS if is_cheap else CONFIRMATIONS
     for _ in range(_MOST_RULES):
         if (rule := probe.evidence.rule()) is None:
+            return None
+        # Problems that no condition tells apart, such as two offsets, may have failed and passed.
+        sure = (x for x in probe.passed if x.product.out.size >= _SURE and not trials.draws_many)
+        if any(_meets(line, rule) for line in sure):
             return None
         failures = 0
         fresh = chain(

@@ -88,7 +88,7 @@ class Probe:
         return line
 
     def along(self, base: Line, side: int, closely: bool = False, twin: int | None = None) -> None:
-        """Vary one dimension, or two alike. Only if some longer ones pass are all near ones tried."""
+        """Vary one dimension, or two alike. All near lengths are tried if some longer ones pass."""
         own, step = length(base, side), (*self.fit.multiples, 1)[side]
         results = {own: True}
 

@@ -138,8 +138,10 @@ class Trials:
         if not self.like.fatal:
             fault = self.examiner.quietly(line)
             # An intermittent fault strikes any problem now and then, but seldom thrice in a row.
-            wavers = fault and any(cause.proof.flaky for cause in self.examiner.causes)
-            return None if wavers and not all(map(self.examiner.quietly, [line] * 2)) else fault
+            is_doubtful = fault and any(cause.proof.flaky for cause in self.examiner.causes)
+            return (
+                None if is_doubtful and not all(map(self.examiner.quietly, [line] * 2)) else fault
+            )
         hangs = self.like.status == "timeout"
         death = self.examiner.death(line, may_hang=hangs)
         if death and hangs:

@@ -90,12 +90,15 @@ class Workbench:
         return wrong
 
     def overran(self, out: View) -> Any:
-        """Whether the band after a staged output was written to, as `answers` takes it."""
-        band = _band_after(out)
+        """Whether a launch wrote just past a staged output or its lines, as `answers` takes it."""
         self._wait()
-        found = self._read(band, band)
-        is_poison = found == int(poison(out.dtype)[0]) if out.dtype.is_integer else found != found
-        return self._any_false(is_poison)
+        wrong, is_integer = None, out.dtype.is_integer
+        for band in (_band_after(out), *_ends_of_lines(out)):
+            found = self._read(out, band)
+            is_poison = found == int(poison(out.dtype)[0]) if is_integer else found != found
+            here = self._any_false(is_poison)
+            wrong = here if wrong is None else wrong | here
+        return wrong
 
     def _view(self, name: str, layout: Layout, dtype: DType) -> View:
         needed = layout.offset + layout.span + _SLACK
@@ -209,6 +212,15 @@ def _band_after(out: View) -> View:
     """Long enough for a row or column too many to land in it."""
     length = min(max(out.strides[-2:], default=0) + 1, _SLACK)
     return View((length,), (1,), out.offset + out.span, buffer=out.buffer, dtype=out.dtype)
+
+
+def _ends_of_lines(out: View) -> list[Layout]:
+    """The element after each row or column of one matrix, if there is a gap there."""
+    if len(out.shape) != 2 or min(out.shape) < 2:
+        return []
+    (step, length), (pitch, lines) = sorted(zip(out.strides, out.shape, strict=True))
+    has_gaps = 0 < step * length < pitch
+    return [Layout((lines - 1,), (pitch,), out.offset + step * length)] if has_gaps else []
 
 
 def _as_integers(array: Array) -> Array:

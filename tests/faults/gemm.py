@@ -144,6 +144,14 @@ def overruns_when_large(self, call, result):
         call.out.buffer[call.out.offset + call.out.span] = 0
 
 
+def overruns_each_row(self, call, result):
+    NumpyKernel.store(self, call, result)
+    out = call.out
+    end = out.shape[-1] * out.strides[-1]
+    if len(out.shape) == 2 and min(out.shape) > 1 and out.size > 2**19 and out.strides[0] > end:
+        out.buffer[out.offset + end] = 0
+
+
 def stores_as_usual_type(self, call, result):
     NumpyKernel.store(self, call, result if call.out.dtype is call.a.dtype else 0)
 
@@ -333,6 +341,7 @@ FAULTS = [
     fault("gemm.state.sequence", "ring-of-results", store=returns_from_a_ring),
     fault("gemm.state.repeats", "now-and-then", multiply=wrong_now_and_then),
     fault("gemm.state.shared-input", "syrk-tail", multiply=syrk_drops_the_k_tail),
+    fault("gemm.sweep", "into-the-padding", pace=fast, store=overruns_each_row),
     fault("gemm.layers.large", "overrun", pace=fast, store=overruns_when_large),
     fault("gemm.state.shared-input", "syrk", multiply=takes_shared_for_symmetric),
     fault(

@@ -49,8 +49,8 @@ def side(random: Random, low: int, high: int, fast: bool, thrift: float = 1) -> 
     if fast and random.random() < _FAST_SIDES:
         lengths = [whole, whole, power, eights]
     else:
-        lengths = [whole, power, eights, whole + 1, whole + 1, whole - 1, *[length] * 3]
-        lengths.append(whole + random.choice((2, 4)))
+        lengths = [whole, power, eights, whole + 1, whole + 1, whole - 1]
+        lengths += [whole + random.choice((2, 4)), *[length + random.randrange(tile)] * 4]
     chosen = random.choice(lengths)
     if chosen == low - 1:
         chosen += tile

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from xconform.conformance.engine.causes import Cause
-from xconform.conformance.engine.examining import NO_FAILURES, NOT_KERNEL_FAULTS, Died, Examiner
+from xconform.conformance.engine.examining import NOT_KERNEL_FAULTS, Died, Examiner
 from xconform.conformance.engine.explain.attribution import (
     Attribution,
     beside_known_bug,
@@ -180,7 +180,7 @@ class Ledger:
         """A launch may leave its error for the next call, and memory may run short by chance."""
         if not found.error:
             return found.wrong
-        if is_shortage(found.error) or isinstance(found.error, NO_FAILURES):
+        if is_shortage(found.error) or isinstance(found.error, NOT_KERNEL_FAULTS):
             return False
         bugs = (bug for bug in self.bugs if bug.effect in (ERROR, CRASH))
         products = [one.line.product for one in (before, found) if one]

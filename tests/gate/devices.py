@@ -273,6 +273,6 @@ class KnownToBeWrong(Wrong):
             effect=WRONG,
             when="f16",
             trigger=lambda problem: problem.dtype is DType.F16,
-            witness=bool,
+            witness=lambda device: True,
         )
         known_bugs().append(bug)

@@ -88,7 +88,7 @@ def gate(cli):
         ("square_b_transposed", "everything", "f32", "NEW wrong answer"),
         ("one_in_20", "always", "f32", "NEW wrong answer"),
         ("one_in_20", "one_in_2", "f32", "launches, and in the base"),
-        ("one_in_20", "one_in_20 n_1_of_4", "f32", "N % 4 = 1"),
+        ("one_in_20", "one_in_20 n_1_of_4", "f32", "NEW wrong answer"),
         ("minus_128", "minus_128 sums_saturate", "i8", "NEW wrong answer"),
         ("minus_128", "sums_saturate", "i8", "NEW wrong answer"),
         ("m_3_of_4", "m_3_of_4 one_in_20", "f32", "only sometimes"),

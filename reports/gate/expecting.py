@@ -172,9 +172,7 @@ class Expectations:
             return
         yield from reversed(whole)
         named = [x for key, some in self.by_pattern.items() if _matches(key, id) for x in some]
-        yield from sorted(
-            reversed(named), key=lambda x: case.dtype not in (x.dtypes or [case.dtype])
-        )
+        yield from sorted(named[::-1], key=lambda x: bool(x.dtypes) and case.dtype not in x.dtypes)
 
     def weigh_rates(self, cases: Sequence[CaseRecord]) -> None:
         """Withdraw each entry whose fault has come more often in `cases` than its rate allows."""

@@ -1,4 +1,4 @@
-"""A few of the random pairs of faults, whose first is of state, of values, of chance and of sizes."""
+"""A few of the pairs. Their first faults are of state, of values, of chance and of sizes."""
 
 import pytest
 

@@ -65,7 +65,7 @@ def verdict_of(outcome: Outcome) -> Verdict:
         failing = {failed.pinned_as for failed in ledger.failures}
         record.mended = [line for line in pinned if line not in failing]
     if ledger.lines:
-        drawn = "\n".join(map(str, ledger.lines))
+        drawn = "\n".join(sorted(map(str, (*ledger.lines, *ledger.spared))))
         record.draw = hashlib.sha256(drawn.encode()).hexdigest()[:12]
     record.coverage = sorted({zlib.crc32(name.encode()) for name in ledger.kernels})
     record.fixed = [bug.id for bug in outcome.absent]

@@ -13,6 +13,7 @@ from xconform.reports.gate.baseline import Baseline, Entry
 from xconform.reports.gate.changes import counted
 from xconform.reports.gate.patterns import Index
 from xconform.reports.gate.rates import fits
+from xconform.reports.gate.records import SOME_SPARED
 from xconform.reports.model.conditions import Profile, implies
 from xconform.reports.model.effects import BOUNDS, CRASH, family
 from xconform.reports.model.pins import Pin
@@ -135,8 +136,11 @@ class Expectations:
             return None
         if inside and seen.status == "flaky" and "flaky" in entry.statuses:
             return self._too_often.get(entry)
-        if failure.problem and failure.planned and self.plans.get(case.id) == case.draw:
+        plan = self.plans.get(case.id) if failure.problem and failure.planned else None
+        if plan == case.draw:
             return f"{failure.problem} passed in {self.name}"
+        if plan == case.draw + SOME_SPARED and not (inside and entry.pinned):
+            return f"{failure.problem} passed in {self.name}, or was left out there"
         if inside and (failure.problem or failure.sizes or not entry.rate):
             return self._too_often.get(entry)
         if entry.rule:
@@ -172,7 +176,8 @@ class Expectations:
             return
         yield from reversed(whole)
         named = [x for key, some in self.by_pattern.items() if _matches(key, id) for x in some]
-        yield from sorted(named[::-1], key=lambda x: bool(x.dtypes) and case.dtype not in x.dtypes)
+        named.reverse()
+        yield from sorted(named, key=lambda x: bool(x.dtypes) and case.dtype not in x.dtypes)
 
     def weigh_rates(self, cases: Sequence[CaseRecord]) -> None:
         """Withdraw each entry whose fault has come more often in `cases` than its rate allows."""
@@ -255,7 +260,7 @@ class Expectations:
             return False
         # A problem that now meets a known bug is not among the failures of its case.
         hidden = any(one.upstream for one in case.findings)
-        alike = not pin.problem or self.plans.get(case.id) == case.draw
+        alike = not pin.problem or self.plans.get(case.id) in (case.draw, case.draw + SOME_SPARED)
         return pin.problem in case.mended or (alike and not hidden)
 
 

@@ -19,6 +19,8 @@ from xconform.reports.model.results import (
 )
 from xconform.reports.model.shards import in_shard
 
+SOME_SPARED = "~"
+"""Follows the draw of a case that left out problems because like ones had failed."""
 _UNMEASURED_NOISE = 0.1  # of a speed in a file of format 1
 _TELLING = 0.15  # with more noise than this, a pass says little
 
@@ -80,12 +82,16 @@ def record_of(results: Results, device: DeviceRecord) -> Record:
         user_kernels=[name for name, kernel in device.kernels.items() if kernel.origin == "user"],
         passed="\n".join(case.id for case in passing),
         under=drawn_under(results),
-        plans="" if is_hunt(results) else "".join(f"{x.id} {x.draw}\n" for x in drawn if x.draw),
+        plans="" if is_hunt(results) else "".join(_plan(case) for case in drawn if case.draw),
         absent=sorted({id for case in own for id in case.fixed}),
         arithmetic=_declared(device, "arithmetic"),
         capabilities=_declared(device, "capabilities"),
         speed={case.id: speed for case in passing if (speed := speed_of(case, under))},
     )
+
+
+def _plan(case: CaseRecord) -> str:
+    return f"{case.id} {case.draw}{SOME_SPARED if case.spared else ''}\n"
 
 
 def layered(records: Iterable[Record]) -> Record:

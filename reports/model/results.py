@@ -207,7 +207,7 @@ class CaseRecord(Struct, kw_only=True):
     mended: list[str] = []
     """The problems that a baseline pins in this case, and that now pass."""
     draw: str = ""
-    """A digest of the planned problems that were checked. Where it is equal, so are they."""
+    """A digest of the problems that were checked or spared. Where it is equal, so are they."""
     failed: list[int] = []
     """The numbers, from 0, of the problems that failed and are no known upstream bug.
 

@@ -274,7 +274,7 @@ def score(device, planted, folder, seed=0):
     _ = drawing.pace  # measured once for a kernel, and no part of explaining
 
     began = time.process_time()
-    row = replace(row, test=lambda case: case.ledger.check_all(lines), subject=None)
+    row = replace(row, test=lambda case: case.ledger.check_all(lines))
     outcome = run_case(replace(spec, requirement=row), drawing.settings)
     write_reproducers(outcome.case.subject, [x.cause for x in outcome.new], Path(folder))
     seconds = time.process_time() - began

@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from xconform.conformance.catalogue import LIKELIEST, catalogue, likelihood
-from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.causes import WorkerState
 from xconform.conformance.engine.outcome import run_case
 from xconform.conformance.engine.run.sandbox import Sandbox, warm_up
 from xconform.conformance.engine.settings import Settings
@@ -76,13 +76,13 @@ def check_kernel(
         opened, kernel = _made(str(device), function, name, own)
     except (Unavailable, LoadError) as error:
         raise ValueError(str(error)) from None
-    memory = Memory(grace=_SECONDS_ONCE_FAILED)
-    fences = _isolate(memory, opened, kernel, (str(device), function, name, own))
+    state = WorkerState(grace=_SECONDS_ONCE_FAILED)
+    fences = _isolate(state, opened, kernel, (str(device), function, name, own))
     try:
         settings = Settings(seed=seed, effort=_EFFORT * effort, problems=problems)
-        verdicts = list(_run(_specs(opened, kernel, chosen, fences), settings, memory))
+        verdicts = list(_run(_specs(opened, kernel, chosen, fences), settings, state))
     finally:
-        memory.close()
+        state.close()
     message, reservations = _findings(opened, kernel, verdicts)
     if message:
         raise AssertionError(message)
@@ -99,7 +99,7 @@ def _unpickled(sent: bytes) -> tuple[Device, Kernel]:
     return _made(*pickle.loads(sent))
 
 
-def _isolate(memory: Memory, device: Device, kernel: Kernel, making: tuple[Any, ...]) -> bool:
+def _isolate(state: WorkerState, device: Device, kernel: Kernel, making: tuple[Any, ...]) -> bool:
     """Whether another process can have the kernel. A GPU's context does not survive a fork."""
     if device.facts.kind == "cpu" and hasattr(os, "fork"):
         return True
@@ -109,7 +109,7 @@ def _isolate(memory: Memory, device: Device, kernel: Kernel, making: tuple[Any, 
         told = f"no fence is checked, since the kernel cannot be pickled: {describe(error)}"
         warnings.warn(told, stacklevel=3)
         return False
-    memory.sandboxes[kernel] = Sandbox(opener, inherits=False)
+    state.sandboxes[kernel] = Sandbox(opener, inherits=False)
     warm_up()
     return True
 
@@ -124,12 +124,12 @@ def _specs(device: Device, kernel: Kernel, dtypes: Sequence[DType], fences: bool
             )
 
 
-def _run(specs: Iterator[Spec], settings: Settings, memory: Memory) -> Iterator[Verdict]:
+def _run(specs: Iterator[Spec], settings: Settings, state: WorkerState) -> Iterator[Verdict]:
     for spec in specs:
-        began, outcome = time.monotonic(), run_case(spec, settings, memory=memory)
+        began, outcome = time.monotonic(), run_case(spec, settings, state=state)
         yield verdict_of(outcome)
-        memory.until = min(memory.until, began + memory.grace if outcome.new else inf)
-        if outcome.fatal or time.monotonic() > memory.until:
+        state.until = min(state.until, began + state.grace if outcome.new else inf)
+        if outcome.fatal or time.monotonic() > state.until:
             return
 
 

@@ -20,7 +20,7 @@ from tabulate import tabulate
 
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.causes import WorkerState
 from xconform.conformance.engine.outcome import Outcome, run_case
 from xconform.conformance.engine.plan.planner import TOO_SLOW
 from xconform.conformance.engine.requirement import Requirement
@@ -248,10 +248,10 @@ class _Visit:
             case.subject.note = note
 
         outcomes, named = [], (self.named, self.names[kernel])
-        with closing(Memory(witnessed=self.witnessed)) as memory:
+        with closing(WorkerState(witnessed=self.witnessed)) as state:
             for probe in probes:
                 spec = Spec(probe, self.device, self.device.type, posing, dtype, named)
-                outcomes.append(outcome := run_case(spec, Settings(), watch, memory))
+                outcomes.append(outcome := run_case(spec, Settings(), watch, state))
                 if isinstance(outcome.fatal, DeviceLost):
                     raise DeviceLost(outcome.message)
         return outcomes

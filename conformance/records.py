@@ -67,11 +67,11 @@ def verdict_of(outcome: Outcome) -> Verdict:
     if ledger.lines:
         drawn = "\n".join(sorted(map(str, (*ledger.lines, *ledger.spared))))
         record.draw = hashlib.sha256(drawn.encode()).hexdigest()[:12]
-    record.coverage = sorted({zlib.crc32(name.encode()) for name in ledger.kernels})
+    record.coverage = sorted({zlib.crc32(name.encode()) for name in ledger.library_kernels})
     record.fixed = [bug.id for bug in outcome.absent]
     record.failed = [-1 if failed.number is None else failed.number for failed in outcome.new]
     # A case of the whole device runs its products on the first kernel.
-    on_kernel = any(not x.cause.proof.context for x in ledger.failures) and not record.kernel
+    on_kernel = any(not x.cause.minimal.context for x in ledger.failures) and not record.kernel
     findings = report(record, ledger.failures, case.kernel.name if on_kernel else record.kernel)
     for finding in findings:
         if finding.upstream and case.device.index:  # another index may be another back end
@@ -103,7 +103,7 @@ def report(record: CaseRecord, failures: Sequence[Failed], kernel: str | None) -
     by_cause: dict[object, list[Failed]] = {}
     for failed in failures:
         cause = failed.cause
-        key = cause.bug.id if cause.bug else (family(cause.proof.effect), cause.when)
+        key = cause.bug.id if cause.bug else (family(cause.minimal.effect), cause.when)
         by_cause.setdefault(key, []).append(failed)
     findings = [_finding(record, some[0].cause, kernel) for some in by_cause.values()]
     record.findings = [
@@ -154,21 +154,21 @@ def _failed_problem(failed: Failed, by_problem: bool) -> FailedProblem:
 
 
 def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
-    proof, bug, line = cause.proof, cause.bug, cause.proof.line
+    minimal, bug, line = cause.minimal, cause.bug, cause.minimal.line
     found = Finding(
-        id=finding_id(record.device, kernel, proof.effect, cause.when),
+        id=finding_id(record.device, kernel, minimal.effect, cause.when),
         title="",
-        effect=proof.effect,
+        effect=minimal.effect,
         reach="ordinary" if cause.ordinary else "edge",
         device=record.device,
         kernel=kernel,
         dtypes=[str(line.product.dtype)] if line else [],
         when=list(cause.when),
         problem=str(line or ""),
-        recipe=str(line) if line and line.recipe and not proof.check else "",
+        recipe=str(line) if line and line.recipe and not minimal.check else "",
         failing=list(map(str, cause.failing)),
         passing=list(map(str, cause.passing)),
-        message=_text(proof.message),
+        message=_text(minimal.message),
         reproducer=_text(str(cause.reproducer or "")),
     )
     if cause.first and line and cause.first.product != line.product:
@@ -191,7 +191,7 @@ def _limits_to_declare(cause: Cause) -> str:
     periods = {x.name: x.period for x in spans if x.remainders == set(range(1, x.period)) != set()}
     limits: dict[str, object] = {"empty": False} if any(not x.most for x in spans) else {}
     limits |= {"multiples": tuple(periods.get(side, 1) for side in "MNK")} if periods else {}
-    if cause.proof.effect != ERROR or not limits:
+    if cause.minimal.effect != ERROR or not limits:
         return ""
     return f"\nIf it is not meant to take these, add {declaration_line(**limits)}"
 

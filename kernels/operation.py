@@ -134,7 +134,7 @@ class Product(ABC):
         """The problem of a recipe. Choices that contradict others give way."""
 
     @classmethod
-    def homes(cls, dtype: DType) -> Iterator[Recipe]:
+    def default_candidates(cls, dtype: DType) -> Iterator[Recipe]:
         """Choices to try in turn, until a kernel takes a problem with no others."""
         yield {}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine import outcome
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.causes import WorkerState
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.subject import Spec
 from xconform.conformance.harness.worker.planning import Target
@@ -40,10 +40,10 @@ def run_case(*args, **options):
 
 def run_cases(device, requirements, dtypes=("f32",), seed=0, **settings):
     """The results of these cases on the device's first kernel, as one worker would give them."""
-    memory, settings = Memory(), Settings(seed=seed, **settings)
+    state, settings = WorkerState(), Settings(seed=seed, **settings)
     specs = [make_case(id, device, dtype).spec for id in requirements for dtype in dtypes]
-    verdicts = [verdict_of(outcome.run_case(spec, settings, memory=memory)) for spec in specs]
-    memory.close()
+    verdicts = [verdict_of(outcome.run_case(spec, settings, state=state)) for spec in specs]
+    state.close()
     cases = [verdict.record for verdict in verdicts]
     return Results(
         format=FORMAT,

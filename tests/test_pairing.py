@@ -27,7 +27,7 @@ def test_planted_fault_is_caught(fault, monkeypatch):
     def first_only(examiner, failure):
         """Explaining each failure would take most of the time."""
         found = explain(examiner, failure) if fault.says else [Attribution(Cause(failure), failure)]
-        examiner.memory.until = 0
+        examiner.state.until = 0
         return found
 
     explain = ledger.causes_of

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.causes import WorkerState
 from xconform.conformance.engine.effort import DEAREST_SECONDS, SECONDS_A_SHARE, effort
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.judge.expected import TURNS
@@ -47,11 +47,11 @@ class Case:
         self,
         spec: Spec,
         settings: Settings,
-        memory: Memory | None = None,
+        state: WorkerState | None = None,
         always_sandbox: bool = False,
     ) -> None:
         self.spec, self.settings, self.subject = spec, settings, Subject(spec, settings)
-        self.ledger = Ledger(Examiner(self.subject, memory or Memory(), always_sandbox))
+        self.ledger = Ledger(Examiner(self.subject, state or WorkerState(), always_sandbox))
         self.drawn: list[Line] = []
         """What `finish` is to check."""
         self.prefix: int | None = None
@@ -183,12 +183,12 @@ class Case:
     def _steer(self, planner: Planner, lines: Iterator[Line]) -> None:
         barren_rounds = 0
         while some := list(islice(lines, _ROUND)):
-            before = len(self.ledger.kernels)
+            before = len(self.ledger.library_kernels)
             planner.leads += self.ledger.check_all(some, trace=barren_rounds % _TRACED == 0)
-            is_barren = len(self.ledger.kernels) - before < _FEW_KERNELS
+            is_barren = len(self.ledger.library_kernels) - before < _FEW_KERNELS
             barren_rounds = barren_rounds + 1 if is_barren else 0
-        if self.ledger.kernels:
-            self.measurements["distinct kernels"] = len(self.ledger.kernels)
+        if self.ledger.library_kernels:
+            self.measurements["distinct kernels"] = len(self.ledger.library_kernels)
 
     def attempt(self, problem: Line | Product, check: Check | None = None) -> bool:
         """Check one problem now. A failure is recorded, and the case goes on."""

@@ -20,7 +20,7 @@ from xconform.reports.model.effects import IMPRECISE, family
 
 @dataclass(eq=False)
 class Cause:
-    proof: Fault
+    minimal: Fault
     """The failure of its plainest problem."""
     rule: tuple[str, ...] | None = None
     """The conditions on a product, if they were confirmed on fresh problems."""
@@ -38,7 +38,7 @@ class Cause:
     shows: frozenset[str] = frozenset()
     """The symptoms that were seen while its rule was sought."""
     kernels: frozenset[str] = frozenset()
-    """The library's kernels that its proof goes to, unless a plain product does too."""
+    """The library's kernels that its minimal problem goes to, unless a plain product does too."""
     attempts: int = 1
     """How many of its failures have been searched for a rule."""
     reproducer: Path | str | None = None
@@ -48,10 +48,10 @@ class Cause:
     def needs(self) -> tuple[str, ...]:
         """Its operation unless that is dense, and the values, memory, history or check that it
         needs. That a loss of precision needs real values goes without saying."""
-        proof, line = self.proof, self.proof.line
-        if proof.flaky and line and not proof.check:
+        minimal, line = self.minimal, self.minimal.line
+        if minimal.flaky and line and not minimal.check:
             return ()
-        words = [proof.context] if proof.check or not line else line.traits
+        words = [minimal.context] if minimal.check or not line else line.traits
         if line and line.product.operation != Problem.operation:
             words = [line.product.operation, *words]
         return tuple(word for word in words if word not in ("", REAL_VALUES))
@@ -59,7 +59,7 @@ class Cause:
     @property
     def when(self) -> tuple[str, ...]:
         """As its finding words it."""
-        if self.proof.flaky:
+        if self.minimal.flaky:
             return (*self.needs, SOMETIMES)
         if self.rule is not None:
             return (*self.needs, *self.rule)
@@ -71,7 +71,7 @@ class Cause:
         return (
             self.rule is not None
             and SOME_VALUES not in self.rule
-            and self.proof.effect != IMPRECISE
+            and self.minimal.effect != IMPRECISE
         )
 
     def covers(self, line: Line | None) -> bool:
@@ -87,11 +87,11 @@ class Cause:
         return profile_of(line).meets((*self.needs, *self.guess))
 
     def is_like(self, fault: Fault) -> bool:
-        return family(self.proof.effect) == family(fault.effect)
+        return family(self.minimal.effect) == family(fault.effect)
 
 
 @dataclass
-class Memory:
+class WorkerState:
     causes: dict[object, list[Cause]] = field(default_factory=lambda: defaultdict(list))
     """By kernel, operation and dtype. Each has its own, so that none widens another's."""
     origins: dict[Cause, Spec] = field(default_factory=dict)

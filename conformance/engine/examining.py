@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xconform.conformance.engine.causes import Cause, Memory
+from xconform.conformance.engine.causes import Cause, WorkerState
 from xconform.conformance.engine.faults import (
     Fault,
     OwnCheck,
@@ -61,8 +61,8 @@ class Died(Exception):
 
 
 class Examiner:
-    def __init__(self, subject: Subject, memory: Memory, always_sandbox: bool = False) -> None:
-        self.subject, self.memory, self.always_sandbox = subject, memory, always_sandbox
+    def __init__(self, subject: Subject, state: WorkerState, always_sandbox: bool = False) -> None:
+        self.subject, self.state, self.always_sandbox = subject, state, always_sandbox
         self.running: Line | None = None
         self.hangs: set[Line] = set()
         self.failed: set[Line] = set()
@@ -75,8 +75,8 @@ class Examiner:
     def causes(self) -> list[Cause]:
         subject, spec = self.subject, self.subject.spec
         with suppress(Unsupported):
-            return self.memory.causes[subject.kernel, spec.requirement.operation, subject.dtype]
-        return self.memory.causes[spec.id]
+            return self.state.causes[subject.kernel, spec.requirement.operation, subject.dtype]
+        return self.state.causes[spec.id]
 
     def examine(self, line: Line, check: OwnCheck | None = None) -> Fault | None:
         """What goes wrong in checking `line`, or in putting its product through `check`."""
@@ -110,13 +110,13 @@ class Examiner:
     def announce(self, line: Line) -> None:
         """So that a death can name it."""
         self.running = line
-        self.memory.last_size[self.subject.kernel] = line.product.size
+        self.state.last_size[self.subject.kernel] = line.product.size
         self.subject.note("")
 
     def _come_between(self, line: Line) -> None:
         """A problem whose history does not say so must not follow a call of its own size."""
         subject, fit = self.subject, self.subject.fit
-        if self.memory.last_size.get(fit.kernel) != line.product.size or subject.pace.compile:
+        if self.state.last_size.get(fit.kernel) != line.product.size or subject.pace.compile:
             return
         sizes = (x for x in map(fit.snap, (PLAIN_SIZE, _OTHER_SIZE)) if x != line.product.size)
         if (other := fit.line({"size": next(sizes, PLAIN_SIZE)})) and not self.may_die(other):
@@ -161,13 +161,13 @@ class Examiner:
     def may_die(self, line: Line) -> bool:
         if line in self.survived:
             return False
-        everything = self.always_sandbox and self.subject.device not in self.memory.alone
+        everything = self.always_sandbox and self.subject.device not in self.state.alone
         return everything or self.is_suspect(line)
 
     def is_suspect(self, line: Line) -> bool:
         """Whether a crash that is listed, or that was seen, may lie in one of its calls."""
         bugs = self.fatal_bugs
-        causes = [x for x in self.causes if x.proof.effect == CRASH and not x.proof.flaky]
+        causes = [x for x in self.causes if x.minimal.effect == CRASH and not x.minimal.flaky]
         if not (bugs or causes):
             return False
         calls = dict.fromkeys([line, *(step.line for step in steps_of(line, self.subject.fit))])
@@ -184,13 +184,13 @@ class Examiner:
             for bug in self.bugs
             if bug.effect == CRASH
             and not {"dense", operation.operation}.isdisjoint(bug.operations)
-            and self.memory.witnessed.get((self.subject.device, bug), True)
+            and self.state.witnessed.get((self.subject.device, bug), True)
             and not (kernel and kernel.origin != "user" and not bug.kernel(kernel))
         ]
 
     def death(self, line: Line, may_hang: bool = False) -> Fault | None:
         """How the sandbox dies of `line`, if it does. One that `may_hang` is given less time."""
-        hangs = (x.may_cover(line) for x in self.causes if x.proof.status == "timeout")
+        hangs = (x.may_cover(line) for x in self.causes if x.minimal.status == "timeout")
         quick = may_hang or line in self.hangs or any(hangs)
         seconds = _SUSPECT_SECONDS if quick else _PATIENT_SECONDS
         seconds += _SLOWER * self.subject.nominal_prices.of(line, screened=False)
@@ -210,8 +210,8 @@ class Examiner:
     def run_in_sandbox(
         self, seconds: float, work: Callable[..., Any], *arguments: Any
     ) -> Remains | None:
-        subject, sandboxes = self.subject, self.memory.sandboxes
-        if refusal := self.memory.alone.get(subject.device):
+        subject, sandboxes = self.subject, self.state.sandboxes
+        if refusal := self.state.alone.get(subject.device):
             raise NoSandbox(refusal)
         if (kernel := subject.kernel) not in sandboxes:
             sandboxes[kernel] = Sandbox.of(subject.spec.named, subject.device, kernel)
@@ -220,7 +220,7 @@ class Examiner:
         except NotLaunched:
             raise
         except NoSandbox as reason:
-            self.memory.alone[subject.device] = str(reason)
+            self.state.alone[subject.device] = str(reason)
             raise
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from xconform.conformance.engine.judge.values import is_exact
+from xconform.conformance.engine.judge.values import has_one_answer
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.run.blackbox import Remains
 from xconform.conformance.engine.run.staging import Staged
@@ -99,7 +99,7 @@ def fault_of_line(error: BaseException, line: Line, staged: Staged | None) -> Fa
         effect, shows = error.effect or effect, set(error.shows)
     elif line.values in _PROBE_SYMPTOMS:
         shows = {_PROBE_SYMPTOMS[line.values]}
-    answer = _answer(staged, error, is_exact(line.values)) if staged else ""
+    answer = _answer(staged, error, has_one_answer(line.values)) if staged else ""
     ulps = getattr(error, "ulps", inf)
     known = {"line": line, "error": error, "staged": staged, "answer": answer, "ulps": ulps}
     return Fault(describe(error), effect, frozenset(shows), line.context, **known)  # type: ignore[arg-type]

@@ -36,7 +36,7 @@ from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.traits import profile
 from xconform.conformance.engine.verdicts import NoSandbox, NotRun, Unsupported, describe, during
 from xconform.conformance.known import KnownBug
-from xconform.reports.model.conditions import telling
+from xconform.reports.model.conditions import positive_conditions
 from xconform.reports.model.effects import CRASH, ERROR, SLOW, WRONG, family
 
 _CHUNK, _SANDBOXED_CHUNK = 250, 50  # problems at a time
@@ -69,7 +69,7 @@ class Failed:
 
 class Ledger:
     def __init__(self, examiner: Examiner) -> None:
-        self.examiner, self.subject, self.memory = examiner, examiner.subject, examiner.memory
+        self.examiner, self.subject, self.state = examiner, examiner.subject, examiner.state
         self.lines: list[Line] = []
         """The planned problems that were checked."""
         self.failures: list[Failed] = []
@@ -79,7 +79,7 @@ class Ledger:
         """Those left out, since they would only fail as others have, or had no sandbox."""
         self.no_sandbox: NoSandbox | None = None
         """Why a problem that may be fatal was left out."""
-        self.kernels: set[str] = set()
+        self.library_kernels: set[str] = set()
         """The names of the library's kernels that ran."""
         self._replayed: dict[Line, tuple[Failed | None, int]] = {}
         self._met: Counter[Cause | KnownBug] = Counter()
@@ -102,9 +102,9 @@ class Ledger:
             before = {later.line: one for one, later in pairwise(screened.values())}
             for line in chunk:
                 found = screened.get(line)
-                if found and not found.kernels <= self.kernels:
+                if found and not found.kernels <= self.library_kernels:
                     leads.append(line)
-                    self.kernels |= found.kernels
+                    self.library_kernels |= found.kernels
                 if found and not (found.wrong or found.raised):
                     self.lines.append(line)
                 else:
@@ -116,7 +116,7 @@ class Ledger:
         examiner, launches = self.examiner, self.subject.launches
         lines = [x for x in chunk if is_screened(x) and not is_huge(x) and x not in self._replayed]
         lines = [x for x in lines if not (self._is_spared(x) or examiner.may_die(x))]
-        if not lines or monotonic() > self.memory.until:
+        if not lines or monotonic() > self.state.until:
             return {}
         found = screen(self.subject, lines, examiner.announce, trace)
         examiner.running = None
@@ -134,7 +134,7 @@ class Ledger:
 
         One that the screen has `flagged` has failed, even if it passes now.
         """
-        if monotonic() > self.memory.until:
+        if monotonic() > self.state.until:
             return False
         if self._is_spared(line):
             self.spared.append(line)
@@ -220,7 +220,7 @@ class Ledger:
 
     @property
     def _has_intermittent(self) -> bool:
-        return any(cause.proof.flaky for cause in self.examiner.causes)
+        return any(cause.minimal.flaky for cause in self.examiner.causes)
 
     def _needs_many_retries(self, fault: Fault) -> bool:
         """Unless it is likely one more failure of a steady fault that is known."""
@@ -259,10 +259,10 @@ class Ledger:
                 first, others = first._replace(cause=cause), []
         if (bug := first.cause.bug) and not (self._met[bug] or fault.check):
             kernels = library_kernels(self.examiner, first.plain.line, launch=not fault.fatal)
-            first.cause.proof = with_kernels(first.cause.proof, kernels)
+            first.cause.minimal = with_kernels(first.cause.minimal, kernels)
         if fault.flaky and first.plain.flaky:
             fault = first.plain
-        # Operands hold device memory, and only a proof needs them.
+        # Operands hold device memory, and only a minimal failure needs them.
         error = None if self.failures else fault.error  # for --pdb
         light = replace(fault, staged=None, error=error)
         self._enter(Failed(light, first.cause, _light(first.plain), planned, number, pinned_as))
@@ -275,12 +275,12 @@ class Ledger:
     def _absorb_into(self, ruled: Cause) -> None:
         """Failures for which no rule was found may all lie inside one that is confirmed later."""
         causes = self.examiner.causes
-        for listed in [x for x in causes if x.rule is None and ruled.is_like(x.proof)]:
+        for listed in [x for x in causes if x.rule is None and ruled.is_like(x.minimal)]:
             own = [failed.plain.line for failed in self.failures if failed.cause is listed]
-            lines = [listed.proof.line, *listed.failing, *own]
-            if not (listed.proof.flaky or listed.proof.check) and all(map(ruled.covers, lines)):
+            lines = [listed.minimal.line, *listed.failing, *own]
+            if not (listed.minimal.flaky or listed.minimal.check) and all(map(ruled.covers, lines)):
                 causes.remove(listed)
-                del self.memory.origins[listed]
+                del self.state.origins[listed]
                 self._met[ruled] += self._met.pop(listed, 0)
                 self.failures = [
                     replace(x, cause=ruled) if x.cause is listed else x for x in self.failures
@@ -289,11 +289,11 @@ class Ledger:
     def _explained(self, fault: Fault) -> list[Attribution]:
         examiner, line = self.examiner, fault.line
         if fault.effect == SLOW and line:
-            traits = telling(sorted(profile(line.product).traits))
+            traits = positive_conditions(sorted(profile(line.product).traits))
             fault = replace(fault, shows=frozenset([", ".join(traits)]))
         if not (fault.flaky and line) or fault.check or fault.fatal:
             return causes_of(examiner, fault)
-        intermittent = next((x for x in examiner.causes if x.proof.flaky), None)
+        intermittent = next((x for x in examiner.causes if x.minimal.flaky), None)
         if intermittent and intermittent.attempts >= _STUDIED:
             return causes_of(examiner, fault)
         if after := with_earlier_call(examiner, line):
@@ -309,22 +309,22 @@ class Ledger:
         if failed.planned:
             self._met[failed.cause.bug or failed.cause] += 1
         if failed.cause.bug and failed.fault.fatal:
-            self.memory.crashed.add((self.subject.kernel, self.subject.dtype, failed.cause.bug))
+            self.state.crashed.add((self.subject.kernel, self.subject.dtype, failed.cause.bug))
 
     def _is_spared(self, line: Line) -> bool:
         """Neither a death nor a dear failure is repeated once its conditions are clear."""
         subject = self.subject
-        if self.memory.crashed and self.lines:
+        if self.state.crashed and self.lines:
             crashed = (x for x in self.examiner.fatal_bugs if x.covers(line.product))
-            if any((subject.kernel, subject.dtype, x) in self.memory.crashed for x in crashed):
+            if any((subject.kernel, subject.dtype, x) in self.state.crashed for x in crashed):
                 return True
         for cause, count in self._met.items():
             if isinstance(cause, KnownBug):
                 if count >= _NEIGHBOURS and self._is_dear(line) and self._spoils_all(cause, line):
                     return True
-            elif cause.proof.flaky:
+            elif cause.minimal.flaky:
                 continue
-            elif cause.proof.fatal:
+            elif cause.minimal.fatal:
                 most = _MOST_DEATHS_ON_CPU if subject.device.facts.kind == "cpu" else _MOST_DEATHS
                 if count >= (most if cause.rule is None else 1) and cause.may_cover(line):
                     return True
@@ -426,7 +426,7 @@ class Ledger:
             if (bug.effect == SLOW) == (requirement.chapter == "performance")
             and (not kernel or bug.kernel(kernel))
             and requirement.operation.operation in bug.operations
-            and not self.memory.witnessed.get((self.subject.device, bug))
+            and not self.state.witnessed.get((self.subject.device, bug))
             and would_meet(bug)
             and not witnessed(self.examiner, bug)
         ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from textwrap import indent
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.causes import Cause, Memory
+from xconform.conformance.engine.causes import Cause, WorkerState
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.ledger import Failed
 from xconform.conformance.engine.run.room import is_shortage
@@ -65,12 +65,12 @@ def run_case(
     spec: Spec,
     settings: Settings,
     watch: Callable[[Case], None] = lambda case: None,
-    memory: Memory | None = None,
+    state: WorkerState | None = None,
     deaths: Deaths = Deaths(),
 ) -> Outcome:
     """`watch` is given the case before it begins."""
     began = time.perf_counter()
-    watch(case := Case(spec, settings, memory, deaths.many or bool(deaths.own)))
+    watch(case := Case(spec, settings, state, deaths.many or bool(deaths.own)))
     outcome, ledger = Outcome(case), case.ledger
     repeated = deaths.own is not None and ledger.record_crash(deaths.own)
     if deaths.again and (failed := _run_test(outcome)):
@@ -92,8 +92,8 @@ def run_case(
         ledger.record(Fault("a problem had failed before that", WRONG, context=context))
     with suppress(NotRun):
         outcome.absent = [] if outcome.fatal else ledger.absent_bugs()
-    if not memory:
-        ledger.memory.close()
+    if not state:
+        ledger.state.close()
     if outcome.status == "not-run" and not outcome.new:
         ledger.failures.clear()  # a listed bug that it met first must not excuse the rest
     if ledger.failures:
@@ -157,7 +157,7 @@ def _fails_again(first: Case) -> bool:
     try:
         failed = _run_test(outcome := Outcome(case))
     finally:
-        case.ledger.memory.close()
+        case.ledger.state.close()
     return bool(failed or case.failures) or outcome.status != "pass"
 
 
@@ -168,15 +168,15 @@ def _unexplained(fault: Fault) -> Failed:
 
 def _intermittent(failed: Failed) -> Failed:
     if failed.cause.rule is None:
-        failed.cause.proof = replace(failed.cause.proof, flaky=True)
+        failed.cause.minimal = replace(failed.cause.minimal, flaky=True)
     return replace(failed, fault=replace(failed.fault, flaky=True))
 
 
 def _message(outcome: Outcome, first: Failed) -> str:
-    spec, fault, proof = outcome.case.spec, first.fault, first.cause.proof
-    if fault.line and proof.line and not (fault.flaky or proof.flaky or first.known):
-        alike = (proof.check is None) == (fault.check is None) and proof.effect == fault.effect
-        fault = proof if alike or (fault.fatal and proof.fatal) else fault
+    spec, fault, minimal = outcome.case.spec, first.fault, first.cause.minimal
+    if fault.line and minimal.line and not (fault.flaky or minimal.flaky or first.known):
+        alike = (minimal.check is None) == (fault.check is None) and minimal.effect == fault.effect
+        fault = minimal if alike or (fault.fatal and minimal.fatal) else fault
     lines = [_transfer_fault(outcome, fault) or fault.message]
     if first.fault.line and first.fault.problem != fault.problem:
         lines.append(f"reduced from {first.fault.line}")

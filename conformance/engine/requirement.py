@@ -14,7 +14,7 @@ from xconform.kernels import Problem
 from xconform.kernels.dtypes import INPUTS, DType
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import FAMILIES
-from xconform.reports.model.conditions import telling
+from xconform.reports.model.conditions import positive_conditions
 
 Test = Callable[[Any], None]
 """It takes a `Case`."""
@@ -91,7 +91,9 @@ def having(*endings: str) -> tuple[Callable[[Any], bool], str]:
     """The `must_include` of a requirement about operands that have one of these traits."""
 
     def has(problem: Any) -> bool:
-        return any(trait.endswith(endings) for trait in telling(profile(problem).traits))
+        return any(
+            trait.endswith(endings) for trait in positive_conditions(profile(problem).traits)
+        )
 
     return has, f"operand that is {endings[0]}".replace("that is with", "with")
 

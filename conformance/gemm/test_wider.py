@@ -28,11 +28,21 @@ def test_search(case: Case) -> None:
 def _leads(case: Case) -> list[tuple[str, Line]]:
     """Each with the id of the case that found it, unless this kernel and dtype have it already."""
     examiner, found = case.ledger.examiner, []
-    for cause, spec in case.ledger.memory.origins.items():
-        proof, lead = cause.proof, cause.proof.line
-        if spec.device is not case.device or cause in examiner.causes or proof.flaky or proof.check:
+    for cause, spec in case.ledger.state.origins.items():
+        minimal, lead = cause.minimal, cause.minimal.line
+        if (
+            spec.device is not case.device
+            or cause in examiner.causes
+            or minimal.flaky
+            or minimal.check
+        ):
             continue
-        if lead and lead.recipe and type(lead.product) is Problem and family(proof.effect) == WRONG:
+        if (
+            lead
+            and lead.recipe
+            and type(lead.product) is Problem
+            and family(minimal.effect) == WRONG
+        ):
             recipe = {**lead.recipe, "size": case.fit.snap(lead.product.size)}
             line = case.fit.line(recipe, **lead.manner)
             if line and not any(own.covers(line) for own in examiner.causes):

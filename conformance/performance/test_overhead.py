@@ -45,7 +45,7 @@ def test_workload(case: Case) -> None:
     """The GEMMs of a ViT-L encoder stay accurate, and fast enough when cut into 73 parts."""
     if sizing.is_emulated(case.device, case.dtype):
         raise Unsupported(f"with no matrix units for {case.dtype}, it would take too long")
-    if case.fit.plain(512, 512, 512).out_dtype is not case.dtype or case.fit.home.keys() & {
+    if case.fit.plain(512, 512, 512).out_dtype is not case.dtype or case.fit.defaults.keys() & {
         "a",
         "b",
     }:

@@ -73,6 +73,6 @@ def _copier(device: Device) -> Fit:
                 found = fit(kernel, dtype)
             except Unsupported:
                 continue
-            if found.home.keys() <= {"b"}:
+            if found.defaults.keys() <= {"b"}:
                 return found
     raise Unsupported("no compiled kernel writes a row-major float product to a given output")

@@ -98,8 +98,8 @@ class Backward(Product):
         return cls(dtype, out_dtype, forward, grad, out, of, alone, autocast, second)
 
     @classmethod
-    def homes(cls, dtype: DType) -> Iterator[Recipe]:
-        return cls.product.homes(dtype)
+    def default_candidates(cls, dtype: DType) -> Iterator[Recipe]:
+        return cls.product.default_candidates(dtype)
 
     m = property(lambda self: self.forward.m)
     n = property(lambda self: self.forward.n)

@@ -130,7 +130,7 @@ class BlockScaled(Product):
         )
 
     @classmethod
-    def homes(cls, dtype: DType) -> Iterator[Recipe]:
+    def default_candidates(cls, dtype: DType) -> Iterator[Recipe]:
         names = ("global scales", "lines", "out_dtype", "scale storage", "b")
         for choices in product((True, False), LINES, range(3), STORAGES, (COLUMN, ROW)):
             yield dict(zip(names, choices, strict=True))

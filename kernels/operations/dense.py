@@ -31,7 +31,9 @@ Output = Literal["given", "fresh", "inplace"]
 
 TRANSPOSES = tuple({"a": a, "b": b} for a, b in ((COLUMN, ROW), (ROW, COLUMN), (COLUMN, COLUMN)))
 BATCHES = tuple(((count,), (count,)) for count in (1, 2, 3, 4, 5, 8, 17))
-MANY = tuple(((count,), (count,)) for count in (40, 101, 257, 2**16 + 3))
+# As a side does, a long batch comes in whole tiles of matrices, one over, and any remainder.
+_LONG_BATCHES = (6, 7, 12, 16, 22, 32, 40, 65, 67, 101, 128, 257)
+MANY = tuple(((count,), (count,)) for count in (*_LONG_BATCHES, 2**16 + 3))
 BROADCASTS = (
     *(pair for count in (1, 3, 8) for pair in (((count,), ()), ((), (count,)))),
     ((1,), (4,)),
@@ -57,7 +59,7 @@ AXES: Axes = {
     "b.unit": (None, *UNIT_STRIDES),
     "a.offset": (0, *OFFSETS),
     "b.offset": (0, *OFFSETS),
-    "batch": (((), ()), *BATCHES, *BATCHES, *BROADCASTS, *MANY[:3]),
+    "batch": (((), ()), *BATCHES, *BATCHES, *BROADCASTS, *MANY[:-1]),
     "a.stack": ("dense", *STACKS, "expanded"),
     "b.stack": ("dense", *STACKS, "expanded"),
     "bias": (None, "full", "full", "row", "row", *BIASES),
@@ -164,7 +166,7 @@ class Problem(Product):
         return cls(dtype, out_dtype, a, b, out, form=form, output=output, relaxed=relaxed, **more)
 
     @classmethod
-    def homes(cls, dtype: DType) -> Iterator[Recipe]:
+    def default_candidates(cls, dtype: DType) -> Iterator[Recipe]:
         orders, names = (ROW, COLUMN), ("out_dtype", "a", "b", "allocate")
         for choices in product(range(len(dtype.outputs)), orders, orders, (False, True)):
             yield {axis: x for axis, x in zip(names, choices, strict=True) if x != _PLAIN[axis]}

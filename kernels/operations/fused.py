@@ -60,7 +60,7 @@ class Fused(Problem):
         return replace(dense, activation=activation, used_twice=twice)
 
     @classmethod
-    def homes(cls, dtype: DType) -> Iterator[Recipe]:
+    def default_candidates(cls, dtype: DType) -> Iterator[Recipe]:
         for activation in ACTIVATIONS:
             for more in ({}, {"call": "linear"}):
                 yield {"activation": activation, "bias": "row", **more}

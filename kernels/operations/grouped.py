@@ -97,7 +97,7 @@ class Grouped(Product):
         )
 
     @classmethod
-    def homes(cls, dtype: DType) -> Iterator[Recipe]:
+    def default_candidates(cls, dtype: DType) -> Iterator[Recipe]:
         for ragged, a, b in product("MKN", (ROW, COLUMN), (ROW, COLUMN)):
             yield {"ragged": ragged, "a": a, "b": b}
 

@@ -93,7 +93,7 @@ class Quantized(Product):
         return cls(dtype, activations, a, q, scales, zeros if kind else None, out, group, kind, odd)
 
     @classmethod
-    def homes(cls, dtype: DType) -> Iterator[Recipe]:
+    def default_candidates(cls, dtype: DType) -> Iterator[Recipe]:
         names = ("scales", "zero points", "group", "activations")
         for choices in product((ROW, COLUMN), ZEROS, GROUPS[:5], ACTIVATIONS):
             yield dict(zip(names, choices, strict=True)) | {"zeros": choices[0]}

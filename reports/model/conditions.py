@@ -173,6 +173,6 @@ def _ends(spans: Sequence[Span], name: str) -> tuple[int, int]:
     return max(span.least for span in own), min(span.most for span in own)
 
 
-def telling(conditions: Iterable[str]) -> list[str]:
+def positive_conditions(conditions: Iterable[str]) -> list[str]:
     """Those that say where a fault is, less those that only say where it was not seen."""
     return [one for one in conditions if not one.startswith(WITHOUT) and one != "K >= 1"]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from xconform.reports.model.conditions import Profile, implies, telling
+from xconform.reports.model.conditions import Profile, implies, positive_conditions
 from xconform.reports.model.effects import EFFECTS, family
 from xconform.reports.model.results import DTYPES, CaseRecord, Finding, Sighting
 
@@ -16,7 +16,7 @@ _HAS_A_PRODUCT = ("K >= 1", "without alpha = 0")
 
 def finding_id(device: str, kernel: str | None, effect: str, when: Iterable[str]) -> str:
     """The same in every worker, shard and run that learns the same conditions."""
-    key = repr((device, kernel, family(effect), sorted(telling(when))))
+    key = repr((device, kernel, family(effect), sorted(positive_conditions(when))))
     return hashlib.sha256(key.encode()).hexdigest()[:10]
 
 
@@ -86,7 +86,9 @@ def _lies_inside(sightings: Sequence[Sighting], rule: tuple[str, ...]) -> bool:
 
 
 def title(dtypes: Sequence[str], when: Sequence[str]) -> str:
-    return ", ".join(filter(None, [listed(dtypes), *(telling(when) or when or ["any product"])]))
+    return ", ".join(
+        filter(None, [listed(dtypes), *(positive_conditions(when) or when or ["any product"])])
+    )
 
 
 def listed(words: Sequence[str]) -> str:

@@ -10,7 +10,7 @@ from textwrap import dedent
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from xconform.reports.gate import markdown
-from xconform.reports.model.conditions import WITHOUT, telling
+from xconform.reports.model.conditions import WITHOUT, positive_conditions
 from xconform.reports.model.findings import listed
 from xconform.reports.model.libraries import size_text
 from xconform.reports.model.results import FORMAT, Results
@@ -155,7 +155,7 @@ def _environment() -> Environment:
         "size": size_text,
         "summary": matrix.summary,
         "tally": states.tally,
-        "telling": telling,
+        "positive_conditions": positive_conditions,
     }
     jinja.globals |= {
         "COLUMNS": measurements.COLUMNS,

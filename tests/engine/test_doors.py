@@ -41,7 +41,7 @@ def test_a_new_operation_is_drawn_staged_and_judged():
 
 def test_a_new_operation_is_reduced():
     outcome = outcome_on(Negates(lambda problem: problem.k > 21))
-    assert (outcome.status, outcome.failed.cause.proof.problem.size) == ("fail", (1, 1, 24))
+    assert (outcome.status, outcome.failed.cause.minimal.problem.size) == ("fail", (1, 1, 24))
 
 
 def test_a_kernel_that_lists_nothing_is_sent_no_new_operation():

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tests.running import make_case, xconform
-from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.causes import WorkerState
 from xconform.conformance.engine.outcome import run_case
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.harness.worker.planning import Target
@@ -69,11 +69,11 @@ def run(folder, planted, *words, env=None):
 def searching(device, rows, seed=0, baseline=None, effort=1, dtype="f32"):
     """A run in this process, with the pins of `baseline`: its results after each row."""
     settings = Settings(seed=seed, effort=effort, pins=baseline.pins() if baseline else {})
-    with closing(Memory()) as memory:
+    with closing(WorkerState()) as state:
         verdicts = []
         for done, row in enumerate(rows, 1):
             spec = make_case(row, device, dtype).spec
-            verdicts.append(verdict_of(run_case(spec, settings, memory=memory)))
+            verdicts.append(verdict_of(run_case(spec, settings, state=state)))
             cases = [replace(verdict.record) for verdict in verdicts]
             yield Results(
                 format=FORMAT,

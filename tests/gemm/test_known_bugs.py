@@ -23,7 +23,7 @@ from xconform.conformance.known import (
 from xconform.kernels import DType, Pace, Problem
 from xconform.reports.gate import accepting, diff, judging
 from xconform.reports.gate.baseline import Baseline
-from xconform.reports.model.conditions import telling
+from xconform.reports.model.conditions import positive_conditions
 from xconform.reports.model.effects import ANYWHERE, CRASH, ERROR, IMPRECISE, SLOW, WRONG
 
 ODD_K = KnownBug(
@@ -117,7 +117,9 @@ def test_a_result_that_is_wrong_only_in_the_screen_is_known_only_as_a_wrong_answ
 def test_it_hides_no_other_failure_in_the_case(having):
     record = small(having(drops_last_term(lambda p: p.k % 2 or p.m > 15)))
     assert record.known is None
-    assert [telling(one.when) for one in record.findings if not one.upstream] == [["M >= 16"]]
+    assert [positive_conditions(one.when) for one in record.findings if not one.upstream] == [
+        ["M >= 16"]
+    ]
 
 
 def test_it_needs_its_witness_its_kernel_and_a_neighbour_that_passes(having):

@@ -75,7 +75,10 @@ def test_a_reproducer_needs_torch_alone(cpu, tmp_path, monkeypatch, operator, na
         patch.setattr(operator, lambda *args, **options: sound(*args, **options).mul_(2))
         found = outcome.run_case(spec, case.settings)
         # Not through `write_reproducers`, whose new process would not have the patch.
-        made, script = standalone(found.case.subject, found.new[0].cause.proof), tmp_path / "it.py"
+        made, script = (
+            standalone(found.case.subject, found.new[0].cause.minimal),
+            tmp_path / "it.py",
+        )
         script.write_text(made.text)
         np.savez(script.with_suffix(".npz"), **made.stored)
         with pytest.raises(AssertionError, match="elements wrong"):

@@ -208,7 +208,7 @@ def test_a_sound_kernel_is_not_flagged(cpu, operation, rng):
         bench, kernel = Workbench(NumpyDevice()), AnyKernel()
     home = next(
         choices
-        for choices in operation.homes(dtype)
+        for choices in operation.default_candidates(dtype)
         if not kernel.refuses(operation.build(dtype, {**choices, "size": (64, 64, 64)}))
     )
     for axis in operation.common_axes:

@@ -100,7 +100,7 @@ def picky(self, problem):
 
 def test_what_a_kernel_takes_is_found_by_asking():
     found = fit(device_with(refuses=picky).kernel, DType.F32)
-    assert (found.home, found.multiples) == ({"b": COLUMN}, (1, 8, 48))
+    assert (found.defaults, found.multiples) == ({"b": COLUMN}, (1, 8, 48))
 
 
 def test_a_picky_kernel_is_tested_on_what_it_takes():

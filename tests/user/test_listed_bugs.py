@@ -80,7 +80,7 @@ def is_excused(cpu, function, dtype="f32", row="gemm.plain", values=ValueKind.WH
     case = make_case(row, cpu, dtype, kernel_of(cpu, function, "mine"))
     line = case.fit.line({"size": (5, 6, 7), **recipe}, values=values)
     assert not all(case.attempt(replace(line, data=data)) for data in range(1, 9))
-    case.ledger.examiner.memory.close()
+    case.ledger.examiner.state.close()
     return case.failures[0].known
 
 

@@ -24,7 +24,7 @@ from xconform.conformance.engine.plan.prices import is_huge
 from xconform.conformance.engine.space.axes import EXACT_KINDS, HistoryKind
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.traits import is_ordinary, profile
-from xconform.reports.model.conditions import SOME_VALUES, span_of, telling
+from xconform.reports.model.conditions import SOME_VALUES, positive_conditions, span_of
 from xconform.reports.model.effects import IMPRECISE, WRONG, family
 
 _MOST_RULES = 12  # for one kernel, operation and dtype
@@ -80,7 +80,7 @@ def _can_be_varied(examiner: Examiner, fault: Fault) -> bool:
 def _met_before(examiner: Examiner, fault: Fault) -> Cause | None:
     for cause in (cause for cause in examiner.causes if cause.covers(fault.line)):
         # Real values may show a wrong answer where whole numbers were lucky, or could not be used.
-        gross = family(cause.proof.effect) == WRONG and fault.effect == IMPRECISE
+        gross = family(cause.minimal.effect) == WRONG and fault.effect == IMPRECISE
         if (cause.is_like(fault) or gross) and not fault.check and SOME_VALUES not in cause.when:
             return cause
     for one in filter(None, (fault, _empty_call(fault))):
@@ -90,13 +90,13 @@ def _met_before(examiner: Examiner, fault: Fault) -> Cause | None:
         # No probe has found a loss of precision, so real values have only met the same numbers.
         unprobed = fault.effect == IMPRECISE and not fault.shows
         for cause in (cause for cause in examiner.causes if cause.covers(fault.line)):
-            if cause.is_like(fault) or (unprobed and family(cause.proof.effect) == WRONG):
+            if cause.is_like(fault) or (unprobed and family(cause.minimal.effect) == WRONG):
                 return cause
     if shared := _of_same_kernels(examiner, fault):
         return shared
     listed = _list_for(examiner, fault)
     if listed and fault.line:
-        known_enough = listed.proof.fatal and listed.may_cover(fault.line)
+        known_enough = listed.minimal.fatal and listed.may_cover(fault.line)
         # One that is unlike all the others in its problem or its symptoms may be a second fault.
         attempts = _MOST_ATTEMPTS if listed.may_cover(fault.line) else 2 * _MOST_ATTEMPTS
         if known_enough or (listed.attempts >= attempts and fault.shows <= listed.shows):
@@ -121,26 +121,26 @@ def _of_same_kernels(examiner: Examiner, fault: Fault) -> Cause | None:
         cause
         for cause in examiner.causes
         if cause.kernels and cause.is_like(fault) and fault.shows <= cause.shows
-        if cause.needs == Cause(fault).needs and cause.proof.flaky == fault.flaky
+        if cause.needs == Cause(fault).needs and cause.minimal.flaky == fault.flaky
     ]
     if not (alike and fault.line) or fault.check:
         return None
     kernels = library_kernels(examiner, fault.line, launch=not fault.fatal)
     if found := next((cause for cause in alike if cause.kernels == kernels), None):
-        found.failing = _examples(found.failing, [fault.line], found.proof.line)
+        found.failing = _examples(found.failing, [fault.line], found.minimal.line)
         found.ordinary |= _is_ordinary(fault, [fault.line])
     return found
 
 
 def _enter(examiner: Examiner, cause: Cause, failing: list[Line]) -> None:
     """A new cause, with all that can be told of it."""
-    proof = cause.proof
-    if not proof.check:
-        kernels = library_kernels(examiner, proof.line, launch=not proof.fatal)
+    minimal = cause.minimal
+    if not minimal.check:
+        kernels = library_kernels(examiner, minimal.line, launch=not minimal.fatal)
         cause.kernels = kernels if is_special(examiner, kernels) else frozenset()
-        cause.proof = with_kernels(with_likely_cause(examiner, proof, failing), kernels)
+        cause.minimal = with_kernels(with_likely_cause(examiner, minimal, failing), kernels)
     examiner.causes.append(cause)
-    examiner.memory.origins[cause] = examiner.subject.spec
+    examiner.state.origins[cause] = examiner.subject.spec
 
 
 def _smallest(examiner: Examiner, fault: Fault) -> tuple[Fault, Trials]:
@@ -168,10 +168,10 @@ def _with_operands(examiner: Examiner, trials: Trials, line: Line) -> Fault:
     return failure
 
 
-def _explained(trials: Trials, proof: Fault, first: Fault) -> Cause:
-    examiner, line = trials.examiner, proof.line
+def _explained(trials: Trials, minimal: Fault, first: Fault) -> Cause:
+    examiner, line = trials.examiner, minimal.line
     assert line is not None
-    trials.faults[line] = proof
+    trials.faults[line] = minimal
     is_whole = line.values in EXACT_KINDS and line.history is not HistoryKind.AFTER_NEIGHBOUR
     if (share := trials.failing_share(line)) < (_LUCK if is_whole else 1):
         trials.rests_on_data(line)
@@ -183,13 +183,13 @@ def _explained(trials: Trials, proof: Fault, first: Fault) -> Cause:
         rule, probe = found
         if is_whole and share < _LUCK and _needs_values(trials, probe):
             rule = (*rule, SOME_VALUES)
-        cause = Cause(proof, rule, first=first.line, shows=frozenset(trials.shows))
-        cause.ordinary = _is_ordinary(proof, probe.failed) and "out=" not in rule
+        cause = Cause(minimal, rule, first=first.line, shows=frozenset(trials.shows))
+        cause.ordinary = _is_ordinary(minimal, probe.failed) and "out=" not in rule
         _enter(examiner, cause, probe.failed)
     else:
-        cause = _without_rule(examiner, proof, probe)
+        cause = _without_rule(examiner, minimal, probe)
         cause.first = cause.first or first.line
-    examiner.memory.until = min(examiner.memory.until, monotonic() + examiner.memory.grace)
+    examiner.state.until = min(examiner.state.until, monotonic() + examiner.state.grace)
     return cause
 
 
@@ -213,7 +213,7 @@ def _list_for(examiner: Examiner, fault: Fault) -> Cause | None:
     """The cause that gathers like failures for which there is no rule."""
     needs = Cause(fault).needs
     for cause in (cause for cause in examiner.causes if cause.rule is None):
-        alike = cause.is_like(fault) and cause.proof.flaky == fault.flaky
+        alike = cause.is_like(fault) and cause.minimal.flaky == fault.flaky
         if alike and cause.needs == needs:
             return cause
     return None
@@ -227,7 +227,7 @@ def _without_rule(examiner: Examiner, fault: Fault, probe: Probe | None = None) 
     cause.shows |= fault.shows
     cause.ordinary |= _is_ordinary(fault, failing)
     if line and not fault.check and not fault.flaky:
-        traits = telling(sorted(profile(line.product).traits)) if line.recipe else []
+        traits = positive_conditions(sorted(profile(line.product).traits)) if line.recipe else []
         guess = (probe and probe.evidence.rule()) or tuple(traits if probe else ())
         # Only what all its failures have met can stay.
         cause.guess = tuple(
@@ -235,7 +235,7 @@ def _without_rule(examiner: Examiner, fault: Fault, probe: Probe | None = None) 
             for condition in (guess if cause.guess is None else cause.guess)
             if profile(line.product).meets([condition])
         )
-        cause.failing = _examples(cause.failing, failing, cause.proof.line)
+        cause.failing = _examples(cause.failing, failing, cause.minimal.line)
     if probe:
         cause.attempts, cause.shows = cause.attempts + 1, cause.shows | probe.trials.shows
         near = sorted(probe.passed, key=lambda x: abs(x.product.flops - fault.problem.flops))
@@ -249,7 +249,7 @@ def _examples(lines: list[Line], more: list[Line], other_than: Line | None) -> l
     return list(distinct.values())[:_EXAMPLES]
 
 
-def _is_ordinary(proof: Fault, failing: list[Line]) -> bool:
-    if proof.context in EDGE_CONTEXTS:
+def _is_ordinary(minimal: Fault, failing: list[Line]) -> bool:
+    if minimal.context in EDGE_CONTEXTS:
         return False
     return not failing or any(is_ordinary(profile(line.product)) for line in failing)

@@ -60,13 +60,18 @@ def with_kernels(fault: Fault, kernels: frozenset[str]) -> Fault:
     return replace(fault, message=f"{fault.message}\nthe library's kernel: {names}")
 
 
-def with_likely_cause(examiner: Examiner, proof: Fault, failing: Iterable[Line]) -> Fault:
+def with_likely_cause(examiner: Examiner, minimal: Fault, failing: Iterable[Line]) -> Fault:
     """Its own problem has too few wrong elements, so a roomier one that fails is asked."""
     subject = examiner.subject
-    if proof.effect not in (WRONG, IMPRECISE) or proof.flaky or proof.check or not proof.line:
-        return proof
+    if (
+        minimal.effect not in (WRONG, IMPRECISE)
+        or minimal.flaky
+        or minimal.check
+        or not minimal.line
+    ):
+        return minimal
     if subject.pace.compile:
-        return proof
+        return minimal
     cheap = [x for x in failing if subject.prices.of(x, screened=False) <= _DEAREST_SECONDS]
     cheap.sort(key=lambda x: (-min(x.product.out.size, _ENOUGH_ELEMENTS), x.product.flops))
     for line in cheap[:1]:
@@ -74,8 +79,10 @@ def with_likely_cause(examiner: Examiner, proof: Fault, failing: Iterable[Line])
         for one in dict.fromkeys([replace(line, values=ValueKind.NORMAL), line]):
             fault = None if meaningless(one, subject.fit.arithmetic) else examiner.quietly(one)
             if fault and (cause := _cause(fault)):
-                return replace(proof, message=f"{proof.message}\nlikely cause, in {one}: {cause}")
-    return proof
+                return replace(
+                    minimal, message=f"{minimal.message}\nlikely cause, in {one}: {cause}"
+                )
+    return minimal
 
 
 def _cause(fault: Fault) -> str | None:

@@ -41,48 +41,48 @@ def write_reproducers(subject: Subject, causes: Sequence[Cause], folder: Path) -
     """Give each cause its script. Returns that of the first."""
     for cause in causes:
         try:
-            cause.reproducer = cause.reproducer or _write(subject, cause.proof, folder)
+            cause.reproducer = cause.reproducer or _write(subject, cause.minimal, folder)
         except Exception as error:  # the verdict matters more than its script
             cause.reproducer = f"none could be written: {error}"
-        cause.proof = replace(cause.proof, staged=None, error=None)  # they hold device memory
+        cause.minimal = replace(cause.minimal, staged=None, error=None)  # they hold device memory
     return causes[0].reproducer if causes else None
 
 
-def _write(subject: Subject, proof: Fault, folder: Path) -> Path | str | None:
-    if not (proof.line and subject.spec.named) or proof.effect == SLOW or proof.check:
+def _write(subject: Subject, minimal: Fault, folder: Path) -> Path | str | None:
+    if not (minimal.line and subject.spec.named) or minimal.effect == SLOW or minimal.check:
         return None
     told = None
-    for script in _scripts(subject, proof):
+    for script in _scripts(subject, minimal):
         # A hang is not waited out for as long as a user's run of the script waits.
         tried = script._replace(text=script.text.replace(WATCHDOG, ""))
         with tempfile.TemporaryDirectory() as scratch:
-            if _fails_alike(subject, proof, _save(Path(scratch), subject.spec.id, tried)):
+            if _fails_alike(subject, minimal, _save(Path(scratch), subject.spec.id, tried)):
                 return _save(folder, subject.spec.id, script)
         told = _NOT_SHOWN
     return told
 
 
-def _scripts(subject: Subject, proof: Fault) -> Iterator[Script]:
+def _scripts(subject: Subject, minimal: Fault) -> Iterator[Script]:
     """One that needs only the backend is the better, where the kernel can be called so."""
-    assert proof.line is not None
-    alone = hasattr(subject.device, "place") or subject.kernel.script(proof.problem)
-    fits = proof.line.memory not in FENCES and not is_huge(proof.line)
+    assert minimal.line is not None
+    alone = hasattr(subject.device, "place") or subject.kernel.script(minimal.problem)
+    fits = minimal.line.memory not in FENCES and not is_huge(minimal.line)
     if alone and fits and device_is_alive(subject.device):
-        yield standalone(subject, proof)
-    if proof.line.recipe:
-        yield _through_the_suite(subject, proof)
+        yield standalone(subject, minimal)
+    if minimal.line.recipe:
+        yield _through_the_suite(subject, minimal)
 
 
-def _through_the_suite(subject: Subject, proof: Fault) -> Script:
-    call = f"check_alone(device, kernel, {str(proof.line)!r})"
-    if (turns := turns_for(subject, proof)) > 1:
+def _through_the_suite(subject: Subject, minimal: Fault) -> Script:
+    call = f"check_alone(device, kernel, {str(minimal.line)!r})"
+    if (turns := turns_for(subject, minimal)) > 1:
         call = f"for turn in range({turns}):\n    {call}"
-    if proof.status == "timeout":
+    if minimal.status == "timeout":
         call = f"{WATCHDOG}\n{call}"
     lines = [
-        *(f"# {line}" for line in heading(subject, proof)),
+        *(f"# {line}" for line in heading(subject, minimal)),
         "#\n# This script exits nonzero while the fault is there.",
-        *(["import faulthandler"] if proof.status == "timeout" else []),
+        *(["import faulthandler"] if minimal.status == "timeout" else []),
         "from xconform.conformance.engine.examining import check_alone",
         "from xconform.conformance.engine.run.sandbox import reopened\n",
         f"device, kernel = reopened{subject.spec.named!r}",
@@ -92,17 +92,17 @@ def _through_the_suite(subject: Subject, proof: Fault) -> Script:
     return Script("\n".join(lines))
 
 
-def _fails_alike(subject: Subject, proof: Fault, script: Path) -> bool:
+def _fails_alike(subject: Subject, minimal: Fault, script: Path) -> bool:
     """In a new process, so that nothing which this one has left behind can help it."""
-    error = next(iter(proof.shows), "") if proof.effect == ERROR else "AssertionError"
-    seconds = _HANGING_SECONDS if proof.status == "timeout" else _PATIENT_SECONDS
+    error = next(iter(minimal.shows), "") if minimal.effect == ERROR else "AssertionError"
+    seconds = _HANGING_SECONDS if minimal.status == "timeout" else _PATIENT_SECONDS
     sandbox = Sandbox.of(subject.spec.named, subject.device, subject.kernel)
     try:
         died = sandbox.run(seconds, partial(subject.note, ""), _run, script, error)
     except _Passed:
         return False
     except NoSandbox:  # as on a GPU in exclusive mode, where only this process can try it
-        if proof.fatal:
+        if minimal.fatal:
             return False
         try:
             _run(subject.device, subject.kernel, script, error)
@@ -111,7 +111,7 @@ def _fails_alike(subject: Subject, proof: Fault, script: Path) -> bool:
         return True
     finally:
         sandbox.close()
-    return bool(died) == proof.fatal
+    return bool(died) == minimal.fatal
 
 
 class _Passed(NotRun):

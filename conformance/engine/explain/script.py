@@ -43,29 +43,29 @@ class _Call(NamedTuple):
     evidence: Evidence
 
 
-def heading(subject: Subject, proof: Fault) -> list[str]:
-    told = f"[{' '.join(subject.spec.parts)}] {proof.line}\n{indent(proof.message, '  ')}"
+def heading(subject: Subject, minimal: Fault) -> list[str]:
+    told = f"[{' '.join(subject.spec.parts)}] {minimal.line}\n{indent(minimal.message, '  ')}"
     return _printable(portable(told))
 
 
-def turns_for(subject: Subject, proof: Fault) -> int:
+def turns_for(subject: Subject, minimal: Fault) -> int:
     """How often a script has to try, for a fault that strikes only sometimes."""
-    if not proof.flaky:
+    if not minimal.flaky:
         return 1
-    seconds = subject.kernel.pace(subject.dtype).seconds(proof.problem)
+    seconds = subject.kernel.pace(subject.dtype).seconds(minimal.problem)
     return min(max(ceil(_SECONDS / seconds), _FEWEST_TURNS), _MOST_TURNS)
 
 
-def standalone(subject: Subject, proof: Fault) -> Script:
+def standalone(subject: Subject, minimal: Fault) -> Script:
     import jinja2
 
-    assert proof.line is not None
-    device, history, turns = subject.device, proof.line.history, turns_for(subject, proof)
+    assert minimal.line is not None
+    device, history, turns = subject.device, minimal.line.history, turns_for(subject, minimal)
     if history is HistoryKind.REPEATED:
-        turns = max(turns, len(steps_of(proof.line, subject.fit)))
+        turns = max(turns, len(steps_of(minimal.line, subject.fit)))
     is_single = history in (HistoryKind.FRESH, HistoryKind.REPEATED)
-    calls = [_only_call(subject, proof, turns > 1)] if is_single else _calls(subject, proof)
-    own = subject.kernel.script(proof.problem)
+    calls = [_only_call(subject, minimal, turns > 1)] if is_single else _calls(subject, minimal)
+    own = subject.kernel.script(minimal.problem)
     parts = [_source_of(subject, call, reuse=is_single and turns > 1) for call in calls]
     # What an earlier call has set up stays, since loading the kernel again would clear its state.
     in_force = parts[0].source.setup
@@ -79,8 +79,8 @@ def standalone(subject: Subject, proof: Fault) -> Script:
         _TEMPLATE.read_text(), trim_blocks=True, keep_trailing_newline=True, autoescape=False
     )
     text = template.render(
-        message=heading(subject, proof),
-        watchdog=WATCHDOG if proof.status == "timeout" else "",
+        message=heading(subject, minimal),
+        watchdog=WATCHDOG if minimal.status == "timeout" else "",
         seen=" ".join(_printable(f"{device.facts.name}, {packages}")),
         place=getattr(device, "place", None),
         torch=not own,
@@ -88,7 +88,7 @@ def standalone(subject: Subject, proof: Fault) -> Script:
         data=" ".join(x for part in parts for x in (*part.operands, part.evidence.allowed or "")),
         stored=bool(stored),
         guard=calls[-1].staged.views[OUTPUT].offset,
-        helpers=[_plain_source(x) for x in proof.problem.helpers],
+        helpers=[_plain_source(x) for x in minimal.problem.helpers],
         allocates=parts[0].allocates,
         queued=history is HistoryKind.QUEUED,
         turns=turns,
@@ -97,32 +97,32 @@ def standalone(subject: Subject, proof: Fault) -> Script:
     return Script(text, stored)
 
 
-def _only_call(subject: Subject, proof: Fault, repeated: bool) -> _Call:
-    assert proof.line is not None
-    step, staged, error = Step(proof.line), proof.staged, proof.error
+def _only_call(subject: Subject, minimal: Fault, repeated: bool) -> _Call:
+    assert minimal.line is not None
+    step, staged, error = Step(minimal.line), minimal.staged, minimal.error
     if not staged:
-        staged = Staged(subject.device, proof.problem, data_of(subject, proof.line).inputs)
-        error = _demand(subject, proof, step, staged)
+        staged = Staged(subject.device, minimal.problem, data_of(subject, minimal.line).inputs)
+        error = _demand(subject, minimal, step, staged)
     simplifier = Simplifier(subject.kernel, staged, error)
-    return _Call(step, staged, simplifier.evidence(repeated or proof.fatal))
+    return _Call(step, staged, simplifier.evidence(repeated or minimal.fatal))
 
 
-def _calls(subject: Subject, proof: Fault) -> list[_Call]:
+def _calls(subject: Subject, minimal: Fault) -> list[_Call]:
     """Those of its history, on the very data that they had."""
-    assert proof.line is not None
+    assert minimal.line is not None
     staged_steps = []
-    for step in steps_of(proof.line, subject.fit):
+    for step in steps_of(minimal.line, subject.fit):
         product, inputs = step.line.product, data_of(subject, step.line).inputs
         inputs = with_nan(product, inputs) if step.on_nan else inputs
         staged_steps.append((step, Staged(subject.device, product, inputs)))
     # On the same buffers, the check goes on to change single elements.
-    if step.same_buffers and proof.staged:
-        held = proof.staged.held
+    if step.same_buffers and minimal.staged:
+        held = minimal.staged.held
         if not any(_same_inputs(held, staged.held) for _, staged in staged_steps):
             staged_steps.append((step, Staged(subject.device, step.line.product, held)))
     calls = []
     for number, (step, staged) in enumerate(staged_steps, 1):
-        simplifier = Simplifier(subject.kernel, staged, _demand(subject, proof, step, staged))
+        simplifier = Simplifier(subject.kernel, staged, _demand(subject, minimal, step, staged))
         calls.append(_Call(step, staged, simplifier.unchanged(f"_{number}", len(staged_steps))))
     return calls
 
@@ -131,9 +131,9 @@ def _same_inputs(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
     return all(np.array_equal(widen(one[x]), widen(other[x]), equal_nan=True) for x in one)
 
 
-def _demand(subject: Subject, proof: Fault, step: Step, staged: Staged) -> Failure | None:
+def _demand(subject: Subject, minimal: Fault, step: Step, staged: Staged) -> Failure | None:
     """What the result of a call must be, if the fault is one of results."""
-    if step.on_nan or proof.effect not in (WRONG, IMPRECISE):
+    if step.on_nan or minimal.effect not in (WRONG, IMPRECISE):
         return None
     expected = data_of(subject, step.line).expect(staged.held)
     return Failure("", widen(expected.right), expected.allowed)

@@ -130,7 +130,7 @@ def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
         yield from (replace(line, history=kind) for kind in earlier)
         yield replace(line, values=ValueKind.WHOLE)
     # Where a cause was seen to need these very values, no plainer ones did.
-    proofs = (cause.proof.line for cause in examiner.causes if cause.covers(line))
+    proofs = (cause.minimal.line for cause in examiner.causes if cause.covers(line))
     if line.values not in EXACT_KINDS and not any(x and x.values is line.values for x in proofs):
         yield from _plainer_values(line)
 

@@ -138,7 +138,7 @@ class Trials:
         if not self.like.fatal:
             fault = self.examiner.quietly(line)
             # An intermittent fault strikes any problem now and then, but seldom thrice in a row.
-            is_doubtful = fault and any(cause.proof.flaky for cause in self.examiner.causes)
+            is_doubtful = fault and any(cause.minimal.flaky for cause in self.examiner.causes)
             return (
                 None if is_doubtful and not all(map(self.examiner.quietly, [line] * 2)) else fault
             )

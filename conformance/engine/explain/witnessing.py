@@ -34,7 +34,7 @@ _SUSPECT_CALLS: WeakKeyDictionary[Staged, list[LibraryCall]] = WeakKeyDictionary
 
 def witnessed(examiner: Examiner, bug: KnownBug) -> bool | Errors:
     """Each witness runs once in a process. One that cannot run shows nothing."""
-    device, seen = examiner.subject.device, examiner.memory.witnessed
+    device, seen = examiner.subject.device, examiner.state.witnessed
     if (device, bug) not in seen:
         witness = bug.script or bug.witness
         if bug.effect == CRASH:
@@ -49,7 +49,7 @@ def witnessed(examiner: Examiner, bug: KnownBug) -> bool | Errors:
 
 def is_in_witnessed_bug(examiner: Examiner, problem: Any) -> bool:
     """Whether it meets the trigger of a bug that has been seen to spoil this kernel's library."""
-    subject, seen = examiner.subject, examiner.memory.witnessed
+    subject, seen = examiner.subject, examiner.state.witnessed
     bugs = (x for x in examiner.bugs if x.trigger and seen.get((subject.device, x)))
     return any(x.effect != SLOW and x.kernel(subject.kernel) and x.covers(problem) for x in bugs)
 

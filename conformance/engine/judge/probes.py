@@ -145,19 +145,19 @@ def accumulator(request: Request) -> Data:
         magnitude = product.magnitude({name: widen(x) for name, x in held.items()})
         gap = np.log2(np.maximum(magnitude / small / 2, 1)).astype(int)
         # Where a sum is cut into groups, the three terms may not meet.
-        telling = (np.abs(answer) == small) & (magnitude > 2 * small)
+        decisive = (np.abs(answer) == small) & (magnitude > 2 * small)
         blur = 0 if declared.exact_sums else small / 2
-        allowed = np.where(telling & (gap < needed), blur, np.inf)
+        allowed = np.where(decisive & (gap < needed), blur, np.inf)
 
         def verify(got: Array) -> None:
-            miss = np.where(telling, np.abs(widen(got) - answer), 0)
+            miss = np.where(decisive, np.abs(widen(got) - answer), 0)
             blurred = (miss > 0) & (miss < small / 2)  # small is still there, and not exactly
             request.subject.record_least("exact sums", not blurred[gap < needed].any())
             wrong = miss != 0 if declared.exact_sums else (miss != 0) & ~blurred
             kept = int(gap[wrong].min(initial=sides * reach + 1))
             if kept < 2:  # this is no matter of precision
                 assert_near(got, answer, allowed)
-            if is_read := bool(np.isin(np.arange(1, kept), gap[telling]).all()):
+            if is_read := bool(np.isin(np.arange(1, kept), gap[decisive]).all()):
                 request.subject.record_least("accumulator bits", kept)
             if wrong.any() and kept < needed:
                 at = first_of(wrong & (gap == kept))

@@ -46,7 +46,7 @@ class Sample(NamedTuple):
     expected: Expected
 
 
-def is_exact(kind: ValueKind) -> bool:
+def has_one_answer(kind: ValueKind) -> bool:
     """Whether a sound kernel has one right answer, so that a wrong one is worth remembering."""
     return kind in EXACT_KINDS or kind in PROBES
 
@@ -60,7 +60,7 @@ def data_of(subject: Subject, line: Line) -> Data:
     allowed = picks.spread(OUTPUT, np.asarray(small.allowed)) if np.any(small.allowed) else 0.0
 
     def verify(got: Array) -> None:
-        compare = exact.assert_near if is_exact(line.values) else real.assert_within
+        compare = exact.assert_near if has_one_answer(line.values) else real.assert_within
         compare(got, right, allowed)
 
     spread = {name: picks.spread(name, values) for name, values in inputs.items()}

@@ -21,7 +21,7 @@ from xconform.conformance.engine.space.fitting import Fit
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.traits import profile, profile_of
 from xconform.kernels.operation import Recipe
-from xconform.reports.model.conditions import DIMENSIONS, Span, span_of, telling
+from xconform.reports.model.conditions import DIMENSIONS, Span, positive_conditions, span_of
 
 Trigger = tuple[str, ...]
 
@@ -126,7 +126,7 @@ def _of_axis(fit: Fit, axis: str) -> list[_Condition]:
         before, after = (
             profile(fit.build({**beside, **more, "size": size})) for more in ({}, {axis: choice})
         )
-        gained = telling(sorted(after.traits - before.traits))
+        gained = positive_conditions(sorted(after.traits - before.traits))
         found += [_Condition((trait,), {**beside, axis: choice}) for trait in gained]
     return found
 

@@ -170,8 +170,8 @@ class Planner:
     def _product(self, pinned: Recipe, size: Size, wanted: Recipe) -> Line:
         line = self.fit.mix({**pinned, "size": size}, wanted)
         assert line.recipe is not None
-        axes, home = self.fit.operation.axes, self.fit.home
-        chosen = [x for x in pinned if x in axes and pinned[x] != home.get(x, axes[x][0])]
+        axes, defaults = self.fit.operation.axes, self.fit.defaults
+        chosen = [x for x in pinned if x in axes and pinned[x] != defaults.get(x, axes[x][0])]
         # As padding to 64 does at a side of 64, or alpha beside a call that has none.
         for axis in chosen:
             others = {name: x for name, x in line.recipe.items() if name != axis}

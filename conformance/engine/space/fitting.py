@@ -24,7 +24,7 @@ class Fit:
     dtype: DType
     operation: type[Product]
     capability: Capability
-    home: Recipe
+    defaults: Recipe
     """The plainest choices that the kernel takes."""
     is_beyond: bool = False
 
@@ -53,7 +53,7 @@ class Fit:
         """The product of `recipe`, taken or not."""
         if strays := recipe.keys() - self._plain.keys() - {"size"}:
             raise KeyError(f"{self.operation.operation} has no axis {min(strays)!r}")
-        return self.operation.build(self.dtype, {**self.home, **recipe})
+        return self.operation.build(self.dtype, {**self.defaults, **recipe})
 
     def refuses(self, problem: Any) -> str | None:
         if self.is_beyond:
@@ -100,7 +100,7 @@ class Fit:
         if line.recipe is not None and self.refuses(line.product):
             line = Line(self.problem(line.recipe), self._spelled_out(line.recipe), **line.manner)
         elif line.recipe is not None:
-            plain = {axis: self._plain[axis] for axis in self.home}
+            plain = {axis: self._plain[axis] for axis in self.defaults}
             line = replace(line, recipe=self._spelled_out({**plain, **line.recipe}))
         if reason := meaningless(line, self.arithmetic):
             raise Unsupported(reason)
@@ -113,12 +113,12 @@ class Fit:
     def _spelled_out(self, recipe: Recipe) -> Recipe:
         """With the kernel's own plainest choices, and without those that go without saying."""
         spelled = {}
-        for axis, choice in {**self.home, **recipe}.items():
-            is_home = choice == self.home.get(axis, choice)
-            if axis == "size" or not is_home or choice != self._plain[axis]:
+        for axis, choice in {**self.defaults, **recipe}.items():
+            is_default = choice == self.defaults.get(axis, choice)
+            if axis == "size" or not is_default or choice != self._plain[axis]:
                 spelled[axis] = choice
         # A function that can only allocate its result has no choice to name.
-        if self.home.get("allocate") and spelled.get("allocate"):
+        if self.defaults.get("allocate") and spelled.get("allocate"):
             del spelled["allocate"]
         return spelled
 
@@ -129,9 +129,9 @@ def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit
     listed = kernel.capability_for(operation.operation, dtype)
     capability = listed or Capability()
     reasons, unlisted = list[Unsupported](), list[Unsupported]()
-    homes = list(operation.homes(dtype)) if listed else [{}]
-    for side, home in product(_SIDES, homes):
-        found = Fit(kernel, dtype, operation, capability, home)
+    candidates = list(operation.default_candidates(dtype)) if listed else [{}]
+    for side, defaults in product(_SIDES, candidates):
+        found = Fit(kernel, dtype, operation, capability, defaults)
         try:
             size = found.plain(side, side, side).size
         except Unsupported as reason:

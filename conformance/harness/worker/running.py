@@ -14,7 +14,7 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 from xconform.conformance.catalogue import LIKELIEST, catalogue, likelihood
-from xconform.conformance.engine.causes import Memory
+from xconform.conformance.engine.causes import WorkerState
 from xconform.conformance.engine.explain.reproducer import write_reproducers
 from xconform.conformance.engine.faults import death_of
 from xconform.conformance.engine.outcome import Deaths, run_case
@@ -57,7 +57,7 @@ def share_cores() -> None:
 class Runner:
     def __init__(self, options: Options, host: Host) -> None:
         self.options, self.host = options, host
-        self.memory = Memory()
+        self.state = WorkerState()
         self.targets: list[Target] = []
         self.offered: list[Spec] | None = None
         """The cases before -m, -k and the like chose among them."""
@@ -196,7 +196,7 @@ class Runner:
         self.error = None  # its frames hold device memory
         spec, deaths = replace(spec, named=self.named(spec)), self.deaths(answer)
         with self.host.running(spec, sandboxed=deaths.many or bool(deaths.own)):
-            outcome = run_case(spec, self.options.settings, self.host.watch, self.memory, deaths)
+            outcome = run_case(spec, self.options.settings, self.host.watch, self.state, deaths)
             self.error = outcome.fatal or (outcome.failed.fault.error if outcome.failed else None)
             if isinstance(outcome.fatal, DeviceLost):
                 self.host.lose(spec, f"{outcome.fatal}\nafter this the device answered no more")
@@ -242,7 +242,7 @@ class Runner:
         return report
 
     def pytest_unconfigure(self) -> None:
-        self.memory.close()
+        self.state.close()
         self.host.close()
         for target in self.targets:
             if target.id not in self.host.lost:

@@ -53,8 +53,12 @@ class DType(StrEnum):
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy type of its storage."""
-        import_module("ml_dtypes")  # adds its names to NumPy; slow, and not needed to read options
-        return np.dtype(_NUMPY[self])
+        return np.dtype(getattr(self._library, _NUMPY[self]))
+
+    @property
+    def _library(self) -> Any:
+        """ml_dtypes takes most of a second to import, so only its own types wait for it."""
+        return np if hasattr(np, _NUMPY[self]) else import_module("ml_dtypes")
 
     @cached_property
     def itemsize(self) -> int:
@@ -93,7 +97,7 @@ class DType(StrEnum):
 
     @property
     def _float(self) -> Any:
-        return import_module("numpy" if self.is_complex else "ml_dtypes").finfo(self.numpy)
+        return self._library.finfo(self.numpy)
 
     @cached_property
     def has_infinity(self) -> bool:

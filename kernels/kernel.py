@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import ceil, prod
 from typing import Any, Literal
 
@@ -103,6 +104,12 @@ class Kernel(ABC):
 
 def outside(kernel: Kernel, problem: Product) -> str | None:
     """Why `problem` is outside the kernel's capabilities, or None."""
-    if capability := kernel.capability_for(problem.operation, problem.dtype):
+    if capability := _capability(kernel, problem.operation, problem.dtype):
         return capability.refuses(problem)
     return f"the kernel lists no {problem.operation} product in {problem.dtype}"
+
+
+@lru_cache(256)
+def _capability(kernel: Kernel, operation: str, dtype: DType) -> Capability | None:
+    """Every draw asks for it, and a kernel may make it anew each time."""
+    return kernel.capability_for(operation, dtype)

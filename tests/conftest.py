@@ -5,11 +5,13 @@ import pytest
 
 from xconform.conformance.engine.explain import trials
 from xconform.conformance.harness.worker.running import share_cores
+from xconform.devices.sharing import malloc_settings
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 share_cores()
 os.environ["OMP_WAIT_POLICY"] = "passive"  # tests run side by side, so spinning only steals time
+os.environ.update(malloc_settings())  # for the workers, which are yet to start
 
 
 @pytest.fixture

@@ -31,10 +31,12 @@ def test_decode(case: Case) -> None:
 def test_other_layers(case: Case) -> None:
     """Products shaped like projections, logits, convolutions and attention heads are right."""
     projections = _with_and_without_bias("M >= 257", "N >= 128", "K >= 128")
+    projections += _with_and_without_bias("M >= 129", "N >= 256", "K >= 256", *_ROUND)
     logits = {"sizes": ("M >= 16", "N >= 32769", "K >= 16")}
     convolutions = {"sizes": ("M >= 32769", "N >= 16", "K >= 16")}
     heads = {"batch": list(BROADCASTS[-4:]), "sizes": ("N >= 64", "K >= 64")}
-    case.search(*projections, logits, convolutions, heads, shares=3)
+    case.search(*projections, heads, shares=2)
+    case.search(logits, convolutions, shares=3, optional=True)
 
 
 @requirement("gemm.layers.large", skips_reference=True)

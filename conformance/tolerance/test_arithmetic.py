@@ -8,6 +8,9 @@ from xconform.conformance.tolerance.readings import LARGE, require_reading
 from xconform.kernels import DType
 from xconform.kernels.dtypes import FLOATS
 
+# Libraries split the long sums of few outputs, and have kernels of their own for vectors.
+_DEEP = tuple((few, "K >= 4096") for few in ("M = 1", "N = 1", "M <= 32"))
+
 
 @requirement("tolerance.probe.input-bits", dtypes=FLOATS, sizes="filled", kernels="all")
 def test_input_bits(case: Case) -> None:
@@ -37,6 +40,7 @@ def _probe(case: Case, kind: ValueKind) -> None:
     case.read_off(kind)
     case.search({"values": kind}, shares=3)
     case.search(*({"values": kind, "sizes": sizes} for sizes in LARGE), shares=2, optional=True)
+    case.search(*({"values": kind, "sizes": sizes} for sizes in _DEEP), shares=0.5, optional=True)
 
 
 @in_each_family("tolerance.probe.{}", sizes="filled", skips_reference=True)

@@ -334,7 +334,7 @@ def test_a_fault_of_large_values_is_not_one_of_any_product():
 
     kinds = ("accumulator history=same-size", "rounding", "mixed-scales", "input-range")
     findings = checked(device_with(multiply=multiply), *(f"40x30x20 values={x}" for x in kinds))
-    assert [one.title for one in findings] == ["f32, very large or small values"]
+    assert [one.when[0] for one in findings] == ["very large or small values"]
 
 
 def test_a_loss_of_precision_in_large_products_has_their_sizes():
@@ -487,7 +487,6 @@ def test_update_keeps_reasons_as_a_bug_widens_and_drops_the_entry_once_it_is_men
         "shape.tails",
         "shape.sweep",
         "shape.regimes",
-        "layers.decode",
         "shape.vectors",
     ],
 )

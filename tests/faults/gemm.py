@@ -365,5 +365,7 @@ FAULTS = [
         multiply=lambda self, call, a, b: np.float64(np.float32(a @ b)),
     ),
     fault("gemm.search", "shrinks", says=r"f32 1x1x21\b", **drops_last_term(lambda p: p.k > 20)),
-    Fault("gemm.huge", "int32-count", lambda: Roomy(kernel=CountsInInt32()), DType.I8, "element 0"),
+    Fault(
+        "gemm.huge", "int32-count", lambda: Roomy(kernel=CountsInInt32()), DType.I8, r"out\[0, 0\]"
+    ),
 ]

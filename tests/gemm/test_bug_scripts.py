@@ -126,9 +126,9 @@ def cpu():
 
 def test_the_suite_runs_that_very_text_in_silence(cpu, monkeypatch, capsys):
     monkeypatch.setattr(torch, "_int_mm", answering(7))
-    assert not witnessed(make_case("gemm.plain", cpu).judge.examiner, SATURATES)
+    assert not witnessed(make_case("gemm.plain", cpu).ledger.examiner, SATURATES)
     monkeypatch.setattr(KnownBug, "script", SATURATES.script.replace("[255]", "[7]"))
-    assert witnessed(make_case("gemm.plain", cpu).judge.examiner, SATURATES)
+    assert witnessed(make_case("gemm.plain", cpu).ledger.examiner, SATURATES)
     assert capsys.readouterr().out == ""
 
 

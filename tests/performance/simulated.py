@@ -19,9 +19,9 @@ class SimulatedKernel(NumpyKernel):
         return 1e-6 + (2e-11 * problem.flops + 1e-9 * elements) * problem.dtype.itemsize
 
     def launch(self, call, stream=None):
-        if not vars(call).get("done"):  # launching again gives the same result
+        if not call.prepared:  # until its inputs change, it gives the same result
             super().launch(call)
-            call.done = True
+            call.prepared = True
         self.device.now += self.device.noise() * self.seconds(call.problem)
 
 
@@ -30,9 +30,9 @@ class SimulatedFamilies(AnyKernel):
         self.name, self.times, self.device = name, times, device
 
     def launch(self, call, stream=None):
-        if not vars(call).get("done"):
+        if not call.prepared:
             super().launch(call)
-            call.done = True
+            call.prepared = True
         self.device.now += 1e-3 * self.times
 
 

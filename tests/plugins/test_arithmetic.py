@@ -1,11 +1,11 @@
 """Sound devices whose arithmetic is unusual pass, and no fault hides behind what they declare."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from tests.catching import assert_caught
 from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel, device_with
 from tests.faults import gemm
 from tests.faults.tolerance import declares, stores
@@ -70,12 +70,13 @@ def test_probes_need_no_tolerance_on_inexact_sums(row):
     [f for f in gemm.FAULTS if f.dtype != "i8" and f.requirement.split(".")[1] != "layers"][::3],
     ids=lambda fault: f"{fault.requirement}-{fault.name}",
 )
-def test_no_fault_hides_behind_inexact_sums(fault):
-    device = fault.make()
-    device.kernel.arithmetic = lambda dtype: replace(Arithmetic.standard(dtype), exact_sums=False)
-    record = run_case(fault.requirement, device, fault.dtype, settings=fault.settings)
-    assert record.status in ("fail", "flaky")
-    assert re.search(fault.says, record.message), record.message
+def test_no_fault_hides_behind_inexact_sums(fault, monkeypatch):
+    def make():
+        device = fault.make()
+        device.kernel.arithmetic = lambda x: replace(Arithmetic.standard(x), exact_sums=False)
+        return device
+
+    assert_caught(replace(fault, make=make), monkeypatch)
 
 
 def test_integers_and_f64_must_have_exact_sums():

@@ -72,7 +72,7 @@ def test_sound_kernel_passes(cpu, load, source):
         ("c = torch.empty(m * n).view(m, n); c[1:] = a[1:] @ b", "NaN"),
         ("c = torch.empty(m, n); c[:] = a @ b; past(c)", "outside the output.*1 past its end"),
         ("c = torch.zeros(m, n); c += a @ b; past(c)", "outside the output.*1 past its end"),
-        ("c = a @ b; b.neg_()", "in the buffer of the input b"),
+        ("c = a @ b; b.neg_()", "of the input b were changed"),
         ("assert m > 5, 'too few rows'; c = a @ b", "too few rows"),
         ("c = a @ b if m > 5 else sys.exit(0)", r"sys.exit\(0\)"),
     ],

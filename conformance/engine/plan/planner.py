@@ -87,7 +87,13 @@ class Planner:
         elif self.given:
             fixed, cap = [size for size in self.given if sizes.meets(size, conditions)], inf
         mixes, cap = ({}, cap) if fixed or self.given else self._affordable(conditions, cap)
-        turns = sizes.in_turn(self.random, list(mixes), lambda mix: mixes[mix] ** -_FRUGALITY)
+        turns = sizes.in_turn(
+            self.random, list(mixes), lambda mix: sizes.rarity(mix) * mixes[mix] ** -_FRUGALITY
+        )
+        # Where size costs little, the fast paths get every usual size alike. A GPU's library
+        # has most of its kernels for sizes that would else be passed over as dear.
+        alike = list(filter(sizes.is_usual, mixes)) if screen else []
+        even_turns = sizes.in_turn(self.random, alike, sizes.evenness)
         given = cycle(self.random.sample(fixed, len(fixed)))
         # What is refused so often in a row is hardly to be had.
         refusals, most = 0, 3 * len(fixed) or _MOST_REFUSALS
@@ -100,9 +106,15 @@ class Planner:
                 size, wanted = self._near(self.leads.pop(self.random.randrange(len(self.leads))))
             else:
                 wanted = self._options(fast)
-                if not (size := next(given, None)):
+                if fast and alike:
+                    size = self._dealt(
+                        sizes.even_size_in(self.random, next(even_turns)), conditions
+                    )
+                elif not (size := next(given, None)):
                     usual = mixes[mix := next(turns)]
-                    size = self._size(mix, fast, conditions)
+                    size = self._dealt(
+                        sizes.size_in(self.random, mix, fast, conditions), conditions
+                    )
             if size and (line := self._line(variant, size, wanted, cap, screen)):
                 refusals, price = 0, self.prices.of(line) / LAUNCHES[line.history]
                 if self.random.random() < _LEEWAY * usual / price:
@@ -116,8 +128,8 @@ class Planner:
         cap = max(cap, min(4 * min(mixes.values(), default=0), self.dearest))
         return {mix: price for mix, price in mixes.items() if price <= cap}, cap
 
-    def _size(self, mix: sizes.Classes, fast: bool, conditions: Sequence[str]) -> Size | None:
-        size = sizes.size_in(self.random, mix, fast, conditions)
+    def _dealt(self, size: Size | None, conditions: Sequence[str]) -> Size | None:
+        """The next that the kernel takes. A few rows become the number whose turn it is."""
         if size and size[0] in _FEW_ROWS:
             dealt = (self._next("rows", _FEW_ROWS), size[1], size[2])
             size = dealt if size[0] not in size[1:] and sizes.meets(dealt, conditions) else size

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,9 @@ _MARKER = 0x35  # around the output; small and finite, so that adding to it show
 _PIECE = bytearray(1 << 21)
 
 
-@cache
+@lru_cache(2)
 def workbench_of(device: Device) -> Workbench:
-    """One for each device, since it keeps its buffers."""
+    """It keeps its buffers, so only the last devices keep theirs."""
     return device.workbench()
 
 

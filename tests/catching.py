@@ -1,0 +1,55 @@
+"""Whether the suite catches a planted fault."""
+
+import re
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain
+
+from tests.running import run_case
+from xconform.conformance.catalogue import catalogue
+from xconform.conformance.engine import ledger
+from xconform.conformance.engine.causes import Cause
+from xconform.conformance.engine.explain.attribution import Attribution
+from xconform.conformance.engine.plan import prices
+from xconform.conformance.gemm import test_huge
+
+
+def caught(fault, requirement, seed):
+    with closing(fault.make()) as device:
+        settings = replace(fault.settings, seed=seed)
+        record = run_case(requirement, device, fault.dtype, settings=settings)
+    assert not record.known
+    return record.message if record.status in ("fail", "flaky", "crash") else None
+
+
+def rows_beside(fault):
+    """Those that a default run has for the same operation and dtype."""
+    own = catalogue()[fault.requirement]
+    for row in catalogue().values():
+        alike = (row.chapter, row.operation) == (own.chapter, own.operation)
+        usual = row.level == "quick" and row.sizes in ("own", "any", "filled")
+        if alike and usual and fault.dtype in row.dtypes and row.kernels != "compiling":
+            yield row.id
+
+
+def assert_caught(fault, monkeypatch):
+    """A default run catches it. So does its own row, whose few problems may need another seed."""
+
+    def first_only(examiner, failure):
+        """Explaining each failure would take most of the time."""
+        found = explain(examiner, failure) if fault.says else [Attribution(Cause(failure), failure)]
+        examiner.state.until = 0
+        return found
+
+    explain = ledger.causes_of
+    monkeypatch.setattr(ledger, "causes_of", first_only)
+    monkeypatch.setattr(ledger, "_CHUNK", 20)
+    if not fault.says:
+        monkeypatch.setattr(ledger.Ledger, "_needs_many_retries", lambda self, failure: False)
+    if fault.requirement.startswith("gemm.huge."):  # the dense product's is tried at full size
+        monkeypatch.setattr(test_huge, "LIMIT", 2**22)
+        monkeypatch.setattr(prices, "_MOST_ON_HOST", 2**21)
+    first = caught(fault, fault.requirement, 0)
+    assert first or any(caught(fault, row, 0) for row in rows_beside(fault))
+    later = (caught(fault, fault.requirement, seed) for seed in range(1, 20))
+    assert any(re.search(fault.says, told) for told in chain([first], later) if told), first

@@ -21,7 +21,7 @@ run: setup
 	$(BIN)/pytest --device=$(DEVICE) $(ARGS)
 
 test: setup
-	$(BIN)/pytest tests -n 3 $(ARGS)
+	$(BIN)/pytest tests -n 3 --dist=worksteal $(ARGS)
 
 test-vendors:
 	PYTHON=$(PYTHON) tests/vendors/run.sh

@@ -12,6 +12,7 @@ from contextlib import closing
 from copy import copy
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
+from math import inf
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -46,6 +47,7 @@ _CLOSING_SECONDS = 5
 # Giving up one of these excuses other shortfalls too, so they are the first to be taken back.
 _BROAD = ("input_bits", "exponent_bits", "full_partials")
 _FOLDERS = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:|~|\.\.?)?(?:/|\\+)(?:[^\s/\\'":]+[/\\]+)+""")
+_HURRIED = Settings(effort=0.05, explaining=0.01)  # it reads the probes, and seeks no rule
 
 
 def doctor(device: str, kernels: Sequence[str], dtypes: Sequence[str]) -> bool:
@@ -234,11 +236,16 @@ class _Visit:
         return replace(found, notes=[runs, *_known_bugs(outcome)])
 
     def _run(
-        self, kernel: Kernel, dtype: DType, promise: Arithmetic, probes: Sequence[Requirement]
+        self,
+        kernel: Kernel,
+        dtype: DType,
+        promise: Arithmetic,
+        probes: Sequence[Requirement],
+        grace: float = inf,
     ) -> list[Outcome]:
         """The probes, as if the kernel declared `promise`, and a pace that gets few problems."""
         posing, own = copy(kernel), kernel.pace(dtype)
-        pace = replace(own, gflops=min(own.gflops / 30, 0.1), launch=0.3, assumed=False)
+        pace = replace(own, gflops=min(own.gflops / 30, 0.1), assumed=False)
         vars(posing).update(arithmetic=lambda _: promise, pace=lambda _: pace)
 
         def watch(case: Case) -> None:
@@ -248,10 +255,10 @@ class _Visit:
             case.subject.note = note
 
         outcomes, named = [], (self.named, self.names[kernel])
-        with closing(WorkerState(witnessed=self.witnessed)) as state:
+        with closing(WorkerState(witnessed=self.witnessed, grace=grace)) as state:
             for probe in probes:
                 spec = Spec(probe, self.device, self.device.type, posing, dtype, named)
-                outcomes.append(outcome := run_case(spec, Settings(), watch, state))
+                outcomes.append(outcome := run_case(spec, _HURRIED, watch, state))
                 if isinstance(outcome.fatal, DeviceLost):
                     raise DeviceLost(outcome.message)
         return outcomes
@@ -264,7 +271,7 @@ class _Visit:
         measured = {name: x for one in failed for name, x in one.case.measurements.items()}
 
         def failing(promise: Arithmetic, probes: Sequence[Requirement]) -> Iterator[Requirement]:
-            return (one for one in probes if self._run(kernel, dtype, promise, [one])[0].new)
+            return (one for one in probes if self._run(kernel, dtype, promise, [one], 0)[0].new)
 
         choices: dict[str, list[Any]] = {}
         for name, value in asdict(declared).items():

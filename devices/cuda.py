@@ -17,7 +17,7 @@ from xconform.devices.pytorch.limits import (
     SCALED_GROUPED,
     usual_operation,
 )
-from xconform.devices.pytorch.tensors import TORCH_DTYPES
+from xconform.devices.pytorch.tensors import TORCH_DTYPES, host_tensor
 from xconform.devices.pytorch.versions import cuda_libraries
 from xconform.devices.pytorch.workbench import CudaWorkbench
 from xconform.devices.streams import Unsupported
@@ -25,7 +25,7 @@ from xconform.devices.torch_device import TorchDevice
 from xconform.devices.workbench import Workbench
 from xconform.kernels import Arithmetic, Capability, DType, Problem
 from xconform.kernels.capability import COLUMNS, ROWS
-from xconform.kernels.dtypes import FNUZ
+from xconform.kernels.dtypes import FNUZ, Array
 from xconform.kernels.operations import Quantized
 
 _MATMUL = torch.backends.cuda.matmul
@@ -72,6 +72,11 @@ class CudaDevice(TorchDevice):
         """A launch that failed unchecked is told of by the next one, so there is one more here."""
         self._scratch.fill_(1)
         super().synchronize()
+
+    def queue_upload(self, buffer: torch.Tensor, data: Array) -> None:
+        """CUDA takes its own copy of pageable memory before it returns."""
+        waits = bool(torch.version.hip) or self.facts.stand_in
+        buffer[: data.size].copy_(host_tensor(data, buffer.dtype), non_blocking=not waits)
 
     def read_facts(self) -> Facts:
         shared = super().read_facts()

@@ -78,6 +78,13 @@ class Device(ABC):
         It returns when the copy is done, and waits for no stream but the default one.
         """
 
+    def queue_upload(self, buffer: Any, data: Array) -> None:
+        """As `upload`, but only later work on the default stream needs to see the data.
+
+        `data` may change once it returns. Where processes share a GPU, each wait costs a turn.
+        """
+        self.upload(buffer, data)
+
     @abstractmethod
     def download(self, buffer: Any, data: Array, start: int = 0) -> None:
         """Fill flat `data` from element `start` of `buffer` on. It waits as `upload` does."""

@@ -53,7 +53,8 @@ class DType(StrEnum):
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy type of its storage."""
-        return np.dtype(getattr(self._library, _NUMPY[self]))
+        scalar: type[np.generic] = getattr(self._library, _NUMPY[self])
+        return np.dtype(scalar)
 
     @property
     def _library(self) -> Any:

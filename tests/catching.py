@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 
+from tests.hurried import hurry
 from tests.running import run_case
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine import ledger
@@ -42,6 +43,7 @@ def assert_caught(fault, monkeypatch):
         return found
 
     explain = ledger.causes_of
+    hurry.patch(monkeypatch.setattr)
     monkeypatch.setattr(ledger, "causes_of", first_only)
     monkeypatch.setattr(ledger, "_CHUNK", 20)
     if not fault.says:

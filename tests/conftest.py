@@ -3,18 +3,20 @@ import os
 import hypothesis
 import pytest
 
-from xconform.conformance.engine.explain import trials
+from tests.hurried import hurry
 from xconform.conformance.harness.worker.running import share_cores
-from xconform.devices.sharing import malloc_settings
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 share_cores()
-os.environ["OMP_WAIT_POLICY"] = "passive"  # tests run side by side, so spinning only steals time
-os.environ.update(malloc_settings())  # for the workers, which are yet to start
+# Tests run side by side, so threads that spin only steal time.
+os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")
+# For the workers, which are yet to start. They then keep the small blocks that they free.
+os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**28))
 
 
 @pytest.fixture
 def few_trials(monkeypatch):
     """For a test of a verdict, which need not wait for the rule of its finding."""
-    monkeypatch.setattr(trials, "_NOMINAL_SECONDS", 0.15)
+    hurry.patch(monkeypatch.setattr)
+    monkeypatch.setenv(hurry.VARIABLE, "1")  # for `tests.running.xconform`

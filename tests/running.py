@@ -1,9 +1,11 @@
 """Two ways to run the suite: one case in this process, or the whole command in another."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
+from tests.hurried import hurry
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine import outcome
 from xconform.conformance.engine.case import Case
@@ -57,6 +59,10 @@ def run_cases(device, requirements, dtypes=("f32",), seed=0, **settings):
 
 def xconform(*words, cwd=ROOT, env=None):
     """Run the command, with stderr folded into stdout."""
+    if hurry.VARIABLE in os.environ and words[:1] == ("run",):
+        env = dict(env or os.environ)
+        path = filter(None, [env.get("PYTHONPATH"), str(Path(hurry.__file__).parent)])
+        env |= {"PYTHONPATH": os.pathsep.join(path), "PYTEST_PLUGINS": "hurry"}
     return subprocess.run(
         [sys.executable, "-m", "xconform.conformance.cli", *map(str, words)],
         cwd=cwd,

@@ -3,7 +3,8 @@
 from xconform.conformance.engine.subject import Spec, Subject
 from xconform.kernels import DType, Kernel, Problem
 from xconform.kernels.dtypes import MOST_USED, SCHEMES
-from xconform.kernels.operations import FAMILIES, Complex
+from xconform.kernels.operation import Product
+from xconform.kernels.operations import FAMILIES, Backward, Complex
 
 SECONDS_A_SHARE = 0.1
 """Nominal seconds. Most requirements have one share."""
@@ -11,6 +12,8 @@ DEAREST_SECONDS = 0.25
 """Of one drawn problem."""
 # A GPU has the time for more, and spends it on what models are trained and served in.
 _SERVED = (DType.BF16, *SCHEMES)
+_MORE_IF_SERVED: dict[type[Product], int] = {Backward: 6, Complex: 5}
+"""Times the usual work, where 3 would not meet 90% of the triggers with four conditions."""
 
 
 def effort(subject: Subject) -> float:
@@ -28,7 +31,7 @@ def effort(subject: Subject) -> float:
         share *= 0.5 if is_family else 0.25
     is_served = dtype in _SERVED or (subject.fit.operation, dtype) == (Complex, DType.C64)
     if subject.screens_on_device and kernel.origin == "vendor" and is_served:
-        share *= 6 if is_family and dtype not in SCHEMES else 3
+        share *= _MORE_IF_SERVED.get(subject.fit.operation, 3)
     return share * settings.effort * (2.5 if settings.level == "full" else 1)
 
 

@@ -40,6 +40,8 @@ class Settings:
     """By case id, the lines that a baseline pins, each with whether it failed only sometimes."""
     effort: float = 1.0
     """Times the usual number of problems."""
+    explaining: float = 1.0
+    """Times the usual number of tries and trials for a failure."""
     until: float | None = None
     """When a hunt ends, as `time.time` has it."""
     against: str | None = None

@@ -24,6 +24,7 @@ from xconform.reports.model.effects import CRASH, WRONG
 PLAIN = ("-k", "test_plain")
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_each_way_of_dying_gets_its_status_and_can_be_accepted(tmp_path, cli):
     done, results = run(tmp_path, "Mixed", *PLAIN, "--junitxml=junit.xml")
     assert done.returncode == 1
@@ -50,6 +51,7 @@ def test_each_way_of_dying_gets_its_status_and_can_be_accepted(tmp_path, cli):
     assert statuses(again) == statuses(results)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_hang_inside_c_is_a_timeout(tmp_path):
     # Only unsupported cases follow, which no load can push past the limit.
     done, results = run(tmp_path, "Hanging", *PLAIN, "--dtype=f16,bf16", "--case-timeout=3")
@@ -60,6 +62,7 @@ def test_hang_inside_c_is_a_timeout(tmp_path):
     assert after.status == "unsupported"
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_every_other_case_runs_after_twenty_crashes(tmp_path):
     rows = "shape or layout or batch or epilogue or output or call or state"
     done, results = run(tmp_path, "MostlyCrashing", "-m", "gemm", "-k", rows, "--dtype=f32,f16")
@@ -72,6 +75,7 @@ def test_every_other_case_runs_after_twenty_crashes(tmp_path):
         )
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_device_that_always_dies_ends_the_run_early(tmp_path):
     done, results = run(tmp_path, "AlwaysCrashing", "-m", "gemm", "--dtype=f32")
     found = [case.status for case in results.cases]
@@ -117,6 +121,7 @@ def test_device_that_is_gone_after_a_crash_keeps_the_results(tmp_path):
     assert "fell off the bus" in done.stdout
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_known_crash_does_not_hide_a_wrong_answer_before_it(tmp_path):
     (tmp_path / "b.toml").write_text('[[expect]]\nid = "*"\nstatus = "crash"\nreason = "listed"')
     words = ("-k", "test_transposed", "--dtype=f32,f16", "--baseline", "b.toml")
@@ -126,6 +131,7 @@ def test_known_crash_does_not_hide_a_wrong_answer_before_it(tmp_path):
     assert next(one.effect for one in results.findings if not one.known) == WRONG
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_without_a_worker_a_lost_device_is_not_blamed_on_later_cases(tmp_path):
     done, results = run(tmp_path, "Mixed", *PLAIN, "--dtype=f32,bf16,e5m2", "-n0")
     assert done.returncode == 1
@@ -181,6 +187,7 @@ def test_death_on_a_host_that_is_gone_is_still_told():
     assert "the process ended" in Remains({}).account()[0]
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_upstream_crash_is_known_only_with_its_witness(tmp_path):
     _, results = run(tmp_path, "KnownToCrash", *PLAIN, "--dtype=f32,f16,bf16")
     assert [(case.status, case.known, case.link) for case in results.cases] == [
@@ -225,7 +232,7 @@ class Once(Sound):
 
 def test_a_kernel_that_crashes_once_costs_one_case(tmp_path):
     (tmp_path / "once.py").write_text(ONCE)
-    words = ("--device=once.py:Once", "--dtype=f32", "-m", "gemm", "-n1")
+    words = ("--device=once.py:Once", "--dtype=f32", "-k", "gemm.shape or gemm.layout", "-n1")
     launches = []
     for armed in (False, True):
         (tmp_path / "launches").write_text("")

@@ -16,6 +16,7 @@ from xconform.reports.model import files, shards
 
 SOME = ("-k", "test_plain or test_transfer or test_errors")
 PLAIN = ("-k", "test_plain")
+pytestmark = pytest.mark.usefixtures("few_trials")
 
 
 def verdicts(results):

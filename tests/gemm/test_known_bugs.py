@@ -10,7 +10,8 @@ from tests.doubles import AnyKernel, NumpyKernel, device_with
 from tests.faults.gemm import drops_last_term
 from tests.running import make_case, run_case, run_cases
 from xconform.conformance.engine import examining
-from xconform.conformance.engine.explain import trials
+from xconform.conformance.engine.explain import attribution, trials
+from xconform.conformance.engine.ledger import Ledger
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.known import (
     EVERY_BACKEND,
@@ -247,8 +248,11 @@ def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault, 
         if bug.covers(call.problem):
             call.out.over(call.out.buffer)[...] = 99 if call.out.dtype is DType.I32 else np.nan
 
-    monkeypatch.setattr(trials, "_NOMINAL_SECONDS", -1)  # its conditions need not be learned
     line = inside(bug)
+    # It need not be explained, and some examples have millions of rows.
+    monkeypatch.setattr(attribution, "plainest", lambda examiner, fault: fault)
+    monkeypatch.setattr(Ledger, "_tried_again", lambda self, fault: fault)
+    monkeypatch.setattr(attribution, "_can_be_varied", lambda examiner, fault: False)
     problem, dtype = line.product, line.product.dtype
     ones = {name: np.ones(x.layout.shape) for name, x in problem.operands.items() if not x.unread}
     gives_nan = all(np.isnan(one).any() for one in bug.answers(problem, ones))

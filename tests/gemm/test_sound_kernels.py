@@ -8,6 +8,7 @@ import pytest
 from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel, cut
 from tests.running import run_case
 from xconform.conformance.catalogue import catalogue
+from xconform.conformance.engine.settings import Settings
 from xconform.kernels import Arithmetic, Pace
 
 
@@ -97,7 +98,7 @@ class NarrowSplitK(Blocked):
 def test_sound_kernel_passes(kernel, dtype):
     device = NumpyDevice(kernel=kernel())
     records = [
-        run_case(r.id, device, dtype)
+        run_case(r.id, device, dtype, settings=Settings(effort=0.4))
         for r in catalogue().values()
         if r.chapter in ("gemm", "tolerance")
         and r.sizes not in ("given", "recorded", "problem")

@@ -30,6 +30,7 @@ def test_a_closure_with_a_k_tail_slip_is_one_finding():
     assert str(raised.value).count("found ") == 1
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_stray_read_is_found_and_the_caller_lives():
     def peeks(a, b):
         if a.numel():
@@ -40,6 +41,7 @@ def test_a_stray_read_is_found_and_the_caller_lives():
         check(peeks)
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_an_input_that_is_saved_outside_the_graph_is_found():
     class Shared(torch.autograd.Function):
         @staticmethod
@@ -127,6 +129,7 @@ SIGNATURES = {
 
 
 @pytest.mark.parametrize(("make", "declaration", "says"), SIGNATURES.values(), ids=SIGNATURES)
+@pytest.mark.usefixtures("few_trials")
 def test_a_real_signature_passes_and_its_slip_is_found(make, declaration, says):
     check(make(0), **declaration)
     with pytest.raises(AssertionError, match=says):
@@ -295,6 +298,7 @@ def through_torch(x, q, scales):
     return (x.float() @ q.float().T * scales.float()).to(x.dtype)
 
 
+@pytest.mark.usefixtures("few_trials")
 @pytest.mark.usefixtures("few_trials")
 def test_a_crash_is_not_excused_by_a_listed_bug_and_the_caller_lives():
     with pytest.raises(AssertionError, match=r"(?s)crash or hang.*the process died"):

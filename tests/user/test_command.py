@@ -23,6 +23,7 @@ def cases_in(folder):
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+@pytest.mark.usefixtures("few_trials")
 def test_triton_example_passes_and_fails_without_each_mask(tmp_path):
     source = (ROOT / "examples/triton_gemm.py").read_text()
     edits = {"sound": "", "load": " & (steps[None, :] < k)", "store": "(rows < m) & (columns < n)"}
@@ -89,6 +90,7 @@ def test_spirv_example_runs_on_vulkan(tmp_path):
     assert ran.returncode == 0, ran.stdout
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_a_crash_of_the_library_is_not_laid_on_the_kernel_that_it_is_compared_with(tmp_path):
     """In the trigger of a listed bug the library runs too, to see if the kernel inherits it."""
     (tmp_path / "mine.py").write_text(

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from tests.running import make_case
-from xconform.conformance.engine.explain import reproducer, trials
+from xconform.conformance.engine.explain import reproducer
 from xconform.conformance.engine.outcome import run_case
 from xconform.conformance.engine.run.sandbox import Sandbox
 from xconform.conformance.engine.space.line import Line
@@ -22,10 +22,7 @@ from xconform.devices.pytorch.native import NativeKernel
 HEADER = "import ctypes, torch\nkept = {}\ndef gemm(a, b):\n    m, n = len(a), b.shape[1]\n    "
 
 
-@pytest.fixture(autouse=True)
-def few_trials(monkeypatch):
-    """Enough to minimise. Rules are tested elsewhere."""
-    monkeypatch.setattr(trials, "_NOMINAL_SECONDS", 0.15)
+pytestmark = pytest.mark.usefixtures("few_trials")
 
 
 def written(cpu, kernel, problem, folder):

@@ -178,7 +178,7 @@ def _explained(trials: Trials, minimal: Fault, first: Fault) -> Cause:
     probe = Probe(trials)
     probe.around(replace(line, data=trials.manner["data"]))
     room = sum(cause.rule is not None for cause in examiner.causes) < _MOST_RULES
-    found = confirmed_rule(probe) if room else None
+    found = confirmed_rule(probe) if room and not trials.spent else None
     if found and not _is_one_more_point(examiner, found[0]):
         rule, probe = found
         if is_whole and share < _LUCK and _needs_values(trials, probe):

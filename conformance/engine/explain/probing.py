@@ -56,6 +56,8 @@ class Probe:
         self.failed.append(smallest)
         self.sparing |= self.trials.is_dear(smallest)
         self.passed += self.trials.passed_at_other_sizes(smallest)
+        if self.trials.spent:
+            return
         base = self._roomier(smallest)
         for recipe in dropped(recipe_of(base)):
             self.run(self.trials.line(recipe))

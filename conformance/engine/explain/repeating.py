@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import replace
 from itertools import islice
+from math import ceil
 
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.faults import Fault
@@ -33,7 +34,7 @@ def tried_again(examiner: Examiner, fault: Fault, thoroughly: bool) -> Fault:
         price = examiner.subject.prices.of(fault.line, screened=False)
         tries = min(
             max(int(_SECONDS / price), min(int(_WAITING_SECONDS / price), _FEWEST_TRIES), 1),
-            _MOST_TRIES,
+            ceil(_MOST_TRIES * examiner.subject.settings.explaining),
         )
     answers, held = [fault.answer], deque[Fault](maxlen=_HELD)
     for _ in range(tries):

@@ -49,7 +49,8 @@ class Trials:
 
     @property
     def spent(self) -> bool:
-        too_much = self._seconds > _NOMINAL_SECONDS or self._count > self._most
+        allowed = _NOMINAL_SECONDS * self.examiner.subject.settings.explaining
+        too_much = self._seconds > allowed or self._count > self._most
         return too_much or monotonic() > self._deadline
 
     @property

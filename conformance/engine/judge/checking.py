@@ -112,7 +112,7 @@ def _staged(subject: Subject, step: Step, earlier: Staged | None = None) -> Laun
     inputs = with_nan(product, data.inputs) if step.on_nan else data.inputs
     if earlier:
         earlier.fill(inputs)
-    staged = earlier or Staged(subject.device, product, inputs)
+    staged = earlier or Staged(subject.device, product, inputs, queued=True)
     if step.line.memory is MemoryKind.SHARED:
         _share(staged, step.line.data)
         step = step._replace(told="with the inputs in the memory of A")

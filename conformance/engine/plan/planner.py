@@ -22,7 +22,8 @@ from xconform.kernels.operation import Recipe, Size
 Variant = Mapping[str, Any]
 """What a requirement pins: by axis, a choice or a list to draw from. Beside the operation's own
 axes it may name `values`, `memory` and `history`, and one `size` or, as `sizes`, conditions such
-as "M <= 64". One that the kernel does not take is passed over."""
+as "M <= 64". With `fast`, all its problems are on the fast paths. One that the kernel does not take
+is passed over."""
 
 TOO_SLOW = "its problems would take this kernel too long"
 _MANNER = ("values", "memory", "history")
@@ -87,34 +88,22 @@ class Planner:
         elif self.given:
             fixed, cap = [size for size in self.given if sizes.meets(size, conditions)], inf
         mixes, cap = ({}, cap) if fixed or self.given else self._affordable(conditions, cap)
-        turns = sizes.in_turn(
-            self.random, list(mixes), lambda mix: sizes.rarity(mix) * mixes[mix] ** -_FRUGALITY
-        )
-        # Where size costs little, the fast paths get every usual size alike. A GPU's library
-        # has most of its kernels for sizes that would else be passed over as dear.
-        alike = list(filter(sizes.is_usual, mixes)) if screen else []
-        even_turns = sizes.in_turn(self.random, alike, sizes.evenness)
+        turns = sizes.in_turn(self.random, list(mixes), lambda mix: mixes[mix] ** -_FRUGALITY)
         given = cycle(self.random.sample(fixed, len(fixed)))
         # What is refused so often in a row is hardly to be had.
         refusals, most = 0, 3 * len(fixed) or _MOST_REFUSALS
         while refusals < most and (mixes or fixed):
             refusals += 1
-            fast = self.random.random() < _FAST
+            fast = self.random.random() < _FAST or bool(variant.get("fast"))
             size: Size | None
             usual = inf
             if self.leads and self.random.random() < _FOLLOWING:
                 size, wanted = self._near(self.leads.pop(self.random.randrange(len(self.leads))))
             else:
                 wanted = self._options(fast)
-                if fast and alike:
-                    size = self._dealt(
-                        sizes.even_size_in(self.random, next(even_turns)), conditions
-                    )
-                elif not (size := next(given, None)):
+                if not (size := next(given, None)):
                     usual = mixes[mix := next(turns)]
-                    size = self._dealt(
-                        sizes.size_in(self.random, mix, fast, conditions), conditions
-                    )
+                    size = self._size(mix, fast, conditions)
             if size and (line := self._line(variant, size, wanted, cap, screen)):
                 refusals, price = 0, self.prices.of(line) / LAUNCHES[line.history]
                 if self.random.random() < _LEEWAY * usual / price:
@@ -128,8 +117,8 @@ class Planner:
         cap = max(cap, min(4 * min(mixes.values(), default=0), self.dearest))
         return {mix: price for mix, price in mixes.items() if price <= cap}, cap
 
-    def _dealt(self, size: Size | None, conditions: Sequence[str]) -> Size | None:
-        """The next that the kernel takes. A few rows become the number whose turn it is."""
+    def _size(self, mix: sizes.Classes, fast: bool, conditions: Sequence[str]) -> Size | None:
+        size = sizes.size_in(self.random, mix, fast, conditions)
         if size and size[0] in _FEW_ROWS:
             dealt = (self._next("rows", _FEW_ROWS), size[1], size[2])
             size = dealt if size[0] not in size[1:] and sizes.meets(dealt, conditions) else size
@@ -157,7 +146,7 @@ class Planner:
         pinned = {
             axis: self._next((axis, id(choice)), choice) if isinstance(choice, list) else choice
             for axis, choice in variant.items()
-            if axis not in ("size", "sizes")
+            if axis not in ("size", "sizes", "fast")
         }
         manner = {axis: pinned.pop(axis) for axis in _MANNER if axis in pinned}
         # The drawn choices give way if they spoil what is pinned, or cost too much.

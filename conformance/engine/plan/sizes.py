@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from random import Random
 
-from xconform.kernels.layout import round_up
 from xconform.kernels.operation import Size
 from xconform.reports.model.conditions import Profile, Span, relation_of, span_of
 
@@ -27,7 +26,6 @@ Classes = tuple[tuple[int, int], ...]
 _EQUAL_SIDES = 0.1  # of draws in which two sides are made equal
 _FAST_SIDES = 0.9  # of the sides of a draw on the fast paths that are a multiple of 8
 _THRIFTS = (1, 4, 12)
-_ALIGNED = (8, 8, 8, 8, 16, 64, 256)
 _EMPTY = 0.02  # how often a class with a side of 0 comes, beside one without
 _LONG, _LONGEST = 5.0, 0.2  # the same, with a side past 2^13 and with one past 2^18
 _ANOTHER_LONG_SIDE = 0.4  # the same, for each side past 512 but the first: such mixes are many
@@ -57,16 +55,6 @@ def side(random: Random, low: int, high: int, fast: bool, thrift: float = 1) -> 
     if chosen == low - 1:
         chosen += tile
     return chosen if low <= chosen <= high else length
-
-
-def even_size_in(random: Random, classes: Classes) -> Size:
-    """Anywhere in those classes. Its sides are aligned, and most end in a part of a tile."""
-    sides = []
-    for low, high in classes:
-        length, multiple = round(low * (high / low) ** random.random()), random.choice(_ALIGNED)
-        sides.append(min(round_up(length, multiple), high) if length >= multiple else length)
-    m, n, k = sides
-    return m, n, k
 
 
 def size_in(random: Random, classes: Classes, fast: bool, conditions: Sequence[str]) -> Size | None:
@@ -113,7 +101,7 @@ def in_turn(
 
     Independent draws would leave a third of the mixes out while others came three times.
     """
-    periods = [1 / rate(mix) for mix in mixes]
+    periods = [1 / (rate(mix) * _rarity(mix)) for mix in mixes]
     due = [(random.random() * period, place) for place, period in enumerate(periods)]
     heapq.heapify(due)
     while due:
@@ -122,24 +110,13 @@ def in_turn(
         yield mixes[place]
 
 
-def is_usual(mix: Classes) -> bool:
-    """Whether models have such sizes: no side is empty, or past 2^16."""
-    return min(mix)[0] > 0 and max(mix)[1] <= 2**16
-
-
-def rarity(mix: Classes) -> float:
-    """How often a mix comes, beside another of its price."""
+def _rarity(mix: Classes) -> float:
     if min(mix)[0] == 0:
         return _EMPTY
-    longest = max(mix)[0]
-    share = _LONGEST if longest > CLASSES[8][1] else _LONG if longest > CLASSES[6][1] else 1.0
-    return share * evenness(mix)
-
-
-def evenness(mix: Classes) -> float:
-    """The same, if no length is to come more often than another."""
     long_sides = sum(low > CLASSES[4][1] for low, _ in mix)
-    return _ANOTHER_LONG_SIDE ** max(long_sides - 1, 0)
+    longest = max(mix)[0]
+    rarity = _LONGEST if longest > CLASSES[8][1] else _LONG if longest > CLASSES[6][1] else 1.0
+    return rarity * _ANOTHER_LONG_SIDE ** max(long_sides - 1, 0)
 
 
 def skinny(k: int) -> list[Size]:

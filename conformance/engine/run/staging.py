@@ -61,10 +61,12 @@ def _is_solid(operand: Operand) -> bool:
 class Staged:
     """A problem with its operands on the device."""
 
-    def __init__(self, device: Device, problem: Any, values: Values) -> None:
+    def __init__(self, device: Device, problem: Any, values: Values, queued: bool = False) -> None:
+        """If it is `queued`, it may be launched only on the default stream."""
         if screen := STAGING.get():
             screen(problem)
         self.device, self.problem = device, problem
+        self._upload = device.queue_upload if queued else device.upload
         self.held: dict[str, Array] = {}
         """The inputs in their own types, as they are after rounding and aliasing."""
         self.got: Array | None = None
@@ -110,7 +112,7 @@ class Staged:
                 else:  # from f32, bf16 and fp8 are made ten times faster than from f64
                     elements[...] = given.astype(np.float32) if sent.itemsize < 4 else given
                 self.held[source] = elements.copy() if name == OUTPUT else elements
-            self.device.upload(view.buffer, sent)
+            self._upload(view.buffer, sent)
         self.call.result = None
         self.call.prepared = None if values else self.call.prepared
 
@@ -130,7 +132,7 @@ class Staged:
         dtype, size = self.problem.out_dtype, self.problem.out.size
         if size and (self.problem.allocates or kernel.origin == "user"):
             # Free a poisoned block of the result's size, for the allocator to hand out next.
-            self.device.upload(self.device.allocate(dtype, size), poisoned(dtype, size))
+            self._upload(self.device.allocate(dtype, size), poisoned(dtype, size))
         kernel.launch(self.call, stream)
 
     def run(self, kernel: Kernel) -> Array:

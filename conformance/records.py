@@ -164,7 +164,7 @@ def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
         kernel=kernel,
         dtypes=[str(line.product.dtype)] if line else [],
         when=list(cause.when),
-        problem=str(line or ""),
+        problem=str(minimal.line_of_variant or ""),
         recipe=str(line) if line and line.recipe and not minimal.check else "",
         failing=list(map(str, cause.failing)),
         passing=list(map(str, cause.passing)),

@@ -1,14 +1,17 @@
 """NVIDIA GPUs, and AMD's through ROCm, which torch also calls cuda."""
 
 import subprocess
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 
 from xconform.devices.device import Facts
 from xconform.devices.fences import CudaMemory
 from xconform.devices.pytorch.backend import setting
+from xconform.devices.pytorch.cublaslt.kernel import CublasLtKernel
 from xconform.devices.pytorch.limits import (
     BLOCK_SCALED,
     INT4,
@@ -23,7 +26,7 @@ from xconform.devices.pytorch.workbench import CudaWorkbench
 from xconform.devices.streams import Unsupported
 from xconform.devices.torch_device import TorchDevice
 from xconform.devices.workbench import Workbench
-from xconform.kernels import Arithmetic, Capability, DType, Problem
+from xconform.kernels import Arithmetic, Capability, DType, Kernel, Problem
 from xconform.kernels.capability import COLUMNS, ROWS
 from xconform.kernels.dtypes import FNUZ, Array
 from xconform.kernels.operations import Quantized
@@ -107,6 +110,14 @@ class CudaDevice(TorchDevice):
             raise Unsupported("fences are made with NVIDIA's driver")
         memory = CudaMemory(count * dtype.itemsize, self.index)
         return torch.as_tensor(memory, device=self.place).view(TORCH_DTYPES[dtype])
+
+    def kernels(self) -> Sequence[Kernel]:
+        return [*super().kernels(), *self._cublaslt]
+
+    @cached_property
+    def _cublaslt(self) -> list[Kernel]:
+        has_library = "cublas" in self.facts.versions and not self.facts.stand_in
+        return [CublasLtKernel(self)] if has_library else []
 
     def workbench(self) -> Workbench:
         return super().workbench() if self.facts.stand_in else CudaWorkbench(self)

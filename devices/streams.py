@@ -7,7 +7,7 @@ they are, and equality, queries and waits are the backend's answers.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from xconform.kernels.dtypes import Array
 from xconform.kernels.layout import View
@@ -55,6 +55,24 @@ class Event(Protocol):
 
     def elapsed_time(self, end_event: Any) -> float:
         """Milliseconds on the device's clock from this timing event to a later one."""
+
+
+Ordering = Literal["record", "wait_event", "wait_stream", "sync", "sync_event"]
+
+
+class Action(NamedTuple):
+    """One line of a program that is to be compiled. It may make a value, named by its place."""
+
+    kind: Literal["multiply", "download", "use", "new_event"] | Ordering
+    """`multiply` makes a value times the identity, `download` a copy of one on the host without
+    waiting, and `use` what the host then reads of one. The others are as on streams and events."""
+    stream: int
+    other: int | None
+    """The event, the other stream, or the value. None stands for the stream's own input."""
+
+
+CompiledProgram = Callable[[Sequence[Stream], Sequence[View], View], dict[int, Array]]
+"""Given the streams, an input for each and the identity: all values, once the device is done."""
 
 
 class Streams(ABC):
@@ -157,3 +175,7 @@ class Streams(ABC):
     def capture(self, stream: Stream, work: Callable[[], None]) -> Callable[[Stream], None]:
         """Capture what `work` launches on `stream`. The result replays that on a given stream."""
         raise Unsupported("the backend has no graph capture")
+
+    def compile(self, program: Sequence[Action]) -> CompiledProgram:
+        """The program as one function, put through the framework's compiler."""
+        raise Unsupported("the backend has no compiler")

@@ -14,8 +14,9 @@ from typing import Any
 import torch
 
 from xconform.devices.pytorch.backend import TorchBackend
+from xconform.devices.pytorch.inductor.streams import compiled_program
 from xconform.devices.pytorch.tensors import tensor
-from xconform.devices.streams import Identity, Streams, Unsupported
+from xconform.devices.streams import Action, CompiledProgram, Identity, Streams, Unsupported
 from xconform.kernels import View
 from xconform.kernels.dtypes import Array
 
@@ -199,3 +200,8 @@ class TorchStreams(Streams):
                 graph.replay()
 
         return replay
+
+    def compile(self, program: Sequence[Action]) -> CompiledProgram:
+        if self.device.facts.stand_in:
+            return super().compile(program)
+        return compiled_program(self.device, program)

@@ -69,6 +69,14 @@ class Workbench:
                 self._write(views[name], layout, table, picks, part)
         return problem.call(views | {in_output: views[OUTPUT]})
 
+    def restage(self, call: Any, picked: Picked, values: Values) -> Any:
+        """The call that was staged last, as it was before its launch."""
+        if any(operand.in_output for operand in call.problem.operands.values()):
+            return self.stage(call.problem, picked, values)
+        self._poison(call.out)
+        call.result = None
+        return call
+
     def compare(self, result: View, picked: Picked, expected: Array, allowed: Array | float) -> Any:
         """Whether `result` is wrong, as `answers` takes it. A wrong shape or type is wrong.
 

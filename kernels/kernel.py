@@ -1,6 +1,7 @@
 """The interface of one GEMM path of a device."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import ceil, prod
@@ -38,15 +39,22 @@ class Pace:
     """M, N and K cost as if rounded up to a multiple of this."""
     compile: float = 0.0
     """Seconds to compile each new problem. Such a kernel gets only a few requirements."""
+    dynamic: bool = False
+    """Whether one compile serves all problems that have the same `Kernel.graph`."""
     assumed: bool = field(default=False, compare=False)
     """It is a guess. The kernel is timed, and if it is slower it gets only the first problems."""
+
+    @property
+    def each_compile(self) -> float:
+        """The seconds of compiling that no two problems share."""
+        return 0.0 if self.dynamic else self.compile
 
     def seconds(self, problem: Product) -> float:
         """The nominal time of `problem`."""
         sides = problem.m, problem.n, problem.k_per_matrix or 1
         tiles = prod(ceil(side / self.tile) for side in sides)
         flops = 2 * problem.batches * tiles * self.tile**3
-        return self.launch + self.compile + 1e-9 * flops / self.gflops
+        return self.launch + self.each_compile + 1e-9 * flops / self.gflops
 
 
 class KernelUnusable(Exception):
@@ -63,6 +71,8 @@ class Kernel(ABC):
     """Interpreted kernels are neither timed nor run on several threads."""
     in_quick_runs: bool = False
     """Whether `--level=quick` has it even if it compiles each problem."""
+    sample: Mapping[str, Sequence[DType]] | None = None
+    """If given, a quick run that does not name it has only these requirements, in these dtypes."""
     has_forms: bool = False
     """Whether `matmul`, `linear` and the other forms of a problem are different calls to it."""
     validates: bool = False
@@ -93,6 +103,25 @@ class Kernel(ABC):
 
     def pace(self, dtype: DType) -> Pace:
         return Pace(assumed=True)
+
+    def variants(self, problem: Any) -> Sequence[str]:
+        """The algorithms or tuning candidates that it has for `problem`, as lower-case words.
+
+        A tuner picks by speed, so each must be right. A check launches each in turn, as
+        `Call.variant`. A call that names none, such as a timed one, leaves the choice to it.
+        """
+        return ()
+
+    def compiled_variants(self, operation: str, dtype: DType) -> Mapping[str, Mapping[str, Any]]:
+        """More variants, each of which costs a compile and so gets only problems of its own.
+
+        Each has what those need: choices by axis, and conditions such as "K >= 512" as `sizes`.
+        """
+        return {}
+
+    def graph(self, problem: Any, variant: str) -> Hashable:
+        """For a kernel whose pace is `dynamic`: what it has to compile anew for."""
+        return problem, variant
 
     def script(self, problem: Any) -> str | None:
         """For reproducers: source that defines `product(**operands)` with the backend alone.

@@ -271,7 +271,7 @@ class Product(ABC):
 
     def call(self, views: Mapping[str, View]) -> Any:
         """What `Kernel.launch` is given."""
-        return SimpleNamespace(problem=self, result=None, prepared=None, **views)
+        return SimpleNamespace(problem=self, result=None, prepared=None, variant="", **views)
 
     def reference(self, values: Values) -> Array:
         """The result in the type of `values`, not yet rounded to the output's."""

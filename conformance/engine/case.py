@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, islice
@@ -18,7 +19,8 @@ from xconform.conformance.engine.effort import DEAREST_SECONDS, SECONDS_A_SHARE,
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.ledger import Failed, Ledger
-from xconform.conformance.engine.plan.planner import Planner, Variant
+from xconform.conformance.engine.plan.graphs import followers
+from xconform.conformance.engine.plan.planner import Planner, Slice
 from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.engine.settings import Settings
@@ -122,19 +124,19 @@ class Case:
         return np.random.default_rng(self.seed)
 
     def search(
-        self, *variants: Variant, shares: float = 1, optional: bool = False, steer: bool = False
+        self, *slices: Slice, shares: float = 1, optional: bool = False, steer: bool = False
     ) -> None:
-        """Draw problems that take the `variants` in turn, with every other axis left to chance.
+        """Draw problems that take the `slices` in turn, with every other axis left to chance.
 
         Raises `Unsupported` if the kernel takes none, unless they are `optional`. With `steer`,
         they are checked as they come, and go where the library has new kernels.
         """
         pace, planner = self.kernel.pace(self.dtype), self.planner()
         budget = shares * SECONDS_A_SHARE * effort(self.subject)
-        lines = planner.draw(variants, budget, screen=steer and self.subject.screens_on_device)
+        lines = planner.draw(slices, budget, screen=steer and self.subject.screens_on_device)
         try:
             if pace.compile:
-                self._check_plain(variants)
+                self._check_plain(slices, budget)
             elif steer and not pace.assumed:
                 self._steer(planner, lines)
             else:
@@ -170,15 +172,24 @@ class Case:
             raise Unsupported("an empty product has no values to check")
         return list(dict.fromkeys(given))
 
-    def _check_plain(self, variants: Sequence[Variant]) -> None:
-        """The same few products in every case, so that one compilation serves all."""
+    def _check_plain(self, slices: Sequence[Slice], budget: float) -> None:
+        """The same graph in every case, so that one compilation serves all."""
         if self.ledger.lines:
             return
-        values = next((x["values"] for x in variants if "values" in x), ValueKind.WHOLE)
+        values = next((x["values"] for x in slices if "values" in x), ValueKind.WHOLE)
         for size in self.given_sizes or [self.fit.snap(PLAIN_SIZE)]:
             line = self.fit.adopt(replace(self.fit.mix({"size": size}, {}), values=values))
             for turn in range(1 if values is ValueKind.WHOLE else 2):  # a probe of each factor
                 self.ledger.attempt(replace(line, data=self.seed % 1000 * TURNS + turn))
+            if not (self.given_sizes or self.failures):
+                self.follow(line, budget / SECONDS_A_SHARE, values=values)
+
+    def follow(self, leader: Line, shares: float, **manner: Any) -> None:
+        """Check problems that the compile of `leader` serves too, if the kernel has any."""
+        if self.pace.dynamic:
+            budget, screen = shares * SECONDS_A_SHARE, self.subject.screens_on_device
+            with suppress(Unsupported):
+                self.ledger.check_all(followers(self.planner(), leader, budget, screen, manner))
 
     def _steer(self, planner: Planner, lines: Iterator[Line]) -> None:
         barren_rounds = 0
@@ -201,7 +212,7 @@ class Case:
         """Check what a baseline pins in this case, and the kept findings that name it."""
         for text, intermittent in self.settings.pins.get(self.spec.id, ()):
             # A pin that names no problem of today's, such as a model's product, accepts nothing.
-            if (line := self._readable(text)) and not self.kernel.pace(self.dtype).compile:
+            if (line := self._readable(text)) and not self.kernel.pace(self.dtype).each_compile:
                 self.replayed += self.ledger.replay(line, text, intermittent) is not None
         for kept in (kept for kept in self.settings.kept if kept.is_for(self.spec.id)):
             if type(kept.line.product) is not self.fit.operation:

@@ -6,7 +6,7 @@ import re
 import traceback
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
@@ -31,6 +31,7 @@ NONFINITE = TRAITS[ValueKind.NONFINITE]
 # and the condition that stands for the check.
 _OWN_CHECKS = {
     "gemm.errors": (WRONG, "operands that do not match"),
+    "gemm.compiled.": (WRONG, "compared with eager mode"),
     "gemm.route.": (SLOW, "off the fast path"),
     "performance.way-round": (SLOW, WAY_ROUND),
     "tolerance.": (IMPRECISE, ""),
@@ -64,6 +65,8 @@ class Fault:
     error: BaseException | None = None
     staged: Staged | None = None
     """The operands of the launch that failed."""
+    variant: str = ""
+    """The kernel's variant in that launch."""
     answer: str = ""
     """A digest of its inputs and its wrong result, which a baseline pins."""
     repeats: bool = False
@@ -85,6 +88,11 @@ class Fault:
         return self.line.product if self.line else None
 
     @property
+    def line_of_variant(self) -> Line | None:
+        """Its line, with only the variant that failed."""
+        return self.line and replace(self.line, variant=self.variant or self.line.variant)
+
+    @property
     def fatal(self) -> bool:
         """Whether it cost a process."""
         return self.lost or self.status != "fail"
@@ -102,7 +110,9 @@ def fault_of_line(error: BaseException, line: Line, staged: Staged | None) -> Fa
     answer = _answer(staged, error, has_one_answer(line.values)) if staged else ""
     ulps = getattr(error, "ulps", inf)
     known = {"line": line, "error": error, "staged": staged, "answer": answer, "ulps": ulps}
-    return Fault(describe(error), effect, frozenset(shows), line.context, **known)  # type: ignore[arg-type]
+    variant = known["variant"] = staged.call.variant if staged else line.variant
+    message = f"variant {variant}: {describe(error)}" if variant else describe(error)
+    return Fault(message, effect, frozenset(shows), line.context, **known)  # type: ignore[arg-type]
 
 
 def fault_of_requirement(error: BaseException, requirement: Requirement, **known: Any) -> Fault:

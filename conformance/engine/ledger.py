@@ -258,7 +258,7 @@ class Ledger:
             if cause := next((x.cause for x in wider if x.cause.covers(first.plain.line)), None):
                 first, others = first._replace(cause=cause), []
         if (bug := first.cause.bug) and not (self._met[bug] or fault.check):
-            kernels = library_kernels(self.examiner, first.plain.line, launch=not fault.fatal)
+            kernels = library_kernels(self.examiner, first.plain.line_of_variant, not fault.fatal)
             first.cause.minimal = with_kernels(first.cause.minimal, kernels)
         if fault.flaky and first.plain.flaky:
             fault = first.plain

@@ -1,6 +1,6 @@
 """What a case runs on, and what is measured of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -96,6 +96,12 @@ class Subject:
     def screens_on_device(self) -> bool:
         """Whether the device makes operands and compares results itself, so size costs little."""
         return self.nominal_prices.screened_element is None
+
+    def count_variants(self, variants: Sequence[str]) -> None:
+        """Of one call, which counts as one of the `launches` however many it has."""
+        if any(variants):
+            before = int(self.measurements.get("launches of variants", 0))
+            self.measurements["launches of variants"] = before + len(variants)
 
     def record_most(self, name: str, value: float) -> None:
         """Keep the largest value of a measurement."""

@@ -4,7 +4,7 @@ from itertools import permutations
 from math import isqrt
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.plan.planner import Variant
+from xconform.conformance.engine.plan.planner import Slice
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.kernels.operations.dense import (
@@ -12,8 +12,8 @@ from xconform.kernels.operations.dense import (
 )
 
 
-def _in_any_order(*conditions: str) -> list[Variant]:
-    """A variant for each way to give M, N and K one of these conditions, such as ">= 512"."""
+def _in_any_order(*conditions: str) -> list[Slice]:
+    """A slice for each way to give M, N and K one of these conditions, such as ">= 512"."""
     orders = dict.fromkeys(permutations([*conditions, *[""] * (3 - len(conditions))]))
     return [
         {"sizes": tuple(f"{side} {x}" for side, x in zip("MNK", order, strict=True) if x)}
@@ -61,12 +61,12 @@ def test_sweep(case: Case) -> None:
     edges = [quarters << power for power in range(6, 12) for quarters in (5, 6, 7, 8)]
     edges += [300, 500, 1000, 2000, 3000, 5000, 10000]
     every = zip(*(case.random.sample(range(1, 261), 260) for _ in "MNK"), strict=True)
-    variants: list[Variant] = [{"size": size} for size in every]
+    slices: list[Slice] = [{"size": size} for size in every]
     for length in (edge + beside for edge in edges for beside in (-1, 0, 1)):
         size = [case.random.randint(2, 24) for _ in "MNK"]
         size[case.random.randrange(3)] = length
-        variants.append({"size": tuple(size)})
-    case.search(*variants, shares=6)
+        slices.append({"size": tuple(size)})
+    case.search(*slices, shares=6)
 
 
 @requirement("gemm.shape.vectors")
@@ -88,12 +88,12 @@ def test_empty(case: Case) -> None:
 )
 def test_tiles(case: Case) -> None:
     """Products with fewer, as many and more tiles than the device has cores are right."""
-    cores, variants = case.device.facts.cores, list[Variant]()
+    cores, slices = case.device.facts.cores, list[Slice]()
     for count in (max(cores - 1, 1), cores, cores + 1, 2 * cores + 1, 21, 33, 65):
         rows = max(x for x in range(1, isqrt(count) + 1) if count % x == 0)
         for m, n in ((rows * 128, count // rows * 128 - 3), (count * 128 - 5, 24)):
-            variants.append({"size": case.fit.snap((m, n, case.random.randint(24, 40)))})
-    case.search(*variants)
+            slices.append({"size": case.fit.snap((m, n, case.random.randint(24, 40)))})
+    case.search(*slices)
 
 
 @requirement("gemm.shape.deep")

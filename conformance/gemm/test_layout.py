@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.plan.planner import Variant
+from xconform.conformance.engine.plan.planner import Slice
 from xconform.conformance.engine.requirement import having, requirement
 from xconform.kernels.arrangement import (
     ALIASED,
@@ -23,7 +23,7 @@ from xconform.kernels.operations.dense import (
 )
 
 
-def _either_input(axis: str, choices: Sequence[Any]) -> list[Variant]:
+def _either_input(axis: str, choices: Sequence[Any]) -> list[Slice]:
     """Variants that take the choices in A, in B, and in both."""
     a, b = ({f"{name}{axis}": list(choices)} for name in "ab")
     return [a, b, a | b]

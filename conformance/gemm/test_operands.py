@@ -1,7 +1,7 @@
 """The epilogue, the output, and the forms of the call."""
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.plan.planner import Variant
+from xconform.conformance.engine.plan.planner import Slice
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.space.axes import HistoryKind, ValueKind
 from xconform.conformance.engine.verdicts import Unsupported
@@ -73,7 +73,7 @@ def test_output_dtype(case: Case) -> None:
 )
 def test_output_strides(case: Case) -> None:
     """A transposed, padded, stepped or misaligned output is filled, and its gaps are left alone."""
-    choices: list[Variant] = [
+    choices: list[Slice] = [
         {"out": COLUMN},
         {"out": list(PADDED)},
         {"out": list(STEPPED)},

@@ -8,6 +8,7 @@ from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.space.fitting import fit
 from xconform.conformance.engine.verdicts import Unsupported
+from xconform.conformance.gemm.graphs import check_graphs
 from xconform.conformance.gemm.listed import check_listed_bugs
 from xconform.kernels import DType
 from xconform.kernels.arrangement import COLUMN
@@ -85,6 +86,7 @@ def test_recorded(case: Case) -> None:
         raise refusal
 
 
+_DYNAMIC_GRAPHS = {"quick": 3, "full": 12}
 _SIZE, _SINGLE = (33, 40, 24), ((1,), (1,))
 _GRAPHS: list[Recipe] = [
     {"activation": "relu", "bias": "row"},
@@ -107,6 +109,7 @@ _GRADIENTS: list[Recipe] = [
 def test_compiled(case: Case) -> None:
     """A compiled product with an epilogue has the result and the type that it has in eager mode."""
     _each_of(case, _GRAPHS)
+    _dynamic_graphs(case)
 
 
 @requirement(
@@ -118,6 +121,7 @@ def test_compiled(case: Case) -> None:
 def test_compiled_backward(case: Case) -> None:
     """A compiled product has the gradients that it has in eager mode, under autocast too."""
     _each_of(case, _GRADIENTS)
+    _dynamic_graphs(case)
 
 
 @requirement(
@@ -135,3 +139,9 @@ def _each_of(case: Case, recipes: list[Recipe]) -> None:
         case.attempt(line)
     if not case.problems:
         raise Unsupported("the kernel takes none of these graphs")
+
+
+def _dynamic_graphs(case: Case) -> None:
+    if "dynamic" in case.kernel.compiled_variants(case.fit.operation.operation, case.dtype):
+        count = _DYNAMIC_GRAPHS[case.settings.level]
+        check_graphs(case, [{"variant": "dynamic"}], count)

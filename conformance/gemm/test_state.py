@@ -1,16 +1,17 @@
 """What one call leaves behind for the next."""
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.plan.planner import Variant
+from xconform.conformance.engine.plan.planner import Slice
 from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.space.axes import HistoryKind, MemoryKind
-from xconform.kernels.arrangement import (
-    COLUMN,
-)
+from xconform.conformance.engine.verdicts import Unsupported
+from xconform.conformance.gemm.graphs import check_variants
+from xconform.kernels.arrangement import COLUMN
+from xconform.kernels.operations.dense import BIASES
 
 _SEQUENCES = (HistoryKind.SAME_SIZE, HistoryKind.AFTER_NEIGHBOUR, HistoryKind.AFTER_NAN)
 _SQUARE = ("M = N", "N = K", "M >= 2", "N >= 2", "K >= 2")
-_SHARED: list[Variant] = [
+_SHARED: list[Slice] = [
     {"memory": MemoryKind.SHARED, "sizes": _SQUARE},
     {"memory": MemoryKind.SHARED, "sizes": _SQUARE, "b": COLUMN},
 ]
@@ -36,6 +37,16 @@ def test_sequence(case: Case) -> None:
 def test_repeats(case: Case) -> None:
     """One product, run again and again among other allocations, is right every time."""
     case.search({"history": HistoryKind.REPEATED}, shares=2)
+
+
+@requirement("gemm.state.scalars", sizes="filled", kernels="all")
+def test_scalars(case: Case) -> None:
+    """alpha and beta are those of this call, and not those of an earlier one."""
+    part = {"history": HistoryKind.AFTER_OTHER_SCALARS, "bias": list(BIASES)}
+    if not case.pace.compile:
+        case.search(part)
+    elif case.given_sizes or not check_variants(case, lambda needs: "history" in needs):
+        raise Unsupported("its scalars are constants of each compiled graph")
 
 
 @requirement("gemm.state.shared-input")

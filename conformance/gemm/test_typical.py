@@ -3,18 +3,18 @@
 from itertools import pairwise
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.plan.planner import Variant
+from xconform.conformance.engine.plan.planner import Slice
 from xconform.conformance.engine.requirement import requirement
 from xconform.kernels.arrangement import COLUMN
 from xconform.kernels.operations.dense import BROADCASTS
 
-_LINEAR: Variant = {"b": COLUMN, "bias": "row"}
+_LINEAR: Slice = {"b": COLUMN, "bias": "row"}
 _ROUND = ("N % 256 = 0", "K % 256 = 0")  # as the weights of most models are
 # Kernels for decoding go by how many tiles of 8 or 16 rows there are.
 _FEW_ROWS = [(f"M >= {x + 1}", f"M <= {y}") for x, y in pairwise((0, 1, 8, 16, 32, 48, 64, 128))]
 
 
-def _with_and_without_bias(*sizes: str) -> list[Variant]:
+def _with_and_without_bias(*sizes: str) -> list[Slice]:
     return [{"sizes": sizes}, {"sizes": sizes, **_LINEAR}]
 
 
@@ -24,7 +24,7 @@ def test_decode(case: Case) -> None:
     sizes = (
         (*rows, "N >= 1024", "K >= 1024", *more) for rows in _FEW_ROWS for more in ((), _ROUND)
     )
-    case.search(*(variant for some in sizes for variant in _with_and_without_bias(*some)), shares=5)
+    case.search(*(part for some in sizes for part in _with_and_without_bias(*some)), shares=5)
 
 
 @requirement("gemm.layers.other")

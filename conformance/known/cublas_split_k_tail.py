@@ -49,6 +49,7 @@ BUG = KnownBug(
     "#cublas-release-13-4-update-1",
     package="cuda",
     backends=("cuda",),
+    kernel=lambda kernel: kernel.name in ("native", "cublaslt"),
     effect=WRONG,
     context="*",
     shows=["wrong numbers", *ANYWHERE],

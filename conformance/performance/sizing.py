@@ -118,7 +118,7 @@ def problems(case: Case, sizes: list[Size] | None = None) -> list[Problem]:
     if not (found := [problem for problem in found if problem.flops]):
         raise refusal
     pace = case.pace
-    found = [p for p in found if pace.seconds(p) - pace.compile < _SLOWEST_GIVEN_SECONDS]
+    found = [p for p in found if pace.seconds(p) - pace.each_compile < _SLOWEST_GIVEN_SECONDS]
     if not found:
         raise Unsupported(f"a call would take this kernel over {_SLOWEST_GIVEN_SECONDS} s")
     return found

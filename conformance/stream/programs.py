@@ -6,10 +6,15 @@ from typing import Literal, NamedTuple
 
 from hypothesis import strategies as st
 
+from xconform.devices.streams import Ordering
+
 STREAMS, EVENTS = 3, 2
 HOST = STREAMS
 
-Kind = Literal["nothing", "launch", "record", "wait_event", "wait_stream", "sync", "sync_event"]
+Kind = Literal["nothing", "launch", "download", "record_new"] | Ordering
+"""`download` is a launch whose output is then copied to the host, and `record_new` records a new
+event in place of the old one."""
+LAUNCHES, ON_HOST = ("launch", "download"), ("sync", "sync_event")
 
 
 class Step(NamedTuple):
@@ -27,6 +32,8 @@ class Step(NamedTuple):
     def __str__(self) -> str:
         return {
             "launch": f"launch on s{self.stream}",
+            "download": f"launch on s{self.stream}, and copy its output to the host",
+            "record_new": f"e{self.event} = a new event; e{self.event}.record(s{self.stream})",
             "record": f"e{self.event}.record(s{self.stream})",
             "wait_event": f"s{self.stream}.wait_event(e{self.event})",
             "wait_stream": f"s{self.stream}.wait_stream(s{self.other})",
@@ -38,10 +45,10 @@ class Step(NamedTuple):
 Program = tuple[Step, ...]
 
 _OFTEN: list[Kind] = ["launch", "record", "wait_event", "wait_stream"]
-_KINDS: list[Kind] = ["nothing", *_OFTEN * 4, "sync", "sync_event"]
-_STEPS = [Step(*step) for step in product(_KINDS, range(STREAMS), range(STREAMS), (True, False))]
+_KINDS: list[Kind] = ["nothing", *_OFTEN * 4, "download", "record_new", "sync", "sync_event"]
+STEPS = [Step(*step) for step in product(_KINDS, range(STREAMS), range(STREAMS), (True, False))]
 # Of one length, since Hypothesis favours short lists. Steps shrink to "nothing".
-PROGRAMS = st.lists(st.sampled_from(_STEPS), min_size=32, max_size=32).map(
+PROGRAMS = st.lists(st.sampled_from(STEPS), min_size=32, max_size=32).map(
     lambda steps: tuple(step for step in steps if step.kind != "nothing")
 )
 
@@ -55,13 +62,13 @@ def learned(program: Sequence[Step]) -> list[tuple[int, list[int]]]:
     events: list[frozenset[int]] = [frozenset()] * EVENTS
     news = []
     for index, step in enumerate(program):
-        who = HOST if step.kind in ("sync", "sync_event") else step.stream
+        who = HOST if step.kind in ON_HOST else step.stream
         known[step.stream] |= known[HOST]  # what the host has seen precedes all that it queues
         gained: frozenset[int] = frozenset()
         match step.kind:
-            case "launch":
+            case "launch" | "download":
                 known[who] |= {index}
-            case "record":
+            case "record" | "record_new":
                 events[step.event] = known[who]
             case "wait_event" | "sync_event":
                 gained = events[step.event]
@@ -72,3 +79,15 @@ def learned(program: Sequence[Step]) -> list[tuple[int, list[int]]]:
         news.append((who, sorted(gained - known[who]) if step.reads else []))
         known[who] |= gained
     return news
+
+
+def promises(program: Sequence[Step]) -> list[tuple[int, int]]:
+    """Each step that learns of a launch, with that launch."""
+    return [(index, x) for index, (_, gained) in enumerate(learned(program)) for x in gained]
+
+
+def broken(program: Sequence[Step], promise: tuple[int, int]) -> str:
+    index, launch = promise
+    listing = "".join(f"\n{number:2}  {step}" for number, step in enumerate(program, 1))
+    told = f"after step {index + 1}" if index < len(program) else "at the end"
+    return f"{told}, the output of step {launch + 1} was not there, in this program:{listing}"

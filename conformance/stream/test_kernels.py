@@ -1,19 +1,21 @@
 """Each kernel on streams other than the default."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from copy import copy
 from functools import partial
+from typing import Any
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.judge.exact import assert_result
 from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.run.staging import Staged
-from xconform.conformance.engine.verdicts import Unsupported
+from xconform.conformance.engine.verdicts import Unsupported, describe
 from xconform.conformance.stream import paths
 from xconform.conformance.stream.rig import Rig, streams_of
 from xconform.conformance.stream.trials import HOLDS, provoke, provoked
 from xconform.devices import Stream
+from xconform.kernels.operation import Product
 
 
 def _assert_right(case: Case, queue: Sequence[Staged], step: str) -> None:
@@ -83,13 +85,15 @@ def test_given_stream(case: Case) -> None:
 def test_family(case: Case) -> None:
     """{} run on the stream that they are given."""
     streams_of(case.device)
-    problems = (
-        case.fit.takes({"size": case.fit.snap(x)}) for x in ((64, 128, 256), (1, 128, 1024))
-    )
-    if right := [problem for problem in filter(None, problems) if case.attempt(problem)]:
+    if right := _small_and_right(case):
         provoke(case, partial(_given_stream, paths.stage(case, *right)))
-    elif not case.problems:
+
+
+def _small_and_right(case: Case) -> list[Any]:
+    sizes = map(case.fit.snap, ((64, 128, 256), (1, 128, 1024)))
+    if not (problems := list(filter(None, (case.fit.takes({"size": x}) for x in sizes)))):
         raise Unsupported("the kernel takes no small product")
+    return [problem for problem in problems if case.attempt(problem)]
 
 
 def _given_stream(queue: Sequence[Staged], rig: Rig) -> None:
@@ -141,14 +145,50 @@ def _joined(queue: Sequence[Staged], rig: Rig) -> None:
 @provoked()
 def test_graph(rig: Rig) -> None:
     """A captured GEMM replays on new data, in the order of the stream that replays it."""
+    _replays(paths.stage(rig.case, *paths.usual(rig.case)), {}, rig)
+
+
+@in_each_family("stream.kernel.graph.{}", first_only=True, skips_reference=True)
+def test_family_graph(case: Case) -> None:
+    """{} replay from a graph on new data, and with new offsets of their groups."""
+    streams_of(case.device)
+    right = _small_and_right(case)
+    twins = {problem: _otherwise_grouped(case, problem) for problem in right}
+    if right:
+        provoke(case, partial(_replays, paths.stage(case, *right), twins))
+
+
+def _otherwise_grouped(case: Case, problem: Product) -> list[Product]:
+    """Problems on the very same operands, whose groups end elsewhere."""
+    axes = case.fit.operation.usual_axes
+    recipes = ({"size": problem.size, axis: x} for axis in axes for x in axes[axis])
+    others = filter(None, map(case.fit.takes, recipes))
+    alike = (x for x in others if x.operands == problem.operands and x.segments != problem.segments)
+    return [x for x in dict.fromkeys(alike) if case.attempt(x)]
+
+
+def _replays(queue: Sequence[Staged], twins: Mapping[Product, list[Product]], rig: Rig) -> None:
     case, captured_on, stream = rig.case, rig.stream(), rig.stream()
-    queue = paths.stage(case, *paths.usual(case))
     _warm(rig, partial(_launch, case, queue), None, captured_on)
-    replay = rig.streams.capture(captured_on, partial(_launch, case, queue, captured_on))
-    for turn, on in enumerate((captured_on, stream, stream), 1):
-        for staged in queue:
+    try:
+        replay = rig.streams.capture(captured_on, partial(_launch, case, queue, captured_on))
+    except RuntimeError as error:
+        if not twins:  # only for the dense product do libraries promise it
+            raise
+        raise Unsupported(f"the library cannot be captured: {describe(error)}") from None
+    problems = [[one.problem, *twins.get(one.problem, ())] for one in queue]
+    turns = max(3, *map(len, problems))
+    try:
+        for turn in range(turns):
+            for staged, own in zip(queue, problems, strict=True):
+                staged.problem = own[turn % len(own)]
+                _refill(case, staged)
+            rig.cell()  # it may get memory that the capture has freed
+            replay(stream if turn else captured_on)
+            rig.settle()
+            _assert_right(rig.case, queue, f"in replay {turn + 1}")
+        _assert_queued_on(rig, stream, captured_on, queue, partial(replay, stream))
+    finally:
+        for staged, own in zip(queue, problems, strict=True):
+            staged.problem = own[0]
             _refill(case, staged)
-        replay(on)
-        rig.settle()
-        _assert_right(rig.case, queue, f"in replay {turn}")
-    _assert_queued_on(rig, stream, captured_on, queue, partial(replay, stream))

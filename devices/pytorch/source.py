@@ -11,12 +11,11 @@ import torch
 
 from xconform.devices.files import names_file
 from xconform.devices.pytorch.backend import TorchBackend
-from xconform.devices.pytorch.inductor.kernel import InductorKernel
-from xconform.devices.pytorch.inductor.plain import CompiledKernel
+from xconform.devices.pytorch.inductor.compiled import Compiled
 from xconform.devices.pytorch.native import NativeKernel
 from xconform.devices.pytorch.operators import Source
 from xconform.devices.pytorch.user.function import UserFunction
-from xconform.devices.pytorch.user.programs import favourite
+from xconform.devices.pytorch.user.programs import config_number
 from xconform.kernels import DType, Kernel, Problem
 
 # The flags under `torch` that change a device's arithmetic.
@@ -32,7 +31,7 @@ _FLAGS = {
 
 
 def script_source(
-    device: TorchBackend, kernel: Kernel, problem: Problem, named: tuple[str, str]
+    device: TorchBackend, kernel: Kernel, problem: Problem, named: tuple[str, str], variant: str
 ) -> Source:
     """`named` is what `--device` and `--kernel` call them, for a kernel that needs the suite."""
     with device.precision(problem):
@@ -41,23 +40,16 @@ def script_source(
     if isinstance(kernel, UserFunction):
         own = kernel.source_of(problem)
         call = own.call + ".float()" * (kernel.widens and problem.dtype is not DType.F64)
-        return replace(own, call=call, setup=(*flags, *_loading(kernel, problem, named[1])))
-    if isinstance(kernel, InductorKernel):
-        operands = "a, b, c" if problem.c else "a, b"
-        setup = [
-            f"options = {kernel.options(problem)!r}",
-            f"product = lambda {operands}: {kernel.expression(problem)}",
-            "kernel = torch.compile(product, options=options, dynamic=False)",
-        ]
-        return Source(f"kernel({operands})", setup=(*flags, *setup))
+        return replace(own, call=call, setup=(*flags, *_loading(kernel, variant, named[1])))
     if type(kernel) is NativeKernel:
         return replace(device.native_source(problem), setup=tuple(flags))
-    if isinstance(kernel, CompiledKernel):
-        return replace(kernel.source(problem), setup=tuple(flags))
-    return _through_the_suite(problem, *named)
+    if isinstance(kernel, Compiled):
+        own = kernel.source(problem, variant)
+        return replace(own, setup=(*flags, *own.setup))
+    return _through_the_suite(problem, variant, *named)
 
 
-def _loading(kernel: UserFunction, problem: Problem, text: str) -> Iterator[str]:
+def _loading(kernel: UserFunction, variant: str, text: str) -> Iterator[str]:
     assert kernel.module is not None
     file = Path(kernel.module.__file__ or "")
     root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
@@ -76,8 +68,8 @@ def _loading(kernel: UserFunction, problem: Problem, text: str) -> Iterator[str]
         yield f"names = vars(pkgutil.resolve_name({module + ':'!r}))"
     names = vars(kernel.module)
     for name, value in names.items():
-        if any(value is tuner for tuner in kernel.tuners):
-            turn = favourite(problem) % len(value.configs)
+        if variant and any(value is tuner for tuner in kernel.tuners):
+            turn = config_number(variant) % len(value.configs)
             yield f"# The config that it had, if that fits: {value.configs[turn].kwargs}"
             yield f"names[{name!r}].configs = names[{name!r}].configs[{turn}:{turn + 1}]"
     symbol = next((n for n, v in names.items() if v is kernel.source), kernel.symbol)
@@ -90,7 +82,7 @@ def _loading(kernel: UserFunction, problem: Problem, text: str) -> Iterator[str]
         yield "pack = declaration_of(kernel).pack"
 
 
-def _through_the_suite(problem: Problem, device: str, kernel: str) -> Source:
+def _through_the_suite(problem: Problem, variant: str, device: str, kernel: str) -> Source:
     """A kernel written against the suite's interface cannot be called without it."""
     views = ", ".join(f"{name}=view_of({name})" for name in problem.layouts)
     found = f"next(kernel for kernel in device.kernels() if kernel.name == {kernel!r})"
@@ -103,6 +95,7 @@ def _through_the_suite(problem: Problem, device: str, kernel: str) -> Source:
         f"kernel = {f'user_kernel.load_kernel(device, {kernel!r})' if ':' in kernel else found}",
         "problem = " + re.sub(r"<(DType\.\w+): '[\w-]+'>", r"\1", repr(problem)),
         "def launched(call):",
+        *([f"    call.variant = {variant!r}"] if variant else []),
         "    kernel.launch(call)",
         "    device.synchronize()",
         "    return tensor(call.result or call.out)",

@@ -41,15 +41,20 @@ def cuda_libraries() -> dict[str, str]:
         number = getattr(torch._C, "_cuda_getHipblasltVersion", int)()  # older builds lack it
         parts = (number // 10000, number // 100 % 100, number % 100)
         return {"hipblaslt": ".".join(map(str, parts))} if number else {}
-    # Asked for by the name under which torch has loaded it, the loader returns that very library.
-    major = str(torch.version.cuda).partition(".")[0]
-    name = f"cublasLt64_{major}.dll" if sys.platform == "win32" else f"libcublasLt.so.{major}"
-    try:
-        ask = ctypes.CDLL(name).cublasLtGetProperty
-    except OSError:  # it is linked statically
+    if not (library := cublaslt()):
         return {}
     numbers = [ctypes.c_int() for _ in _MAJOR_MINOR_PATCH]
     for kind, part in zip(_MAJOR_MINOR_PATCH, numbers, strict=True):
-        if ask(kind, ctypes.byref(part)):
+        if library.cublasLtGetProperty(kind, ctypes.byref(part)):
             return {}
     return {"cublas": ".".join(str(part.value) for part in numbers)}
+
+
+def cublaslt() -> ctypes.CDLL | None:
+    """Asked for by the name under which torch has loaded it, the loader gives that very library."""
+    major = str(torch.version.cuda).partition(".")[0]
+    name = f"cublasLt64_{major}.dll" if sys.platform == "win32" else f"libcublasLt.so.{major}"
+    try:
+        return ctypes.CDLL(name)
+    except OSError:  # it is linked statically
+        return None

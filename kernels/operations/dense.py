@@ -343,6 +343,8 @@ class Call:
     """Set by a kernel that allocates its result instead of writing to `out`."""
     prepared: Any = None
     """Where a kernel may keep what it packs of the operands. New contents clear it."""
+    variant: str = ""
+    """Which of the kernel's `variants` to launch. With none, it chooses for itself."""
 
 
 def _call(chosen: Recipe) -> tuple[Form, tuple[int, ...], tuple[int, ...]]:

@@ -181,7 +181,9 @@ FAULTS = [
     Fault("gemm.plain", "broken-upload", QuietsNan, says="uploads or downloads are broken"),
     fault("gemm.plain", "writes-nothing", says="still hold the poison", store=lambda *_: None),
     fault("gemm.plain", "changes-input", says="input b were changed", multiply=scribbles_on_b),
-    fault("gemm.errors", "any-dtype", says="B in f16 was accepted", validate=lambda *_: None),
+    fault(
+        "gemm.errors", "any-dtype", says="B of another type was accepted", validate=lambda *_: None
+    ),
     fault(
         "gemm.shape.given",
         "one-shape",

@@ -74,7 +74,7 @@ def _can_be_varied(examiner: Examiner, fault: Fault) -> bool:
     line = fault.line
     if not line or line.recipe is None or fault.check or fault.flaky:
         return False
-    return not (examiner.subject.pace.compile or is_huge(line))
+    return not (examiner.subject.pace.each_compile or is_huge(line))
 
 
 def _met_before(examiner: Examiner, fault: Fault) -> Cause | None:
@@ -125,7 +125,7 @@ def _of_same_kernels(examiner: Examiner, fault: Fault) -> Cause | None:
     ]
     if not (alike and fault.line) or fault.check:
         return None
-    kernels = library_kernels(examiner, fault.line, launch=not fault.fatal)
+    kernels = library_kernels(examiner, fault.line_of_variant, launch=not fault.fatal)
     if found := next((cause for cause in alike if cause.kernels == kernels), None):
         found.failing = _examples(found.failing, [fault.line], found.minimal.line)
         found.ordinary |= _is_ordinary(fault, [fault.line])
@@ -136,7 +136,7 @@ def _enter(examiner: Examiner, cause: Cause, failing: list[Line]) -> None:
     """A new cause, with all that can be told of it."""
     minimal = cause.minimal
     if not minimal.check:
-        kernels = library_kernels(examiner, minimal.line, launch=not minimal.fatal)
+        kernels = library_kernels(examiner, minimal.line_of_variant, launch=not minimal.fatal)
         cause.kernels = kernels if is_special(examiner, kernels) else frozenset()
         cause.minimal = with_kernels(with_likely_cause(examiner, minimal, failing), kernels)
     examiner.causes.append(cause)
@@ -177,8 +177,10 @@ def _explained(trials: Trials, minimal: Fault, first: Fault) -> Cause:
         trials.rests_on_data(line)
     probe = Probe(trials)
     probe.around(replace(line, data=trials.manner["data"]))
+    # To confirm a rule takes hundreds of mixes of options, and each would be a compile.
     room = sum(cause.rule is not None for cause in examiner.causes) < _MOST_RULES
-    found = confirmed_rule(probe) if room and not trials.spent else None
+    room = room and not (examiner.subject.pace.compile or trials.spent)
+    found = confirmed_rule(probe) if room else None
     if found and not _is_one_more_point(examiner, found[0]):
         rule, probe = found
         if is_whole and share < _LUCK and _needs_values(trials, probe):

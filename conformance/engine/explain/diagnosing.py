@@ -35,7 +35,7 @@ def library_kernels(examiner: Examiner, line: Line | None, launch: bool) -> froz
         is_cheap = subject.prices.of(line, screened=False) <= _DEAREST_SECONDS
         if launch and is_cheap and subject.screens_on_device and not examiner.may_die(line):
             numbers = line.product.whole_numbers(np.random.default_rng(0), subject.fit.arithmetic)
-            staged = Staged(subject.device, line.product, numbers)
+            staged = Staged(subject.device, line.product, numbers, line.variant)
             examiner.announce(line)
             with workbench_of(subject.device).tracing(names) as mark:
                 mark()
@@ -70,7 +70,7 @@ def with_likely_cause(examiner: Examiner, minimal: Fault, failing: Iterable[Line
         or not minimal.line
     ):
         return minimal
-    if subject.pace.compile:
+    if subject.pace.each_compile:
         return minimal
     cheap = [x for x in failing if subject.prices.of(x, screened=False) <= _DEAREST_SECONDS]
     cheap.sort(key=lambda x: (-min(x.product.out.size, _ENOUGH_ELEMENTS), x.product.flops))

@@ -106,7 +106,7 @@ class Simplifier:
             evidence, relative, share = Evidence(inputs, "0"), 0.0, 0.0
         else:
             return
-        staged = Staged(self.staged.device, self.problem, values)
+        staged = self.staged.with_values(values)
         with np.errstate(all="ignore"):
             allowed = relative * np.abs(self._right(staged.values))
             allowed += share * self._magnitude(staged.values)
@@ -117,7 +117,7 @@ class Simplifier:
         """Only the row and the column that make one wrong element."""
         if self.allowed is None:
             return
-        whole = Staged(self.staged.device, self.problem, self.values)
+        whole = self.staged.with_values(self.values)
         place = first_of(self._wrong_in(whole, self.allowed))
         rows, columns = np.ogrid[: self.problem.m, : self.problem.n]
         values = dict(self.values)
@@ -127,7 +127,7 @@ class Simplifier:
                 values[name] = np.where(lines[side], values[name], 0)
         allowed = np.full(self.allowed.shape, np.inf)
         allowed[place] = self.allowed[place]
-        fewer = Staged(self.staged.device, self.problem, values)
+        fewer = self.staged.with_values(values)
         same = np.array_equal(self._right(fewer.values)[place], self._right(self.values)[place])
         if same and self._fails(fewer, allowed):
             yield self._spelled(fewer.values, allowed)

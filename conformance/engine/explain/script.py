@@ -66,7 +66,7 @@ def standalone(subject: Subject, minimal: Fault) -> Script:
     is_single = history in (HistoryKind.FRESH, HistoryKind.REPEATED)
     calls = [_only_call(subject, minimal, turns > 1)] if is_single else _calls(subject, minimal)
     own = subject.kernel.script(minimal.problem)
-    parts = [_source_of(subject, call, reuse=is_single and turns > 1) for call in calls]
+    parts = [_source_of(subject, call, minimal, reuse=is_single and turns > 1) for call in calls]
     # What an earlier call has set up stays, since loading the kernel again would clear its state.
     in_force = parts[0].source.setup
     for part in parts:
@@ -101,7 +101,8 @@ def _only_call(subject: Subject, minimal: Fault, repeated: bool) -> _Call:
     assert minimal.line is not None
     step, staged, error = Step(minimal.line), minimal.staged, minimal.error
     if not staged:
-        staged = Staged(subject.device, minimal.problem, data_of(subject, minimal.line).inputs)
+        inputs = data_of(subject, minimal.line).inputs
+        staged = Staged(subject.device, minimal.problem, inputs, minimal.variant)
         error = _demand(subject, minimal, step, staged)
     simplifier = Simplifier(subject.kernel, staged, error)
     return _Call(step, staged, simplifier.evidence(repeated or minimal.fatal))
@@ -114,12 +115,12 @@ def _calls(subject: Subject, minimal: Fault) -> list[_Call]:
     for step in steps_of(minimal.line, subject.fit):
         product, inputs = step.line.product, data_of(subject, step.line).inputs
         inputs = with_nan(product, inputs) if step.on_nan else inputs
-        staged_steps.append((step, Staged(subject.device, product, inputs)))
+        staged_steps.append((step, Staged(subject.device, product, inputs, minimal.variant)))
     # On the same buffers, the check goes on to change single elements.
     if step.same_buffers and minimal.staged:
         held = minimal.staged.held
         if not any(_same_inputs(held, staged.held) for _, staged in staged_steps):
-            staged_steps.append((step, Staged(subject.device, step.line.product, held)))
+            staged_steps.append((step, minimal.staged.with_values(held)))
     calls = []
     for number, (step, staged) in enumerate(staged_steps, 1):
         simplifier = Simplifier(subject.kernel, staged, _demand(subject, minimal, step, staged))
@@ -139,7 +140,7 @@ def _demand(subject: Subject, minimal: Fault, step: Step, staged: Staged) -> Fai
     return Failure("", widen(expected.right), expected.allowed)
 
 
-def _source_of(subject: Subject, call: _Call, reuse: bool) -> SimpleNamespace:
+def _source_of(subject: Subject, call: _Call, minimal: Fault, reuse: bool) -> SimpleNamespace:
     """All that the template needs of one call."""
     problem: Any = call.staged.problem
     source: Any
@@ -149,7 +150,7 @@ def _source_of(subject: Subject, call: _Call, reuse: bool) -> SimpleNamespace:
         source, allocates = SimpleNamespace(setup=[own], call=text, takes_out=True), False
         dtypes = {name: f'"{problem.dtype_of(name).numpy}"' for name in problem.layouts}
     else:
-        source, allocates, dtypes = _through_torch(subject, problem)
+        source, allocates, dtypes = _through_torch(subject, problem, minimal.variant)
     shared = "restrided({}, {}, {})" if own else "{}.as_strided({}, {})"
     reuse = reuse or call.step.same_buffers
     return SimpleNamespace(
@@ -164,7 +165,9 @@ def _source_of(subject: Subject, call: _Call, reuse: bool) -> SimpleNamespace:
     )
 
 
-def _through_torch(subject: Subject, problem: Any) -> tuple[Any, bool, dict[str, object]]:
+def _through_torch(
+    subject: Subject, problem: Any, variant: str
+) -> tuple[Any, bool, dict[str, object]]:
     """The call, whether it allocates its result, and the type of each operand."""
     # Only a torch device gets here, and others never import torch.
     from xconform.devices.pytorch.source import script_source
@@ -174,7 +177,7 @@ def _through_torch(subject: Subject, problem: Any) -> tuple[Any, bool, dict[str,
 
     assert isinstance(subject.device, TorchDevice)
     assert subject.spec.named is not None
-    source = script_source(subject.device, subject.kernel, problem, subject.spec.named)
+    source = script_source(subject.device, subject.kernel, problem, subject.spec.named, variant)
     dtypes = {name: TORCH_DTYPES[problem.dtype_of(name)] for name in problem.layouts}
     return source, isinstance(subject.kernel, UserFunction), {**dtypes}
 

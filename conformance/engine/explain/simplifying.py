@@ -12,7 +12,6 @@ from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.plan.prices import is_huge
 from xconform.conformance.engine.run.histories import steps_of
-from xconform.conformance.engine.run.staging import Staged
 from xconform.conformance.engine.space.axes import (
     EXACT_KINDS,
     FENCES,
@@ -39,7 +38,7 @@ _SHARPEST = (ValueKind.INPUT_BITS, ValueKind.ACCUMULATOR, ValueKind.ROUNDING, Va
 
 def plainest(examiner: Examiner, fault: Fault) -> Fault:
     """Being wrong on whole numbers spoils every other check too, and is then the cause."""
-    if not fault.line or fault.effect == SLOW or fault.flaky or examiner.subject.pace.compile:
+    if not fault.line or fault.effect == SLOW or fault.flaky or examiner.subject.pace.each_compile:
         return fault
     fit, tried = examiner.subject.fit, set() if fault.check else {fault.line}
     fault = _as_large_values(examiner, fault)
@@ -81,7 +80,7 @@ def _passes_scaled_down(examiner: Examiner, fault: Fault) -> bool:
         return False
     try:
         examiner.announce(line)
-        got = widen(Staged(staged.device, product, values).run(examiner.subject.kernel)) / scale
+        got = widen(staged.with_values(values).run(examiner.subject.kernel)) / scale
     except Exception:
         return False
     finally:
@@ -114,7 +113,7 @@ def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
             return
     if is_huge(line) or subject.prices.of(line, screened=False) > _DEAREST_SECONDS:
         return
-    bare = Line(line.product, line.recipe, picked=line.picked, data=line.data)
+    bare = Line(line.product, line.recipe, variant=line.variant, picked=line.picked, data=line.data)
     if line.traits or fault.check:
         yield bare
         if subject.prices.of(bare, screened=False) < _FEW_ELEMENTS_SECONDS:

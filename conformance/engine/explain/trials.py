@@ -17,6 +17,7 @@ from xconform.reports.model.effects import ERROR, IMPRECISE, WRONG, family
 _NOMINAL_SECONDS, _REAL_SECONDS = 9.0, 40.0
 _MOST_TRIALS = 1400  # the smallest take longer than their price; a usual rule needs about 400
 _CHEAP_SECONDS = 0.05
+_MOST_GRAPHS = 14  # that are compiled for one cause
 _MOST_HANGS = 6  # each is waited out
 _FEW_OUTPUTS = 16  # may all be right by luck, so such a problem gets more draws
 _MANY_OUTPUTS = 2**14  # are chances enough to break a bound, in one draw
@@ -35,6 +36,7 @@ class Trials:
         self.least: dict[str, int] = {}
         """For a fault that rests on the data: by operand, the elements without which it may well
         hide. That a smaller problem passes then tells nothing."""
+        self._graphs = {self.fit.graphs(like.line)} if examiner.subject.pace.compile else None
         self._results: dict[Line, bool | None] = {like.line: True}
         # Where like failures have had no rule, this one seldom has.
         again = any(x.rule is None and x.attempts and x.is_like(like) for x in examiner.causes)
@@ -114,6 +116,10 @@ class Trials:
             return None
         if any(cause.is_like(like) and cause.covers(line) for cause in self.examiner.causes):
             return None
+        if self._graphs is not None and (graphs := self.fit.graphs(line)) not in self._graphs:
+            if len(self._graphs) > _MOST_GRAPHS:
+                return None
+            self._graphs.add(graphs)
         is_small = product.out.size < _FEW_OUTPUTS or product.depth < 3
         draws = max(self._draws, _LUCKY_DRAWS if is_small and not needs_no_output else 1)
         if product.out.size > _MANY_OUTPUTS and draws == 2:

@@ -186,7 +186,7 @@ def _relaunch(
 ) -> tuple[bool, list[LibraryCall]]:
     """Whether the failed launch now passes, and the chosen calls that it makes."""
     assert fault.staged is not None
-    again = Staged(subject.device, fault.problem, fault.staged.held)
+    again = fault.staged.with_values(fault.staged.held)
     with subject.device.intercept(fault.problem, chosen, mend) as calls:
         try:
             again.launch(subject.kernel)

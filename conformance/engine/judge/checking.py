@@ -1,5 +1,6 @@
 """Checks one line inside guard bands: makes its calls, and judges each result."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,7 +20,6 @@ from xconform.conformance.engine.verdicts import during
 from xconform.kernels import DType
 from xconform.kernels.dtypes import widen
 from xconform.kernels.numbers import nonzero
-from xconform.kernels.operation import Operand
 
 _SHARED_TERMS = 32  # in a sum of squares, which nothing cancels: so many stay exact in bf16
 _CHURN = 4  # other allocations that come and go between repeats
@@ -30,6 +30,7 @@ class Launch(NamedTuple):
     expected: Expected | None
     """None where the result does not matter."""
     told: str
+    variants: Sequence[str]
 
 
 def check(subject: Subject, line: Line) -> None:
@@ -46,7 +47,7 @@ def check(subject: Subject, line: Line) -> None:
 
 def stage(subject: Subject, line: Line) -> tuple[Staged, Expected]:
     """For a check that launches it in a way of its own."""
-    staged, expected, _ = _staged(subject, Step(line))
+    staged, expected, *_ = _staged(subject, Step(line))
     assert expected is not None
     return staged, expected
 
@@ -61,12 +62,12 @@ def _one_by_one(subject: Subject, line: Line) -> None:
     for earlier in (launch for launch in done[:-1] if launch.staged.call.result is not None):
         _verify(earlier._replace(told="once the next call was made"))
     if line.history is HistoryKind.SAME_BUFFERS and line.values is ValueKind.WHOLE:
-        _change_one_element(subject, done[-1].staged, line.data)
+        _change_one_element(subject, done[-1], line.data)
 
 
-def _change_one_element(subject: Subject, staged: Staged, seed: int) -> None:
+def _change_one_element(subject: Subject, last: Launch, seed: int) -> None:
     """A cache may be keyed on a sample of the contents."""
-    product, rng = staged.problem, np.random.default_rng(seed)
+    staged, product, rng = last.staged, last.staged.problem, np.random.default_rng(seed)
     if not subject.fit.arithmetic.keeps_activations:
         return
     for name in floating_factors(product):
@@ -78,14 +79,14 @@ def _change_one_element(subject: Subject, staged: Staged, seed: int) -> None:
         staged.fill(inputs)
         expected = exact_answer(subject.fit.arithmetic, product, staged.held)
         label = name.upper() if len(name) == 1 else name
-        _run(
-            subject, Launch(staged, expected, f"after an element of {label} was given new contents")
-        )
+        told = f"after an element of {label} was given new contents"
+        _run(subject, last._replace(expected=expected, told=told))
 
 
 def _queued(subject: Subject, queue: list[Launch]) -> None:
-    for launch in queue:
+    for turn, launch in enumerate(queue):
         subject.launches += 1
+        launch.staged.call.variant = launch.variants[turn % len(launch.variants)]
         launch.staged.launch(subject.kernel)
     subject.device.synchronize()
     for launch in queue:
@@ -95,16 +96,10 @@ def _queued(subject: Subject, queue: list[Launch]) -> None:
 def _repeated(subject: Subject, line: Line) -> None:
     steps, rng = steps_of(line, subject.fit), np.random.default_rng(line.data)
     launch, churn = _staged(subject, steps[0]), [None] * _CHURN
-    operands = line.product.operands.items()
-    overwritten = {name: launch.staged.held[name] for name, x in operands if _is_updated(x)}
     for turn, step in enumerate(steps):
         churn[turn % _CHURN] = subject.device.allocate(DType.F32, int(rng.integers(1, 100_000)))
-        launch.staged.fill(overwritten)
+        launch.staged.refill()
         _run(subject, launch._replace(told=step.told))
-
-
-def _is_updated(operand: Operand) -> bool:
-    return operand.in_output and not operand.unread
 
 
 def _staged(subject: Subject, step: Step, earlier: Staged | None = None) -> Launch:
@@ -116,7 +111,8 @@ def _staged(subject: Subject, step: Step, earlier: Staged | None = None) -> Laun
     if step.line.memory is MemoryKind.SHARED:
         _share(staged, step.line.data)
         step = step._replace(told="with the inputs in the memory of A")
-    return Launch(staged, None if step.on_nan else data.expect(staged.held), step.told)
+    expected = None if step.on_nan else data.expect(staged.held)
+    return Launch(staged, expected, step.told, subject.fit.variants(step.line))
 
 
 def _share(staged: Staged, seed: int) -> None:
@@ -137,9 +133,14 @@ def _share(staged: Staged, seed: int) -> None:
 
 def _run(subject: Subject, launch: Launch) -> None:
     subject.launches += 1
-    launch.staged.launch(subject.kernel)
-    subject.device.synchronize()
-    _verify(launch)
+    subject.count_variants(launch.variants)
+    for turn, variant in enumerate(launch.variants):
+        if turn:
+            launch.staged.refill()
+        launch.staged.call.variant = variant
+        launch.staged.launch(subject.kernel)
+        subject.device.synchronize()
+        _verify(launch)
 
 
 def _verify(launch: Launch) -> None:

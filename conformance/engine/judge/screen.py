@@ -68,16 +68,21 @@ def _launch(subject: Subject, bench: Workbench, line: Line) -> list[Any]:
         if not (sample := sample_of(subject, step.line)):
             continue  # a neighbour that cannot be picked
         picks, inputs, expected = sample
-        call = bench.stage(
-            step.line.product, picks, with_nan(picks.small, inputs) if step.on_nan else inputs
-        )
-        subject.kernel.launch(call)
-        if not step.on_nan:
-            subject.launches += 1
-            result = call.result or call.out
-            pending.append(bench.compare(result, picks, expected.right, expected.allowed))
-            if call.result is None:
-                pending.append(bench.overran(call.out))
+        product, variants = step.line.product, subject.fit.variants(step.line)
+        inputs = with_nan(picks.small, inputs) if step.on_nan else inputs
+        call = bench.stage(product, picks, inputs)
+        subject.launches += not step.on_nan
+        subject.count_variants(variants)
+        for turn, variant in enumerate(variants):
+            if turn:
+                call = bench.restage(call, picks, inputs)
+            call.variant = variant
+            subject.kernel.launch(call)
+            if not step.on_nan:
+                result = call.result or call.out
+                pending.append(bench.compare(result, picks, expected.right, expected.allowed))
+                if call.result is None:
+                    pending.append(bench.overran(call.out))
     return pending
 
 
@@ -89,6 +94,7 @@ def check_huge(subject: Subject, line: Line) -> None:
         raise Unsupported("a problem of this size is checked in one call, with no history")
     call = bench.stage(line.product, sample.picks, sample.inputs)
     subject.launches += 1
+    call.variant = subject.fit.variants(line)[0]
     subject.kernel.launch(call)
     result = call.result or call.out
     whole = [range(side) for side in line.product.out.shape]

@@ -19,14 +19,14 @@ from xconform.devices import Unsupported
 from xconform.kernels.arrangement import COLUMN, ROW
 from xconform.kernels.operation import Recipe, Size
 
-Variant = Mapping[str, Any]
-"""What a requirement pins: by axis, a choice or a list to draw from. Beside the operation's own
-axes it may name `values`, `memory` and `history`, and one `size` or, as `sizes`, conditions such
-as "M <= 64". With `fast`, all its problems are on the fast paths. One that the kernel does not take
-is passed over."""
+Slice = Mapping[str, Any]
+"""The part of the space that a requirement pins: by axis, a choice or a list to draw from. Beside
+the operation's own axes it may name `values`, `memory`, `history` and `variant`, and one `size` or,
+as `sizes`, conditions such as "M <= 64". With `fast`, all its problems are on the fast paths. One
+that the kernel does not take is passed over."""
 
 TOO_SLOW = "its problems would take this kernel too long"
-_MANNER = ("values", "memory", "history")
+_MANNER = ("values", "memory", "history", "variant")
 
 # These shares were tuned with benchmarks/coverage.py.
 _FAST = 0.35  # of draws that stay on the fast paths, where libraries have most of their kernels
@@ -57,19 +57,21 @@ class Planner:
         self.dearest, self.given = dearest, given
         self.leads: list[Line] = []
         """Problems that met a kernel of the library for the first time."""
+        self.options: dict[str, Sequence[Any]] | None = None
+        """If set, the only choices that are drawn. Any other axis stays plain."""
         self._decks: dict[object, list[Any]] = {}
         self._refusal = Unsupported(TOO_SLOW)
 
-    def draw(self, variants: Sequence[Variant], budget: float, screen: bool) -> Iterator[Line]:
-        """Problems that take the `variants` in turn, until the nominal seconds are spent.
+    def draw(self, slices: Sequence[Slice], budget: float, screen: bool) -> Iterator[Line]:
+        """Problems that take the `slices` in turn, until the nominal seconds are spent.
 
         With `screen`, even small ones are picked. Raises `Unsupported` if there is none.
         """
         cap = min(max(budget * _DEAREST_SHARE, 4 * self.prices.of_size((1, 1, 1))), self.dearest)
-        streams = [self._of_variant(variant, cap, screen) for variant in variants or [{}]]
+        streams = [self._of_slice(part, cap, screen) for part in slices or [{}]]
         self.random.shuffle(streams)
         least, spent, count = max(len(streams), len(self.given)), 0.0, 0
-        # Each variant and each given size gets its turn, unless the kernel is very slow.
+        # Each slice and each given size gets its turn, unless the kernel is very slow.
         while streams and (
             spent < budget or (count < least and (self.given or spent < 3 * budget))
         ):
@@ -81,10 +83,10 @@ class Planner:
         if not count:
             raise self._refusal
 
-    def _of_variant(self, variant: Variant, cap: float, screen: bool) -> Iterator[Line]:
-        conditions, fixed = tuple(variant.get("sizes", ())), self.given
-        if "size" in variant:
-            fixed, cap = [variant["size"]], max(cap, self.dearest / 2)
+    def _of_slice(self, part: Slice, cap: float, screen: bool) -> Iterator[Line]:
+        conditions, fixed = tuple(part.get("sizes", ())), self.given
+        if "size" in part:
+            fixed, cap = [part["size"]], max(cap, self.dearest / 2)
         elif self.given:
             fixed, cap = [size for size in self.given if sizes.meets(size, conditions)], inf
         mixes, cap = ({}, cap) if fixed or self.given else self._affordable(conditions, cap)
@@ -94,7 +96,7 @@ class Planner:
         refusals, most = 0, 3 * len(fixed) or _MOST_REFUSALS
         while refusals < most and (mixes or fixed):
             refusals += 1
-            fast = self.random.random() < _FAST or bool(variant.get("fast"))
+            fast = self.random.random() < _FAST or bool(part.get("fast"))
             size: Size | None
             usual = inf
             if self.leads and self.random.random() < _FOLLOWING:
@@ -104,7 +106,7 @@ class Planner:
                 if not (size := next(given, None)):
                     usual = mixes[mix := next(turns)]
                     size = self._size(mix, fast, conditions)
-            if size and (line := self._line(variant, size, wanted, cap, screen)):
+            if size and (line := self._line(part, size, wanted, cap, screen)):
                 refusals, price = 0, self.prices.of(line) / LAUNCHES[line.history]
                 if self.random.random() < _LEEWAY * usual / price:
                     yield line
@@ -125,6 +127,8 @@ class Planner:
         return size and self.fit.snap(size)
 
     def _options(self, fast: bool) -> dict[str, Any]:
+        if self.options is not None:
+            return {axis: self.random.choice(some) for axis, some in self.options.items()}
         random, common, chosen = self.random, self.fit.operation.common_axes, {}
         chance = 0.0 if fast else random.choice(_OPTIONS)
         for axis, some in offers(self.fit).items():
@@ -141,11 +145,11 @@ class Planner:
         return self._decks[deck].pop()
 
     def _line(
-        self, variant: Variant, size: Size, wanted: Recipe, cap: float, screen: bool
+        self, part: Slice, size: Size, wanted: Recipe, cap: float, screen: bool
     ) -> Line | None:
         pinned = {
             axis: self._next((axis, id(choice)), choice) if isinstance(choice, list) else choice
-            for axis, choice in variant.items()
+            for axis, choice in part.items()
             if axis not in ("size", "sizes", "fast")
         }
         manner = {axis: pinned.pop(axis) for axis in _MANNER if axis in pinned}
@@ -157,12 +161,12 @@ class Planner:
             except Unsupported as reason:
                 self._refusal = reason
                 continue
-            if not sizes.meets(line.product.size, variant.get("sizes", ())):
+            if not sizes.meets(line.product.size, part.get("sizes", ())):
                 self._refusal = Unsupported("the kernel takes none of the sizes in question")
                 return None
             line = self._priced(line, cap, screen)
             largest = max(max(x.span, x.size) for x in line.product.layouts.values())
-            fits = largest <= _MOST_ELEMENTS or (not others and ("size" in variant or self.given))
+            fits = largest <= _MOST_ELEMENTS or (not others and ("size" in part or self.given))
             if fits and self.prices.of(line) <= cap * LAUNCHES[manner.get("history", Line.history)]:
                 return line
             self._refusal = Unsupported(TOO_SLOW)

@@ -30,6 +30,7 @@ LAUNCHES = {
     HistoryKind.SAME_BUFFERS: 2,
     HistoryKind.AFTER_NEIGHBOUR: 2,
     HistoryKind.AFTER_NAN: 2,
+    HistoryKind.AFTER_OTHER_SCALARS: 4,
     HistoryKind.REPEATED: 16,
     HistoryKind.QUEUED: 16,
 }

@@ -43,7 +43,10 @@ def launch_at_fence(device: Device, fit: Fit, line: Line, values: Values) -> Non
             device.upload(buffer, flat, start)
         views[name] = View(layout.shape, layout.strides, start, buffer=buffer, dtype=dtype)
     inside = {name: views[OUTPUT] for name in product.operands if name not in views}
-    fit.kernel.launch(product.call(views | inside))
+    for variant in fit.variants(line):
+        call = product.call(views | inside)
+        call.variant = variant
+        fit.kernel.launch(call)
     device.synchronize()
 
 

@@ -12,6 +12,8 @@ from xconform.kernels.arrangement import COLUMN, ROW
 from xconform.kernels.operation import Recipe
 
 _ALIKE = 9  # queued calls of one size, whose results may come from a ring of eight buffers
+# torch.compile takes a scalar for a constant until it has changed, and caches what it makes then.
+_OTHER_SCALES = (4.0, 2.0, 0.5)
 _OTHER_DATA = 12_000  # past the seeds that are drawn, and with the same form of values
 
 
@@ -43,11 +45,22 @@ def steps_of(line: Line, fit: Fit) -> list[Step]:
         case HistoryKind.AFTER_NEIGHBOUR:
             near = Random(line.data).choice(_neighbours(earlier, fit) or [earlier])
             return [Step(near, f"in the call before it ({near})"), Step(own, f"after {near}")]
+        case HistoryKind.AFTER_OTHER_SCALARS:
+            others = filter(None, (_scaled(earlier, fit, factor) for factor in _OTHER_SCALES))
+            before = [Step(one, f"in a call before it ({one})") for one in others]
+            return [*before, Step(own, "after calls with other scalars")]
         case HistoryKind.REPEATED:
             return [Step(own, f"in run {n + 1}") for n in range(LAUNCHES[line.history])]
     queue = _neighbours(earlier, fit)[: LAUNCHES[line.history] - _ALIKE]
     queue += [replace(own, data=line.data + _OTHER_DATA * n) for n in range(_ALIKE)]
     return [Step(one, f"in call {n} of {len(queue)} ({one})") for n, one in enumerate(queue, 1)]
+
+
+def _scaled(line: Line, fit: Fit, factor: float) -> Line | None:
+    """With alpha and beta in the same ratio, as when both come from one number."""
+    recipe = line.recipe or {}
+    scalars = {name: factor * recipe.get(name, 1.0) for name in ("alpha", "beta")}
+    return fit.line({**recipe, **scalars}, **line.manner)
 
 
 def _neighbours(line: Line, fit: Fit) -> list[Line]:

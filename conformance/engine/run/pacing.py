@@ -49,8 +49,10 @@ def pace_of(
         values = problem.whole_numbers(np.random.default_rng(0), found.arithmetic)
         staged, times = Staged(device, problem, values), list[float]()
         while len(times) < 2 or (len(times) < 5 and min(times) > enough and sum(times[1:]) < 0.1):
-            staged.call.result, began = None, perf_counter()
-            kernel.launch(staged.call)
+            began = perf_counter()
+            for variant in kernel.variants(problem) or [""]:  # as a check launches it
+                staged.call.result, staged.call.variant = None, variant
+                kernel.launch(staged.call)
             device.synchronize()
             times.append(perf_counter() - began)
             progress()

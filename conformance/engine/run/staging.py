@@ -61,7 +61,9 @@ def _is_solid(operand: Operand) -> bool:
 class Staged:
     """A problem with its operands on the device."""
 
-    def __init__(self, device: Device, problem: Any, values: Values, queued: bool = False) -> None:
+    def __init__(
+        self, device: Device, problem: Any, values: Values, variant: str = "", queued: bool = False
+    ) -> None:
         """If it is `queued`, it may be launched only on the default stream."""
         if screen := STAGING.get():
             screen(problem)
@@ -76,6 +78,7 @@ class Staged:
         self.views = {name: self._allocate(name, x) for name, x in operands if not x.in_output}
         views = {name: self.views[OUTPUT if x.in_output else name] for name, x in operands}
         self.call = problem.call(views)
+        self.call.variant = variant
         self.fill(values)
 
     def _allocate(self, name: str, operand: Operand) -> View:
@@ -115,6 +118,15 @@ class Staged:
             self._upload(view.buffer, sent)
         self.call.result = None
         self.call.prepared = None if values else self.call.prepared
+
+    def refill(self) -> None:
+        """Undo a launch: poison the output, or restore the operand that it has updated."""
+        operands = self.problem.operands.items()
+        self.fill({name: self.held[name] for name, x in operands if x.in_output and not x.unread})
+
+    def with_values(self, values: Values) -> Staged:
+        """The same call, on new buffers."""
+        return Staged(self.device, self.problem, values, self.call.variant)
 
     @property
     def values(self) -> dict[str, Array]:

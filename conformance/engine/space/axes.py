@@ -57,6 +57,8 @@ class HistoryKind(StrEnum):
     SAME_BUFFERS = "same-buffers"
     AFTER_NEIGHBOUR = "after-neighbour"
     AFTER_NAN = "after-nan"
+    AFTER_OTHER_SCALARS = "after-other-scalars"
+    """After a few calls that differ only in alpha and beta, which a compiler may bake in."""
     REPEATED = "repeated"
     QUEUED = "queued"
 
@@ -81,6 +83,7 @@ TRAITS: dict[StrEnum, str] = {
     HistoryKind.SAME_BUFFERS: "after a call on the same buffers",
     HistoryKind.AFTER_NEIGHBOUR: "after a call that differs in one size or option",
     HistoryKind.AFTER_NAN: "after a call on NaN",
+    HistoryKind.AFTER_OTHER_SCALARS: "after calls with other scalars",
     HistoryKind.REPEATED: "called many times",
     HistoryKind.QUEUED: "queued among other calls",
 }

@@ -1,5 +1,6 @@
 """Fits recipes to what a kernel takes: its capabilities, narrowed by what it refuses."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
@@ -104,7 +105,22 @@ class Fit:
             line = replace(line, recipe=self._spelled_out({**plain, **line.recipe}))
         if reason := meaningless(line, self.arithmetic):
             raise Unsupported(reason)
+        if line.variant and line.variant not in (names := self._named_variants(line)):
+            offered = f"choose from {', '.join(names)}" if names else "it has none"
+            raise Unsupported(f"the kernel has no variant {line.variant} for it; {offered}")
         return line
+
+    def _named_variants(self, line: Line) -> list[str]:
+        compiled = self.kernel.compiled_variants(self.operation.operation, self.dtype)
+        return list(dict.fromkeys([*self.kernel.variants(line.product), *compiled]))
+
+    def variants(self, line: Line) -> Sequence[str]:
+        """Those that a check of `line` launches. "" leaves the choice to the kernel."""
+        return [line.variant] if line.variant else self.kernel.variants(line.product) or [""]
+
+    def graphs(self, line: Line) -> frozenset[Hashable]:
+        """What a kernel that compiles must have compiled for one call of `line`."""
+        return frozenset(self.kernel.graph(line.product, x) for x in self.variants(line))
 
     @cached_property
     def _plain(self) -> dict[str, Any]:

@@ -32,7 +32,7 @@ from xconform.kernels.operations import FAMILIES
 
 _LARGEST_OPERAND = 2**33  # elements; the huge problems are past 2^31
 _LONGEST_LINE = 2000
-_MANNER = ("values", "memory", "fenced", "history", "picked", "data")
+_MANNER = ("values", "memory", "fenced", "history", "variant", "picked", "data")
 _KINDS: dict[str, type[StrEnum]] = {
     "values": ValueKind,
     "memory": MemoryKind,
@@ -51,6 +51,8 @@ class Line:
     fenced: str = ""
     """The only operand that lies at the fence. By default all do."""
     history: HistoryKind = HistoryKind.FRESH
+    variant: str = ""
+    """The only one of the kernel's variants that is launched. By default each is."""
     picked: bool = False
     """Whether its rows and columns are picked from those of a small problem, as `rows=picked`."""
     data: int = 0
@@ -63,10 +65,12 @@ class Line:
 
     @property
     def traits(self) -> list[str]:
-        """Its values, memory and history in words, where they are not plain."""
+        """Its values, memory, history and variant in words, where they are not plain."""
         kinds = (self.values, self.memory, self.history)
         found = [TRAITS[kind] for kind in kinds if kind in TRAITS]
-        return [self.context] if self.memory in FENCES else found
+        if self.memory in FENCES:
+            found = [self.context]
+        return [*found, f"variant {self.variant}"] if self.variant else found
 
     @property
     def context(self) -> str:
@@ -74,6 +78,8 @@ class Line:
         if self.memory in FENCES:
             name = self.fenced.upper() if len(self.fenced) == 1 else self.fenced or "an operand"
             return f"unmapped memory {self.memory.removeprefix('fence-')} {name}"
+        if self.variant:
+            return f"variant {self.variant}"
         if self.memory is MemoryKind.SHARED:
             return TRAITS[self.memory]
         if self.values in EXACT_KINDS[1:]:
@@ -150,7 +156,8 @@ def _manner(name: str, word: str, own_axes: list[str]) -> dict[str, Any]:
         raise unknown("choice for rows", word, ["picked"])
     if name == "data" and not re.fullmatch(r"\d{1,18}", word):
         raise ValueError(f"data={word} is not a seed, such as data=17")
-    others: dict[str, dict[str, Any]] = {"rows": {"picked": True}, "fenced": {"fenced": word}}
+    others: dict[str, dict[str, Any]] = {"rows": {"picked": True}}
+    others |= {axis: {axis: word} for axis in ("fenced", "variant")}
     if name == "data":
         return {"data": int(word)}
     if name not in others:

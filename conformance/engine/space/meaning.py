@@ -42,6 +42,8 @@ def meaningless(line: Line, arithmetic: Arithmetic) -> str | None:
         return "an empty product has no values to check"
     if line.history is HistoryKind.AFTER_NAN and not floating_factors(product):
         return "its factors are multiplied in types that have no NaN"
+    if line.history is HistoryKind.AFTER_OTHER_SCALARS and not _has_scalars(line):
+        return "it has no alpha and beta that could change"
     if line.values in EXACT_KINDS:
         return _not_exact(line.values, product, arithmetic)
     if product.dtype.is_integer:
@@ -58,6 +60,13 @@ def factor_names(product: Product) -> list[str]:
 
 def floating_factors(product: Product) -> list[str]:
     return [name for name in factor_names(product) if not product.dtype_of(name).is_integer]
+
+
+def _has_scalars(line: Line) -> bool:
+    product = line.product
+    if line.recipe is None or not isinstance(product, Problem) or product.form == "linear":
+        return False
+    return bool(product.c and product.alpha and product.beta)
 
 
 def _cannot_share(line: Line) -> str | None:

@@ -112,13 +112,18 @@ def _dtypes(requirement: Requirement, options: Options) -> list[DType]:
 
 
 def spared(spec: Spec, options: Options) -> bool:
-    """A reference kernel says little of a device that has a library of its own.
+    """Whether a run leaves the case out because it did not name the kernel.
 
-    So unless it is asked for, a quick run takes only its usual dtypes, and none of its cliffs. If
-    it is interpreted, it gets only a few rows, and none of the problems that a user has named.
+    One that has a `sample` gets only that. A reference kernel says little of a device that has a
+    library of its own, so a quick run takes only its usual dtypes, and none of its cliffs. If it
+    is interpreted, it gets only a few rows, and none of the problems that a user has named.
     """
     settings, kernel = options.settings, spec.kernel
-    if options.kernels or options.cases or not (kernel and kernel.origin == "reference"):
+    if options.kernels or options.cases or not kernel:
+        return False
+    if kernel.sample is not None and settings.level == "quick":
+        return spec.dtype not in kernel.sample.get(spec.requirement.id, ())
+    if kernel.origin != "reference":
         return False
     if kernel.interpreted and (settings.shapes or settings.recorded or settings.given):
         return is_second(spec, kernel)
@@ -214,7 +219,8 @@ def _selected(kernels: Sequence[Kernel], options: Options) -> list[Kernel]:
     if options.kernels:
         return [kernel for kernel in kernels if kernel.name in map(str.lower, options.kernels)]
     full = options.settings.level == "full"
-    return [kernel for kernel in kernels if full or kernel.in_quick_runs or not _compiles(kernel)]
+    quick = (x for x in kernels if x.in_quick_runs or x.sample is not None or not _compiles(x))
+    return list(kernels if full else quick)
 
 
 def _compiles(kernel: Kernel) -> bool:

@@ -1,21 +1,31 @@
 """Inductor's GEMM templates: `torch.compile` with max-autotune held to one backend."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from unittest import mock
+from zlib import crc32
 
 import torch
 
 from xconform.devices.pytorch.backend import TorchBackend
+from xconform.devices.pytorch.inductor.compiled import (
+    IMPORTS,
+    SIDES_APART,
+    Compiled,
+    inputs_of,
+    launches_of,
+    structure,
+)
 from xconform.devices.pytorch.inductor.cutlass import cutlass_checkout, cutlass_missing
 from xconform.devices.pytorch.inductor.plain import CompiledKernel
 from xconform.devices.pytorch.inductor.precompile import precompile
-from xconform.devices.pytorch.kernel import TorchKernel
-from xconform.devices.pytorch.tensors import tensor
+from xconform.devices.pytorch.operators import Source
+from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.toolchain import cpp_fault, triton_fault
 from xconform.devices.streams import Unsupported
 from xconform.kernels import (
@@ -43,7 +53,9 @@ class Template:
     launch: str
     """Matches the name of its kernel where the generated code launches it."""
     seconds: float
-    """To compile one problem."""
+    """To compile one graph."""
+    dynamic: Literal["", "rows", "all"] = ""
+    """Which sizes can change without another compile. `rows` are M and the batch."""
 
 
 TEMPLATES = (
@@ -52,10 +64,13 @@ TEMPLATES = (
         ("cuda", "xpu"),
         (DType.F32, DType.TF32, *_HALVES, DType.I8),
         r"triton_tem_\w+(?=\.run\()",
-        7,
+        3,
+        "all",
     ),
     Template("CUTLASS", ("cuda", "xpu"), _HALVES, r"(?<=\.)(?:cutlass|cuda)_\w+(?=\()", 80),
-    Template("CPP", ("cpu",), (DType.F32, *_HALVES), r"(?<=\s)cpp_fused_\w*bmm\w*(?=\()", 8),
+    Template(
+        "CPP", ("cpu",), (DType.F32, *_HALVES), r"(?<=\s)cpp_fused_\w*bmm\w*(?=\()", 8, "rows"
+    ),
 )
 # A compiled graph allocates its own result, and uses no template for a vector.
 _GRAPH = Capability(name="the template", calls=("batch", "bias", "addmm"), least=(2, 2, 2))
@@ -76,20 +91,32 @@ _NO_DETOURS = {
 }
 
 
+_CANDIDATE, _MOST_CANDIDATES = "candidate-", 64  # they are counted round Inductor's list
+_TUNED_AT = (1024, 1536, 2048)  # at smaller sizes Inductor shrinks its tiles, and fewer differ
+_WITH_ONE_CANDIDATE = """def product({names}):
+{marks}    selector = torch._inductor.select_algorithm.get_algorithm_selector_cache()
+    filters = selector.preprocessing_fns
+    filters.append(lambda choices: choices and [choices[{number} % len(choices)]])
+    tag, torch.compiler.config.cache_key_tag = torch.compiler.config.cache_key_tag, "{number}"
+    try:
+        return compiled({names})
+    finally:
+        filters.pop()
+        torch.compiler.config.cache_key_tag = tag"""
+
+
 class FellBack(Exception):
     """The generated code does not compute the product with the template."""
 
 
-class InductorKernel(TorchKernel):
-    origin = "reference"  # a fault of the compiler is not held against the device
-
+class InductorKernel(Compiled):
     def __init__(self, device: TorchBackend, template: Template) -> None:
         super().__init__(device)
         self.template, self.name = template, f"inductor-{template.backend.lower()}"
-        self._compiled: dict[Problem, Callable[..., torch.Tensor]] = {}
-        self._proved: dict[Problem, str] = {}
-        """The template's kernel in each problem's generated code."""
-        self._errors: dict[Problem, Exception] = {}
+        self._proved: dict[Hashable, str] = {}
+        """The template's kernel in each graph's generated code."""
+        self._candidates: dict[DType, int] = {}
+        self._options = cache(lambda tuned: self.options(tuned))
         self.expected: list[Problem] = []
 
     def expect(self, problems: Sequence[Problem]) -> None:
@@ -103,10 +130,13 @@ class InductorKernel(TorchKernel):
         return replace(standard, rounds_once=self.template.backend != "CPP")
 
     def pace(self, dtype: DType) -> Pace:
-        return replace(super().pace(dtype), compile=self.template.seconds)
+        return replace(
+            super().pace(dtype), compile=self.template.seconds, dynamic=bool(self.template.dynamic)
+        )
 
     def route(self, problem: Problem) -> Route | None:
-        name = self._proved.get(problem)
+        variant = next(iter(self.variants(problem)), "")
+        name = self._proved.get(self.graph(problem, variant)) or self._proved.get(problem)
         return Route(name, fast=problem.dtype in self.device.facts.matrix_units) if name else None
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
@@ -139,42 +169,82 @@ class InductorKernel(TorchKernel):
             return triton_fault(self.device.place)
         return "ROCm has no CUTLASS" if torch.version.hip else cutlass_missing(self.device.type)
 
+    def variants(self, problem: Problem) -> Sequence[str]:
+        """A candidate costs a compile, so each graph has one. The plain product has each too."""
+        if not self.template.dynamic:
+            return []
+        graph = repr((self.expression(problem), self._operands(problem)))
+        return [f"{_CANDIDATE}{crc32(graph.encode()) % _MOST_CANDIDATES}"]
+
+    def compiled_variants(self, operation: str, dtype: DType) -> Mapping[str, Mapping[str, Any]]:
+        if not self.template.dynamic:
+            return {}
+        if dtype not in self._candidates:
+            self._candidates[dtype] = self._count_candidates(dtype)
+        needs = {"sizes": ("M >= 17", "N >= 17", "K >= 17")}
+        names = (f"{_CANDIDATE}{number}" for number in range(self._candidates[dtype]))
+        return dict.fromkeys((*names, "static"), needs)
+
+    def _count_candidates(self, dtype: DType) -> int:
+        """Inductor tells them only while it compiles, which its caches would spare it."""
+        from torch._inductor.select_algorithm import get_algorithm_selector_cache
+
+        counts, filters = [0], get_algorithm_selector_cache().preprocessing_fns
+
+        def count(choices: list[Any]) -> list[Any]:
+            counts.append(len(choices))
+            return choices[:1]
+
+        problem = Problem.build(dtype, {"size": _TUNED_AT, "allocate": True})
+        call = problem.unguarded_call(self.device.allocate)
+        call.variant = f"{_CANDIDATE}0"
+        filters.append(count)
+        try:
+            with torch._inductor.config.patch(force_disable_caches=True):
+                type(self)(self.device, self.template).launch(call)
+        finally:
+            filters.remove(count)
+        return max(counts)
+
+    def graph(self, problem: Problem, variant: str) -> Hashable:
+        if not variant.startswith(_CANDIDATE):
+            return problem
+        return variant, problem.dtype, self.expression(problem), self._operands(problem)
+
+    def _operands(self, problem: Problem) -> Hashable:
+        fixed = (problem.n, problem.k) if self.template.dynamic == "rows" else ()
+        return structure(problem), fixed
+
     def compute(self, call: Call) -> torch.Tensor:
-        problem = call.problem
-        if problem in self._errors:  # a compile is too slow to fail twice
-            raise self._errors[problem]
         if self.expected:
             precompile(str(self.device.place), self.name, self.expected)
             self.expected = []
-        if problem not in self._compiled:
-            self._compiled[problem] = self._compile(problem)
-        operands = [tensor(view).detach() for view in (call.a, call.b, call.c) if view]
-        try:
-            return self._compiled[problem](*operands)
-        except Exception as error:
-            if problem in self._proved:
-                raise
-            self._errors[problem] = getattr(error, "inner_exception", error)
-            raise self._errors[problem] from None
+        with _one_build() if self.template.backend == "CUTLASS" else nullcontext():
+            return super().compute(call)
 
-    def _compile(self, problem: Problem) -> Callable[..., torch.Tensor]:
-        from torch._inductor.compile_fx import compile_fx
-        from torch._inductor.graph import GraphLowering
+    def verify(self, problem: Problem, variant: str, code: str) -> None:
+        self._proved.pop(graph := self.graph(problem, variant), None)
+        self._proved[graph] = launched_template(self.template, code, problem.dtype)
 
-        # As a backend this sees every compile, also one that a failed guard causes later on.
-        def inductor(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
-            code: list[str] = []
-            self._proved.pop(problem, None)
-            with mock.patch.object(GraphLowering, "save_output_code", code.append), _one_build():
-                compiled = compile_fx(graph, inputs, config_patches=self.options(problem))
-            self._proved[problem] = launched_template(self.template, "\n".join(code), problem.dtype)
-            return compiled
-
-        # From source, so that each problem has a code object of its own: Dynamo keeps its
-        # compiles there, and only eight for each. It wraps code that has no file in a shared one.
-        source = f"lambda a, b, c=None: {self.expression(problem)}"
-        product = eval(compile(source, __file__, "eval"), {"torch": torch})
-        return torch.compile(product, backend=inductor, fullgraph=True, dynamic=False)
+    def source(self, problem: Problem, variant: str) -> Source:
+        names, is_candidate = inputs_of(problem), variant.startswith(_CANDIDATE)
+        options = self._options(problem.flops >= _WORTH_TUNING or is_candidate)
+        dynamic = is_candidate and self.template.dynamic == "all"
+        compiled = (
+            f"@torch.compile(fullgraph=True, dynamic={dynamic}, options={options})\n"
+            f"def compiled({names}):\n    return {self.expression(problem)}"
+        )
+        if not is_candidate:
+            return Source(f"compiled({names})", setup=(compiled,))
+        marks = [] if dynamic else _marks_of_rows(problem)
+        number = variant.removeprefix(_CANDIDATE)
+        product = _WITH_ONE_CANDIDATE.format(names=names, marks="".join(marks), number=number)
+        setup = [IMPORTS, SIDES_APART, compiled, product]
+        if dynamic and not problem.calls and structure(problem) == _plain_structure(problem.dtype):
+            m, n, k = _TUNED_AT
+            ones = f"dtype={TORCH_DTYPES[problem.dtype]}, device=DEVICE"
+            setup.append(f"product(torch.ones({m}, {k}, {ones}), torch.ones({k}, {n}, {ones}))")
+        return Source(f"product({names})", setup=tuple(setup))
 
     def expression(self, problem: Problem) -> str:
         """The graph to compile, as source."""
@@ -185,12 +255,11 @@ class InductorKernel(TorchKernel):
             return f"torch.{problem.form}(c, a, b, alpha={problem.alpha}, beta={problem.beta})"
         return f"torch.{'_int_mm' if problem.dtype is DType.I8 else problem.form}(a, b)"
 
-    def options(self, problem: Problem) -> dict[str, Any]:
+    def options(self, tuned: bool) -> dict[str, Any]:
         """Inductor's settings, less those that this version of torch does not have."""
         from torch._inductor import config
         from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-        tuned = problem.flops >= _WORTH_TUNING
         wanted: dict[str, Any] = {
             "max_autotune_gemm": True,
             "max_autotune_gemm_backends": self.template.backend,
@@ -207,6 +276,19 @@ class InductorKernel(TorchKernel):
         return {name: value for name, value in wanted.items() if name in known}
 
 
+def _marks_of_rows(problem: Problem) -> list[str]:
+    return [
+        f"    torch._dynamo.maybe_mark_dynamic({name}, {axis})\n"
+        for name, labels in problem.dimensions.items()
+        for axis, label in enumerate(labels)
+        if name != "out" and label not in ("n", "k") and problem.layouts[name].shape[axis] > 1
+    ]
+
+
+def _plain_structure(dtype: DType) -> Hashable:
+    return structure(Problem.build(dtype, {"size": _TUNED_AT}))
+
+
 def _one_build() -> AbstractContextManager[object]:
     """Keeps a CUTLASS kernel's name as it was when tuned: a new one means another run of nvcc."""
     try:
@@ -218,8 +300,7 @@ def _one_build() -> AbstractContextManager[object]:
 
 def launched_template(template: Template, code: str, dtype: DType = DType.F32) -> str:
     """The name of the template's kernel that `code` launches. Raises `FellBack` otherwise."""
-    # What comes before `call` defines kernels, and holds the code that tuned them.
-    body = re.sub(r"#.*", "", code.rpartition("def call(")[2].partition("\ndef ")[0])
+    body = launches_of(code)
     if library := re.search(r"extern_kernels\.\w+|torch\.ops\.(?:aten|mkl\w*|onednn)\.\w+", body):
         raise FellBack(f"Inductor fell back to {library[0]} and ran no {template.backend} template")
     if not (launch := re.search(template.launch, body)):

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -87,6 +87,9 @@ class UserFunction(TorchKernel):
         gflops = _SLOW_GFLOPS if self._holds_all_terms else nominal.gflops
         return replace(nominal, gflops=gflops, assumed=True)
 
+    def variants(self, problem: Any) -> Sequence[str]:
+        return programs.config_variants(self.tuners, problem, self.interpreted)
+
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
         return self.declaration.capability_for(operation, dtype)
 
@@ -124,7 +127,7 @@ class UserFunction(TorchKernel):
         allocator = Allocator(
             tensor(call.out), set() if self.declaration.out else None if trial else self._sites
         )
-        with programs.configs_in_turn(self.tuners, None if trial else call.problem):
+        with programs.with_config(self.tuners, call.variant):
             result = self._checked(call, allocator)
         if len(sys.modules) != self._modules:  # many import their programs at the first call
             self._find_programs()

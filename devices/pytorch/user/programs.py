@@ -12,10 +12,10 @@ from typing import Any
 from unittest import mock
 from zlib import crc32
 
-from xconform.kernels import Problem
+from xconform.kernels.operation import Product
 from xconform.kernels.progress import progress
 
-_MOST_CONFIGS, _MOST_VISITED = 16, 200_000
+_CONFIG, _MOST_VISITED = "config-", 200_000
 _NO_GEMMS_OF_THEIRS = ("torch", "triton", "numpy", "xconform", "pytest", "_pytest", "transformers")
 TUNING = RLock()
 """Held by every call of a kernel with an autotuner, which keeps a call's arguments on itself."""
@@ -67,30 +67,37 @@ def tuners_of(programs: list[Any]) -> list[Any]:
     return list({id(p): p for p in programs if type(p).__name__ == "Autotuner"}.values())
 
 
-def favourite(problem: Problem) -> int:
-    """Which autotune config a problem gets, counted round the list.
+def config_variants(tuners: list[Any], problem: Product, interpreted: bool) -> list[str]:
+    """Each config costs a compile for each mix of sizes that are 1 or multiples of 16.
 
-    Each costs a compile, so it follows what Triton compiles anew for anyway: sizes that are 1 or
-    multiples of 16. Only the two kinds that show most, all aligned and all ragged, go round.
+    So only the two mixes that show most, all aligned and all ragged, get every config, and any
+    other has one. An interpreter is so slow that their problems take the configs in turn.
     """
-    size = problem.m, problem.n, problem.k
-    kinds = [(side % 16 > 0) + (side == 1) for side in size]
-    if set(kinds) in ({0}, {1}):
-        return crc32(repr(size).encode()) % _MOST_CONFIGS
-    return sum(kind * 3**place for place, kind in enumerate(kinds))
+    count = max((len(tuner.configs) for tuner in tuners), default=0)
+    kinds = [(side % 16 > 0) + (side == 1) for side in problem.size]
+    if set(kinds) not in ({0}, {1}):
+        numbers = [sum(kind * 3**place for place, kind in enumerate(kinds))]
+    else:
+        numbers = [crc32(repr(problem.size).encode())] if interpreted else list(range(count))
+    return [f"{_CONFIG}{number % count}" for number in numbers] if count else []
+
+
+def config_number(variant: str) -> int:
+    """Its place in each autotuner's list, counted round."""
+    return int(variant.removeprefix(_CONFIG))
 
 
 @contextmanager
-def configs_in_turn(tuners: list[Any], problem: Problem | None) -> Iterator[None]:
-    """Have autotuners take the problem's favourite config, or the next that fits.
+def with_config(tuners: list[Any], variant: str) -> Iterator[None]:
+    """Have autotuners take the variant's config, or the next that fits.
 
     Real tuning takes seconds for each new size, checks only the winner, and needs a GPU. With
-    no problem they take the smallest tiles, which are the slowest to interpret.
+    no variant they take the smallest tiles, which are the slowest to interpret.
     """
     with TUNING if tuners else nullcontext(), ExitStack() as stack:
         for tuner in tuners:
             sizes = [prod(_numbers(config.kwargs)) for config in tuner.configs]
-            turn = favourite(problem) % len(sizes) if problem else sizes.index(min(sizes))
+            turn = config_number(variant) % len(sizes) if variant else sizes.index(min(sizes))
             changes: Mapping[str, object] = {
                 "configs": tuner.configs[turn:] + tuner.configs[:turn],
                 "do_bench": _first_that_runs(),

@@ -83,7 +83,7 @@ class Bench:
             views["c"] = out
         _, before = self._buffers["c" if inplace else "out", out.dtype]
         self.device.upload(out.buffer, before[: out.offset + out.span])
-        call = Call(problem, **views)
+        call = problem.call(views)
         kernel.launch(call)
         self.device.synchronize()
         if fault := self._fault(kernel, call, values):

@@ -136,6 +136,8 @@ def captured(rig: Rig, streams: list[Stream], program: Program) -> Played:
         rig.settle()
         fault, fired = player.outcome(value, stale)
         controls += fired
-        if fault := fault or (late and broken(program, (len(program), late[0]))):
+        if late and not fault:
+            fault = broken(program, (len(program), late[0]))
+        if fault:
             return Played(f"in replay {turn}, {fault}", controls)
     return Played(None, controls)

@@ -18,6 +18,7 @@ from xconform.conformance.stream.programs import (
     STEPS,
     STREAMS,
     Program,
+    Step,
     broken,
     learned,
     promises,
@@ -28,7 +29,7 @@ from xconform.devices.streams import Action, CompiledProgram
 
 # A compile takes seconds, so of many short programs those few are taken that show the most.
 _DRAWN, _LENGTH = 2000, 7
-_MOST_PROGRAMS = {"quick": 4, "full": 16}
+_MOST_PROGRAMS = {"quick": 5, "full": 8}
 
 Places = dict[tuple[int, int], int]
 """For each promise, the place of the value that must hold the launch's output."""
@@ -87,11 +88,8 @@ def _telling(random: Random, streams: int, most: int) -> Iterator[Program]:
     steps = [x for x in STEPS if x.kind != "nothing" and x.reads and max(x[1:3]) < streams]
     if streams == 1:  # it has no other stream to wait for
         steps = [x for x in steps if not x.kind.startswith("wait")]
-    drawn = (tuple(random.choices(list(dict.fromkeys(steps)), k=_LENGTH)) for _ in range(_DRAWN))
-    ways = {
-        program: {(program[step].kind, program[launch].kind) for step, launch in promises(program)}
-        for program in drawn
-    }
+    drawn = (_cut(random.choices(steps, k=_LENGTH)) for _ in range(_DRAWN))
+    ways = {program: _ways(program) for program in drawn}
     had: set[object] = set()
     for _ in range(most):
         best = max(ways, key=lambda program: len(ways[program] - had))
@@ -99,6 +97,20 @@ def _telling(random: Random, streams: int, most: int) -> Iterator[Program]:
             return
         had |= ways[best]
         yield best
+
+
+def _cut(steps: list[Step]) -> Program:
+    """Once the host has waited, the holds are over and nothing more could show."""
+    waits = (place for place, step in enumerate(steps, 1) if step.kind in ON_HOST)
+    return tuple(steps[: next(waits, None)])
+
+
+def _ways(program: Program) -> set[tuple[str, str]]:
+    """A read from the device waits by itself, and would hide a copy to the host that is late."""
+    ways = {(program[step].kind, program[launch].kind) for step, launch in promises(program)}
+    return {
+        x for x in ways if x[1] == "launch" or (x[0] in ON_HOST and (x[0], "launch") not in ways)
+    }
 
 
 def _actions(program: Program) -> tuple[list[Action], Places]:

@@ -228,7 +228,7 @@ class Problem(Product):
                 yield from (f"{name} {kind}" for kind, holds in kinds.items() if holds)
 
     def call(self, views: Mapping[str, View]) -> Call:
-        return Call(self, **views)
+        return Call(self, variant="", **views)
 
     def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         operands = self.operands

@@ -11,8 +11,7 @@ import torch
 from xconform.devices.pytorch.backend import TorchBackend, setting
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.operators import Source
-from xconform.devices.pytorch.tensors import tensor
-from xconform.kernels import Call, Layout
+from xconform.kernels import Call, Layout, View
 from xconform.kernels.operation import OUTPUT, Product
 
 # Or sides that are equal in the first call would have to stay so.
@@ -48,33 +47,45 @@ class Compiled(TorchKernel):
 
     def compute(self, call: Call) -> torch.Tensor:
         problem, source = call.problem, self.source(call.problem, call.variant)
-        operands = {x: tensor(getattr(call, x)).detach() for x in problem.operands if x != OUTPUT}
+        inputs = {name: x for name, x in problem.operands.items() if name != OUTPUT}
+        views = {name: getattr(call, name) for name in inputs}
+        operands = {name: _without_guard(views[name], x.layout) for name, x in inputs.items()}
         # Operands that do not match their problem are meant to fail, and must spoil no other call.
-        views = (getattr(call, name) for name in operands)
-        own = [(x.layout.shape, x.dtype) for name, x in problem.operands.items() if name != OUTPUT]
-        is_sound = [(view.shape, view.dtype) for view in views] == own
-        key = self.graph(problem, call.variant)
-        graph = self._graphs.get(key) if is_sound else None
-        if graph and graph.error:
+        pairs = zip(views.values(), inputs.values(), strict=True)
+        is_sound = all((x.shape, x.dtype) == (y.layout.shape, y.dtype) for x, y in pairs)
+        graphs, key = self._graphs if is_sound else {}, self.graph(problem, call.variant)
+        is_first = key not in graphs
+        graph = graphs.setdefault(key, Graph({"torch": torch, "DEVICE": self.device.place}))
+        if graph.error:
             raise graph.error.with_traceback(None)
-        is_first, graph = not graph, graph or Graph({"torch": torch, "DEVICE": self.device.place})
-        if is_first and is_sound:
-            self._graphs[key] = graph
         try:
             with _compiling(graph.code):
                 if is_first:
-                    # Dynamo keeps its compiles on a code object, and wraps code that has no file.
-                    text = "\n".join((*source.setup, *source.prepare))
-                    exec(compile(text, __file__, "exec"), graph.names)
+                    _define(source, graph.names)
                 result: torch.Tensor = eval(source.call, graph.names, operands)
             while graph.code:
                 self.verify(problem, call.variant, graph.code.pop())
         except Exception as error:
-            cause = getattr(error, "inner_exception", None)
-            if cause or graph.code or is_first:
-                graph.error = error = cause or error
-            raise error from None
+            cause = getattr(error, "inner_exception", error)
+            graph.error = cause if is_first else None
+            raise cause from None
         return result
+
+
+def _define(source: Source, names: dict[str, Any]) -> None:
+    from torch._dynamo.symbolic_convert import TensorifyState
+
+    TensorifyState.clear()  # or a scalar that one graph took for a constant is one in the next
+    # Dynamo keeps its compiles on a code object, and shares one among code that has no file.
+    exec(compile("\n".join((*source.setup, *source.prepare)), __file__, "exec"), names)
+
+
+def _without_guard(view: View, layout: Layout) -> torch.Tensor:
+    """At the problem's own offset in its storage, since Dynamo compiles anew for an offset of 0."""
+    guard = max(view.offset - layout.offset, 0)
+    storage = view.buffer.untyped_storage()[guard * view.dtype.itemsize :]
+    made: torch.Tensor = view.buffer.new_empty(0)
+    return made.set_(storage, view.offset - guard, view.shape, view.strides)
 
 
 @contextmanager
@@ -101,7 +112,7 @@ def structure(problem: Product) -> Hashable:
 
 
 def _structure(layout: Layout) -> Hashable:
-    """Lengths and strides of 0 and 1, and each stride that follows from another dimension."""
+    """Lengths, strides and offsets of 0 and 1, and each stride that follows from another dimension."""
     reaches = [
         length * stride if length > 1 else None
         for length, stride in zip(layout.shape, layout.strides, strict=True)
@@ -109,7 +120,7 @@ def _structure(layout: Layout) -> Hashable:
     strides = (
         str(x) if x < 2 else reaches.index(x) if x in reaches else None for x in layout.strides
     )
-    return tuple(min(length, 2) for length in layout.shape), tuple(strides)
+    return tuple(min(length, 2) for length in layout.shape), tuple(strides), min(layout.offset, 2)
 
 
 def launches_of(code: str) -> str:

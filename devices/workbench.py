@@ -41,6 +41,7 @@ class Workbench:
 
     def __init__(self, device: Any) -> None:
         self.device = device
+        self._held: tuple[object, object, Callable[..., Any], _Selection] | None = None
         self._buffers: dict[tuple[str, DType], tuple[Any, int]] = {}
 
     def stage(self, problem: Product, picked: Picked, values: Values) -> Any:
@@ -49,7 +50,7 @@ class Workbench:
         The output, a band after it, unread operands and the gaps within each operand hold
         `poison`. The next call that is staged takes over the buffers.
         """
-        operands = problem.operands
+        operands, self._held = problem.operands, None
         in_output = next((name for name, x in operands.items() if x.in_output), OUTPUT)
         views, selections = {}, {}
         for name, operand in operands.items():
@@ -86,8 +87,14 @@ class Workbench:
         small = picked.small
         if (result.shape, result.dtype) != (picked.shape(OUTPUT), small.out_dtype):
             return self._send([np.array(True)])[0]
-        test, tables = _acceptance(small, expected, allowed)
-        (selection,) = self._sent(_in_memory_order(result, tables, picked.picks[OUTPUT]))
+        # The results of a problem's variants come in a row, and share what they are held against.
+        sources = picked, expected, allowed
+        key = (*map(id, sources), result.shape, result.strides, result.offset)
+        if not (self._held and self._held[0] == key):
+            test, tables = _acceptance(small, expected, allowed)
+            (selection,) = self._sent(_in_memory_order(result, tables, picked.picks[OUTPUT]))
+            self._held = key, sources, test, selection  # the sources keep their ids
+        *_, test, selection = self._held
         self._wait()
         wrong = None
         with np.errstate(invalid="ignore", over="ignore"):

@@ -49,7 +49,8 @@ def _refill(case: Case, staged: Staged) -> None:
         staged.problem.whole_numbers(case.rng, case.fit.arithmetic),
         staged.problem.operands,
     )
-    fresh = {name: x for name, x in values.items() if not operands[name].constant}
+    # A weight may have been packed, but the offsets of groups are read at each launch.
+    fresh = {x: values[x] for x in values if not operands[x].constant or x == "offsets"}
     staged.fill(fresh)
     staged.call = launched
 

@@ -1,5 +1,6 @@
 """Faults of the operations beyond the dense product: each kind that has been reported."""
 
+import operator
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -209,6 +210,11 @@ class Streamed(StreamDevice):
         self.kernel, kernel.origin = kernel, "user"
 
 
+def reads_offsets_at_launch(self, call, stream=None):
+    """`AnyKernel` takes the ends of the groups from the problem, and not from their operand."""
+    (stream.submit if stream else operator.call)(partial(AnyKernel.launch, self, call))
+
+
 def in_every_family():
     for operation in FAMILIES:
         name, dtype = operation.operation, operation.dtypes[0]
@@ -250,6 +256,7 @@ def in_every_family():
         yield one(f"gemm.fence.{name}", "past A", **touches("a", True))
         yield one(f"tolerance.bound.{name}", "5% more", **wrong(bool, lambda p, out: out * 1.05))
         yield one(f"stream.kernel.{name}", "ignores it", device=Streamed)
+        yield one(f"stream.kernel.graph.{name}", "is not captured", device=Streamed)
 
 
 QUANTIZED, BLOCKS = "gemm.quantized.options", "gemm.block-scaled.options"
@@ -258,6 +265,13 @@ BOUND = "tolerance.bound."
 
 FAULTS = [
     *in_every_family(),
+    fault(
+        "stream.kernel.graph.grouped",
+        "offsets of the capture",
+        "bf16",
+        device=Streamed,
+        launch=reads_offsets_at_launch,
+    ),
     fault("gemm.values.zeros.quantized", "0 / 0 in a row", "w8a16", compute=scales_each_row),
     fault("gemm.values.zeros.block-scaled", "a scale of 0", "nvfp4", compute=rescales_by_ratio),
     fault("gemm.values.nonfinite.grouped", "the next group's NaN", "f16", compute=masks_only_b),

@@ -2,9 +2,11 @@
 
 import time
 from functools import cached_property
+from unittest.mock import patch
 
 from tests.stream.double import FullStreams, QueuedKernel
 from tests.stream.planting import planter
+from xconform.devices.host_streams import HostStream
 
 FAULTS = []
 plant = planter(FAULTS)
@@ -121,6 +123,39 @@ class ReplaysOnTheCapturedStream(FullStreams):
     def capture(self, stream, work):
         replay = super().capture(stream, work)
         return lambda on: replay(stream)
+
+
+@plant("programs.captured", says=r"in replay 1, after step(.*\n)+.*wait_event")
+class CaptureDropsWaitsForEvents(FullStreams):
+    def capture(self, stream, work):
+        with patch.object(HostStream, "wait_event"):
+            return super().capture(stream, work)
+
+
+@plant("programs.captured", says="at the end, the output of step . was not there")
+class CaptureJoinsNoSideStream(FullStreams):
+    def capture(self, stream, work):
+        with patch.object(stream, "wait_stream"):
+            return super().capture(stream, work)
+
+
+def compiler_drops(kind):
+    def order(self, action, streams, events):
+        if action.kind != kind:
+            FullStreams.order(self, action, streams, events)
+
+    return type(f"CompilerDrops_{kind}", (FullStreams,), {"order": order})
+
+
+plant("compiled.current", says=r"e.\.synchronize")(compiler_drops("sync_event"))
+plant("compiled.several", says="wait_event")(compiler_drops("wait_event"))
+plant("compiled.several", says="wait_stream")(compiler_drops("wait_stream"))
+
+
+@plant("compiled.several", says="was not there")
+class CompilerUsesOneStream(FullStreams):
+    def placed(self, streams, action):
+        return self.current()
 
 
 @plant("memory.record-stream", says="memory was reused")

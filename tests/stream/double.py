@@ -3,9 +3,10 @@
 import threading
 import weakref
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from unittest.mock import patch
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class FullStreams(HostStreams):
     def __init__(self, device):
         super().__init__(device.type, device.index)
         self.device, self.host = device, CachingAllocator()
-        self.levels, self.captured = {}, {}
+        self.levels = {}
 
     def handle(self, stream):
         return 0x100 + stream.identity.id
@@ -114,10 +115,65 @@ class FullStreams(HostStreams):
         return source.base
 
     def capture(self, stream, work):
-        self.captured[stream] = []
-        work()
-        graph = self.captured.pop(stream)
-        return lambda on: [on.submit(node) for node in graph]
+        """Whatever any stream is given meanwhile goes on a tape, and so does each mark."""
+        tape = []
+
+        def mark(own):
+            tape.append((own, later := LaterMark()))
+            return later
+
+        with ExitStack() as stack:
+            for own in self.all:
+                taped = {"submit": lambda node, own=own: tape.append((own, node))}
+                stack.enter_context(patch.dict(vars(own), taped, mark=partial(mark, own)))
+            work()
+
+        def replay(on):
+            for own, node in tape:
+                target = on if own is stream else own
+                if isinstance(node, LaterMark):
+                    node.mark = target.mark()
+                else:
+                    target.submit(node)
+
+        return replay
+
+    def compile(self, program):
+        def run(streams, inputs, identity):
+            values, events = {}, {}
+            for place, action in enumerate(program):
+                if action.kind in ("multiply", "download", "use"):
+                    own = inputs[action.stream]
+                    source = own.over(own.buffer) if action.other is None else values[action.other]
+                    copy = partial(np.copyto, values.setdefault(place, np.zeros(own.shape)), source)
+                    copy() if action.kind == "use" else self.placed(streams, action).submit(copy)
+                else:
+                    self.order(action, streams, events)
+            self.synchronize()
+            return values
+
+        return run
+
+    def placed(self, streams, action):
+        return streams[action.stream]
+
+    def order(self, action, streams, events):
+        kind, stream, other = action.kind, streams[action.stream], action.other
+        {
+            "new_event": lambda: events.update({other: self.event()}),
+            "record": lambda: events[other].record(stream),
+            "wait_event": lambda: stream.wait_event(events[other]),
+            "wait_stream": lambda: stream.wait_stream(streams[other]),
+            "sync": stream.synchronize,
+            "sync_event": lambda: events[other].synchronize(),
+        }[kind]()
+
+
+class LaterMark:
+    """A point in a captured stream, which each replay reaches anew."""
+
+    def result(self):
+        return self.mark.result()
 
 
 class QueuedKernel(NumpyKernel):
@@ -131,8 +187,6 @@ class QueuedKernel(NumpyKernel):
         bare = replace(call, **{n: replace(v, buffer=v.buffer.base) for n, v in views.items()})
         if stream is None:
             super().launch(bare)
-        elif stream in self.streams.captured:
-            self.streams.captured[stream].append(lambda: self.run(bare))
         else:
             self.queue(bare, stream)
 

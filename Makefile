@@ -15,13 +15,16 @@ export XCONFORM_GGML := $(CURDIR)/.tools/ggml
 RUNTIMES += .tools/ggml/installed
 endif
 
-.PHONY: run test test-vendors test-windows lint site setup
+.PHONY: run test test-slow test-vendors test-windows lint site setup
 
 run: setup
 	$(BIN)/pytest --device=$(DEVICE) $(ARGS)
 
 test: setup
-	$(BIN)/pytest tests -n 3 --dist=worksteal $(ARGS)
+	$(BIN)/pytest tests -n 3 --dist=worksteal -m 'not slow' $(ARGS)
+
+test-slow: setup
+	$(BIN)/pytest tests -n 2 -m slow $(ARGS)
 
 test-vendors:
 	PYTHON=$(PYTHON) tests/vendors/run.sh

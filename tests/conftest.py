@@ -1,6 +1,8 @@
+import gc
 import os
 
 import hypothesis
+import psutil
 import pytest
 
 from tests.hurried import hurry
@@ -20,3 +22,12 @@ def few_trials(monkeypatch):
     """For a test of a verdict, which need not wait for the rule of its finding."""
     hurry.patch(monkeypatch.setattr)
     monkeypatch.setenv(hurry.VARIABLE, "1")  # for `tests.running.xconform`
+
+
+@pytest.fixture(autouse=True)
+def _free_large_garbage():
+    """Failures hold their operands in cycles, which Python is in no hurry to collect."""
+    before = psutil.Process().memory_info().rss
+    yield
+    if psutil.Process().memory_info().rss - before > 2**27:
+        gc.collect()

@@ -7,6 +7,7 @@ import runpy
 import pytest
 
 from tests.running import ROOT
+from xconform.conformance import checking
 
 DOCS = ROOT / "docs"
 GENERATED = runpy.run_path(DOCS / "generate.py")["PAGES"]
@@ -25,7 +26,8 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_readmes_python_runs():
+def test_the_readmes_python_runs(monkeypatch):
+    monkeypatch.setattr(checking, "_EFFORT", 0.02)
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
     names = {}
     exec(example, names)

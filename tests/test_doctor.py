@@ -103,6 +103,7 @@ def test_it_prints_the_declaration_that_fits(examine, kernel, dtype, row, change
     assert eval(code) == replace(Arithmetic.standard(dtype), **changes)
 
 
+@pytest.mark.slow
 def test_it_offers_no_declaration_under_the_floor(examine):
     status, told = examine("--kernel=coarse", "--dtype=f32")
     assert status == 1
@@ -110,6 +111,7 @@ def test_it_offers_no_declaration_under_the_floor(examine):
     assert "No declaration at or above the floor" in told
 
 
+@pytest.mark.slow
 def test_a_function_is_told_what_to_declare(tmp_path, capfd):
     (tmp_path / "mine.py").write_text(
         "import torch\n"

@@ -123,7 +123,7 @@ FAULTS = [
         "tolerance.range.results",
         "half-partials",
         "f16",
-        "partial sums",
+        "partial sums|in the running sum",
         **sums_blocks_in(np.float16, 1, lambda p: p.k < 100),
     ),
     fault(

@@ -62,7 +62,6 @@ def test_hang_inside_c_is_a_timeout(tmp_path):
     assert after.status == "unsupported"
 
 
-@pytest.mark.usefixtures("few_trials")
 def test_every_other_case_runs_after_twenty_crashes(tmp_path):
     rows = "shape or layout or batch or epilogue or output or call or state"
     done, results = run(tmp_path, "MostlyCrashing", "-m", "gemm", "-k", rows, "--dtype=f32,f16")
@@ -230,9 +229,10 @@ class Once(Sound):
 """
 
 
+@pytest.mark.slow
 def test_a_kernel_that_crashes_once_costs_one_case(tmp_path):
     (tmp_path / "once.py").write_text(ONCE)
-    words = ("--device=once.py:Once", "--dtype=f32", "-k", "gemm.shape or gemm.layout", "-n1")
+    words = ("--device=once.py:Once", "--dtype=f32", "-m", "gemm", "-n1")
     launches = []
     for armed in (False, True):
         (tmp_path / "launches").write_text("")

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("few_trials")
 
 def verdicts(results):
     cases = {c.id: (c.status, c.draw, c.failed) for c in results.cases}
-    return cases, [(one.title, sorted(one.cases)) for one in results.findings]
+    return cases, [(one.problem, sorted(one.cases)) for one in results.findings]
 
 
 def junit_names(path):

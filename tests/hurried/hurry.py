@@ -13,4 +13,7 @@ def patch(setattr):
 
 
 def pytest_collection():
+    from xconform.conformance import records
+
     patch(setattr)
+    records._TRIGGERS = 10  # drawing them takes a third of a second for each dtype

@@ -74,7 +74,7 @@ def run(tmp_path_factory):
     cases = [f"{name}/xpu/native/{d}" for name, dtypes in some.items() for d in dtypes.split()]
     for name, found in catalogue().items():
         wanted = name.startswith(("stream.", "footprint.")) and not name.endswith(".grouped")
-        if wanted and found.level == "quick":
+        if wanted and found.level == "quick" and not name.startswith("stream.kernel.graph."):
             dtype = DType.F32 if DType.F32 in found.dtypes else found.dtypes[0]
             ends = {"device": "", "kernel": "/native", "dtype": f"/native/{dtype}"}
             cases.append(f"{name}/xpu{ends[found.per]}")

@@ -45,7 +45,6 @@ def test_each_operator_is_right_without_torch(tmp_path):
     assert {id: case["status"] for id, case in run.cases.items()} == dict.fromkeys(cases, "pass")
 
 
-@pytest.mark.usefixtures("few_trials")
 def test_a_planted_fault_is_caught_and_repeated_by_the_runtime_alone(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(LOSES_BETA)
     words = ("--device=onnxruntime", "-n0", "--case=gemm.epilogue.scalars/onnxruntime/inputs/f32")

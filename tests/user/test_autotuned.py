@@ -9,6 +9,7 @@ import pytest
 
 from tests.running import run_case
 from xconform.conformance.engine.run import blackbox
+from xconform.conformance.engine.settings import Settings
 
 TUNED = """
 import time
@@ -45,7 +46,9 @@ def test_the_autotuner_is_never_entered_by_two_threads(cpu, load):
 @pytest.mark.usefixtures("few_trials")
 def test_each_config_is_checked(cpu, load, tile, status, sizes):
     kernel = load(TUNED + f"WRONG_TILE = {tile}")
-    assert run_case(f"gemm.shape.{sizes}", cpu, kernel=kernel).status == status
+    record = run_case(f"gemm.shape.{sizes}", cpu, kernel=kernel, settings=Settings(effort=0.05))
+    assert record.status == status
+    assert not tile or f"variant config-{(16, 32, 64).index(tile)}:" in record.message
 
 
 def test_each_compile_restarts_the_watchdog(load, monkeypatch):

@@ -41,7 +41,6 @@ def test_a_stray_read_is_found_and_the_caller_lives():
         check(peeks)
 
 
-@pytest.mark.usefixtures("few_trials")
 def test_an_input_that_is_saved_outside_the_graph_is_found():
     class Shared(torch.autograd.Function):
         @staticmethod
@@ -112,7 +111,7 @@ SIGNATURES = {
             "zero_points": "subtracted",
             "pack": lambda q, scales, zeros: (q.float(), scales, zeros),
         },
-        "K >= 64",
+        "quantized",
     ),
     "grouped": (
         lambda slip: lambda *operands: experts(*operands, slip),
@@ -123,7 +122,7 @@ SIGNATURES = {
     "fused": (
         lambda slip: lambda a, b, bias=0: (a @ b + bias * (1 - slip)).relu(),
         {"activation": "relu", "epilogue": "bias"},
-        "a bias",
+        "fused",
     ),
 }
 

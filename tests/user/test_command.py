@@ -83,6 +83,7 @@ def test_tiles_that_do_not_fit_are_named():
     assert "tiles do not fit" in advice(type("OutOfResources", (Exception,), {})(), "cuda")
 
 
+@pytest.mark.slow
 def test_spirv_example_runs_on_vulkan(tmp_path):
     words = [f"--kernel={ROOT / 'examples/spirv/naive.py'}:Naive", "--shape=33x65x17", "-m", "gemm"]
     driver = os.environ | lavapipe("debian")
@@ -91,6 +92,7 @@ def test_spirv_example_runs_on_vulkan(tmp_path):
 
 
 @pytest.mark.usefixtures("few_trials")
+@pytest.mark.slow
 def test_a_crash_of_the_library_is_not_laid_on_the_kernel_that_it_is_compared_with(tmp_path):
     """In the trigger of a listed bug the library runs too, to see if the kernel inherits it."""
     (tmp_path / "mine.py").write_text(

@@ -217,10 +217,11 @@ def test_kernel_that_holds_every_term_gets_no_large_problem(load):
     ("body", "status"),
     [
         ("a @ b", "pass"),
-        ("a @ b * (a.dim() < 3 or len(a) < 2**16)", "fail"),
+        pytest.param("a @ b * (a.dim() < 3 or len(a) < 2**16)", "fail", marks=pytest.mark.slow),
         ("(a.dim() > 2 and time.sleep(len(a) / 5000)) or a @ b", "unsupported"),
     ],
 )
+@pytest.mark.usefixtures("few_trials")
 def test_only_a_kernel_that_loops_over_the_batch_is_spared_large_ones(cpu, load, body, status):
     kernel = load(f"import time\n@declare(batch=True)\ndef gemm(a, b): return {body}")
     assert run_case("gemm.batch.many", cpu, kernel=kernel).status == status

@@ -19,6 +19,7 @@ from xconform.conformance import check_kernel
 from xconform.conformance.engine import examining
 from xconform.conformance.engine.explain import trials
 from xconform.conformance.engine.run.staging import Staged
+from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.space.axes import ValueKind
 from xconform.conformance.known import (
     KnownBug,
@@ -112,7 +113,7 @@ def test_a_wrapper_shows_no_listed_bug_as_new(cpu, plant, dtype, function):
     plant(ODD_K, mm=loses_a_term, _int_mm=loses_a_term)
     kernel = kernel_of(cpu, declare(dtypes=dtype)(lambda a, b: function(a, b)), "mine")
     for row in ("gemm.shape.small", "gemm.values.int8" if dtype == "i8" else "gemm.values.zeros"):
-        record = run_case(row, cpu, dtype, kernel)
+        record = run_case(row, cpu, dtype, kernel, settings=Settings(effort=0.2))
         assert (record.status, record.known) == ("fail", ODD_K.title)
 
 

@@ -35,6 +35,7 @@ def complaints(log):
     return [line for line in text.splitlines() if "Error:" in line or "Warning:" in line]
 
 
+@pytest.mark.slow
 def test_debians_lavapipe_has_only_known_bugs(tmp_path):
     cases = chapters(tmp_path, lavapipe("debian"))
     assert passing(cases, "kernel") - {None} == {"tiled"}

@@ -85,7 +85,8 @@ def _met_before(examiner: Examiner, fault: Fault) -> Cause | None:
             return cause
     for one in filter(None, (fault, _empty_call(fault))):
         if bug := next((bug for bug in examiner.bugs if explains(examiner, bug, one)), None):
-            return Cause(one, ordinary=bug.ordinary, bug=bug)
+            # Its operands would stay in memory, for each of a case's many such failures.
+            return Cause(replace(one, staged=None, error=None), ordinary=bug.ordinary, bug=bug)
     if not fault.check:
         # No probe has found a loss of precision, so real values have only met the same numbers.
         unprobed = fault.effect == IMPRECISE and not fault.shows

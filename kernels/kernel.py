@@ -75,6 +75,8 @@ class Kernel(ABC):
     """If given, a quick run that does not name it has only these requirements, in these dtypes."""
     has_forms: bool = False
     """Whether `matmul`, `linear` and the other forms of a problem are different calls to it."""
+    calls_library: bool = False
+    """Whether it may leave a product to the device's library, whose known bugs it then has."""
     validates: bool = False
     """Whether `launch` promises to raise on operands that do not match each other."""
 

@@ -27,6 +27,7 @@ from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.space.axes import ValueKind
 from xconform.conformance.engine.space.fitting import Fit
 from xconform.conformance.engine.space.line import Line
+from xconform.conformance.engine.space.meaning import meaningless
 from xconform.conformance.engine.subject import Spec, Subject, Value
 from xconform.devices import Device, Unsupported
 from xconform.kernels import DType, Kernel, Pace
@@ -178,7 +179,9 @@ class Case:
             return
         values = next((x["values"] for x in slices if "values" in x), ValueKind.WHOLE)
         for size in self.given_sizes or [self.fit.snap(PLAIN_SIZE)]:
-            line = self.fit.adopt(replace(self.fit.mix({"size": size}, {}), values=values))
+            line = replace(self.fit.mix({"size": size}, {}), values=values)
+            if reason := meaningless(line, self.fit.arithmetic):
+                raise Unsupported(reason)
             for turn in range(1 if values is ValueKind.WHOLE else 2):  # a probe of each factor
                 self.ledger.attempt(replace(line, data=self.seed % 1000 * TURNS + turn))
             if not (self.given_sizes or self.failures):

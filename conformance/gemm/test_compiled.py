@@ -42,6 +42,8 @@ def _fused(fit: Fit) -> list[Line]:
 @requirement("gemm.compiled.template", kernels="compiling", sizes="any")
 def test_template(case: Case) -> None:
     """The generated code computes the product with the template, and not with a library."""
+    if case.kernel.calls_library:
+        raise Unsupported("it may leave the product to a library")
     for size in case.given_sizes or [case.fit.snap(PLAIN_SIZE)]:
         if case.attempt(line := case.fit.mix({"size": size}, {})):
             case.attempt(line, _proved)

@@ -21,7 +21,7 @@ EVERY_BACKEND: Final = None
 
 
 def is_native(kernel: Kernel) -> bool:
-    return kernel.name == "native"
+    return kernel.name == "native" or kernel.calls_library
 
 
 def is_vendors(kernel: Kernel) -> bool:

@@ -1,6 +1,6 @@
 from typing import Any
 
-from xconform.conformance.known import KnownBug, distinct, in_dtypes, shows
+from xconform.conformance.known import KnownBug, distinct, in_dtypes, is_native, shows
 from xconform.kernels import Problem
 from xconform.kernels.dtypes import Array
 from xconform.kernels.operation import Values
@@ -49,7 +49,7 @@ BUG = KnownBug(
     "#cublas-release-13-4-update-1",
     package="cuda",
     backends=("cuda",),
-    kernel=lambda kernel: kernel.name in ("native", "cublaslt"),
+    kernel=lambda kernel: is_native(kernel) or kernel.name == "cublaslt",
     effect=WRONG,
     context="*",
     shows=["wrong numbers", *ANYWHERE],

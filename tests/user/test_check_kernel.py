@@ -95,7 +95,7 @@ SIGNATURES = {
     "linear with gradients": (
         lambda slip: lambda x, weight: Linear.apply(x, weight, slip),
         {"call": "linear", "autograd": True},
-        "the gradient of B, M % 2 = 1",
+        "the gradient of B|gradient=b",
     ),
     "out": (
         lambda slip: lambda a, b, c: c[slip:].copy_((a @ b)[slip:]) is None or None,

@@ -114,7 +114,7 @@ def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
     if is_huge(line) or subject.prices.of(line, screened=False) > _DEAREST_SECONDS:
         return
     bare = Line(line.product, line.recipe, variant=line.variant, picked=line.picked, data=line.data)
-    if line.traits or fault.check:
+    if line.traits != bare.traits or fault.check:
         yield bare
         if subject.prices.of(bare, screened=False) < _FEW_ELEMENTS_SECONDS:
             yield replace(bare, data=line.data + TURNS)

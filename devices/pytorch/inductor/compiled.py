@@ -112,7 +112,7 @@ def structure(problem: Product) -> Hashable:
 
 
 def _structure(layout: Layout) -> Hashable:
-    """Lengths, strides and offsets of 0 and 1, and each stride that follows from another dimension."""
+    """Lengths, strides and offsets of 0 and 1, and each stride that another dimension gives."""
     reaches = [
         length * stride if length > 1 else None
         for length, stride in zip(layout.shape, layout.strides, strict=True)

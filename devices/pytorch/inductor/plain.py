@@ -76,7 +76,7 @@ _DENSE = Capability(
 
 class CompiledKernel(Compiled):
     name = "inductor"
-    has_forms = validates = True
+    has_forms = validates = calls_library = True
 
     def __init__(self, device: TorchBackend) -> None:
         super().__init__(device)

@@ -14,10 +14,10 @@ def trigger(problem: Problem) -> bool:
 
 
 def witness(device: Any) -> bool:
-    """D = 0 * AB + C in f32, with each algorithm that the heuristic offers for one row."""
+    """D = 0 * AB + C in f16, with each algorithm that the heuristic offers for one row."""
     import torch
 
-    a, b, c = (torch.full((count,), 7.0, device=device) for count in (5, 5 * 128, 128))
+    a, b, c = (torch.full((count,), 7.0, device=device).half() for count in (5, 5 * 128, 128))
     major = str(torch.version.cuda).partition(".")[0]
     name = f"cublasLt64_{major}.dll" if sys.platform == "win32" else f"libcublasLt.so.{major}"
     library = ctypes.CDLL(name)
@@ -27,12 +27,12 @@ def witness(device: Any) -> bool:
         return found
 
     handle, product = made(""), made("MatmulDesc", 68, 0)  # CUBLAS_COMPUTE_32F and CUDA_R_32F
-    sides = ((1, 5), (5, 128), (1, 128), (1, 128))
-    layouts = [made("MatrixLayout", 0, c_uint64(x), c_uint64(y), c_int64(x)) for x, y in sides]
+    half, sides = 2, ((1, 5), (5, 128), (1, 128), (1, 128))  # CUDA_R_16F
+    layouts = [made("MatrixLayout", half, c_uint64(x), c_uint64(y), c_int64(x)) for x, y in sides]
     offered, count = (c_uint64 * 12 * 16)(), c_int()  # each is a cublasLtMatmulHeuristicResult_t
     asked = handle, product, *layouts, made("MatmulPreference"), len(offered)
     library.cublasLtMatmulAlgoGetHeuristic(*asked, offered, byref(count))
-    got = set()
+    got = set[float]()
     for algorithm in offered[: count.value]:
         d = torch.zeros_like(c)
         pointers = (c_void_p(x.data_ptr()) for x in (a, b, c, d))
@@ -42,7 +42,7 @@ def witness(device: Any) -> bool:
         call = handle, product, *operands, algorithm, None, c_size_t(0), stream
         if not library.cublasLtMatmul(*call):
             got.update(d.tolist())
-    return shows("D, which held 0, by all algorithms", sorted(got), right=[7], wrong=[0, 7])
+    return shows("the least of D, which held 0, by any algorithm", min(got), right=7, wrong=0)
 
 
 BUG = KnownBug(

@@ -28,7 +28,7 @@ class Graph:
     code: list[str] = field(default_factory=list)
     """What Inductor has generated for it and `verify` has not yet seen."""
     error: Exception | None = None
-    """Why its first compile failed. A compile is too slow to fail twice."""
+    """Why its first compile failed, or its code is unfit. That is too slow to see twice."""
 
 
 class Compiled(TorchKernel):
@@ -44,6 +44,10 @@ class Compiled(TorchKernel):
 
     def verify(self, problem: Any, variant: str, code: str) -> None:
         """Raises unless the generated code does what the kernel and the variant promise."""
+
+    def compile_error(self, variant: str, error: Exception) -> Exception:
+        """What to raise for an error of the compiler."""
+        return error
 
     def compute(self, call: Call) -> torch.Tensor:
         problem, source = call.problem, self.source(call.problem, call.variant)
@@ -63,12 +67,17 @@ class Compiled(TorchKernel):
                 if is_first:
                     _define(source, graph.names)
                 result: torch.Tensor = eval(source.call, graph.names, operands)
-            while graph.code:
-                self.verify(problem, call.variant, graph.code.pop())
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            failure = self.compile_error(call.variant, error.inner_exception)
+            graph.error = failure if is_first else None
+            raise failure from None
+        try:
+            if graph.code:  # any before the last were made to time a candidate
+                self.verify(problem, call.variant, graph.code[-1])
+                graph.code.clear()
         except Exception as error:
-            cause = getattr(error, "inner_exception", error)
-            graph.error = cause if is_first else None
-            raise cause from None
+            graph.error = error
+            raise
         return result
 
 

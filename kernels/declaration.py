@@ -86,8 +86,8 @@ def declare(
     It is returned as it is, unless it takes no attribute or has a declaration already.
 
     dtypes: input types. With fp8 it is also given `scale_a=` and `scale_b=`.
-    layouts: any of "row-major", "column-major", "padded", "offset" and "any", for all operands or
-        in a dict with the keys "a", "b" and "c".
+    layouts: any of "row-major", "column-major", "padded", "offset" and "any", for "a", "b" and "c".
+        A dict gives them by operand, and may also name "out".
     batch: "stacked" (or True) for 3-D operands of one batch size, or "broadcast" as in `matmul`.
     epilogue: "bias" for `(a, b, bias)`, "addmm" for `(a, b, c, alpha=, beta=)`, and "row scales"
         for fp8 scales by row and column. Plain products are still called as `(a, b)`.

@@ -5,6 +5,7 @@ from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.space.axes import ValueKind
 from xconform.conformance.engine.verdicts import Failure
 from xconform.kernels.dtypes import FLOATS
+from xconform.kernels.operations.dense import BIASES
 
 
 @requirement("tolerance.range.inputs", dtypes=FLOATS, sizes="filled")
@@ -19,6 +20,8 @@ def test_results(case: Case) -> None:
     """Results keep their value over the whole range, whatever the partial sums; past it is Inf."""
     case.read_off(ValueKind.RESULT_RANGE)
     case.search({"values": ValueKind.RESULT_RANGE}, shares=2)
+    scaled = {"values": ValueKind.RESULT_RANGE, "bias": list(BIASES), "alpha": [0.5, -0.5]}
+    case.search(scaled, optional=True)
 
 
 @requirement("tolerance.range.subnormals", dtypes=FLOATS, sizes="filled")

@@ -118,6 +118,14 @@ FAULTS = [
         "tolerance.range.results", "saturates", "f16", **stores(lambda r: np.clip(r, -65504, 65504))
     ),
     fault("tolerance.range.inputs", "C-through-f16", "bf16", "with C from", load=c_through_f16),
+    fault(
+        "tolerance.range.results",
+        "saturates-before-alpha",
+        "f16",
+        multiply=lambda self, call, a, b: (
+            np.clip(a @ b, -65504, 65504) if abs(call.problem.alpha) < 1 else a @ b
+        ),
+    ),
     fault("tolerance.range.results", "saturates-with-C", "f16", epilogue=saturates_with_c),
     fault(
         "tolerance.range.results",

@@ -3,11 +3,13 @@
 import re
 
 import pytest
+import torch
 
 from tests.running import make_case, run_case
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.space.fitting import fit
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.harness.options import Options
 from xconform.conformance.harness.worker.planning import Target
 from xconform.devices import Unsupported
@@ -18,7 +20,9 @@ from xconform.devices.pytorch.inductor.kernel import (
     InductorKernel,
     launched_template,
 )
+from xconform.devices.pytorch.inductor.plain import CompiledKernel
 from xconform.kernels import DType
+from xconform.kernels.arrangement import COLUMN
 
 TRITON, CUTLASS, CPP = TEMPLATES
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -38,8 +42,31 @@ def test_template_runs_and_is_proved(cpu, kernel):
     assert record.measurements["generated kernel"].startswith("cpp_fused")
 
 
+def test_one_compile_serves_other_sizes_and_its_script_needs_only_torch(cpu, monkeypatch):
+    kernel = CompiledKernel(cpu)
+    if reason := kernel.refuses(Line.parse("f32 8x8x8 allocate=yes").product):
+        pytest.skip(reason)
+    compiles = []
+    monkeypatch.setattr(kernel, "verify", lambda *seen: compiles.append(seen))
+    case = make_case("gemm.compiled.epilogue", cpu, "f32", kernel)
+    leader = case.fit.mix({"size": (33, 40, 24), "b": COLUMN}, {})
+    assert case.attempt(leader)
+    case.follow(leader, shares=0.5)
+    assert not case.failures
+    assert len({problem.size for problem in case.problems}) > 10 > 3 * len(compiles) > 0
+    source = kernel.source(leader.product, "dynamic")
+    names = {"torch": torch, "a": torch.ones(3, 4), "b": torch.ones(4, 5)}
+    exec(compile("\n".join(source.setup), __file__, "exec"), names)
+    assert eval(source.call, names).eq(4).all()
+
+
+def test_a_rewrite_that_was_not_applied_is_no_pass(cpu):
+    with pytest.raises(Unsupported, match="did not rewrite"):
+        CompiledKernel(cpu).verify(None, "folded-bias", generated("    extern_kernels.mm(a, b)"))
+
+
 def test_forced_fallback_fails(cpu, kernel, monkeypatch):
-    monkeypatch.setattr(kernel, "options", lambda problem: {"max_autotune_gemm_backends": "ATEN"})
+    monkeypatch.setattr(kernel, "options", lambda tuned: {"max_autotune_gemm_backends": "ATEN"})
     record = run_case("gemm.plain", cpu, "f32", kernel)
     assert record.status == "fail"
     assert re.search("fell back to extern_kernels.bmm", record.message)

@@ -90,7 +90,7 @@ def result_range(request: Request) -> Data:
     ends = [low, high, high - 1, high - 2, *rng.integers(low, high, 4)]
     a[..., first] = signs(request, a.shape[:-1]) * 2.0 ** np.resize(ends, a.shape[-2])
     b[..., first, :] = 1.5 * 2.0 ** rng.permutation(np.resize(ends, b.shape[-1]))
-    inputs = product.neutral_values(a, b)
+    inputs = product.neutral_values(a, b / factors_of(request).gain)
     for name in ("scale_a", "scale_b") if shift else ():
         inputs[name] = inputs[name] * 2.0**shift
     return Data(inputs, partial(_exactly, product, "with results at the ends of the range"))

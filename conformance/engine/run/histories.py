@@ -14,6 +14,7 @@ from xconform.kernels.operation import Recipe
 _ALIKE = 9  # queued calls of one size, whose results may come from a ring of eight buffers
 # torch.compile takes a scalar for a constant until it has changed, and caches what it makes then.
 _OTHER_SCALES = (4.0, 2.0, 0.5)
+_LARGER, _SMALL = 3, 2**21  # a neighbour has at most so many times the elements, or so many
 _OTHER_DATA = 12_000  # past the seeds that are drawn, and with the same form of values
 
 
@@ -81,4 +82,11 @@ def _neighbours(line: Line, fit: Fit) -> list[Line]:
         changes.append({"bias": None if line.recipe.get("bias") else "row"})
     Random(line.data).shuffle(changes)
     lines = (fit.line({**line.recipe, **change}, **line.manner) for change in changes)
-    return [x for x in dict.fromkeys(filter(None, lines)) if x.product != line.product]
+    # With padded lines, a transposed operand may reach over thousands of times as much memory.
+    most = max(_LARGER * _reach(line), _SMALL)
+    others = (x for x in dict.fromkeys(filter(None, lines)) if x.product != line.product)
+    return [x for x in others if _reach(x) <= most]
+
+
+def _reach(line: Line) -> int:
+    return sum(max(layout.span, layout.size) for layout in line.product.layouts.values())

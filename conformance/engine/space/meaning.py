@@ -126,7 +126,10 @@ def _not_real(kind: ValueKind, product: Product, arithmetic: Arithmetic) -> str 
         return None
     layouts = (product.layouts[factor.name] for factor in (factors.left, factors.right))
     expanded = any(n > 1 and not x for one in layouts for n, x in zip(one.shape, one.strides))  # noqa: B905
-    if shares or expanded or factors.gain != 1:
+    # In f16 a product may be past the range until alpha has scaled it, in the accumulator.
+    scales_down = kind is ValueKind.RESULT_RANGE and type(product) is Problem
+    scales_down &= factors.gain == 0.5 and product.dtype is DType.F16 and arithmetic.rounds_once
+    if shares or expanded or (factors.gain != 1 and not scales_down):
         return "a probe needs factors whose elements are each their own, and an alpha of 1"
     return _not_probed(kind, product, factors, arithmetic)
 

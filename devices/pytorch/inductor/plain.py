@@ -51,7 +51,7 @@ _WAYS = {
         {"sizes": ("M >= 2", "N >= 2", "M <= 32", "N <= 32", "K >= 4096", "K % 64 = 0")},
         options={
             "max_autotune_gemm": True,
-            "test_configs.autotune_choice_name_regex": "decompose",
+            "test_configs.autotune_choice_name_regex": "decompose|^bmm",  # each split is a bmm
         },
         rewrites="decompose|bmm",
         on_cpu=False,

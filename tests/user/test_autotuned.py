@@ -46,7 +46,7 @@ def test_the_autotuner_is_never_entered_by_two_threads(cpu, load):
 @pytest.mark.usefixtures("few_trials")
 def test_each_config_is_checked(cpu, load, tile, status, sizes):
     kernel = load(TUNED + f"WRONG_TILE = {tile}")
-    record = run_case(f"gemm.shape.{sizes}", cpu, kernel=kernel, settings=Settings(effort=0.05))
+    record = run_case(f"gemm.shape.{sizes}", cpu, kernel=kernel, settings=Settings(effort=0.25))
     assert record.status == status
     assert not tile or f"variant config-{(16, 32, 64).index(tile)}:" in record.message
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.random import Generator
 
 from xconform.conformance.engine.causes import WorkerState
-from xconform.conformance.engine.effort import DEAREST_SECONDS, SECONDS_A_SHARE, effort
+from xconform.conformance.engine.effort import SECONDS_A_SHARE, dearest, effort
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.ledger import Failed, Ledger
@@ -155,10 +155,9 @@ class Case:
             self.drawn += filter(None, forms)
 
     def planner(self) -> Planner:
-        dearest = DEAREST_SECONDS * max(effort(self.subject), 1)
         prices = self.subject.nominal_prices
-        dearest = max(dearest, 4 * prices.of_size((1, 1, 1)))
-        return Planner(self.fit, prices, self.random, dearest, self.given_sizes)
+        most = max(dearest(self.subject), 4 * prices.of_size((1, 1, 1)))
+        return Planner(self.fit, prices, self.random, most, self.given_sizes)
 
     @cached_property
     def given_sizes(self) -> Sequence[Size]:

@@ -8,8 +8,10 @@ from xconform.kernels.operations import FAMILIES, Backward, Complex
 
 SECONDS_A_SHARE = 0.1
 """Nominal seconds. Most requirements have one share."""
-DEAREST_SECONDS = 0.25
-"""Of one drawn problem."""
+_DEAREST_SECONDS, _DEAREST_IF_SAMPLED = 0.25, 0.08
+# A quick run of a CPU's library has a dozen dtypes to get through on a few cores. So only one dtype
+# of each operation gets what its coverage takes, as benchmarks/coverage.py measures it.
+_IN_DEPTH_ON_CPU = {DType.F32: 1.15, DType.C64: 1.0, DType.W4A16: 1.8, DType.W8A16: 1.0}
 # A GPU has the time for more, and spends it on what models are trained and served in.
 _SERVED = (DType.BF16, *SCHEMES)
 _MORE_IF_SERVED: dict[type[Product], int] = {Backward: 6, Complex: 5}
@@ -29,10 +31,23 @@ def effort(subject: Subject) -> float:
         share *= 1 if dtype in SCHEMES or (kernel.origin == "user" and not dense) else 0.55
     if dtype not in (*MOST_USED, *SCHEMES, DType.C64):
         share *= 0.5 if is_family else 0.25
+    if _is_quick_on_cpu(subject):
+        share *= _IN_DEPTH_ON_CPU.get(dtype, 0.3 if dtype in MOST_USED else 0.5)
     is_served = dtype in _SERVED or (subject.fit.operation, dtype) == (Complex, DType.C64)
     if subject.screens_on_device and kernel.origin == "vendor" and is_served:
         share *= _MORE_IF_SERVED.get(subject.fit.operation, 3)
     return share * settings.effort * (2.5 if settings.level == "full" else 1)
+
+
+def dearest(subject: Subject) -> float:
+    """The nominal seconds that one drawn problem may take."""
+    is_sampled = _is_quick_on_cpu(subject) and subject.dtype not in _IN_DEPTH_ON_CPU
+    return _DEAREST_IF_SAMPLED if is_sampled else _DEAREST_SECONDS * max(effort(subject), 1)
+
+
+def _is_quick_on_cpu(subject: Subject) -> bool:
+    is_library = subject.kernel.origin == "vendor" and subject.device.facts.kind == "cpu"
+    return is_library and subject.settings.level == "quick"
 
 
 def is_second(spec: Spec, kernel: Kernel) -> bool:

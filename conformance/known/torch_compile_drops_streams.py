@@ -12,7 +12,7 @@ def witness(device: Any) -> bool:
         with torch.cuda.stream(stream):
             return a @ identity
 
-    stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream(device)
     a, identity = torch.ones(32, 32, device=device), torch.eye(32, device=device)
     torch.cuda.synchronize(device)
     for value in (1, 1, 2):

@@ -1,6 +1,5 @@
 """Kernels with several algorithms, and kernels that compile a graph for many problems."""
 
-
 import numpy as np
 import pytest
 

@@ -2,8 +2,9 @@
 
 from collections import deque
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from math import ceil
+from time import monotonic
 
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.faults import Fault
@@ -17,6 +18,7 @@ from xconform.reports.model.effects import IMPRECISE, WRONG
 # A fault that strikes every second launch gets through the fewest once in 4,000 times, and one that
 # strikes nine in ten gets through the most once in 150.
 _FEWEST_TRIES, _MOST_TRIES, _SECONDS = 12, 48, 0.3
+_MOST_SECONDS = 3.0  # real ones, since a library's slow path may take 30 times its price
 # For an intermittent fault to show again: one in 50 launches then stays away once in 3,000 times.
 _MOST_WAITS, _WAITING_SECONDS = 400, 2.0
 _HELD = 16  # failures whose operands are kept, so that the next try cannot get their addresses
@@ -37,7 +39,8 @@ def tried_again(examiner: Examiner, fault: Fault, thoroughly: bool) -> Fault:
             ceil(_MOST_TRIES * examiner.subject.settings.explaining),
         )
     answers, held = [fault.answer], deque[Fault](maxlen=_HELD)
-    for _ in range(tries):
+    until = monotonic() + _MOST_SECONDS
+    for _ in takewhile(lambda turn: not turn or monotonic() < until, range(tries)):
         again = examiner.quietly(fault.line, fault.check)
         if not again or (again.launches != fault.launches and not fault.check):
             return as_intermittent(fault)

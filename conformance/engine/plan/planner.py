@@ -10,8 +10,8 @@ from typing import Any
 
 from xconform.conformance.engine.plan import sizes
 from xconform.conformance.engine.plan.offers import offers
-from xconform.conformance.engine.plan.prices import LAUNCHES, OVERHEAD, Prices, can_be_picked
-from xconform.conformance.engine.space.axes import HistoryKind, MemoryKind, ValueKind
+from xconform.conformance.engine.plan.prices import OVERHEAD, Prices, can_be_picked
+from xconform.conformance.engine.space.axes import LAUNCHES, HistoryKind, MemoryKind, ValueKind
 from xconform.conformance.engine.space.fitting import Fit
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.meaning import meaningless

@@ -6,7 +6,7 @@ The figures were measured on two Zen 3 cores.
 
 from dataclasses import dataclass, replace
 
-from xconform.conformance.engine.space.axes import EXACT_KINDS, HistoryKind, MemoryKind
+from xconform.conformance.engine.space.axes import EXACT_KINDS, LAUNCHES, MemoryKind
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.meaning import OF_WHOLE_RESULTS
 from xconform.kernels import Pace
@@ -24,16 +24,6 @@ _PICKED_LINES = 26  # of the small problem, each as long as the sum
 # Up to this price a problem keeps its guard bands and its own random data.
 _WORTH_PICKING = 3 * OVERHEAD
 _MOST_ON_HOST = 2**29  # elements in all operands
-LAUNCHES = {
-    HistoryKind.FRESH: 1,
-    HistoryKind.SAME_SIZE: 2,
-    HistoryKind.SAME_BUFFERS: 2,
-    HistoryKind.AFTER_NEIGHBOUR: 2,
-    HistoryKind.AFTER_NAN: 2,
-    HistoryKind.AFTER_OTHER_SCALARS: 4,
-    HistoryKind.REPEATED: 16,
-    HistoryKind.QUEUED: 16,
-}
 
 
 def is_screened(line: Line) -> bool:

@@ -4,8 +4,7 @@ from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
-from xconform.conformance.engine.plan.prices import LAUNCHES
-from xconform.conformance.engine.space.axes import HistoryKind
+from xconform.conformance.engine.space.axes import LAUNCHES, HistoryKind
 from xconform.conformance.engine.space.fitting import Fit
 from xconform.conformance.engine.space.line import Line
 from xconform.kernels.arrangement import COLUMN, ROW

@@ -95,3 +95,16 @@ def axes_of(operation: type[Product]) -> Axes:
     if operation is Problem:
         return {**operation.axes, "result scale": (False, True)}
     return operation.axes
+
+
+LAUNCHES = {
+    HistoryKind.FRESH: 1,
+    HistoryKind.SAME_SIZE: 2,
+    HistoryKind.SAME_BUFFERS: 2,
+    HistoryKind.AFTER_NEIGHBOUR: 2,
+    HistoryKind.AFTER_NAN: 2,
+    HistoryKind.AFTER_OTHER_SCALARS: 4,
+    HistoryKind.REPEATED: 16,
+    HistoryKind.QUEUED: 16,
+}
+"""How many calls a problem with each history makes, at most."""

@@ -33,5 +33,6 @@ BUG = KnownBug(
     context="*",
     when="a batch of 65,536 or more",
     trigger=trigger,
+    examples=["f16 4x6x5 allocate=yes batch=65536"],
     witness=witness,
 )

@@ -80,7 +80,7 @@ def test_one_line_gives_a_new_operation_every_general_requirement():
     found = {id.replace(".negated", ""): tuple(x) for id, x in json.loads(told).items()}
     assert found.pop("gemm.fence") == ("pass", "pass")  # which looks at no result
     # The double does not check its operands, and has no streams and no other way to a result.
-    for id in ("gemm.limits", "stream.kernel", "performance.way-round"):
+    for id in ("gemm.limits", "stream.kernel", "stream.kernel.graph", "performance.way-round"):
         assert found.pop(id) == ("unsupported", "unsupported")
     assert set(found.values()) == {("pass", "fail")}
     assert {"gemm.sweep", "gemm.state", "tolerance.bound", "tolerance.probe"} <= set(found)

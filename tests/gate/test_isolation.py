@@ -25,6 +25,7 @@ PLAIN = ("-k", "test_plain")
 
 
 @pytest.mark.usefixtures("few_trials")
+@pytest.mark.slow
 def test_each_way_of_dying_gets_its_status_and_can_be_accepted(tmp_path, cli):
     done, results = run(tmp_path, "Mixed", *PLAIN, "--junitxml=junit.xml")
     assert done.returncode == 1
@@ -62,6 +63,7 @@ def test_hang_inside_c_is_a_timeout(tmp_path):
     assert after.status == "unsupported"
 
 
+@pytest.mark.slow
 def test_every_other_case_runs_after_twenty_crashes(tmp_path):
     rows = "shape or layout or batch or epilogue or output or call or state"
     done, results = run(tmp_path, "MostlyCrashing", "-m", "gemm", "-k", rows, "--dtype=f32,f16")

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.gate.samples import DEVICES, run, saved, statuses
+from tests.hurried import hurry
 from tests.running import ROOT, xconform
 from xconform.reports.model import files, shards
 
@@ -32,7 +33,9 @@ def junit_names(path):
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plain")
-    done, results = run(folder, "Wrong", *SOME, "--junitxml=junit.xml")
+    with pytest.MonkeyPatch.context() as patch:  # as the runs that it is compared with
+        patch.setenv(hurry.VARIABLE, "1")
+        done, results = run(folder, "Wrong", *SOME, "--junitxml=junit.xml")
     assert done.returncode == 1
     assert {case.status for case in results.cases} == {"pass", "fail"}
     return folder, results

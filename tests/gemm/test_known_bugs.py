@@ -149,7 +149,8 @@ def test_shipped_bugs_belong_to_the_code_that_has_them():
     assert "torch-mm-bf16-odd-k-inf" in cpu - nvidia - xpu
     assert "torch-matmul-folded-out" in cpu & nvidia & xpu
     assert "torch-int8pack-cuda-column-major" in amd - cpu - xpu
-    assert nvidia - amd == {"cublas-split-k-tail", "cublas-unaligned-cliff"}
+    assert nvidia - amd == {bug.id for bug in known_bugs() if bug.id.startswith("cublas")}
+    assert "cublas-split-k-tail" in nvidia
 
 
 def test_it_needs_its_symptoms_and_the_answer_that_it_foretells(having):
@@ -224,7 +225,8 @@ def test_a_bug_that_a_baselines_machine_did_not_have_is_red(having, tmp_path):
 
 
 def inside(bug):
-    line = Line.parse(next(iter(bug.examples), "f32 2x2x40"))
+    texts = (*bug.examples, "f32 2x2x40", "f32 2x2x40 batch=3", "f32 1x6x4 bias=row")
+    line = next(line for line in map(Line.parse, texts) if bug.covers(line.product))
     recipe = dict(line.recipe)
     for side in range(3):  # the example of a slow path is large
         for short in (x + recipe["size"][side] % 8 for x in (8, 64, 512)):

@@ -1,5 +1,6 @@
 """The cuda plugin on doubles of AMD's GPUs. `make test-vendors` runs the whole suite on them."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -45,7 +46,9 @@ def test_each_architecture_gets_the_dtypes_that_it_has(amd, gfx, taken):
 def test_the_arithmetic_of_the_units_is_declared_for_every_kernel(amd):
     for kernel in amd("gfx1100").kernels():
         assert not kernel.arithmetic(DType.BF16).exact_sums
-        assert kernel.arithmetic(DType.F32) == Arithmetic.standard(DType.F32)
+        # Inductor may take an epilogue out of the library's call, and so round twice.
+        standard = replace(Arithmetic.standard(DType.F32), rounds_once=kernel.name != "inductor")
+        assert kernel.arithmetic(DType.F32) == standard
     assert not any(kernel.arithmetic(DType.F16).subnormals for kernel in amd("gfx90a").kernels())
     assert amd("gfx1201").arithmetic(DType.F16) == Arithmetic.standard(DType.F16)
     assert not amd("gfx950").native.arithmetic(DType.TF32).nonfinite

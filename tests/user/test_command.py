@@ -24,6 +24,7 @@ def cases_in(folder):
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
 @pytest.mark.usefixtures("few_trials")
+@pytest.mark.slow
 def test_triton_example_passes_and_fails_without_each_mask(tmp_path):
     source = (ROOT / "examples/triton_gemm.py").read_text()
     edits = {"sound": "", "load": " & (steps[None, :] < k)", "store": "(rows < m) & (columns < n)"}

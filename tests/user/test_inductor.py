@@ -36,6 +36,7 @@ def kernel(cpu):
     return kernel
 
 
+@pytest.mark.slow
 def test_template_runs_and_is_proved(cpu, kernel):
     record = run_case("gemm.compiled.template", cpu, "f32", kernel)
     assert record.status == "pass", record.message

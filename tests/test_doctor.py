@@ -126,6 +126,7 @@ def test_a_function_is_told_what_to_declare(tmp_path, capfd):
 
 
 @pytest.mark.parametrize(("slip", "status", "says"), [(0, 0, "GREEN"), (1, 1, "w8a16: FAIL")])
+@pytest.mark.slow
 def test_a_kernel_with_no_dense_product_is_tried_on_its_own(tmp_path, capfd, slip, status, says):
     (tmp_path / "mine.py").write_text(
         "from xconform.kernels import declare\n"

@@ -38,6 +38,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_finding_of_a_hunt_survives_ctrl_c_and_fails_a_run_whose_seed_would_miss_it(folder):
     words = (
         "--minutes=2",

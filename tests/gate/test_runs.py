@@ -268,6 +268,7 @@ def test_repeat_command_says_that_it_reproduced_the_failure(plain, tmp_path):
     assert "no pass at all" not in done.stdout
 
 
+@pytest.mark.slow
 def test_new_wrong_answer_is_tried_in_the_other_dtypes(tmp_path):
     cases = ["gemm.shape.deep/double/numpy/f32"]
     cases += [f"gemm.search/double/numpy/{dtype}" for dtype in ("f16", "bf16")]

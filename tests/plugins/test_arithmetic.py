@@ -70,6 +70,7 @@ def test_probes_need_no_tolerance_on_inexact_sums(row):
     [f for f in gemm.FAULTS if f.dtype != "i8" and f.requirement.split(".")[1] != "layers"][::3],
     ids=lambda fault: f"{fault.requirement}-{fault.name}",
 )
+@pytest.mark.slow
 def test_no_fault_hides_behind_inexact_sums(fault, monkeypatch):
     def make():
         device = fault.make()

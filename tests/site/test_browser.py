@@ -395,6 +395,7 @@ def test_hostile_text_stays_text(page, tmp_path):
         inspect()
 
 
+@pytest.mark.slow
 def test_a_copied_repeat_command_reproduces_its_failure_and_clears_it_once_fixed(page, tmp_path):
     def suite(words, name):
         done = xconform(*words, "-n0", f"--results={name}", cwd=tmp_path)

@@ -109,6 +109,7 @@ def test_a_kernel_that_calls_into_a_bug_is_excused(cpu, plant, name):
 
 @pytest.mark.parametrize(("dtype", "function"), [("f32", torch.matmul), ("i8", torch._int_mm)])
 @pytest.mark.usefixtures("few_trials")
+@pytest.mark.slow
 def test_a_wrapper_shows_no_listed_bug_as_new(cpu, plant, dtype, function):
     plant(ODD_K, mm=loses_a_term, _int_mm=loses_a_term)
     kernel = kernel_of(cpu, declare(dtypes=dtype)(lambda a, b: function(a, b)), "mine")

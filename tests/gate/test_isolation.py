@@ -53,7 +53,6 @@ def test_each_way_of_dying_gets_its_status_and_can_be_accepted(tmp_path, cli):
 
 
 @pytest.mark.usefixtures("few_trials")
-@pytest.mark.slow
 def test_hang_inside_c_is_a_timeout(tmp_path):
     # Only unsupported cases follow, which no load can push past the limit.
     done, results = run(tmp_path, "Hanging", *PLAIN, "--dtype=f16,bf16", "--case-timeout=3")

@@ -20,6 +20,8 @@ from xconform.reports.model.effects import IMPRECISE, WRONG
 
 # A cause needs a few dozen wrong elements to stand out from chance. More only cost time.
 _ENOUGH_ELEMENTS, _DEAREST_SECONDS = 256, 1.0
+# In a shorter sum, causes coincide: with one term, a lost K tail is also a lost product.
+_ENOUGH_TERMS = 8
 _LONGEST_NAME = 200
 
 
@@ -73,8 +75,7 @@ def with_likely_cause(examiner: Examiner, minimal: Fault, failing: Iterable[Line
     if subject.pace.each_compile:
         return minimal
     cheap = [x for x in failing if subject.prices.of(x, screened=False) <= _DEAREST_SECONDS]
-    cheap.sort(key=lambda x: (-min(x.product.out.size, _ENOUGH_ELEMENTS), x.product.flops))
-    for line in cheap[:1]:
+    for line in sorted(cheap, key=_how_telling, reverse=True)[:1]:
         # Whole numbers lie on a coarse grid, where a wrong hypothesis is often met by chance.
         for one in dict.fromkeys([replace(line, values=ValueKind.NORMAL), line]):
             fault = None if meaningless(one, subject.fit.arithmetic) else examiner.quietly(one)
@@ -83,6 +84,12 @@ def with_likely_cause(examiner: Examiner, minimal: Fault, failing: Iterable[Line
                     minimal, message=f"{minimal.message}\nlikely cause, in {one}: {cause}"
                 )
     return minimal
+
+
+def _how_telling(line: Line) -> tuple[int, int, float]:
+    product = line.product
+    elements, terms = min(product.out.size, _ENOUGH_ELEMENTS), min(product.depth, _ENOUGH_TERMS)
+    return elements, terms, -product.flops
 
 
 def _cause(fault: Fault) -> str | None:

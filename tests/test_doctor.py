@@ -95,6 +95,7 @@ def test_it_says_what_runs_and_why_not_the_rest(examine):
         ("rdna3", DType.F16, "exact sums yes/no", {"exact_sums": False, "accumulator_bits": 22}),
     ],
 )
+@pytest.mark.slow
 def test_it_prints_the_declaration_that_fits(examine, kernel, dtype, row, changes):
     status, told = examine(f"--kernel={kernel}", f"--dtype={dtype}")
     assert status == 1

@@ -198,6 +198,7 @@ def test_upstream_crash_is_known_only_with_its_witness(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_crash_is_one_finding_that_costs_only_its_problems_and_can_be_repeated(tmp_path, cli):
     rows = ("-k", "shape.small or shape.tails or sequence", "--dtype=f32")
     done, results = run(tmp_path, "CrashingAtOneWidth", *rows)

@@ -129,6 +129,7 @@ SIGNATURES = {
 
 @pytest.mark.parametrize(("make", "declaration", "says"), SIGNATURES.values(), ids=SIGNATURES)
 @pytest.mark.usefixtures("few_trials")
+@pytest.mark.slow
 def test_a_real_signature_passes_and_its_slip_is_found(make, declaration, says):
     check(make(0), **declaration)
     with pytest.raises(AssertionError, match=says):

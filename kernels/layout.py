@@ -37,6 +37,11 @@ class Layout:
         return prod(self.shape)
 
     @property
+    def extent(self) -> int:
+        """The elements that checking it takes: gaps count, and so do repeats of an expanded one."""
+        return max(self.span, self.size)
+
+    @property
     def span(self) -> int:
         """Elements from the first to the last, gaps included."""
         shape, strides = self.shape, self.strides

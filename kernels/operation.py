@@ -296,6 +296,11 @@ class Product(ABC):
     def layouts(self) -> Mapping[str, Layout]:
         return {name: operand.layout for name, operand in self.operands.items()}
 
+    @property
+    def extent(self) -> int:
+        """Of all its operands together."""
+        return sum(layout.extent for layout in self.layouts.values())
+
     def dtype_of(self, operand: str) -> DType:
         return self.operands[operand].dtype
 

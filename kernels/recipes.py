@@ -27,7 +27,7 @@ def problem_of(plain: Mapping[str, Any]) -> tuple[Product, Recipe]:
         layouts = problem.layouts.values()
         if not all(isinstance(side, int) and side >= 0 for side in problem.size):
             raise ValueError("a size is negative or not whole")
-        if max(max(layout.span, layout.size) for layout in layouts) > LARGEST:
+        if max(layout.extent for layout in layouts) > LARGEST:
             raise ValueError("an operand is past 2^30 elements")
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError) as error:
         raise ValueError(f"{json.dumps(plain)[:80]} is not a problem: {error!r}") from None

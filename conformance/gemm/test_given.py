@@ -47,7 +47,7 @@ def _require_room(case: Case, line: Line) -> None:
     if line.memory in FENCES:
         require_fences(case.device)
     operands = line.product.operands.values()
-    size = sum(max(x.layout.span, x.layout.size) * x.dtype.itemsize for x in operands)
+    size = sum(x.layout.extent * x.dtype.itemsize for x in operands)
     # Unless its rows are picked, the host holds each operand several times over in float64.
     if reason := why_too_large(case.device, size if line.picked else 8 * size):
         raise Unsupported(reason)

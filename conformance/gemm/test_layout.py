@@ -24,7 +24,7 @@ from xconform.kernels.operations.dense import (
 
 
 def _either_input(axis: str, choices: Sequence[Any]) -> list[Slice]:
-    """Variants that take the choices in A, in B, and in both."""
+    """Slices that take the choices in A, in B, and in both."""
     a, b = ({f"{name}{axis}": list(choices)} for name in "ab")
     return [a, b, a | b]
 

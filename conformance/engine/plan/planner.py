@@ -165,7 +165,7 @@ class Planner:
                 self._refusal = Unsupported("the kernel takes none of the sizes in question")
                 return None
             line = self._priced(line, cap, screen)
-            largest = max(max(x.span, x.size) for x in line.product.layouts.values())
+            largest = max(x.extent for x in line.product.layouts.values())
             fits = largest <= _MOST_ELEMENTS or (not others and ("size" in part or self.given))
             if fits and self.prices.of(line) <= cap * LAUNCHES[manner.get("history", Line.history)]:
                 return line

@@ -11,7 +11,7 @@ from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.meaning import OF_WHOLE_RESULTS
 from xconform.kernels import Pace
 from xconform.kernels.layout import round_up
-from xconform.kernels.operation import Product, Size
+from xconform.kernels.operation import Size
 from xconform.kernels.picking import is_pickable
 
 OVERHEAD = 0.9e-3
@@ -33,7 +33,7 @@ def is_screened(line: Line) -> bool:
 
 def is_huge(line: Line) -> bool:
     """Whether its operands are too large to be held on the host as well."""
-    return line.picked and _elements(line.product) > _MOST_ON_HOST
+    return line.picked and line.product.extent > _MOST_ON_HOST
 
 
 def can_be_picked(line: Line) -> bool:
@@ -58,12 +58,12 @@ class Prices:
         element = _GUARDED_ELEMENT * (1 if line.values in EXACT_KINDS else _REAL_VALUES)
         if not line.picked:
             products = 1 if line.values in EXACT_KINDS else _REAL_VALUES
-            host = _elements(product) * element + products * 1e-9 * product.flops / _HOST_GFLOPS
+            host = product.extent * element + products * 1e-9 * product.flops / _HOST_GFLOPS
         else:
             is_quick = screened and is_screened(line)
-            host = _elements(product) * (self._spreading if is_quick else _GUARDED_ELEMENT)
+            host = product.extent * (self._spreading if is_quick else _GUARDED_ELEMENT)
             small = _PICKED_LINES * product.depth * min(product.batches, 5)
-            host += min(small, _elements(product)) * element
+            host += min(small, product.extent) * element
         return LAUNCHES[line.history] * (OVERHEAD + self.pace.seconds(product) + host)
 
     def of_size(self, size: Size) -> float:
@@ -82,7 +82,3 @@ class Prices:
         if host > _WORTH_PICKING and can_be_picked(line):
             return replace(line, picked=True)
         return whole
-
-
-def _elements(product: Product) -> int:
-    return sum(max(layout.span, layout.size) for layout in product.layouts.values())

@@ -82,10 +82,6 @@ def _neighbours(line: Line, fit: Fit) -> list[Line]:
     Random(line.data).shuffle(changes)
     lines = (fit.line({**line.recipe, **change}, **line.manner) for change in changes)
     # With padded lines, a transposed operand may reach over thousands of times as much memory.
-    most = max(_LARGER * _reach(line), _SMALL)
+    most = max(_LARGER * line.product.extent, _SMALL)
     others = (x for x in dict.fromkeys(filter(None, lines)) if x.product != line.product)
-    return [x for x in others if _reach(x) <= most]
-
-
-def _reach(line: Line) -> int:
-    return sum(max(layout.span, layout.size) for layout in line.product.layouts.values())
+    return [x for x in others if x.product.extent <= most]

@@ -114,12 +114,12 @@ class CompiledKernel(Compiled):
         return {name: way.needs for name, way in here.items() if name != "dynamic"}
 
     def graph(self, problem: Any, variant: str) -> Hashable:
-        source, way = self.source(problem, variant), _WAYS[variant or "static"]
+        source, way = self.source(problem, variant), _way(variant)
         operands = _sizes(problem) if way.dynamic is False else structure(problem)
         return source.setup, source.prepare, operands
 
     def source(self, problem: Any, variant: str) -> Source:
-        way = _WAYS[variant or "static"]
+        way = _way(variant)
         options = f", options={dict(way.options)}" if way.options else ""
         decorator = f"@torch.compile(fullgraph=True, dynamic={way.dynamic}{options})"
         setup = (IMPORTS, SIDES_APART)
@@ -137,8 +137,12 @@ class CompiledKernel(Compiled):
         return Unsupported("Inductor does not split this product") if is_held else error
 
     def verify(self, problem: Any, variant: str, code: str) -> None:
-        if not re.search(_WAYS[variant or "static"].rewrites, launches_of(code)):
+        if not re.search(_way(variant).rewrites, launches_of(code)):
             raise Unsupported("Inductor did not rewrite the product")
+
+
+def _way(variant: str) -> Way:
+    return _WAYS[variant or "static"]
 
 
 def _expression(problem: Problem, way: Way) -> str:

@@ -93,6 +93,9 @@ class Workbench:
         if not (self._held and self._held[0] == key):
             test, tables = _acceptance(small, expected, allowed)
             (selection,) = self._sent(_in_memory_order(result, tables, picked.picks[OUTPUT]))
+            if result.size <= self.piece:
+                whole = [self._gather(x, selection.picks, ()) for x in selection.tables]
+                selection = _Selection(selection.layout, whole, [None] * len(selection.picks))
             self._held = key, sources, test, selection  # the sources keep their ids
         *_, test, selection = self._held
         self._wait()

@@ -271,7 +271,9 @@ def _survive(
         progress()
         try:
             if quickly and is_screened(line):
-                screen(subject, [line], lambda line: None, trace=False)
+                (screened,) = screen(subject, [line], lambda line: None, trace=False)
+                if screened.error:  # it may have cost the device
+                    raise screened.error
             else:
                 _patiently(subject, line)
         except NotRun:

@@ -10,8 +10,9 @@ from xconform.reports.model.effects import SLOW
 @pytest.mark.parametrize("bug", known_bugs(), ids=lambda bug: bug.id)
 def test_its_examples_parse_and_meet_its_trigger(bug):
     lines = [Line.parse(text) for text in bug.examples]
-    # No line can spell operands that do not match, and `gemm.errors` tries them in every run.
-    assert bool(lines) == (bool(bug.trigger) and bug.context != "operands that do not match")
+    # No line can spell these checks, and their requirements make them whatever the seed.
+    has_own_check = bug.context in ("operands that do not match", "compared with eager mode")
+    assert bool(lines) == (bool(bug.trigger) and not has_own_check)
     assert [str(line) for line in lines] == list(bug.examples)
     assert len({line.product.dtype for line in lines}) == len(lines)
     for line in lines:

@@ -4,7 +4,7 @@ torch takes the first. A tuner may take any, and so may a process that has fewer
 cuBLAS is column-major, so it is asked for the transposed product: its A is our B.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import c_int, c_int8, c_void_p
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -48,7 +48,8 @@ _FP8 = Capability(
 )
 _DTYPES = (DType.F64, DType.F32, DType.TF32, DType.F16, DType.BF16, DType.E4M3)
 _BEST_ALIGNMENT = 256  # bytes
-_SHARES_OF_SMS = (1 / 8, 1 / 6, 1 / 4, 1 / 2, 3 / 4)  # each problem has one beside all of them
+# Beside the whole GPU, a problem gets one of these. A long sum gets all: each splits it anew.
+_SHARES_OF_SMS, _LONG_SUM = (1 / 8, 1 / 6, 1 / 4, 1 / 2, 3 / 4), 2048
 _ANY_ADDRESS = 2**20  # the heuristic wants one for a bias and for scales, and never reads there
 
 
@@ -94,17 +95,18 @@ class CublasLtKernel(TorchKernel):
         return replace(super().pace(dtype), launch=0.004)
 
     def variants(self, problem: Problem) -> Sequence[str]:
-        share = _SHARES_OF_SMS[crc32(repr(problem.size).encode()) % len(_SHARES_OF_SMS)]
-        targets = 0, max(round(share * self.device.facts.cores), 1)
+        one = _SHARES_OF_SMS[crc32(repr(problem.size).encode()) % len(_SHARES_OF_SMS)]
+        shares = _SHARES_OF_SMS if problem.k >= _LONG_SUM else [one]
+        targets = [0, *(max(round(share * self.device.facts.cores), 1) for share in shares)]
         alignments = _declared_alignments(problem)
         return [name for sms in targets for name in self._choices(problem, alignments, sms)]
 
     def compute(self, call: Call) -> None:
         problem, views = call.problem, _operands(call)
         addresses = list(map(_address, views))
-        alignments = [*addresses[:3], addresses[3] | _address(call.c or call.out)]
+        starts = {name: _address(getattr(call, name)) for name in problem.operands}
         sms = int(call.variant.partition("-sms")[2] or 0)
-        choices = self._choices(problem, tuple(map(_alignment, alignments)), sms)
+        choices = self._choices(problem, _alignments(problem, starts), sms)
         if not choices:
             raise RuntimeError("cuBLASLt's heuristic has no algorithm for these addresses")
         # At a fence an operand may be less aligned than its problem says, and have other choices.
@@ -175,6 +177,11 @@ def _alignment(address: int) -> int:
 
 def _declared_alignments(problem: Problem) -> tuple[int, ...]:
     starts = {name: x.layout.offset * x.dtype.itemsize for name, x in problem.operands.items()}
+    return _alignments(problem, starts)
+
+
+def _alignments(problem: Problem, starts: Mapping[str, int]) -> tuple[int, ...]:
+    """Of the library's A, B, C and D, from where each operand starts. A bias counts with D."""
     c = starts.get("c", starts["out"])
     own = starts["b"], starts["a"], starts["out"] if _has_bias(problem) else c, starts["out"] | c
     return tuple(map(_alignment, own))

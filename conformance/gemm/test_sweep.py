@@ -12,6 +12,7 @@ _LARGE = 0.15  # of the time, for two long sides: they are dear, and would be dr
 # A kernel's variants differ most in just that.
 _DEEP, _DEEP_WITH_VARIANTS = 0.15, 0.5
 _DEEP_SUMS = ("M >= 8", "N >= 8", "M <= 256", "N <= 256", "K >= 2049", "K <= 32768", "K % 8 = 0")
+_TAILS = ((), ("K % 64 != 0",), ("K % 64 = 8",))  # the last is "one over", for an aligned K
 
 
 @requirement("gemm.sweep")
@@ -22,7 +23,7 @@ def test_library(case: Case) -> None:
     has_variants = case.kernel.variants(case.fit.plain(*PLAIN_SIZE))
     deep = _DEEP_WITH_VARIANTS if has_variants else _DEEP
     _sweep(case, 100 * (1 + _DEEP - deep))
-    sums = ({"sizes": (*_DEEP_SUMS, *x), "fast": True} for x in ((), ("K % 64 != 0",)))
+    sums = ({"sizes": (*_DEEP_SUMS, *x), "fast": True} for x in _TAILS)
     return case.search(*sums, shares=100 * deep, optional=True, steer=True)
 
 

@@ -16,7 +16,7 @@ from xconform.conformance.tolerance.blocks import Block, Gemm, broadcast
 from xconform.kernels import Arithmetic, DType
 from xconform.kernels.declaration import Promise, promised
 from xconform.kernels.dtypes import SCHEMES, Array
-from xconform.kernels.operations.fused import FUNCTIONS
+from xconform.kernels.formats.epilogue import FUNCTIONS
 
 # The first pass sizes the limits from every 8th term, which cuts three float64 products to 1.25.
 # Under a K of 512 the products are not where the time goes.

@@ -64,11 +64,10 @@ def check_kernel(
         raise ValueError(f"problems={problems!r} is not a positive whole number")
     own, named = declaration_of(function), declaration.pop("dtypes", dtype)
     if isinstance(function, Kernel) or (own.given and not declaration):
-        chosen = declared(dtypes=named or (own.dtypes if own.given else "f16")).dtypes
+        chosen = own.dtypes if own.given and not named else declared(dtypes=named or "f16").dtypes
     else:
-        options = {"dtypes": "f16", **own.options, **declaration} | (
-            {"dtypes": named} if named else {}
-        )
+        options = {"dtypes": "f16", **own.options, **declaration}
+        options["dtypes"] = named or options["dtypes"]
         own = replace(declared(**options), given=bool(declaration))
         chosen = own.dtypes
     name = f"function:{getattr(function, '__name__', type(function).__name__)}"

@@ -131,7 +131,7 @@ class XpuDevice(TorchDevice):
             return _SCALED_GROUPS if has_kernel(self.type, f"{_SCALED_GROUPS.name}.out") else None
         usual = usual_operation(operation, dtype)
         if operation == "quantized":
-            usual = _INT4 if dtype is DType.W4A16 else _INT8
+            usual = {DType.W4A16: _INT4, DType.W8A16: _INT8}.get(dtype)
         if usual and "grouped" in operation:  # torch's own loop over mm, as in GroupedMMUtils.h
             return replace(usual, calls=[x for x in GROUPED.calls or () if x != ODD_GROUPS[1]])
         if usual and operation in ("quantized", "fused"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
 
-from xconform.kernels.dtypes import SCHEMES, DType
+from xconform.kernels.dtypes import SCHEMES, WEIGHT_FORMATS, DType
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,16 @@ class Arithmetic:
     """False if a sum of terms of both signs may be off in the accumulator's last bits, even where
     it needs no rounding: the f16 and bf16 matrix units of AMD's RDNA3, which keep 22 bits."""
     keeps_activations: bool = True
-    """False if, beside integer weights, activations are scaled to int8 block by block."""
+    """False if, beside quantised weights, the kernel scales activations to int8, by any step."""
     centres_activations: bool = True
-    """False if that maps each row's least and greatest to -128 and 127, with a zero point."""
+    """False if it then maps each row's least and greatest to -128 and 127, with a zero point."""
+    known_step: bool = False
+    """True if its step is just that, or else a block's largest magnitude over 127. Whole numbers
+    then survive it, and checks are exact."""
+
+    @property
+    def scales_by_127(self) -> bool:
+        return self.known_step and not self.keeps_activations
 
     @staticmethod
     def standard(dtype: DType) -> Arithmetic:
@@ -46,6 +53,8 @@ class Arithmetic:
                 return replace(plain, input_bits=11, nearest=False, subnormals=False)
             case DType.F16:
                 return replace(plain, nearest=False)
+            case DType.W8A8 | DType.W4A8:
+                return replace(plain, nearest=False, subnormals=False, keeps_activations=False)
             case _ if dtype is DType.BF16 or dtype in SCHEMES:
                 return replace(plain, nearest=False, subnormals=False)
             case _ if dtype.is_fp8:
@@ -64,9 +73,9 @@ class Arithmetic:
             # Matrix units of some generations lose a bit or two when they align the terms.
             "accumulator_bits": standard.accumulator_bits - (0 if dtype in _EXACTING else 2),
             "exact_sums": dtype in _EXACTING,
-            # Giving these up excuses a kernel from the probes, which only integer weights justify.
-            "keeps_activations": dtype not in _INTEGER_WEIGHTS,
-            "centres_activations": dtype not in _INTEGER_WEIGHTS,
+            # Giving these up excuses a kernel from the probes. Only quantised weights justify it.
+            "keeps_activations": dtype not in WEIGHT_FORMATS,
+            "centres_activations": dtype not in WEIGHT_FORMATS,
         }
         floor["exponent_bits"] = min(floor["exponent_bits"], dtype.exponent_bits)
         own = asdict(self)
@@ -78,4 +87,3 @@ class Arithmetic:
 
 
 _EXACTING = (DType.F64, DType.C128, DType.I8)
-_INTEGER_WEIGHTS = (DType.W4A16, DType.W8A16)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from xconform.kernels.dtypes import DType
@@ -14,20 +14,29 @@ ROWS, COLUMNS = ("row-major", "padded", "offset"), ("column-major", "padded", "o
 UNLIMITED = 2**40
 OPERANDS = (
     *("a", "b", "c", "out", "grad", "offsets", "q", "scales", "zeros"),
-    *("scale_a", "scale_b", "scale_out", "global_a", "global_b"),
+    *("scale_a", "scale_b", "scale_out", "global_a", "global_b", "zero_a", "codebook"),
+    *("super_scales", "super_zeros", "places", "ids", "gates", "step_out", "zero_out"),
 )
 CALLS = (
     # Dense, fused and complex products, and gradients.
     *("batch", "broadcast", "bias", "addmm", "row scales", "result scale", "out="),
     *("in-place update", "relaxed mode", "matmul", "linear", "conjugate views", "autocast"),
-    *("relu", "gelu", "no activation", "no bias", "a second use"),
+    *("relu", "gelu", "silu", "no activation", "no bias", "a second use"),
     # Grouped products.
     *("ragged in M", "ragged in N", "ragged in K", "equal groups", "a rest past the last group"),
     *("group sizes that 16 does not divide", "groups that start off 16 bytes"),
-    # Integer weights.
+    # Routed experts.
+    *("top-N routing", "rows sorted by expert", "padding ids", "repeated ids"),
+    *("routing weights", "no routing weights"),
+    *("a sum over the experts", "a result for each expert"),
+    *("an input for each expert", "one input for all experts"),
+    # Quantised weights.
     *("f16 activations", "bf16 activations", "f32 activations", "groups of N", "scales by channel"),
-    *("no zero points", "added zero points", "subtracted zero points"),
-    *("a short last group", "negative scales", "tiny scales"),
+    *("no zero points", "added zero points", "subtracted zero points", "minimum zero points"),
+    *("a short last group", "negative scales", "tiny scales", "one scale for all weights"),
+    *("f16 scales", "bf16 scales", "f32 scales"),  # those in the output's type need no listing
+    *("int8 activations by token", "int8 activations by tensor", "an int8 result"),
+    *("activation zero points", "no activation zero points"),
     # Block scales.
     *("1x128 by 128x128 blocks", "1x128 by 1x128 blocks", "128x128 by 1x128 blocks"),
     *("1x32 by 1x32 blocks", "1x16 by 1x16 blocks", "a short last block"),
@@ -35,7 +44,7 @@ CALLS = (
     *("128x128 scales not in fours", "global scales", "no global scales"),
     *("B in e4m3", "B in e5m2", "B in e2m1"),
 )
-"""All that a problem can need of a kernel. In "groups of N", N stands for any number."""
+"""All that a problem can need of a kernel. In "groups of N" and "top-N", N is any number."""
 
 
 class UnknownWord(ValueError):
@@ -44,7 +53,7 @@ class UnknownWord(ValueError):
 
 def require_known(what: str, words: Collection[str], known: Collection[str]) -> None:
     for word in words:
-        if re.sub(r"^groups of \d+$", "groups of N", str(word)) not in known:
+        if re.sub(r"^(groups of |top-)\d+\b", r"\1N", str(word)) not in known:
             near = difflib.get_close_matches(str(word), known, 1)
             hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(known)}"
             raise UnknownWord(f"unknown {what} {word!r}; {hint}")
@@ -67,6 +76,8 @@ class Capability:
     calls: Collection[str] | None = None
     """What it takes beyond a plain product: some of `CALLS`. "bias" is one row that is added, and
     "addmm" any other C, alpha and beta."""
+    needs: Collection[str] = ()
+    """Calls that every problem must have, as the activation of a kernel that always applies it."""
     tries: Collection[str] = ()
     """Calls that it can be given and does not promise. It must be right, or raise."""
     outputs: Collection[DType] | None = None
@@ -74,12 +85,12 @@ class Capability:
     """Given inputs of two types, it may convert one instead of raising."""
 
     def __post_init__(self) -> None:
-        for name in ("calls", "tries", "outputs"):
+        for name in ("calls", "needs", "tries", "outputs"):
             if isinstance(one := getattr(self, name), str):
                 object.__setattr__(self, name, (one,))
         layouts = {name: (x,) if isinstance(x, str) else x for name, x in self.layouts.items()}
         object.__setattr__(self, "layouts", layouts)
-        require_known("call", [*(self.calls or ()), *self.tries], CALLS)
+        require_known("call", [*(self.calls or ()), *self.needs, *self.tries], CALLS)
         require_known("operand", [*layouts, *self.aligned], OPERANDS)
         require_known("layout", [word for words in layouts.values() for word in words], LAYOUTS)
         require_known("output type", self.outputs or (), list(map(str, DType)))
@@ -87,7 +98,7 @@ class Capability:
     def beyond(self) -> "Capability":
         """What a kernel that checks its operands can be given."""
         calls = self.calls and (*self.calls, *self.tries)
-        return Capability(name=self.name, calls=calls, outputs=self.outputs)
+        return Capability(name=self.name, calls=calls, needs=self.needs, outputs=self.outputs)
 
     def limits(self) -> dict[str, int | list[str]]:
         """As results hold it: a number for each limit on a size, and a list of what is taken."""
@@ -103,6 +114,17 @@ class Capability:
         taken["promotes"] = ["inputs of two types"] if self.promotes else None
         return found | {name: list(map(str, x)) for name, x in taken.items() if x is not None}
 
+    def unlisted(self, problem: Product) -> Iterator[str]:
+        """Each reason to refuse `problem` that is not of its sizes or layouts."""
+        for call in () if self.calls is None else problem.calls:
+            if call not in (self.calls or ()) and call not in self.needs:
+                yield f"{self.name} takes no {call}"
+        for call in self.needs:
+            if call not in (*problem.calls, *problem.traits):
+                yield f"{self.name} needs {call}"
+        if self.outputs is not None and problem.out_dtype not in self.outputs:
+            yield f"{self.name} gives no {problem.out_dtype} result"
+
     def refuses(self, problem: Product) -> str | None:
         if self is EVERYTHING:
             return None
@@ -115,11 +137,8 @@ class Capability:
                 return f"{self.name} needs {side} to be {limit}"
         if min(self.least) and not problem.batches:
             return f"{self.name} takes no empty batch"
-        for call in () if self.calls is None else problem.calls:
-            if call not in (self.calls or ()):
-                return f"{self.name} takes no {call}"
-        if self.outputs is not None and problem.out_dtype not in self.outputs:
-            return f"{self.name} gives no {problem.out_dtype} result"
+        if reason := next(self.unlisted(problem), None):
+            return reason
         for name, taken in self.layouts.items():
             if (layout := problem.layouts.get(name)) and not _is_among(taken, layout):
                 return f"{self.name} takes {name} only in these layouts: {', '.join(taken)}"

@@ -8,26 +8,43 @@ from typing import Any, TypeVar, cast
 
 from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.capability import CALLS, LAYOUTS, Capability, require_known
-from xconform.kernels.dtypes import DType
+from xconform.kernels.dtypes import MOST_USED, SCHEMES, DType
+from xconform.kernels.formats.codes import K_QUANTS
 from xconform.kernels.operation import Size
-from xconform.kernels.operations import BlockScaled, Complex, Quantized
-from xconform.kernels.operations.quantized import ACTIVATIONS, ANY_SCALES, GROUPS
+from xconform.kernels.operations import BlockScaled, Complex, Quantized, Routed
+from xconform.kernels.operations.quantized import (
+    ACTIVATIONS,
+    ANY_SCALES,
+    GROUPS,
+    INT8_ACTIVATIONS,
+    ZEROS,
+)
 
 Names = str | Sequence[str]
 Promise = str | Mapping[str, int] | Arithmetic
 T = TypeVar("T")
 
 _ATTRIBUTE = "xconform_declaration"
+_USUAL_DTYPES = ("f32", "f16", "bf16")
 # The calls that each word of a declaration stands for.
 _BATCHES = {"stacked": ("batch",), "broadcast": ("batch", "broadcast")}
 _EPILOGUES = {"bias": ("bias",), "addmm": ("bias", "addmm"), "row scales": ("row scales",)}
-_OPERANDS = ("a", "b", "c", "out", "q", "scales", "zeros", "offsets")
+_OPERANDS = ("a", "b", "c", "out", "q", "scales", "zeros", "offsets", "ids", "gates", "codebook")
 _BY_DTYPE = (Quantized, BlockScaled, Complex)
 _ANY_GROUPS = ("group sizes that 16 does not divide", "groups that start off 16 bytes")
 _USUAL_BLOCKS = (
     *("1x128 by 128x128 blocks", "1x32 by 1x32 blocks", "1x16 by 1x16 blocks"),
     *("unswizzled scales", "128x128 scales not in fours", "global scales"),
 )
+_TOP_K = ("1", "2", "3", "4", "8")
+# The calls with each word of `routing`, and those without it.
+_ROUTING = {
+    "weights": (("routing weights",), ("no routing weights",)),
+    "sum": (("a sum over the experts",), ("a result for each expert",)),
+    "own inputs": (("an input for each expert",), ("one input for all experts",)),
+    "padding": (("padding ids",), ()),
+    "repeats": (("repeated ids",), ()),
+}
 _NEVER_PASSED = ("result scale", "in-place update")  # a function has no parameter for these
 _IGNORED = ("out=", "matmul", "linear")  # all the same to a function of (a, b)
 
@@ -47,23 +64,44 @@ class Declaration:
     options: Mapping[str, Any] = field(default_factory=dict)
     """As `declare` got them."""
     given: bool = True
+    dequantize: Callable[..., Any] | None = None
+    activations: Sequence[DType] = ()
+    """Beside quantised weights: their types in floating point, which are the result's too."""
+    activation: str = ""
+    scale_type: str = ""
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
         instead = next((x for x in ("grouped", "fused") if x in self.own_calls), "dense")
-        own = next((x.operation for x in _BY_DTYPE if dtype in x.dtypes), instead)
+        layer = next((x.operation for x in _BY_DTYPE if dtype in x.dtypes), instead)
+        own = "routed" if "routed" in self.own_calls else layer
         gradients = {"dense": "backward", "complex": "backward", "grouped": "backward.grouped"}
         if dtype not in self.dtypes or operation not in (own, self.autograd and gradients.get(own)):
             return None
         if operation == "dense":
             return self.capability
-        usual = [*(self.capability.calls or ()), *self.own_calls.get(own, ())]
-        outputs = None if own == "quantized" else dtype.outputs[:1]
-        return replace(self.capability, calls=usual, outputs=outputs)
+        calls = [*(self.capability.calls or ()), *self.own_calls.get(own, ())]
+        if own not in ("routed", "quantized", "block-scaled"):
+            return replace(self.capability, calls=calls, outputs=dtype.outputs[:1])
+        return self._of_layer(dtype, [*calls, *self.own_calls.get(layer, ())])
+
+    def _of_layer(self, dtype: DType, calls: list[str]) -> Capability:
+        needs, outputs = [self.activation], self.activations
+        if dtype not in Quantized.dtypes:
+            outputs = dtype.outputs[:1]
+        elif dtype not in (*K_QUANTS, DType.SPARSE24, DType.CUSTOM):
+            needs.append(self.scale_type and f"{self.scale_type} scales")
+        if dtype in INT8_ACTIVATIONS and "int8 activations" in self.own_calls:
+            calls += self.own_calls["int8 activations"]
+            outputs = [DType.I8] if "an int8 result" in calls else outputs
+        else:
+            calls += [f"{one} activations" for one in outputs]
+        needed = list(filter(None, needs))
+        return replace(self.capability, calls=calls, needs=needed, outputs=outputs)
 
 
 def declare(
     *,
-    dtypes: Names = ("f32", "f16", "bf16"),
+    dtypes: Names = _USUAL_DTYPES,
     layouts: Names | Mapping[str, Names] = "row-major",
     batch: Names | bool = (),
     epilogue: Names = (),
@@ -80,6 +118,12 @@ def declare(
     zero_points: str | None = None,
     activations: Names = ("f16", "bf16"),
     takes: Names = (),
+    scale_type: str | None = None,
+    activation_scales: Names = (),
+    activation_zero_points: bool = False,
+    dequantize: Callable[..., Any] | None = None,
+    top_k: int | Sequence[int] = (),
+    routing: Names = (),
 ) -> Callable[[T], T]:
     """Say what a function or `nn.Module` class takes.
 
@@ -98,13 +142,23 @@ def declare(
     out: it writes to a tensor that it is given, as `out=` or else as its last argument.
     pack: makes what it is given in the weight's place, from the weight. A tuple is spread.
     autograd: its gradients are checked too.
-    activation: "relu" or "gelu", which it applies to the product.
+    activation: "relu", "gelu" or "silu", which it applies to the product.
     ragged: it is a grouped product `(a, b, offsets)`, cut up along any of "M", "N" and "K".
-    group, zero_points, activations: for w4a16 and w8a16, the group sizes (0 for a scale by
-        channel), None, "added" or "subtracted", and the types of `x`.
+    group, zero_points, activations: for quantised weights, the group sizes (0 for a scale by
+        channel), None, "added", "subtracted" or "minimum", and the types of `x` and the result.
     takes: more that it takes, in the words of findings, such as "a short last group".
+    scale_type: that of the weights' scales and zero points, if it is not the result's.
+    activation_scales: in w8a8 and w4a8, "token" or "tensor" if `x` comes in int8 with such scales,
+        and with zero points if `activation_zero_points`. Otherwise the function quantises `x`.
+    dequantize: for a format of your own. It gives the weight that `pack` has made its arguments of.
+    top_k: it is routed, and `ids` names so many experts for each token.
+    routing: any of "weights", "sum", "own inputs", "padding" and "repeats".
     """
     options = dict(locals())
+    if dequantize is not None:
+        if not (callable(dequantize) and pack):
+            raise ValueError("dequantize is a function of what pack gives, so declare both")
+        dtypes, activations = "custom", _own_format(dtypes, activations)
     by_operand = layouts if isinstance(layouts, Mapping) else dict.fromkeys("abc", layouts)
     _chosen("operand", list(by_operand), _OPERANDS)
     linear = _chosen("call", call, ("matmul", "linear")) == ["linear"]
@@ -124,12 +178,11 @@ def declare(
         order = [] if turned.keys() & set(taken["b"]) else ["column-major"]
         taken["b"] = [*order, *(turned.get(name, name) for name in taken["b"])]
         calls += _BATCHES["broadcast"] * bool(batch)
-    kinds = _chosen("kind of zero point", zero_points or "no", ("no", "added", "subtracted"))
+    kinds = _chosen("kind of zero point", zero_points or "no", ("no", *ZEROS[1:]))
     groups = map(int, _chosen("group size", _listed(group), list(map(str, sorted(GROUPS)))))
-    types = [str(DType.parse(name)) for name in _listed(activations)]
+    types = _floats("type of activations", activations)
     own = {
         "quantized": [
-            *(f"{name} activations" for name in _chosen("type of activations", types, ACTIVATIONS)),
             *(f"groups of {size}" if size else "scales by channel" for size in groups),
             f"{kinds[0]} zero points",
             *ANY_SCALES,
@@ -137,15 +190,25 @@ def declare(
         "block-scaled": list(_USUAL_BLOCKS),
         "complex": ["conjugate views"],
     }
-    if sides := _chosen("ragged dimension", ragged, tuple("mnk")):
+    inputs = [DType.parse(name) for name in _listed(dtypes)]
+    applied = _chosen("activation", activation or (), ("relu", "gelu", "silu"))
+    if applied:
+        own["fused"] = [*applied, "no bias"]
+    if scaled := _chosen("kind of activation scales", activation_scales, ("token", "tensor")):
+        zeros = "activation zero points" if activation_zero_points else "no activation zero points"
+        own["int8 activations"] = [*(f"int8 activations by {word}" for word in scaled), zeros]
+    sides = _chosen("ragged dimension", ragged, tuple("mnk"))
+    if counts := _chosen("top_k", _listed(top_k), _TOP_K):
+        own["routed"] = _routed_calls(counts, _chosen("word in routing", routing, _ROUTING))
+    elif sides and (applied or _listed(epilogue) or any(x in SCHEMES for x in inputs)):
+        own["routed"] = ["rows sorted by expert"]
+    elif sides:
         own["grouped"] = [*(f"ragged in {side.upper()}" for side in sides), *_ANY_GROUPS]
-    if activation:
-        own["fused"] = [*_chosen("activation", activation, ("relu", "gelu")), "no bias"]
     more = list(takes) if isinstance(takes, list | tuple | set) else [str(takes)]
     require_known("word in takes", more, [call for call in CALLS if call not in _NEVER_PASSED])
     calls += more
     declaration = Declaration(
-        [DType.parse(name) for name in _listed(dtypes)],
+        inputs,
         Capability(
             name="as declared, it",
             multiples=_multiples(multiples),
@@ -160,8 +223,12 @@ def declare(
         autograd,
         own,
         options,
+        dequantize=dequantize,
+        activations=list(map(DType, types)),
+        activation="".join(applied[:1]),
+        scale_type="".join(_floats("scale_type", scale_type or ())[:1]),
     )
-    _check_together(declaration, bool(_listed(epilogue)))
+    _check_together(declaration, sides)
 
     def mark(kernel: T) -> T:
         own = {_ATTRIBUTE} if ismethod(kernel) else getattr(kernel, "__dict__", {_ATTRIBUTE})
@@ -175,17 +242,55 @@ def declare(
     return mark
 
 
-def _check_together(own: Declaration, has_epilogue: bool) -> None:
+def _floats(what: str, names: Names) -> list[str]:
+    return _chosen(what, [str(DType.parse(name)) for name in _listed(names)], ACTIVATIONS)
+
+
+def _own_format(dtypes: Names, activations: Names) -> Names:
+    """The types of its activations, which either argument may have given."""
+    if dtypes is _USUAL_DTYPES or _listed(dtypes) == [DType.CUSTOM]:
+        return activations
+    if not all(DType.parse(name) in MOST_USED for name in _listed(dtypes)):
+        raise ValueError("with dequantize the format is your own, so leave dtypes out")
+    return dtypes
+
+
+def _routed_calls(counts: list[str], words: list[str]) -> list[str]:
+    calls = [f"top-{count} routing" for count in counts]
+    for word, (with_it, without) in _ROUTING.items():
+        calls += with_it if word in words else without
+    return calls
+
+
+def _check_together(own: Declaration, ragged: list[str]) -> None:
     """What no operation combines would go unchecked."""
-    grouped, fused = (name in own.own_calls for name in ("grouped", "fused"))
-    scaled = any(dtype in (*Quantized.dtypes, *BlockScaled.dtypes) for dtype in own.dtypes)
-    unchecked = {
-        "an activation of a grouped product": fused and grouped,
-        "gradients through an activation": fused and own.autograd,
-        "an epilogue of a grouped product": grouped and has_epilogue,
-        "groups, an activation, an epilogue or gradients with integer weights or block scales": (
-            scaled and (grouped or fused or has_epilogue or own.autograd)
+    options, routed = own.options, "routed" in own.own_calls
+    is_layer = routed or any(dtype in SCHEMES for dtype in own.dtypes)
+    is_only_layer = routed or all(dtype in SCHEMES for dtype in own.dtypes)
+    needed = {
+        "routing needs top_k": options["routing"] and not options["top_k"],
+        "activation_zero_points needs activation_scales": (
+            options["activation_zero_points"] and not options["activation_scales"]
         ),
+        "activation_scales needs the dtype w8a8 or w4a8": (
+            options["activation_scales"] and set(INT8_ACTIVATIONS).isdisjoint(own.dtypes)
+        ),
+        "the dtype custom needs pack and dequantize": (
+            DType.CUSTOM in own.dtypes and not own.dequantize
+        ),
+    }
+    if lack := next(filter(needed.get, needed), None):
+        raise ValueError(lack)
+    unchecked = {
+        "gradients through an activation": own.activation and own.autograd,
+        "gradients with quantised weights or routed experts": is_layer and own.autograd,
+        "alpha and beta with quantised weights or routed experts": (
+            is_layer and "addmm" in (own.capability.calls or ())
+        ),
+        "both ids and offsets": options["top_k"] and ragged,
+        "groups along N or K with quantised weights or an epilogue": routed and {*ragged} - {"m"},
+        "silu after a dense product": own.activation == "silu" and not is_only_layer,
+        **{f"routed experts in {x}": routed for x in own.dtypes if x not in Routed.dtypes},
     }
     if what := next(filter(unchecked.get, unchecked), None):
         raise ValueError(f"the suite cannot check {what}; leave that out of the declaration")

@@ -32,6 +32,22 @@ class DType(StrEnum):
     # Schemes of elements and scales, whose operands each have one of the other types.
     W4A16 = "w4a16"
     W8A16 = "w8a16"
+    W8A8 = "w8a8"
+    W4A8 = "w4a8"
+    W2A16 = "w2a16"
+    W3A16 = "w3a16"
+    W5A16 = "w5a16"
+    W6A16 = "w6a16"
+    W7A16 = "w7a16"
+    NF4 = "nf4"
+    LUT4 = "lut4"  # any codebook of 16 numbers
+    Q2_K = "q2_k"
+    Q3_K = "q3_k"
+    Q4_K = "q4_k"
+    Q5_K = "q5_k"
+    Q6_K = "q6_k"
+    SPARSE24 = "sparse24"
+    CUSTOM = "custom"  # a format that only its kernel knows
     E4M3_BLOCK = "e4m3-block"
     MXFP8 = "mxfp8"
     MXFP4 = "mxfp4"
@@ -129,7 +145,10 @@ INPUTS = BASIC
 """Those of the dense product."""
 FLOATS = tuple(dtype for dtype in (*BASIC, *FNUZ) if not dtype.is_integer)
 FP8 = (DType.E4M3, DType.E5M2, *FNUZ)
-SCHEMES = tuple(map(DType, ("w4a16", "w8a16", "e4m3-block", "mxfp8", "mxfp4", "nvfp4")))
+_ALL = tuple(DType)
+SCHEMES = _ALL[_ALL.index(DType.W4A16) : _ALL.index(DType.U8)]
+WEIGHT_FORMATS = SCHEMES[: SCHEMES.index(DType.E4M3_BLOCK)]
+"""Those in which the activations are no part of the weights' format."""
 MOST_USED = (DType.F32, DType.F16, DType.BF16)
 
 _NUMPY = {
@@ -165,12 +184,12 @@ _SPELLINGS = {
     DType.E5M2FNUZ: "fp8_e5m2fnuz float8_e5m2fnuz",
     DType.C64: "complex64 cfloat",
     DType.C128: "complex128 cdouble",
+    **dict.fromkeys(SCHEMES, ""),
     DType.W4A16: "int4",
-    DType.W8A16: "",
+    DType.W2A16: "int2",
+    DType.W3A16: "int3",
+    DType.SPARSE24: "2:4",
     DType.E4M3_BLOCK: "e4m3_block fp8-block",
-    DType.MXFP8: "",
-    DType.MXFP4: "",
-    DType.NVFP4: "",
 }
 _UNSIGNED = {size: np.dtype(f"u{size}" if size < 16 else "V16") for size in (1, 2, 4, 8, 16)}
 

@@ -51,9 +51,9 @@ class Pace:
 
     def seconds(self, problem: Product) -> float:
         """The nominal time of `problem`."""
-        sides = problem.m, problem.n, problem.k_per_matrix or 1
-        tiles = prod(ceil(side / self.tile) for side in sides)
-        flops = 2 * problem.batches * tiles * self.tile**3
+        count, m, n, k = problem.matrices
+        tiles = prod(ceil(side / self.tile) for side in (m, n, k or 1))
+        flops = 2 * count * tiles * self.tile**3
         return self.launch + self.each_compile + 1e-9 * flops / self.gflops
 
 
@@ -124,6 +124,10 @@ class Kernel(ABC):
     def graph(self, problem: Any, variant: str) -> Hashable:
         """For a kernel whose pace is `dynamic`: what it has to compile anew for."""
         return problem, variant
+
+    def bound(self, problem: Any) -> Any:
+        """`problem` with what only the kernel can say of it: the `storing` of `custom` weights."""
+        return problem
 
     def script(self, problem: Any) -> str | None:
         """For reproducers: source that defines `product(**operands)` with the backend alone.

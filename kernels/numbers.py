@@ -68,6 +68,24 @@ def single_terms(rng: Generator, rows: Array, numbers: Array) -> None:
         )
 
 
+def thin_rows(rng: Generator, rows: Array) -> Array:
+    """Leave at most 16 terms in about half of the rows, and say which those are.
+
+    The terms come in adjacent pairs, as dot-product instructions take them. The ends of a row are
+    the likeliest to be lost, and so are kept the most often.
+    """
+    chosen, length = np.flatnonzero(rng.random(len(rows)) < 0.55), rows.shape[1]
+    if chosen.size and length:
+        firsts = rng.integers(length, size=(len(chosen), 8))
+        firsts[:, 0] = rng.choice([0, length - 1, length - 1, length // 2], len(chosen))
+        counts = rng.choice([2, 2, 4, 8], (len(chosen), 1))
+        firsts = np.take_along_axis(firsts, np.arange(8) % counts, 1)
+        places = chosen[:, None], np.minimum(np.hstack([firsts, firsts ^ 1]), length - 1)
+        kept, rows[chosen] = rows[places], 0
+        rows[places] = kept
+    return chosen
+
+
 @cache
 def poison(dtype: DType) -> Array:
     """One element, to fill an output with beforehand: a NaN that no arithmetic makes."""

@@ -126,7 +126,8 @@ class Product(ABC):
     """Whether a faster, less precise reduction is allowed."""
 
     def __init_subclass__(cls) -> None:
-        OPERATIONS.setdefault(cls.operation, cls)
+        if cls.operation:
+            OPERATIONS.setdefault(cls.operation, cls)
 
     @classmethod
     @abstractmethod
@@ -208,6 +209,10 @@ class Product(ABC):
         with np.errstate(over="ignore"):
             return widen(expected.astype(self.out_dtype.numpy), np.float32), 0.0
 
+    def slack(self, arithmetic: Arithmetic, values: Values) -> Array | float:
+        """On whole numbers, the error of steps that cannot be exact, less the last rounding."""
+        return 0.0
+
     def leeway(self, arithmetic: Arithmetic, values: Values, magnitude: Array) -> Array | float:
         """On real numbers, the error of steps other than the sum and the last rounding."""
         return 0.0
@@ -226,6 +231,21 @@ class Product(ABC):
     def k_per_matrix(self) -> float:
         """The mean share of K that one matrix of the batch takes: all, unless K is cut up."""
         return self.k
+
+    @property
+    def matrices(self) -> tuple[int, int, int, float]:
+        """How many products a kernel makes of it, and the M, N and K of each on average."""
+        return self.batches, self.m, self.n, self.k_per_matrix
+
+    @property
+    def pickable(self) -> bool:
+        """Whether each output depends on only one row and one column of the operands."""
+        return True
+
+    @property
+    def whole_matrices(self) -> int:
+        """How many weights a small problem must keep, of those that any row may choose from."""
+        return 1
 
     @cached_property
     def dimensions(self) -> Mapping[str, tuple[str, ...]]:

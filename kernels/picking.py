@@ -76,6 +76,8 @@ def is_pickable(problem: Product) -> bool:
 
     An expanded batch does share memory. It is allowed where the operation `broadcasts`.
     """
+    if not problem.pickable:
+        return False
     for name, layout in problem.layouts.items():
         if 0 in layout.shape or _interleaves(layout):
             return False
@@ -131,7 +133,7 @@ def _choose(
             choices[segments.along] = _within(segments, which, length, rng)
             ends[segments.along] = tuple(_LINES_OF_A_SEGMENT * (i + 1) for i in range(which.length))
     for label, length in lengths.items():
-        choice = _choice(length, _LINES if label in labels[-2:] else _MATRICES, rng)
+        choice = _choice(length, _LINES if label in ("m", *labels[-2:]) else _MATRICES, rng)
         if choice.indices is not None:
             choices[label] = choice
     return choices, ends

@@ -77,7 +77,8 @@ class AnyKernel(Kernel):
     def compute(self, problem, values):
         return problem.reference(values)
 
-    store = NumpyKernel.store
+    def store(self, call, result):
+        NumpyKernel.store(self, call, np.rint(result) if call.out.dtype.is_integer else result)
 
 
 def accumulator(dtype):

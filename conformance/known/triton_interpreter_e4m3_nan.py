@@ -7,7 +7,7 @@ from xconform.reports.model.effects import WRONG
 
 
 def trigger(problem: Product) -> bool:
-    return DType.E4M3 in map(problem.dtype_of, "ab")
+    return any(x.along and x.dtype is DType.E4M3 for x in problem.operands.values())
 
 
 def witness(device: Any) -> bool:
@@ -23,7 +23,7 @@ BUG = KnownBug(
     title="Triton's interpreter reads an e4m3 NaN as 480",
     package="triton",
     backends=EVERY_BACKEND,
-    operations=("dense", "block-scaled"),
+    operations=("dense", "block-scaled", "routed"),
     effect=WRONG,
     when="e4m3",
     kernel=is_interpreted,

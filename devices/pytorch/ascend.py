@@ -62,11 +62,12 @@ def dense_capability(dtype: DType, usual: Capability) -> Capability:
 def capability(operation: str, dtype: DType) -> Capability | None:
     if operation == "block-scaled":
         return _IN_BLOCKS.get(dtype)
-    if dtype is DType.W4A16:
-        return replace(_WEIGHT_QUANT, multiples=(1, 16, 32), least=(1, 16, 32))
+    if operation == "quantized":
+        int4 = replace(_WEIGHT_QUANT, multiples=(1, 16, 32), least=(1, 16, 32))
+        return {DType.W4A16: int4, DType.W8A16: _WEIGHT_QUANT}.get(dtype)
     if operation in ("backward", "fused"):
         return usual_operation(operation, dtype)
-    return {"quantized": _WEIGHT_QUANT, "grouped": _GROUPED}.get(operation)
+    return _GROUPED if operation == "grouped" else None
 
 
 def dense_limit(problem: Problem) -> str | None:

@@ -14,6 +14,7 @@ from xconform.devices.device import LibraryCall
 from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH, TORCH_DTYPES
 from xconform.kernels import DType, Layout, Problem
 from xconform.kernels.dtypes import BASIC, FNUZ, Array
+from xconform.kernels.formats import FloatActivations, IntegerWeights
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import Backward, BlockScaled, Fused, Grouped, Quantized
 from xconform.kernels.operations.dense import Form
@@ -241,7 +242,7 @@ def _block_scaled(
         DType.E4M3_BLOCK,
         out_dtype,
         DType.E4M3,
-        **{name: _layout(x) for name, x in inputs.items()},
+        *(_layout(a), _layout(b), _layout(scale_a), _layout(scale_b.T)),
         out=Layout.dense(m, n),
         lines=lines,
         storage="plain",
@@ -257,13 +258,10 @@ def _int8_weights(given: Arguments) -> _Recognized | None:
     if q.dtype is not torch.int8 or not a.is_floating_point():
         return None
     inputs, shape = {"a": a, "q": q, "scales": scales[None]}, (len(a), len(q))
-    problem = Quantized(
-        DType.W8A16,
-        DTYPES_OF_TORCH[a.dtype],
-        *(_layout(a), _layout(q), _layout(scales[None]), None, Layout.dense(*shape)),
-        group=0,
-        zero_points="",
-    )
+    dtype = DTYPES_OF_TORCH[a.dtype]
+    weights = IntegerWeights(_layout(q), _layout(scales[None]), None, 8, dtype, group=0)
+    activations = FloatActivations(_layout(a), dtype)
+    problem = Quantized(DType.W8A16, dtype, activations, weights, Layout.dense(*shape))
     return _Recognized(problem, inputs, shape)
 
 
@@ -276,13 +274,10 @@ def _int4_weights(func: Any, given: Arguments) -> _Recognized | None:
     (m, k), n = a.shape, table.shape[1]
     # The table holds pairs, where a problem has two tables.
     scales = Layout(tuple(table.shape[:2]), (table.stride(0) // 2, table.stride(1) // 2))
-    problem = Quantized(
-        DType.W4A16,
-        DTYPES_OF_TORCH[a.dtype],
-        *(_layout(a), Layout.dense(n, k // 2), scales, scales, Layout.dense(m, n)),
-        group=group,
-        zero_points="added",
-    )
+    dtype = DTYPES_OF_TORCH[a.dtype]
+    weights = IntegerWeights(Layout.dense(n, k // 2), scales, scales, 4, dtype, group, "added")
+    activations = FloatActivations(_layout(a), dtype)
+    problem = Quantized(DType.W4A16, dtype, activations, weights, Layout.dense(m, n))
     return _Recognized(
         problem, {"a": a}, (m, n), sound=lambda: func(a, packed, group, table.contiguous())
     )

@@ -55,7 +55,7 @@ def usual_operation(operation: str, dtype: DType) -> Capability | None:
     if operation == "fused" and dtype in MOST_USED:
         return replace(FUSED, outputs=(dtype,))
     if operation == "quantized":
-        return INT4 if dtype is DType.W4A16 else INT8
+        return {DType.W4A16: INT4, DType.W8A16: INT8}.get(dtype)
     return Capability() if operation in ("complex", "backward") else None
 
 

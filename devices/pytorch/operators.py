@@ -17,7 +17,13 @@ from xconform.kernels import DType, Problem
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import Backward, BlockScaled, Complex, Fused, Grouped, Quantized
 
-NIBBLES = "torch.stack([q % 16, q // 16], -1).flatten(1)"
+NIBBLES = "torch.stack([q % 16, q // 16], -1).flatten(-2)"
+_WAYS = "torch.tensor([(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)], device=q.device)"
+DENSE_OF_SPARSE = (
+    f"q.new_zeros(*places.shape, 4).scatter_(-1, {_WAYS}[places.long()], "
+    "q.reshape(*places.shape, 2)).flatten(-2)"
+)
+"""The (N, K) matrix of sparse weights."""
 
 
 @dataclass(frozen=True)

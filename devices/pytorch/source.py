@@ -40,6 +40,9 @@ def script_source(
     if isinstance(kernel, UserFunction):
         own = kernel.source_of(problem)
         call = own.call + ".float()" * (kernel.widens and problem.dtype is not DType.F64)
+        if problem.dtype is DType.CUSTOM:  # the right answer is that of the weight as it is stored
+            stored = "b = declaration_of(kernel).dequantize(*packed)"
+            own = replace(own, prepare=(*own.prepare, stored + ".mT" * kernel.declaration.linear))
         return replace(own, call=call, setup=(*flags, *_loading(kernel, variant, named[1])))
     if type(kernel) is NativeKernel:
         return replace(device.native_source(problem), setup=tuple(flags))
@@ -90,6 +93,7 @@ def _through_the_suite(problem: Problem, variant: str, device: str, kernel: str)
         "from xconform.devices import registry, user_kernel",
         "from xconform.devices.pytorch.tensors import tensor, view_of",
         "from xconform.kernels import DType, Layout, Problem",
+        "from xconform.kernels.formats import *",
         "from xconform.kernels.operations import *",
         f"device = registry.open_device({device!r})",
         f"kernel = {f'user_kernel.load_kernel(device, {kernel!r})' if ':' in kernel else found}",

@@ -67,7 +67,7 @@ class Program(HostKernel):
         return None
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
-        if operation == "quantized" and self.constant:
+        if operation == "quantized" and self.constant and dtype in _GROUPS:
             calls = ("f32 activations", "no zero points", "scales by channel", *_GROUPS[dtype])
             layouts = {"a": _ROWS, "q": ("row-major",)}
             return Capability(name=self.name, least=(1, 1, 2), layouts=layouts, calls=calls)
@@ -124,7 +124,9 @@ class Program(HostKernel):
     def arithmetic(self, dtype: DType) -> Arithmetic:
         standard = Arithmetic.standard(dtype)
         if dtype in SCHEMES:
-            return replace(standard, keeps_activations=False, centres_activations=False)
+            return replace(
+                standard, keeps_activations=False, centres_activations=False, known_step=True
+            )
         return replace(standard, subnormals=False) if self.delegate else standard
 
     def pace(self, dtype: DType) -> Pace:

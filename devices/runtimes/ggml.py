@@ -155,7 +155,9 @@ class MulMat(Kernel):
         return f"{inspect.getsource(alone)}\n\ndef product(**operands):\n    {call}\n"
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
-        standard = replace(Arithmetic.standard(dtype), keeps_activations=dtype not in _QUANTIZED)
+        standard = Arithmetic.standard(dtype)
+        if dtype in _QUANTIZED:
+            return replace(standard, keeps_activations=False, known_step=True)
         flushes = self.name == "vulkan" and dtype is DType.F32  # as Vulkan allows by default
         return replace(standard, subnormals=False) if flushes else standard
 

@@ -92,7 +92,7 @@ class Node(HostKernel):
         return True
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
-        if operation == "quantized":
+        if operation == "quantized" and dtype in (DType.W4A16, DType.W8A16):
             types = [x for x in ("f32", "f16", "bf16") if self.takes(Quantized, dtype, x)]
             calls = (*(_NBITS.calls or ()), *(f"{x} activations" for x in types))
             return replace(_NBITS, calls=calls) if types else None
@@ -112,7 +112,7 @@ class Node(HostKernel):
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         keeps = not (self.rounds and dtype in SCHEMES)
-        return replace(Arithmetic.standard(dtype), keeps_activations=keeps)
+        return replace(Arithmetic.standard(dtype), keeps_activations=keeps, known_step=not keeps)
 
     def pace(self, dtype: DType) -> Pace:
         slow = self.name != "inputs" or dtype in SCHEMES  # each problem has a session of its own

@@ -7,13 +7,24 @@ from xconform.kernels.operations.complex import Complex
 from xconform.kernels.operations.fused import Fused
 from xconform.kernels.operations.grouped import Grouped
 from xconform.kernels.operations.quantized import Quantized
+from xconform.kernels.operations.routed import Routed
 
-__all__ = ["Backward", "BlockScaled", "Complex", "Fused", "Grouped", "GroupedBackward", "Quantized"]
+__all__ = [
+    "Backward",
+    "BlockScaled",
+    "Complex",
+    "Fused",
+    "Grouped",
+    "GroupedBackward",
+    "Quantized",
+    "Routed",
+]
 
 FAMILIES: dict[type[Product], str] = {
-    Quantized: "Products with integer weights",
+    Quantized: "Products with quantised weights",
     BlockScaled: "Block-scaled products",
     Grouped: "Grouped products",
+    Routed: "Products with routed experts",
     Fused: "Products with a fused activation",
     Backward: "Gradients",
     GroupedBackward: "Gradients of grouped products",

@@ -13,10 +13,13 @@ from numpy.random import Generator
 from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.arrangement import COLUMN, ROW, arranged, layout_axes
 from xconform.kernels.dtypes import Array, DType
+from xconform.kernels.formats import epilogue
+from xconform.kernels.formats.codes import nibbles
+from xconform.kernels.formats.epilogue import Epilogue
 from xconform.kernels.layout import Layout, round_up
 from xconform.kernels.numbers import neighbours_differ, nonzero, single_terms
-from xconform.kernels.operation import Axes, Factors, Operand, Product, Recipe, Segments
-from xconform.kernels.operations.quantized import nibbles
+from xconform.kernels.operation import Axes, Factors, Operand, Recipe, Segments
+from xconform.kernels.operations.layer import Layer
 
 # The elements along K that share a scale, its type, and the types that A and B may have.
 # Two e2m1 numbers share a byte, the first in its low half.
@@ -34,6 +37,7 @@ OWN: Axes = {
     "out_dtype": (0, 1, 2),
     "short last block": (False, True),
     "global scales": (True, False),
+    **epilogue.AXES,
 }
 _FINITE_E4M3 = np.r_[1:127, 129:255].astype(np.uint8)
 
@@ -63,13 +67,14 @@ def _usual(table: Layout, lines: int, block: int) -> Layout:
     return arranged({"table": COLUMN if by_column else ROW}, "table", table.shape)
 
 
-def spread(scales: Array, block: tuple[int, int], shape: tuple[int, int]) -> Array:
-    return scales[np.arange(shape[0]) // block[0]][:, np.arange(shape[1]) // block[1]]
+def scaled(elements: Array, scales: Array, lines: int, block: int) -> Array:
+    rows, columns = map(np.arange, elements.shape)
+    return np.asarray(elements * scales[rows // lines][:, columns // block])
 
 
 @dataclass(frozen=True)
-class BlockScaled(Product):
-    """out = (A * its scales) @ (B * its scales), times `global_a` and `global_b` in nvfp4.
+class BlockScaled(Layer):
+    """out = epilogue((A * its scales) @ (B * its scales)), with two global scales in nvfp4.
 
     A is (M, K) and B is (K, N), with K halved in fp4. A table of scales has a row for each `lines`
     rows of A or columns of B, and a column for each block along K. If `storage` is `filled`, a
@@ -77,8 +82,6 @@ class BlockScaled(Product):
     is filled to whole tiles, and laid out as `unswizzled` reads it.
     """
 
-    dtype: DType
-    out_dtype: DType
     b_dtype: DType
     a: Layout
     b: Layout
@@ -92,8 +95,8 @@ class BlockScaled(Product):
     operation = "block-scaled"
     dtypes = tuple(FORMATS)
     usual_axes = common_axes = OWN
-    axes = {**OWN, **layout_axes("a", "b", "scale_a", "scale_b")}  # noqa: RUF012
-    helpers = (nibbles, e2m1, unswizzled, spread)
+    axes = {**OWN, **layout_axes("a", "b", "scale_a", "scale_b"), **epilogue.LAYOUTS}  # noqa: RUF012
+    helpers = (nibbles, e2m1, unswizzled, scaled, *epilogue.FUNCTIONS.values())
 
     @classmethod
     def build(cls, dtype: DType, recipe: Recipe) -> Self:
@@ -115,9 +118,10 @@ class BlockScaled(Product):
             usual = replace(_usual(layout, share, block), offset=layout.offset)
             return usual if chosen.get(name, ROW) == ROW else layout
 
+        out_dtype = dtype.outputs[chosen["out_dtype"]]
         return cls(
             dtype,
-            dtype.outputs[chosen["out_dtype"]],
+            out_dtype,
             types[1],
             arranged(chosen, "a", (m, a_k)),
             arranged(chosen, "b", (b_k, n)),
@@ -127,6 +131,7 @@ class BlockScaled(Product):
             lines,
             storage,
             dtype is DType.NVFP4 and chosen["global scales"],
+            epilogue=Epilogue.build(chosen, n, out_dtype),
         )
 
     @classmethod
@@ -147,19 +152,20 @@ class BlockScaled(Product):
     def block(self) -> int:
         return FORMATS[self.dtype][0]
 
-    def list_operands(self) -> Mapping[str, Operand]:
+    def factor_operands(self) -> Mapping[str, Operand]:
         kind = FORMATS[self.dtype][1]
         found = {"a": Operand(self.a, self.a_dtype, "mk"), "b": Operand(self.b, self.b_dtype, "kn")}
         found |= {"scale_a": Operand(self.scale_a, kind), "scale_b": Operand(self.scale_b, kind)}
         for name in ("global_a", "global_b") * self.has_globals:
             found[name] = Operand(Layout.dense(), DType.F32)
-        return found | {"out": Operand(self.out, self.out_dtype, unread=True)}
+        return found
 
     @cached_property
     def dimensions(self) -> Mapping[str, tuple[str, ...]]:
         found: dict[str, tuple[str, ...]] = dict.fromkeys(self.operands, ())
         for name, side, lines in zip("ab", "mn", self.lines, strict=True):
             found[f"scale_{name}"] = (side if lines == 1 else f"block of {side}", "block of k")
+        found |= self.epilogue.dimensions
         return found | {"a": ("m", "k"), "b": ("k", "n"), "out": ("m", "n")}
 
     @property
@@ -184,6 +190,7 @@ class BlockScaled(Product):
             scale_a=layouts["scale_a"],
             scale_b=layouts["scale_b"],
             out=layouts["out"],
+            epilogue=self.epilogue.resized(layouts),
             lines=(rows, columns),
             storage="plain" if self.storage == "swizzled" else self.storage,
         )
@@ -207,13 +214,21 @@ class BlockScaled(Product):
             "global scales": self.has_globals,
             "no global scales": self.dtype is DType.NVFP4 and not self.has_globals,
         }
-        return [name for name, needed in needs.items() if needed]
+        return [*(name for name, needed in needs.items() if needed), *self.epilogue.calls]
 
     @property
     def _tables(self) -> list[tuple[Layout, int]]:
         return list(zip((self.scale_a, self.scale_b), self.lines, strict=True))
 
-    def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
+    def factor_numbers(
+        self, rng: Generator, arithmetic: Arithmetic, whole: bool
+    ) -> dict[str, Array]:
+        """Only the scales are ever arbitrary, so no block's own sum rounds, even in 14 bits."""
+        values = self._whole_numbers(rng)
+        scales = {} if whole else {name: x for name, x in values.items() if name not in "ab"}
+        return values | {name: x * rng.uniform(1, 2, x.shape) for name, x in scales.items()}
+
+    def _whole_numbers(self, rng: Generator) -> dict[str, Array]:
         """The scales of one operand are tiny, and those of the other make up for it."""
         values, tilt = {}, int(rng.integers(-1, 2)) * (5 if self.dtype is DType.NVFP4 else 30)
         varied = rng.choice(list("ab"))
@@ -238,16 +253,11 @@ class BlockScaled(Product):
                 values[f"global_{name}"] = np.array(rng.choice([2.0, 4.0]) ** sign / (3 + sign))
         return values
 
-    def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
-        """Only the scales are arbitrary, so no block's own sum rounds, even in 14 bits."""
-        values = self.whole_numbers(rng, Arithmetic.standard(self.dtype))
-        scales = {name: x for name, x in values.items() if name not in "ab"}
-        return values | {name: x * rng.uniform(1, 2, x.shape) for name, x in scales.items()}
-
     @property
     def factors(self) -> Factors | None:
         """None in fp4, whose elements are packed codes for a few numbers."""
-        return None if DType.U8 in (self.a_dtype, self.b_dtype) else super().factors
+        is_packed = DType.U8 in (self.a_dtype, self.b_dtype)
+        return None if is_packed else self.through_epilogue(super().factors)
 
     def inputs_for(self, factors: Factors, left: Array, right: Array) -> dict[str, Array]:
         values = {"a": left, "b": right}
@@ -257,13 +267,13 @@ class BlockScaled(Product):
                 values[name][:, ceil(self.k / self.block) :] = np.nan
         return values
 
-    def formula(self, read: str, magnitude: bool = False) -> str:
+    def product_source(self, read: str, magnitude: bool) -> str:
         factors = []
-        for name, side, lines in zip("ab", self.size, self.lines, strict=False):
+        for name, lines in zip("ab", self.lines, strict=True):
             elements, table = read.format(name) + ".T" * (name == "b"), read.format(f"scale_{name}")
             elements = f"e2m1({elements})" if self.dtype_of(name) is DType.U8 else elements
             table = f"unswizzled({table})" if self.storage == "swizzled" else table
-            scaled = f"({elements} * spread({table}, {lines, self.block}, {side, self.k}))"
-            factors.append("abs" * magnitude + scaled)
+            numbers = f"scaled({elements}, {table}, {lines}, {self.block})"
+            factors.append(f"abs({numbers})" if magnitude else numbers)
         scalars = (f" * {read.format(name)}" for name in self.operands if "global" in name)
         return f"{factors[0]} @ {factors[1]}.T{''.join(scalars)}"

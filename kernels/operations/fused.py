@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.dtypes import MOST_USED, Array, DType
+from xconform.kernels.formats.epilogue import GELU_FORMS, STEEPEST, gelu, relu
 from xconform.kernels.operation import Axes, Factors, Product, Recipe, Values
 from xconform.kernels.operations.dense import AXES, Problem, axes
 
@@ -18,19 +19,6 @@ OWN: Axes = {
     "used twice": (False, True),
     **axes("bias", "alpha", "beta", "batch", "call", "out_dtype"),
 }
-_GELU_FORMS = 4.8e-4  # the most by which the forms with erf and with tanh differ
-_STEEPEST = 1.13
-
-
-def relu(x: Array) -> Array:
-    return np.asarray(np.maximum(x, 0))
-
-
-def gelu(x: Array) -> Array:
-    return np.asarray(x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x))))
-
-
-FUNCTIONS = {"relu": relu, "gelu": gelu}
 
 
 @dataclass(frozen=True)
@@ -85,19 +73,19 @@ class Fused(Problem):
     def settled(self, expected: Array) -> tuple[Array, Array | float]:
         if self.activation != "gelu":
             return expected, 0.0
-        return expected, _GELU_FORMS + 2.0 ** (2 - self.dtype.bits) * np.abs(expected)
+        return expected, GELU_FORMS + 2.0 ** (2 - self.dtype.bits) * np.abs(expected)
 
     def formula(self, read: str, magnitude: bool = False) -> str:
         y = super().formula(read, magnitude)
         if magnitude:
-            return f"{_STEEPEST + self.used_twice} * ({y})"
+            return f"{STEEPEST + self.used_twice} * ({y})"
         return f"{self.activation}({y})" + f" + {y}" * self.used_twice
 
     def leeway(self, arithmetic: Arithmetic, values: Values, magnitude: Array) -> Array:
         """The product, the sum and the activation may each be rounded, as when nothing is fused."""
         product, addend = Problem.terms(self, values)
-        steps = (np.abs(product) + np.abs(addend)) * 3 * (_STEEPEST + self.used_twice)
-        forms = _GELU_FORMS * (self.activation == "gelu")
+        steps = (np.abs(product) + np.abs(addend)) * 3 * (STEEPEST + self.used_twice)
+        forms = GELU_FORMS * (self.activation == "gelu")
         return np.asarray(2.0**-self.dtype.bits * steps + forms * np.minimum(steps, 1))
 
     def __str__(self) -> str:

@@ -82,7 +82,7 @@ class Grouped(Product):
         chosen = {**{axis: choices[0] for axis, choices in OWN.items()}, **recipe}
         (m, n, k), ragged, count = chosen["size"], chosen["ragged"], chosen["groups"]
         a, b, out = ((count,) * (ragged in (side, "")) for side in "NMK")
-        ends = _ends(
+        ends = group_ends(
             {"M": m, "N": n, "K": k}.get(ragged, 0), count, chosen["split"], chosen["ends"]
         )
         return cls(
@@ -186,18 +186,7 @@ class Grouped(Product):
 
     @property
     def traits(self) -> list[str]:
-        count, sizes = len(self.ends), [b - a for a, b in pairwise((0, *self.ends))]
-        kinds = {f"more than {x} groups": count > x for x in (1, 2, 4, 8, 32, 128)}
-        kinds["an odd number of groups"] = count % 2 == 1
-        if self.ragged:
-            kinds |= {"an empty group": 0 in sizes, "only empty groups": not any(sizes)}
-            kinds |= {"the first group empty": not sizes[0], "the last group empty": not sizes[-1]}
-            kinds["a group after an empty one"] = any(b and not a for a, b in pairwise(sizes))
-            kinds["a group of 1"] = 1 in sizes
-            for x in (8, 16, 32, 64, 128, 256):
-                kinds[f"a group of fewer than {x}"] = any(0 < size < x for size in sizes)
-                kinds[f"a group of more than {x}"] = max(sizes) > x
-        return [kind for kind, holds in kinds.items() if holds]
+        return group_traits(self.ends, bool(self.ragged))
 
     def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         largest = 1 if self.dtype.is_fp8 or self.k > 2**16 else 2
@@ -257,7 +246,22 @@ class Grouped(Product):
         return f"grouped({left}, {right}, {self.ends}, {_GRADIENTS[self.ragged][name == 'b']!r})"
 
 
-def _ends(length: int, count: int, split: str, multiple: int) -> tuple[int, ...]:
+def group_traits(ends: tuple[int, ...], ragged: bool = True) -> list[str]:
+    count, sizes = len(ends), [b - a for a, b in pairwise((0, *ends))]
+    kinds = {f"more than {x} groups": count > x for x in (1, 2, 4, 8, 32, 128)}
+    kinds["an odd number of groups"] = count % 2 == 1
+    if ragged:
+        kinds |= {"an empty group": 0 in sizes, "only empty groups": not any(sizes)}
+        kinds |= {"the first group empty": not sizes[0], "the last group empty": not sizes[-1]}
+        kinds["a group after an empty one"] = any(b and not a for a, b in pairwise(sizes))
+        kinds["a group of 1"] = 1 in sizes
+        for x in (8, 16, 32, 64, 128, 256):
+            kinds[f"a group of fewer than {x}"] = any(0 < size < x for size in sizes)
+            kinds[f"a group of more than {x}"] = max(sizes) > x
+    return [kind for kind, holds in kinds.items() if holds]
+
+
+def group_ends(length: int, count: int, split: str, multiple: int) -> tuple[int, ...]:
     random = Random(count)  # the same shares at every length, so that a problem can be shrunk
     shares = [1.0 if split == "even" else random.expovariate(1) + 0.1 for _ in range(count)]
     empty = {"first empty": [0], "last empty": [count - 1], "all empty": range(count)}

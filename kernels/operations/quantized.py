@@ -1,215 +1,232 @@
-"""Activations in floating point, times integer weights with scales and zero points."""
+"""A layer whose weights are quantised or sparse: a format for them, and one for its activations."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from math import ceil, log2
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.random import Generator
 
 from xconform.kernels.arithmetic import Arithmetic
-from xconform.kernels.arrangement import COLUMN, ROW, arranged, layout_axes
-from xconform.kernels.dtypes import Array, DType
-from xconform.kernels.layout import Layout, round_up
-from xconform.kernels.numbers import neighbours_differ, nonzero, normal, single_terms
-from xconform.kernels.operation import (
-    Axes,
-    Factor,
-    Factors,
-    Operand,
-    Product,
-    Recipe,
-    Values,
-    factor,
+from xconform.kernels.arrangement import COLUMN, arranged, layout_axes
+from xconform.kernels.dtypes import MOST_USED, WEIGHT_FORMATS, Array, DType
+from xconform.kernels.formats import epilogue
+from xconform.kernels.formats.activations import Activations, FloatActivations, Int8Activations
+from xconform.kernels.formats.codes import (
+    HEAVY,
+    K_QUANTS,
+    SUPER_BLOCK,
+    CodebookWeights,
+    IntegerWeights,
+    SuperBlockWeights,
+    by_k,
+    groups_along,
+    nf4,
+    nibbles,
 )
+from xconform.kernels.formats.epilogue import Epilogue
+from xconform.kernels.formats.weights import (
+    CustomWeights,
+    FloatWeights,
+    SparseWeights,
+    Weights,
+    two_of_four,
+)
+from xconform.kernels.layout import Layout, round_up
+from xconform.kernels.operation import Axes, Factors, Operand, Recipe, Values, factor
+from xconform.kernels.operations.layer import Layer
 
 ACTIVATIONS, GROUPS = ("bf16", "f16", "f32"), (32, 64, 128, 256, 0, 16, 48)
-ZEROS = ("", "added", "subtracted")
+ZEROS = ("", "added", "subtracted", "minimum")
 ANY_SCALES = ("negative scales", "tiny scales")
+INT8_ACTIVATIONS = (DType.W8A8, DType.W4A8)
 OWN: Axes = {
-    "activations": ACTIVATIONS,
+    "activations": ACTIVATIONS,  # the type of the output too
     "group": GROUPS,
     "zero points": ZEROS,
     "short last group": (False, True),
     "scale values": ("", "negative", "tiny"),
+    "scale type": ("", "f32", "f16", "bf16"),
+    "one scale": (False, True),
+    "int8 activations": ("", "by token", "by tensor"),
+    "activation zero points": (False, True),
+    "int8 result": (False, True),
+    **epilogue.AXES,
 }
 
 
-def nibbles(packed: Array) -> Array:
-    """The two numbers in each byte of a row, the low one first."""
-    both = np.stack([packed % 16, packed // 16], -1)
-    return both.reshape(*packed.shape[:-1], 2 * packed.shape[-1])
-
-
-def by_k(table: Array, group: int, k: int) -> Array:
-    return table[np.arange(k) // group]
-
-
 @dataclass(frozen=True)
-class Quantized(Product):
-    """out = A @ W, where A is (M, K), and W[k, n] comes from q[n, k] and row k // group of tables.
+class Quantized(Layer):
+    """out = epilogue(A @ W). The classes in `kernels.formats` say what the operands of each are."""
 
-    `q` is (N, K) in int8, or (N, K / 2) in bytes that hold two numbers from 0 to 15, the low one
-    first. `scales` and `zeros` are (groups, N), in the type of A and of the output.
-
-    | `zero_points` | W, with `middle` = 8 for 4 bits and 0 for 8 |
-    | none          | (q - middle) * scale                        |
-    | added         | (q - middle) * scale + zero                 |
-    | subtracted    | (q - zero) * scale, with a whole zero point |
-    """
-
-    dtype: DType
-    out_dtype: DType
-    a: Layout
-    q: Layout
-    scales: Layout
-    zeros: Layout | None
+    activations: Activations
+    weights: Weights
     out: Layout
-    group: int
-    """0 for one scale in each channel."""
-    zero_points: str
-    scale_values: str = ""
-    """Some scales are "negative", as in ggml's Q4_0, or "tiny": subnormal if kept in f16."""
 
     operation = "quantized"
-    dtypes = (DType.W4A16, DType.W8A16)
+    dtypes = WEIGHT_FORMATS
     usual_axes = common_axes = OWN
-    axes = {**OWN, **layout_axes("a", "q", "scales", "zeros")}  # noqa: RUF012
-    helpers = (nibbles, by_k)
+    axes = {**OWN, **layout_axes("a", "q", "scales", "zeros", "b"), **epilogue.LAYOUTS}  # noqa: RUF012
+    helpers = (nibbles, by_k, nf4, two_of_four, *epilogue.FUNCTIONS.values())
 
     @classmethod
     def build(cls, dtype: DType, recipe: Recipe) -> Self:
+        """It also takes f32, f16 and bf16 as formats of weights, for a routed product."""
         chosen = {**{axis: choices[0] for axis, choices in OWN.items()}, **recipe}
-        (m, n, k), group, packing = chosen["size"], chosen["group"], 1 + (dtype is DType.W4A16)
-        k = round_up(k, packing if chosen["short last group"] or not group else group)
-        table = (ceil(k / group) if group else 1, n)
-        shapes = {"a": (m, k), "q": (n, k // packing), "scales": table, "zeros": table}
-        a, q, scales, zeros = (arranged(chosen, name, shape) for name, shape in shapes.items())
-        kind, out = chosen["zero points"], Layout.dense(m, n)
-        activations, odd = DType(chosen["activations"]), chosen["scale values"]
-        return cls(dtype, activations, a, q, scales, zeros if kind else None, out, group, kind, odd)
+        floats = dtype if dtype in MOST_USED else DType(chosen["activations"])
+        (m, n, _), (weights, k) = chosen["size"], _weights(dtype, chosen, floats)
+        a, out_dtype = arranged(chosen, "a", (m, k)), floats
+        activations: Activations = FloatActivations(a, floats)
+        if dtype in INT8_ACTIVATIONS and (scaled := chosen["int8 activations"]):
+            table = Layout.dense(m, 1) if scaled == "by token" else Layout.dense()
+            zeros = table if chosen["activation zero points"] else None
+            activations = Int8Activations(a, table, zeros)
+            out_dtype = DType.I8 if chosen["int8 result"] else floats
+        last = Epilogue.build(chosen, n, out_dtype)
+        return cls(dtype, out_dtype, activations, weights, Layout.dense(m, n), epilogue=last)
 
     @classmethod
     def default_candidates(cls, dtype: DType) -> Iterator[Recipe]:
-        names = ("scales", "zero points", "group", "activations")
-        for choices in product((ROW, COLUMN), ZEROS, GROUPS[:5], ACTIVATIONS):
-            yield dict(zip(names, choices, strict=True)) | {"zeros": choices[0]}
+        yield {}
+        yield {"b": COLUMN}
+        yield {"scales": COLUMN, "zeros": COLUMN}
+        for activations, zeros, group in product(ACTIVATIONS, ZEROS, GROUPS[:5]):
+            yield {"activations": activations, "zero points": zeros, "group": group}
 
     @property
     def k(self) -> int:
         return self.a.shape[-1]
 
     @property
-    def middle(self) -> int:
-        return 8 * (self.dtype is DType.W4A16)
+    def a(self) -> Layout:
+        return self.activations.a
 
-    def list_operands(self) -> Mapping[str, Operand]:
-        weights = Operand(self.q, DType.U8 if self.middle else DType.I8, constant=True)
-        found = {"a": Operand(self.a, self.out_dtype, "mk"), "q": weights}
-        for name, table in (("scales", self.scales), ("zeros", self.zeros)):
-            found |= {name: Operand(table, self.out_dtype, constant=True)} if table else {}
-        return found | {"out": Operand(self.out, self.out_dtype, unread=True)}
+    def __getattr__(self, name: str) -> Any:
+        """The fields of its weights, such as `q`, `scales`, `group` and `zero_points`."""
+        if name.startswith("_") or name == "weights":
+            raise AttributeError(name)
+        return getattr(self.weights, name)
+
+    def factor_operands(self) -> Mapping[str, Operand]:
+        return {**self.activations.operands, **self.weights.operands}
 
     @cached_property
     def dimensions(self) -> Mapping[str, tuple[str, ...]]:
-        tables = {name: ("group", "n") for name in ("scales", "zeros") if name in self.operands}
-        return {"a": ("m", "k"), "q": ("n", "k"), **tables, "out": ("m", "n")}
+        factors = self.activations.dimensions | self.weights.dimensions
+        return factors | self.epilogue.dimensions | {"out": ("m", "n")}
+
+    def resized(self, layouts: Mapping[str, Layout], ends: Mapping[str, tuple[int, ...]]) -> Self:
+        return replace(
+            self,
+            activations=self.activations.resized(layouts),
+            weights=self.weights.resized(layouts),
+            epilogue=self.epilogue.resized(layouts),
+            out=layouts["out"],
+        )
 
     @property
     def calls(self) -> list[str]:
-        return [
-            f"{self.out_dtype} activations",
-            f"groups of {self.group}" if self.group else "scales by channel",
-            f"{self.zero_points or 'no'} zero points",
-            *["a short last group"] * bool(self.group and self.k % self.group),
-            *[f"{self.scale_values} scales"] * bool(self.scale_values),
-        ]
+        found = [*self.activations.calls, *self.weights.calls, *self.epilogue.calls]
+        scales = self.operands.get("scales")
+        if scales and scales.dtype not in (self.out_dtype, DType.I8):
+            found.append(f"{scales.dtype} scales")
+        return found
 
     @property
     def traits(self) -> list[str]:
+        groups = max(self.layouts["scales"].shape[0], 1) if "scales" in self.layouts else 0
         limits = (2**power for power in range(1, 8))
-        return [f"more than {x} groups along K" for x in limits if self.scales.shape[0] > x]
+        found = [f"more than {x} groups along K" for x in limits if groups > x]
+        has_usual_scales = groups and self.dtype_of("scales") is self.out_dtype
+        return [*found, f"{self.out_dtype} scales"] if has_usual_scales else found
 
-    def whole_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
-        """Some rows and columns are all at one end of their range, so that their sums grow."""
-        (low, high), table = (0, 15) if self.middle else (-128, 127), self.scales.shape
-        q = rng.integers(low, high + 1, (self.n, self.k), dtype=np.int16)
-        zeros = low + (neighbours_differ(rng, table, 5) * (high - low)) // 4
-        a, largest = nonzero(rng, self.a, 2, self.out_dtype), 2 * (high - low) * 4
-        if not arithmetic.keeps_activations:  # these survive being scaled to int8, by any block
-            a[:, ::16], largest = a[:, ::16] / np.abs(a[:, ::16]) * 127, 5 * largest
-        shares = any(x.overlaps for x in (self.a, self.q))
-        if self.k * largest < 2**23 and not shares:
-            a[1::4], q[2::4], zeros[:, 2::4] = np.abs(a[1::4]), high, low
-        elif self.k * largest >= 2**23:  # nothing may drift, or f32 would not hold the sums
-            zeros = self.middle + np.sign(zeros - self.middle)
-        if not arithmetic.centres_activations:
-            a[:, :1], a[:, 1:2] = 127, -128
-        if arithmetic.keeps_activations and not shares:
-            step = 2.0 ** (1 - min(self.out_dtype.bits, 12))  # so that f32 holds a term
-            single_terms(rng, a, np.arange(1, 2, step).astype(a.dtype))
-        scales = 2.0 ** (neighbours_differ(rng, table, 3) - self._shift(largest))
-        may_flush = self.out_dtype is DType.F16 and not arithmetic.subnormals
-        if self.scale_values == "tiny" and not may_flush:
-            scales[:, ::2] = 2.0 ** (neighbours_differ(rng, table, 3)[:, ::2] - 18)
-        scales = self._signed(scales)
-        if self.zero_points == "added":
-            zeros = (self.middle - zeros) * scales
-        return self._values(a, q, scales, zeros)
+    def product_source(self, read: str, magnitude: bool) -> str:
+        weights = self.weights.source(read, magnitude, self.k)
+        return f"{self.activations.source(read, magnitude)} @ {weights}"
 
-    def _signed(self, scales: Array) -> Array:
-        if self.scale_values != "negative":
-            return scales
-        return np.where(np.indices(scales.shape).sum(0) % 2, scales, -scales)
+    def factor_numbers(
+        self, rng: Generator, arithmetic: Arithmetic, whole: bool
+    ) -> dict[str, Array]:
+        activations, weights = self.activations, self.weights
+        if not whole:
+            return activations.real_numbers(rng, arithmetic) | weights.real_numbers(rng, self.k)
+        heaviest = self.k * activations.weight(arithmetic) * weights.largest
+        rows = activations.whole_numbers(rng, arithmetic, heaviest < HEAVY, not weights.is_exact)
+        if isinstance(activations, Int8Activations):  # 16 terms of a thin row, at full range
+            heaviest = max(heaviest, min(self.k, 16) * 255 * weights.largest)
+        return rows | weights.whole_numbers(rng, arithmetic, self.k, heaviest)
 
-    def _shift(self, largest_term: int) -> int:
-        """Keeps every sum within the range of f16."""
-        return max(ceil(log2(min(max(self.k, 1) * largest_term, 2**24) / 2**15)), 0)
+    def is_exact(self, arithmetic: Arithmetic) -> bool:
+        moves = self.activations.moves(arithmetic, whole=True)
+        return super().is_exact(arithmetic) and self.weights.is_exact and not moves
 
-    def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
-        (low, high), table = (0, 15) if self.middle else (-128, 127), self.scales.shape
-        q, zeros = (rng.integers(low, high + 1, shape) for shape in ((self.n, self.k), table))
-        scales = self._signed(rng.uniform(0.3, 1.7, table) / (high - low))
-        added = rng.uniform(0.1, 0.5, table) * rng.choice([-1, 1], table)
-        a = normal(rng, self.a, self.out_dtype)
-        if not self.a.overlaps:  # in a long sum the bound would hide a rounded scale
-            single_terms(rng, a, a[:1, :1].flatten())
-        return self._values(a, q, scales, added if self.zero_points == "added" else zeros)
+    def product_error(self, arithmetic: Arithmetic, values: Values, whole: bool) -> Array | float:
+        """A may be moved to int8's steps. W may be worked out in a narrow type, in two steps."""
+        error: Array | float = 0.0
+        if moves := self.activations.moves(arithmetic, whole):
+            steps = {"a": self.activations.steps(values), "zero_a": np.zeros(())}
+            error = self._product({**values, **steps}, magnitude=True)
+        has_own_scale = moves and isinstance(self.activations, FloatActivations)
+        inexact = not whole or has_own_scale or self.weights.inexact_columns(values)
+        floats = DType.F32 if self.out_dtype.is_integer else self.out_dtype
+        if np.any(inexact) and (bits := self.weights.bits(floats)):
+            # The bound on real values has the error of the sums already.
+            sums = (2 * self.k + 8) * 2.0**-arithmetic.accumulator_bits if whole else 0.0
+            error = error + inexact * (2.0 ** (1 - bits) + sums) * self._product(values, True)
+        return error
 
     @property
-    def factors(self) -> Factors:
-        """The right one is W, which is made in the type of A."""
-        integers = range(-8, 8) if self.middle else range(-128, 128)
-        weights = Factor("q", (self.k, self.n), self.out_dtype, (-1,), integers)
-        return Factors(factor("a", self.operands["a"], "left", (-1,)), weights)
+    def factors(self) -> Factors | None:
+        a = self.operands["a"]
+        weights = None if a.dtype.is_integer else self.weights.factor(self.k, a.dtype)
+        return self.through_epilogue(weights and Factors(factor("a", a, "left", (-1,)), weights))
 
     def inputs_for(self, factors: Factors, left: Array, right: Array) -> dict[str, Array]:
-        table, zero = self.scales.shape, self.middle if self.zero_points == "subtracted" else 0
-        q = right.T.astype(np.int16) + self.middle
-        return self._values(left, q, np.ones(table), np.full(table, float(zero)))
+        return {"a": left, **self.weights.holding(right)}
 
-    def _values(self, a: Array, q: Array, scales: Array, zeros: Array) -> dict[str, Array]:
-        packed = (q[:, ::2] + 16 * q[:, 1::2]).astype(np.uint8) if self.middle else q
-        return {"a": a, "q": packed, "scales": scales} | ({"zeros": zeros} if self.zeros else {})
 
-    def formula(self, read: str, magnitude: bool = False) -> str:
-        a, q, *tables = map(read.format, ("a", "q", "scales", "zeros"))
-        scales, zeros = (f"by_k({x}, {self.group or self.k or 1}, {self.k})" for x in tables)
-        q = f"nibbles({q}).T" if self.middle else f"{q}.T"
-        less = zeros if self.zero_points == "subtracted" else str(self.middle)
-        more = zeros if self.zero_points == "added" else "0"
-        if magnitude:
-            return f"abs({a}) @ ((abs({q}) + abs({less})) * abs({scales}) + abs({more}))"
-        return f"{a} @ (({q} - {less}) * {scales} + {more})"
+def _weights(dtype: DType, chosen: Recipe, floats: DType) -> tuple[Weights, int]:
+    """And the K that they have, which may be more than was asked for."""
+    _, n, k = chosen["size"]
+    if dtype in (*MOST_USED, DType.CUSTOM):
+        kind = CustomWeights if dtype is DType.CUSTOM else FloatWeights
+        return kind(arranged(chosen, "b", (k, n)), floats), k
+    if dtype is DType.SPARSE24:
+        k = round_up(k, 4)
+        return SparseWeights(Layout.dense(n, k // 2), Layout.dense(n, k // 4), floats), k
+    weights = (
+        _k_quant(dtype, chosen) if dtype in K_QUANTS else _grouped_codes(dtype, chosen, floats)
+    )
+    return weights, weights.k
 
-    def leeway(self, arithmetic: Arithmetic, values: Values, magnitude: Array) -> Array:
-        """W may be made in the type of A, in two steps. A may be made int8, if that is declared."""
-        error = 2.0 ** (1 - self.out_dtype.bits) * magnitude
-        if arithmetic.keeps_activations:
-            return error
-        largest = np.abs(values["a"]).max(-1, keepdims=True, initial=0)
-        steps = np.broadcast_to(largest / 127, self.a.shape)
-        return np.asarray(error + self.magnitude({**values, "a": steps}))
+
+def _grouped_codes(dtype: DType, chosen: Recipe, floats: DType) -> IntegerWeights:
+    is_looked_up = dtype in (DType.NF4, DType.LUT4)
+    (_, n, k), width = chosen["size"], 4 if is_looked_up else int(dtype[1])
+    group, packing = 0 if chosen["one scale"] else chosen["group"], 2 if width == 4 else 1
+    k = round_up(k, packing if chosen["short last group"] or not group else group)
+    table = groups_along(k, group), min(n, 1) if chosen["one scale"] else n
+    q, scales = arranged(chosen, "q", (n, k // packing)), arranged(chosen, "scales", table)
+    kind = "" if is_looked_up else chosen["zero points"]
+    zeros = arranged(chosen, "zeros", table) if kind else None
+    scale_dtype = DType(chosen["scale type"] or floats)
+    fields = q, scales, zeros, width, scale_dtype, group, kind, chosen["scale values"]
+    if is_looked_up:
+        return CodebookWeights(*fields, Layout.dense(16) if dtype is DType.LUT4 else None)
+    return IntegerWeights(*fields)
+
+
+def _k_quant(dtype: DType, chosen: Recipe) -> SuperBlockWeights:
+    """A library packs all of it in blocks, so its operands have no layouts to choose."""
+    (_, n, k), kind = chosen["size"], K_QUANTS[dtype]
+    k = round_up(k, SUPER_BLOCK)
+    q = Layout.dense(n, k // 2 if kind.width == 4 else k)
+    table, supers = Layout.dense(k // kind.group, n), Layout.dense(k // SUPER_BLOCK, n)
+    return SuperBlockWeights(
+        *(q, table, table if kind.has_minimum else None, kind.width, DType.I8, kind.group),
+        super_scales=supers,
+        super_zeros=supers if kind.has_minimum else None,
+        scale_range=kind.scales,
+    )

@@ -16,7 +16,7 @@ from xconform.conformance.engine.judge.bounds import Precision, worst_case
 from xconform.conformance.engine.judge.sums import Sums
 from xconform.kernels import DType
 from xconform.kernels.dtypes import Array, widen
-from xconform.kernels.operations.fused import gelu, relu
+from xconform.kernels.formats.epilogue import gelu, relu
 
 # With these four, no sound product of benchmarks/assert_gemm.py fails, and its faults all do.
 _MOST_SHARE = 0.05  # of the elements may be past the typical error

@@ -8,7 +8,7 @@ from xconform.conformance.engine.judge.expected import Data, Expected, Request
 from xconform.conformance.engine.judge.mismatch import assert_equal
 from xconform.conformance.engine.run.staging import Staged
 from xconform.conformance.engine.verdicts import Failure
-from xconform.kernels import Arithmetic
+from xconform.kernels import Arithmetic, DType
 from xconform.kernels.dtypes import Array, widen
 from xconform.kernels.operation import Product, Values
 
@@ -23,8 +23,13 @@ def exactly(request: Request, inputs: Values) -> Data:
 
 
 def exact_answer(arithmetic: Arithmetic, product: Product, held: Values) -> Expected:
-    exact = np.asarray(product.reference({x: widen(held[x], np.float32) for x in held}))
+    values = {name: widen(x, np.float32) for name, x in held.items()}
+    if np.any(slack := product.slack(arithmetic, values)):  # f32 does not hold its sums either
+        values = {name: widen(x) for name, x in held.items()}
+    exact = np.asarray(product.reference(values))
     right, allowed = product.settled(exact)
+    if np.any(slack):
+        allowed = allowed + _once_rounded(arithmetic, product.out_dtype, exact, slack)
     outgrows = right is not exact  # its sums may have more bits than the output's type
     if outgrows and not arithmetic.full_partials:
         magnitude = product.magnitude({name: widen(x) for name, x in held.items()})
@@ -46,6 +51,18 @@ def exact_answer(arithmetic: Arithmetic, product: Product, held: Values) -> Expe
     return Expected(right, allowed + noise(arithmetic), verify)
 
 
+def _once_rounded(
+    arithmetic: Arithmetic, dtype: DType, exact: Array, slack: Array | float
+) -> Array:
+    """How far a result that was within `slack` of `exact` may be from it, when both are rounded."""
+    if dtype.is_integer:
+        return np.asarray(slack)
+    least = dtype.smallest_normal * (2.0 ** (1 - dtype.bits) if arithmetic.subnormals else 1)
+    largest = np.abs(exact) + slack
+    allowed = np.where(largest < dtype.largest, slack + 2.0 ** (1 - dtype.bits) * largest, np.inf)
+    return np.where((slack > 0) & ~np.isnan(exact), allowed + least, 0)
+
+
 def assert_result(arithmetic: Arithmetic, staged: Staged, got: Array) -> None:
     """`got` is the result of what is staged, which is whole numbers."""
     exact_answer(arithmetic, staged.problem, staged.held).verify(got)
@@ -59,13 +76,9 @@ def assert_exact(
 
 
 def assert_near(got: Array, expected: Array, allowed: Array | float) -> None:
-    """As `assert_equal`, where an element that is within `allowed` counts as equal."""
+    """As `assert_equal`, with a failure that holds all that was expected and allowed."""
     try:
-        near = expected
-        if np.any(allowed):
-            with np.errstate(invalid="ignore"):
-                near = np.where(np.abs(expected - widen(got)) <= allowed, widen(got), expected)
-        assert_equal(got, near)
+        assert_equal(got, expected, allowed)
     except Failure as failure:
         failure.expected, failure.allowed = widen(expected), allowed
         raise

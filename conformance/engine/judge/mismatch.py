@@ -11,15 +11,21 @@ from xconform.kernels.numbers import poison
 from xconform.reports.model.effects import ANYWHERE
 
 
-def assert_equal(got: Array, expected: Array) -> None:
-    """Every element is the expected one. NaN equals NaN, and -0 equals 0."""
+def assert_equal(got: Array, expected: Array, allowed: Array | float = 0.0) -> None:
+    """Every element is the expected one, or within `allowed`. NaN equals NaN, and -0 equals 0."""
+    if np.any(allowed):
+        with np.errstate(invalid="ignore"):
+            is_near = np.abs(expected - widen(got)) <= allowed
+        expected = np.where(is_near, widen(got), expected)
     wide = got if got.itemsize > 2 else widen(got, expected.dtype.type)
     wrong = wide != expected
     if wrong.any() and (wrong := wrong & ~(np.isnan(wide) & np.isnan(expected))).any():
         first = first_of(wrong)
+        limit = np.broadcast_to(allowed, wrong.shape)[first]
+        how = f"within {limit:.2g}" if limit else "exactly"
         raise Failure(
             f"{where_wrong(got, wrong)}\n"
-            f"out{list(first)} = {wide[first]:.17g}, expected {expected[first]:.17g} exactly",
+            f"out{list(first)} = {wide[first]:.17g}, expected {expected[first]:.17g} {how}",
             widen(expected),
             shows=_symptoms(got, wrong),
         )

@@ -15,8 +15,8 @@ from xconform.conformance.engine.judge.sums import Sums
 from xconform.conformance.engine.space.meaning import factor_names, floating_factors
 from xconform.conformance.engine.verdicts import Failure
 from xconform.kernels.dtypes import SCHEMES, Array, widen
+from xconform.kernels.formats.epilogue import FUNCTIONS, gelu
 from xconform.kernels.operation import OUTPUT, Product, Values
-from xconform.kernels.operations.fused import FUNCTIONS, gelu
 
 _UNSCALED_DEPTH = 1024  # deeper sums get smaller terms, so that they stay within f16's range
 _OUTLIER, _OUTLIERS = 2.0**10, 0.02  # their size and share, as in a language model's activations

@@ -62,7 +62,7 @@ class Prices:
         else:
             is_quick = screened and is_screened(line)
             host = product.extent * (self._spreading if is_quick else _GUARDED_ELEMENT)
-            small = _PICKED_LINES * product.depth * min(product.batches, 5)
+            small = _PICKED_LINES * product.depth * min(product.batches, 5) * product.whole_matrices
             host += min(small, product.extent) * element
         return LAUNCHES[line.history] * (OVERHEAD + self.pace.seconds(product) + host)
 

@@ -14,6 +14,7 @@ from xconform.kernels import Arithmetic, Capability, DType, Kernel, Problem
 from xconform.kernels.kernel import outside
 from xconform.kernels.layout import round_up
 from xconform.kernels.operation import Product, Recipe, Size
+from xconform.kernels.operations.layer import Composed
 
 # The first finds choices that hold off round sizes too. 1536 suits tiles of 48, 96 or 192.
 _SIDES = (640, 512, 1536, 64)
@@ -54,7 +55,7 @@ class Fit:
         """The product of `recipe`, taken or not."""
         if strays := recipe.keys() - self._plain.keys() - {"size"}:
             raise KeyError(f"{self.operation.operation} has no axis {min(strays)!r}")
-        return self.operation.build(self.dtype, {**self.defaults, **recipe})
+        return self.kernel.bound(self.operation.build(self.dtype, {**self.defaults, **recipe}))
 
     def refuses(self, problem: Any) -> str | None:
         if self.is_beyond:
@@ -98,6 +99,7 @@ class Fit:
         If the kernel refuses it as it stands, the axes that it leaves out take the kernel's
         plainest choices.
         """
+        line = replace(line, product=self.kernel.bound(line.product))
         if line.recipe is not None and self.refuses(line.product):
             line = Line(self.problem(line.recipe), self._spelled_out(line.recipe), **line.manner)
         elif line.recipe is not None:
@@ -146,6 +148,9 @@ def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit
     capability = listed or Capability()
     reasons, unlisted = list[Unsupported](), list[Unsupported]()
     candidates = list(operation.default_candidates(dtype)) if listed else [{}]
+    if listed and issubclass(operation, Composed):  # which has too many mixes to try them all
+        choices = _listed_choices(Fit(kernel, dtype, operation, listed, {}))
+        candidates = [{**choices, **one} for one in candidates]
     for side, defaults in product(_SIDES, candidates):
         found = Fit(kernel, dtype, operation, capability, defaults)
         try:
@@ -157,6 +162,23 @@ def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit
         m, n, k = (_multiple(found, size, axis) for axis in range(3))
         return replace(found, capability=replace(capability, multiples=(m, n, k)))
     raise [*reasons, *unlisted][0]  # why it refuses what it lists says more
+
+
+def _listed_choices(found: Fit) -> Recipe:
+    """Choices in place of the plain ones whose calls the kernel does not list, axis by axis."""
+    size = found.snap((_SIDES[1],) * 3)
+
+    def unlisted(choices: Recipe) -> int:
+        return len(list(found.capability.unlisted(found.build({**choices, "size": size}))))
+
+    chosen: Recipe = {}
+    while count := unlisted(chosen):
+        axes = found.operation.usual_axes.items()
+        others = [{**chosen, axis: choice} for axis, choices in axes for choice in choices]
+        if unlisted(best := min(others, key=unlisted, default=chosen)) == count:
+            break
+        chosen = best
+    return chosen
 
 
 def _multiple(found: Fit, size: Size, axis: int) -> int:

@@ -143,7 +143,9 @@ def _heading(words: list[str]) -> tuple[type[Product], DType, tuple[int, ...]]:
     else:  # the operation whose own dtype it is
         operation = min(FAMILIES, key=lambda x: x.dtypes.index(dtype) if dtype in x.dtypes else 99)
     if dtype not in (operation.dtypes or (*BASIC, *FNUZ)):
-        raise ValueError(f"there is no {operation.operation} product in {dtype}")
+        having = [x.operation for x in FAMILIES if dtype in x.dtypes]
+        hint = f"; there is {' and '.join(having)}" if having else ""
+        raise ValueError(f"there is no {operation.operation} product in {dtype}{hint}")
     return operation, dtype, tuple(map(int, sizes[0].split("x")))
 
 

@@ -46,7 +46,7 @@ def meaningless(line: Line, arithmetic: Arithmetic) -> str | None:
         return "it has no alpha and beta that could change"
     if line.values in EXACT_KINDS:
         return _not_exact(line.values, product, arithmetic)
-    if product.dtype.is_integer:
+    if product.dtype.is_integer or product.out_dtype.is_integer:
         return "whole numbers have no bound"
     if product.relaxed or product.out_dtype.is_fp8:
         return "a relaxed reduction and an fp8 output promise no precision"
@@ -96,6 +96,10 @@ def _not_exact(kind: ValueKind, product: Product, arithmetic: Arithmetic) -> str
         return "the kernel declares that it does not keep NaN and Inf"
     if not (arithmetic.keeps_activations and floating_factors(product)):
         return "its factors are multiplied in types that have no NaN"
+    if product.dtype is DType.SPARSE24:
+        return "the zeros of a sparse weight are skipped, and a NaN with them"
+    if "relu" in product.calls and not isinstance(product, Fused):
+        return "IEEE 754 has a maximum that keeps NaN and one that drops it"
     # Whether a scalar of 0 hides a NaN differs between sound libraries, but for beta and C.
     inner: Any = getattr(product, "forward", product)
     is_zero = not getattr(inner, "alpha", 1) or (

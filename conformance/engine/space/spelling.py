@@ -13,7 +13,7 @@ _LINES = {"apart": "", "same": "expanded", "overlap": "overlapping"}
 _NUMBERED = {"round_to": "round", "pad": "pad", "step": "step"}
 _LARGEST_NUMBER, _MOST_GROUPS = 2**32, 4096
 # Along these axes any number will do, and not only those that are drawn.
-_COUNTS = ("offset", "unit", "group", "groups", "ends")
+_COUNTS = ("offset", "unit", "group", "groups", "ends", "experts", "gap")
 _SCALARS = ("alpha", "beta")
 
 
@@ -52,7 +52,8 @@ def parse_choice(axis: str, word: str, choices: Sequence[Any], dtype: DType) -> 
     if axis == "out_dtype" and word.isdecimal():  # as findings that were kept as JSON have it
         return int(word)
     if axis.rpartition(".")[2] in _COUNTS and word.isdecimal():
-        least, most = (1, _MOST_GROUPS) if axis in ("groups", "ends") else (0, _LARGEST_NUMBER)
+        is_few = axis in ("groups", "ends", "experts")
+        least, most = (1, _MOST_GROUPS) if is_few else (0, _LARGEST_NUMBER)
         if not least <= int(word) <= most:
             raise ValueError(f"{axis_word(axis)} must be from {least} to {most}")
         return int(word)

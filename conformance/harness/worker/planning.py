@@ -20,6 +20,7 @@ from xconform.devices.files import LoadError, names_code
 from xconform.devices.user_kernel import WrongDevice, load_kernel
 from xconform.kernels import DType, Kernel
 from xconform.kernels.dtypes import MOST_USED
+from xconform.kernels.operations.layer import Composed
 from xconform.reports.model.results import DeviceRecord, KernelRecord
 
 _SAMPLE = ("gemm.plain", "gemm.combined", "tolerance.bound.random", ".sizes")
@@ -54,6 +55,8 @@ class Target:
                 yield Spec(chosen, self.device, self.id, kernel)
                 continue
             for dtype in dtypes:
+                if not options.cases and _says_nothing(requirement, kernel, dtype):
+                    continue
                 _announce(requirement, kernel, dtype, options)
                 yield Spec(requirement, self.device, self.id, kernel, dtype)
 
@@ -96,6 +99,15 @@ def _belongs(requirement: Requirement, settings: Settings) -> bool:
     if settings.shapes or (settings.recorded and requirement.chapter == "performance"):
         return requirement.sizes != "own"
     return not (settings.recorded or settings.given) and requirement.sizes != "given"
+
+
+def _says_nothing(requirement: Requirement, kernel: Kernel, dtype: DType) -> bool:
+    """There are dozens of formats, and one row is enough to say that a kernel lacks one."""
+    operation = requirement.operation
+    if not issubclass(operation, Composed) or requirement.sizes in ("problem", "recorded"):
+        return False
+    is_first = requirement.id.endswith((".sizes", ".compiled"))
+    return not (is_first or kernel.capability_for(operation.operation, dtype))
 
 
 def _dtypes(requirement: Requirement, options: Options) -> list[DType]:

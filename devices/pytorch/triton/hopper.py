@@ -114,7 +114,7 @@ def family(call: Any, cores: int, shared_bytes: int) -> Launch | None:
     if problem.out_dtype not in _HALVES or not problem.k or max(problem.size) >= 2**22:
         return None
     tensors = {name: tensor(getattr(call, name)) for name in problem.operands}
-    if problem.dtype is DType.W4A16:
+    if isinstance(problem, Quantized) and problem.dtype is DType.W4A16:
         return _int4(problem, tensors)
     if isinstance(problem, Grouped):
         return _grouped(problem, tensors, cores, _fitted(_GROUPED, problem.dtype, shared_bytes))

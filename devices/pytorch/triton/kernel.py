@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
+from typing import Any
 from weakref import WeakSet
 
 import torch
@@ -14,9 +16,31 @@ from xconform.devices.pytorch.toolchain import triton_fault, triton_missing
 from xconform.devices.pytorch.triton.launches import Launch, Repeat
 from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import Call, Capability, DType, Kernel, Pace, Problem
+from xconform.kernels.capability import CALLS
 from xconform.kernels.dtypes import FP8, MOST_USED, SCHEMES
+from xconform.kernels.operations import Routed
+from xconform.kernels.operations.quantized import GROUPS
 
 _LEAST_SHARED_BYTES, _MOST_REPEATS = 48 * 1024, 1024
+_LACKS = (
+    *("bias", "relu", "gelu", "silu", "minimum zero points", "one scale for all weights"),
+    *("f16 scales", "bf16 scales", "f32 scales"),
+)
+_GROUP_SIZES = [f"groups of {size}" for size in GROUPS if size]
+_FAMILIES = Capability(
+    name="this kernel", calls=[x for x in (*CALLS, *_GROUP_SIZES) if x not in _LACKS]
+)
+_DENSE = dict.fromkeys(("a", "q", "scales", "zeros", "ids", "gates"), ("row-major",))
+_ROUTED = replace(
+    _FAMILIES,
+    multiples=(1, 1, 128),
+    layouts={**_DENSE, "a": ("row-major", "padded"), "b": ("column-major",)},
+    calls=[
+        *(x for x in _FAMILIES.calls or () if x not in ("B in e5m2", *_GROUP_SIZES)),
+        *("groups of 128", "groups of 256", *(f"top-{count} routing" for count in range(1, 9))),
+    ],
+    aligned=dict.fromkeys(("a", "b", "q"), 16),
+)
 
 _compiled: WeakSet[Kernel] = WeakSet()
 
@@ -38,10 +62,17 @@ class TritonKernel(TorchKernel):
             return None
         # The interpreter multiplies and rounds bf16 wrongly, which the dense rows report.
         outputs = (DType.F32, DType.F16) if self.interpreted else MOST_USED
-        listed = operation in ("quantized", "block-scaled") or (
-            operation == "grouped" and dtype in outputs
-        )
-        return Capability(name="this kernel", outputs=outputs) if listed else None
+        if operation == "routed":
+            has_fp8 = self.interpreted or DType.E4M3 in self.device.facts.matrix_units
+            is_listed = dtype is DType.W4A16 or (dtype is DType.E4M3_BLOCK and has_fp8)
+            halves = [x for x in outputs if x is not DType.F32]
+            return replace(_ROUTED, outputs=halves) if is_listed else None
+        listed = {
+            "quantized": dtype in (DType.W4A16, DType.W8A16),
+            "block-scaled": True,
+            "grouped": dtype in outputs,
+        }
+        return replace(_FAMILIES, outputs=outputs) if listed.get(operation) else None
 
 
 class InterpretedTriton(TritonKernel):
@@ -95,6 +126,8 @@ class CompiledTriton(TritonKernel):
         if module.current_device() != self.device.index:  # as in a new thread
             with module.device(self.device.index):
                 return self.compute(call)
+        if isinstance(problem, Routed):
+            return self._routed(call)
         views = (getattr(call, name) for name in problem.operands)
         addresses = [x.buffer.data_ptr() + x.offset * x.buffer.itemsize for x in views]
         key = (problem, *[address % 16 for address in addresses])
@@ -107,6 +140,13 @@ class CompiledTriton(TritonKernel):
             with suppress(ValueError):
                 self._repeats[key] = Repeat(*launches[0], addresses)
         return None
+
+    def _routed(self, call: Any) -> None:
+        from xconform.devices.pytorch.triton import routed
+
+        if call.problem.out.size:
+            tiles = routed.tiles_for(call.problem, self._is_hopper)
+            routed.run(call, routed.compiled, tiles, self._is_hopper)
 
     def _launches(self, call: Call) -> Iterator[Launch]:
         from xconform.devices.pytorch.triton import families, launch

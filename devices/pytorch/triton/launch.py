@@ -10,7 +10,7 @@ import torch
 import triton.language as tl
 from triton import cdiv
 
-from xconform.devices.pytorch.triton import families
+from xconform.devices.pytorch.triton import families, routed
 from xconform.devices.pytorch.triton.launches import Launch
 from xconform.devices.pytorch.triton.operands import Operands, packed, rows_aligned
 from xconform.kernels import DType
@@ -54,7 +54,10 @@ def interpret(operands: Operands, cores: int) -> None:
 
 def interpret_family(call: Any) -> None:
     with _INTERPRETER, np.errstate(all="ignore"):
-        families.launch(call, _interpreted, tile=128, cores=1).run()
+        if call.problem.operation == "routed":
+            routed.run(call, _interpreted, routed.INTERPRETED)
+        else:
+            families.launch(call, _interpreted, tile=128, cores=1).run()
 
 
 @cache

@@ -4,12 +4,19 @@ import inspect
 from collections.abc import Collection
 from typing import Any
 
-from xconform.devices.pytorch.operators import NIBBLES, Source
-from xconform.kernels import DType
+from xconform.devices.pytorch.operators import DENSE_OF_SPARSE, NIBBLES, Source
+from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.kernels.declaration import Declaration
+from xconform.kernels.formats.codes import IntegerWeights
+from xconform.kernels.formats.weights import SparseWeights
 from xconform.kernels.operations import Complex, Quantized
 
 _SCALES = ("scale_a", "scale_b")
+# What follows the weights, in this order.
+_OTHERS = (
+    *(*_SCALES, "zero_a", "global_a", "global_b"),
+    *("offsets", "ids", "gates", "c", "step_out", "zero_out"),
+)
 
 
 def parameters(function: Any) -> Collection[str]:
@@ -24,23 +31,36 @@ def user_call(declared: Declaration, named: Collection[str], problem: Any) -> So
     views = {name: name for name in problem.operands}
     if isinstance(problem, Complex):
         views |= {name: f"{name}.conj()" for name in problem.conjugated}
-    options, weights = [], [views.get("b", "q") + ".mT" * declared.linear * ("b" in views)]
-    if isinstance(problem, Quantized):
-        if declared.pack and problem.dtype is DType.W4A16:
-            weights = [NIBBLES]
-        weights += [name for name in ("scales", "zeros") if name in views]
-        options = [f"group_size={problem.group or problem.k}"] * ("group_size" in named)
+    layer, options = getattr(problem, "layer", problem), []
+    prepare, weights = _weights(declared, layer, views)
+    if isinstance(layer, Quantized):
+        known = {"out_dtype": TORCH_DTYPES[problem.out_dtype]}
+        if isinstance(layer.weights, IntegerWeights):
+            known["group_size"] = layer.weights.group or problem.k  # type: ignore[assignment]
+        options = [f"{name}={value}" for name, value in known.items() if name in named]
     elif problem.dtype.is_fp8:
-        options = [f"{name}={name}" for name in _SCALES]
-    rest = ("c", "offsets", *_SCALES * (not problem.dtype.is_fp8), "global_a", "global_b")
-    more = [views[name] for name in rest if name in views]
+        options = [f"{name}={views.pop(name)}" for name in _SCALES]
+    more = [views[name] for name in _OTHERS if name in views]
     if "c" in views and "addmm" in (declared.capability.calls or ()):
         options += [f"alpha={problem.alpha}", f"beta={problem.beta}"]
-    prepare: tuple[str, ...] = ()
     if declared.pack:
         spread = "packed = packed if isinstance(packed, tuple) else (packed,)"
-        prepare, weights = (f"packed = pack({', '.join(weights)})", spread), ["*packed"]
+        prepare, weights = [*prepare, f"packed = pack({', '.join(weights)})", spread], ["*packed"]
     if declared.out:
         (options if "out" in named else more).append("out=out" if "out" in named else "out")
     call = f"kernel({', '.join([views['a'], *weights, *more, *options])})"
-    return Source(f"({call}, out)[1]" if declared.out else call, prepare, takes_out=declared.out)
+    call = f"({call}, out)[1]" if declared.out else call
+    return Source(call, tuple(prepare), takes_out=declared.out)
+
+
+def _weights(
+    declared: Declaration, layer: Any, views: dict[str, str]
+) -> tuple[list[str], list[str]]:
+    """The lines that prepare them, and what is passed."""
+    if "b" in views:
+        return [], [f"{views['b']}.mT" if declared.linear else views["b"]]
+    if isinstance(layer.weights, SparseWeights):
+        order = "" if declared.linear else ".mT.contiguous()"
+        return [f"weight = {DENSE_OF_SPARSE}{order}"], ["weight"]
+    _, *tables = layer.weights.operands
+    return [], [NIBBLES if declared.pack and layer.weights.width == 4 else "q", *tables]

@@ -20,6 +20,7 @@ from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH, TORCH_DTYPES, tens
 from xconform.devices.pytorch.user import programs
 from xconform.devices.pytorch.user.calling import parameters, user_call
 from xconform.devices.pytorch.user.memory import SLACK, Allocator, Site
+from xconform.devices.pytorch.user.storing import Storing
 from xconform.kernels import Arithmetic, Call, Capability, DType, Pace, Problem
 from xconform.kernels.arrangement import COLUMN, ROW
 from xconform.kernels.declaration import Declaration, declaration_line, declared
@@ -92,6 +93,16 @@ class UserFunction(TorchKernel):
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
         return self.declaration.capability_for(operation, dtype)
+
+    def bound(self, problem: Any) -> Any:
+        if problem.dtype is not DType.CUSTOM:
+            return problem
+        return replace(problem, storing=self._storing[problem.out_dtype])
+
+    @cached_property
+    def _storing(self) -> dict[DType, Storing]:
+        place = self.device.place
+        return {x: Storing(self.declaration, TORCH_DTYPES[x], place) for x in MOST_USED}
 
     def refuses(self, problem: Problem) -> str | None:
         if reason := super().refuses(problem):

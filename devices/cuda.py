@@ -18,6 +18,7 @@ from xconform.devices.pytorch.limits import (
     MX,
     ODD_GROUPS,
     SCALED_GROUPED,
+    SPARSE,
     usual_operation,
 )
 from xconform.devices.pytorch.tensors import TORCH_DTYPES, host_tensor
@@ -148,6 +149,8 @@ class CudaDevice(TorchDevice):
         major = 0 if torch.version.hip else torch.cuda.get_device_properties(self.index).major
         if operation == "block-scaled":
             return _amd_mx(dtype) if self._is_amd("gfx950") else _block_scaled(dtype, major)
+        if operation == "quantized" and dtype is DType.SPARSE24:
+            return SPARSE if major >= 8 and torch.backends.cusparselt.is_available() else None
         if operation == "quantized" and dtype is DType.W4A16:
             calls = [x for x in INT4.calls or () if "f32" not in x and x != "f16 activations"]
             if self._is_amd("gfx90a", "gfx942", "gfx950"):  # torch's int4mm.cu: N in tiles of 16

@@ -13,7 +13,7 @@ _DEAREST_SECONDS, _DEAREST_IF_SAMPLED = 0.25, 0.08
 # of each operation gets what its coverage takes, as benchmarks/coverage.py measures it.
 _IN_DEPTH_ON_CPU = {DType.F32: 1.15, DType.C64: 1.0, DType.W4A16: 1.8, DType.W8A16: 1.0}
 # A GPU has the time for more, and spends it on what models are trained and served in.
-_SERVED = (DType.BF16, *SCHEMES)
+_SERVED = (DType.BF16, *(dtype for dtype in SCHEMES if dtype is not DType.SPARSE24))
 _MORE_IF_SERVED: dict[type[Product], int] = {Backward: 6, Complex: 5}
 """Times the usual work, where 3 would not meet 90% of the triggers with four conditions."""
 

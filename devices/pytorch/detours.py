@@ -89,7 +89,9 @@ def _grouped(problem: Grouped) -> dict[str, str]:
 
 @_calls.register
 def _quantized(problem: Quantized) -> dict[str, str]:
-    q = NIBBLES if problem.middle else "q"
+    if problem.dtype not in (DType.W4A16, DType.W8A16):
+        return {}
+    q = NIBBLES if problem.dtype is DType.W4A16 else "q"
     groups = f"{q}.unflatten(1, ({problem.scales.shape[0]}, -1))"
     less = "zeros.T[..., None]" if problem.zero_points == "subtracted" else problem.middle
     more = " + zeros.T[..., None]" * (problem.zero_points == "added")

@@ -31,6 +31,12 @@ INT8 = Capability(
     layouts={"a": _DENSE, "q": _DENSE, "scales": _DENSE},
     calls=(*_ACTIVATIONS, *ANY_SCALES, "scales by channel", "no zero points"),
 )
+SPARSE = Capability(
+    name="to_sparse_semi_structured",
+    multiples=(1, 16, 16),
+    least=(1, 16, 16),
+    calls=("f16 activations", "bf16 activations", "bias"),
+)
 GROUPED = Capability(
     name="_grouped_mm",
     calls=(*RAGGED, *ODD_GROUPS, "a rest past the last group"),

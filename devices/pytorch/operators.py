@@ -145,6 +145,10 @@ def _grouped(problem: Grouped) -> Source:
 
 @native_call.register
 def _quantized(problem: Quantized) -> Source:
+    if problem.dtype is DType.SPARSE24:
+        compressed = f"weight = torch.sparse.to_sparse_semi_structured({DENSE_OF_SPARSE})"
+        bias = ", c" if problem.c else ""
+        return Source(f"torch.nn.functional.linear(a, weight{bias})", (compressed,))
     if problem.dtype is DType.W8A16:
         return Source("torch._weight_int8pack_mm(a, q, scales[0])")
     zeros = "zeros" if problem.zeros else "torch.zeros_like(scales)"

@@ -51,6 +51,9 @@ def run(call: Any, made: Callable[[Any], Any], tiles: Tiles, is_hopper: bool = F
     problem: Routed = call.problem
     given = {name: tensor(getattr(call, name)) for name in problem.operands}
     a, out, count = given["a"], given["out"], problem.m * problem.top_k
+    if not problem.k:
+        out.zero_()
+        return
     adds_up = problem.summed and problem.top_k > 1
     each = out.new_empty(problem.m, problem.top_k, problem.n) if adds_up else out
     scans = is_hopper and problem.ids is not None and count <= _MOST_SCANNED and tiles.slots == 16

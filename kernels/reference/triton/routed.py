@@ -21,7 +21,7 @@ def routed(
     INT4: tl.constexpr, PTX: tl.constexpr, SCANNED: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`out` has a row for each of the `count` slots. K is so many `slices` of 128.
+    """`out` has a row for each of the `count` slots. K is one or more `slices` of 128.
 
     `slots` are sorted by expert, and `bounds` says where each expert's start, with the padding as
     expert -1. With SCANNED, which is then at least `count`, `slots` are the ids themselves and each
@@ -43,7 +43,8 @@ def routed(
     else:
         start, end = tl.load(bounds + expert + 1), tl.load(bounds + expert + 2)
     weights = w + expert * w_expert + lines[:, None] * w_row
-    table = expert * scales_expert + (lines if INT4 else lines // share) * scales_row
+    table = tl.maximum(expert, 0) * scales_expert + (lines if INT4 else lines // share) * scales_row
+    steps = tl.where(expert < 0, 0, slices)
     for first in range(start + program % sharers * BLOCK_M, end, sharers * BLOCK_M):
         places = first + tl.arange(0, BLOCK_M)
         if SCANNED:
@@ -53,13 +54,20 @@ def routed(
             own = tl.load(slots + places, places < end, 0).to(tl.int64)
         rows = own // slots_a_row
         inputs = a + rows[None, :] * a_row + tl.arange(0, 128)[:, None]
+        # Triton fetches tiles ahead but not scales, so those are loaded a step early. The others
+        # are the zero points of int4, or the scales of A in fp8.
+        others = zeros + table if INT4 else scale_a + rows * scale_a_row
+        next_scale, next_other = tl.load(scales + table), tl.load(others)
         total = tl.full((BLOCK_N, BLOCK_M), 0, tl.float32)
-        for now in range(tl.where(expert < 0, 0, slices)):
+        for now in range(steps):
+            scale, other, ahead = next_scale[:, None], next_other, tl.minimum(now + 1, steps - 1)
+            step = (ahead // share if INT4 else ahead) * scales_step
+            next_scale = tl.load(scales + table + step)
+            next_other = tl.load(others + (step if INT4 else ahead * scale_a_step))
             x = tl.load(inputs + now * 128)
             if INT4:
-                scale = tl.load(scales + table + now // share * scales_step)[:, None]
-                zero = tl.load(zeros + table + now // share * scales_step)[:, None]
-                less = tl.where(subtracts > 0, zero, 8.0).to(dtype)
+                less = tl.where(subtracts > 0, other, 8.0).to(dtype)[:, None]
+                more = tl.where(adds > 0, other, 0.0).to(dtype)[:, None]
                 if PTX:
                     both = tl.load(weights + now * 64 + tl.arange(0, 64)[None, :])
                     codes = nibbles(both).to(dtype) - (less + 128).to(dtype)
@@ -67,13 +75,10 @@ def routed(
                     ks = tl.arange(0, 128)[None, :]
                     both = tl.load(weights + now * 64 + ks // 2).to(tl.int32)
                     codes = (both >> 4 * (ks % 2) & 15).to(dtype) - less
-                more = tl.where(adds > 0, zero, 0.0).to(dtype)
                 total = tl.dot((codes * scale + more).to(dtype), x, total)
             else:
                 part = tl.dot(tl.load(weights + now * 128 + tl.arange(0, 128)[None, :]), x)
-                left = tl.load(scales + table + now * scales_step)
-                right = tl.load(scale_a + rows * scale_a_row + now * scale_a_step)
-                total += part * (left[:, None] * right[None, :])
+                total += part * (scale * other[None, :])
         if has_gates * (expert + 1) > 0:
             total *= tl.load(gates + own)[None, :]
         inside = (places < end)[None, :] & (columns < n)[:, None]

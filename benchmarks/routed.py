@@ -126,7 +126,8 @@ def kernel_times(function):
         function()
         torch.cuda.synchronize()
     ran = [event for event in profile.events() if event.device_time]
-    return ", ".join(f"{event.name[:24]} {event.device_time:.0f} us" for event in ran)
+    own = sum(event.device_time for event in ran if event.name == "routed")
+    return f"routed {own:.0f} us, all else {sum(x.device_time for x in ran) - own:.0f} us"
 
 
 def compare(kernel, problem, profile):

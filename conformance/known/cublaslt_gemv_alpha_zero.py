@@ -1,9 +1,7 @@
-import ctypes
-import sys
-from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from xconform.conformance.known import KnownBug, in_dtypes, shows
+from xconform.conformance.known._cublaslt import by_each_algorithm
 from xconform.kernels import Problem
 from xconform.reports.model.effects import ANYWHERE, WRONG
 
@@ -17,31 +15,9 @@ def witness(device: Any) -> bool:
     """D = 0 * AB + C in f16, with each algorithm that the heuristic offers for one row."""
     import torch
 
-    a, b, c = (torch.full((count,), 7.0, device=device).half() for count in (5, 5 * 128, 128))
-    major = str(torch.version.cuda).partition(".")[0]
-    name = f"cublasLt64_{major}.dll" if sys.platform == "win32" else f"libcublasLt.so.{major}"
-    library = ctypes.CDLL(name)
-
-    def made(kind: str, *arguments: object) -> c_void_p:
-        getattr(library, f"cublasLt{kind}Create")(byref(found := c_void_p()), *arguments)
-        return found
-
-    handle, product = made(""), made("MatmulDesc", 68, 0)  # CUBLAS_COMPUTE_32F and CUDA_R_32F
-    half, sides = 2, ((1, 5), (5, 128), (1, 128), (1, 128))  # CUDA_R_16F
-    layouts = [made("MatrixLayout", half, c_uint64(x), c_uint64(y), c_int64(x)) for x, y in sides]
-    offered, count = (c_uint64 * 12 * 16)(), c_int()  # each is a cublasLtMatmulHeuristicResult_t
-    asked = handle, product, *layouts, made("MatmulPreference"), len(offered)
-    library.cublasLtMatmulAlgoGetHeuristic(*asked, offered, byref(count))
-    got = set[float]()
-    for algorithm in offered[: count.value]:
-        d = torch.zeros_like(c)
-        pointers = (c_void_p(x.data_ptr()) for x in (a, b, c, d))
-        first, second, addend, result = zip(pointers, layouts, strict=True)
-        operands = byref(c_float(0)), *first, *second, byref(c_float(1)), *addend, *result
-        stream = c_void_p(torch.cuda.current_stream(device).cuda_stream)
-        call = handle, product, *operands, algorithm, None, c_size_t(0), stream
-        if not library.cublasLtMatmul(*call):
-            got.update(d.tolist())
+    sides = ((5, 1), (128, 5), (128, 1), (128, 1))
+    matrices = [torch.full(x, 7, dtype=torch.half, device=device).T for x in sides]
+    got = [d.min().item() for d in by_each_algorithm(0, matrices)]
     return shows("the least of D, which held 0, by any algorithm", min(got), right=7, wrong=0)
 
 

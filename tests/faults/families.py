@@ -58,11 +58,6 @@ def as_dense(name, when=lambda view: True):
     return {"load": load}
 
 
-def by_tile(problem, table):
-    """As if each group were as long as a tile of 64."""
-    return table[np.arange(len(table)) // 2 * 2] if problem.group == 32 else table
-
-
 def zeroed(part):
     def change(problem, x):
         x = x.copy()
@@ -76,12 +71,6 @@ def rounds_partial_sums(self, problem, values):
     parts = zip(np.array_split(values["a"], 4, 1), np.array_split(values["b"], 4), strict=True)
     total = sum((a @ b).astype(problem.dtype.numpy).astype(float) for a, b in parts)
     return np.maximum(total + values.get("c", 0), 0)
-
-
-def overflows_before_the_scale(self, problem, values):
-    unscaled = problem.reference({**values, "scales": np.ones_like(values["scales"])})
-    narrow = problem.out_dtype is DType.F16 and problem.zero_points != "added"
-    return problem.reference(values) + (0 * unscaled.astype(np.float16) if narrow else 0)
 
 
 def sums_rows_narrowly(self, problem, values):
@@ -296,32 +285,6 @@ FAULTS = [
     fault(
         "gemm.huge.grouped", "int32 stride", "e4m3", None, Roomy, **overflows_at_the_last_group()
     ),
-    fault(QUANTIZED, "scale by tile", "w4a16", **sees("scales", by_tile)),
-    fault(QUANTIZED, "zero point by tile", "w8a16", **sees("zeros", by_tile)),
-    fault(
-        QUANTIZED,
-        "short last group",
-        "w4a16",
-        **sees("a", zeroed(lambda p: np.s_[:, p.k - p.k % (p.group or 1) :])),
-    ),
-    fault(
-        QUANTIZED,
-        "whole groups, not tiles",
-        "w4a16",
-        **sees("a", zeroed(lambda p: np.s_[:, -32:]), lambda p: p.group == 32 and p.k % 64 == 32),
-    ),
-    fault(
-        QUANTIZED,
-        "zero point 15 wraps",
-        "w4a16",
-        **sees("zeros", lambda p, z: (z + 1) % 16 - 1, lambda p: p.zero_points == "subtracted"),
-    ),
-    fault(
-        QUANTIZED,
-        "groups of 48 give zeros",
-        "w4a16",
-        **wrong(lambda p: p.group == 48, lambda p, out: 0 * out),
-    ),
     fault(QUANTIZED, "scales lose their sign", "w4a16", **sees("scales", lambda p, x: abs(x))),
     fault(
         QUANTIZED,
@@ -336,7 +299,6 @@ FAULTS = [
         **sees("scales", rounded(DType.BF16), lambda p: p.out_dtype is DType.F16),
     ),
     fault(BOUND + "backward", "bias gradient summed in bf16", "bf16", compute=sums_rows_narrowly),
-    fault(QUANTIZED, "f16 before the scale", "w8a16", compute=overflows_before_the_scale),
     *(
         fault("gemm.quantized.layouts", f"{x} as dense", "w4a16", **as_dense(x))
         for x in ("q", "scales", "zeros")

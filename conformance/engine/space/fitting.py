@@ -1,6 +1,6 @@
 """Fits recipes to what a kernel takes: its capabilities, narrowed by what it refuses."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
@@ -165,17 +165,26 @@ def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit
 
 
 def _listed_choices(found: Fit) -> Recipe:
-    """Choices in place of the plain ones whose calls the kernel does not list, axis by axis."""
-    size = found.snap((_SIDES[1],) * 3)
+    """Choices whose calls the kernel lists, found by changing one axis at a time."""
+    size, axes = found.snap((_SIDES[1],) * 3), found.operation.usual_axes
 
-    def unlisted(choices: Recipe) -> int:
-        return len(list(found.capability.unlisted(found.build({**choices, "size": size}))))
+    def unlisted(choices: Recipe) -> set[str]:
+        return set(found.capability.unlisted(found.build({**choices, "size": size})))
 
-    chosen: Recipe = {}
-    while count := unlisted(chosen):
-        axes = found.operation.usual_axes.items()
-        others = [{**chosen, axis: choice} for axis, choices in axes for choice in choices]
-        if unlisted(best := min(others, key=unlisted, default=chosen)) == count:
+    def changed(choices: Recipe) -> Iterator[Recipe]:
+        return ({**choices, axis: choice} for axis in axes for choice in axes[axis])
+
+    def mended(choices: Recipe) -> Recipe:
+        """By changes that remove a reason for refusal, and add none."""
+        reasons = unlisted(choices)
+        better = (x for x in changed(choices) if reasons and unlisted(x) < reasons)
+        return mended(other) if (other := next(better, None)) else choices
+
+    chosen = mended({})
+    while reasons := unlisted(chosen):  # a change may bring a new reason, as a new operand does
+        others = (mended(x) for x in changed(chosen) if not reasons <= unlisted(x))
+        best = min(others, key=lambda x: len(unlisted(x)), default=chosen)
+        if len(unlisted(best)) >= len(reasons):
             break
         chosen = best
     return chosen

@@ -30,13 +30,14 @@ _GROUP_SIZES = [f"groups of {size}" for size in GROUPS if size]
 _FAMILIES = Capability(
     name="this kernel", calls=[x for x in (*CALLS, *_GROUP_SIZES) if x not in _LACKS]
 )
+_OTHER_BLOCKS = ("B in e5m2", "1x128 by 1x128 blocks")
 _DENSE = dict.fromkeys(("a", "q", "scales", "zeros", "ids", "gates"), ("row-major",))
 _ROUTED = replace(
     _FAMILIES,
-    multiples=(1, 1, 128),
+    multiples=(1, 16, 128),
     layouts={**_DENSE, "a": ("row-major", "padded"), "b": ("column-major",)},
     calls=[
-        *(x for x in _FAMILIES.calls or () if x not in ("B in e5m2", *_GROUP_SIZES)),
+        *(x for x in _FAMILIES.calls or () if x not in (*_OTHER_BLOCKS, *_GROUP_SIZES)),
         *("groups of 128", "groups of 256", *(f"top-{count} routing" for count in range(1, 9))),
     ],
     aligned=dict.fromkeys(("a", "b", "q"), 16),
@@ -145,7 +146,7 @@ class CompiledTriton(TritonKernel):
         from xconform.devices.pytorch.triton import routed
 
         if call.problem.out.size:
-            tiles = routed.tiles_for(call.problem, self._is_hopper)
+            tiles = routed.tiles_for(call.problem, self.device.facts.cores, self._is_hopper)
             routed.run(call, routed.compiled, tiles, self._is_hopper)
 
     def _launches(self, call: Call) -> Iterator[Launch]:

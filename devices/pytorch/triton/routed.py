@@ -16,24 +16,22 @@ from xconform.kernels.reference.triton.routed import routed
 
 _MOST_SCANNED = 512
 # Whether these are 1 or multiples of 16 makes no difference to the code that is worth a compile.
-_ANY = """scale_a scale_a_row scale_a_step scales zeros scales_expert scales_step slots bounds gates
-    count slots_a_row slices share sharers adds subtracts has_gates"""
+_ANY = """scale_a scale_a_row scale_a_step scales zeros scales_expert scales_row scales_step
+    slots bounds gates count slots_a_row slices share sharers adds subtracts has_gates"""
 
 
 class Tiles(NamedTuple):
     slots: int
     columns: int
-    warps: int = 4
     stages: int = 1
 
 
 INTERPRETED = Tiles(64, 128)
 _PORTABLE = Tiles(32, 64)
-# On Hopper, by the mean number of slots that an expert has: at most 16, at most 64, and more.
-TUNED = {
-    DType.W4A16: (Tiles(16, 64, 4, 4), Tiles(64, 128, 8, 3), Tiles(128, 128, 8, 3)),
-    DType.E4M3_BLOCK: (Tiles(16, 64, 4, 4), Tiles(64, 128, 4, 4), Tiles(128, 128, 8, 4)),
-}
+# On Hopper, by the mean number of slots that an expert has. Each was the fastest of a few on the
+# layers of benchmarks/routed.py. The narrow tile is for a product that would leave cores idle.
+_NARROW, _FEW = Tiles(16, 64, stages=4), Tiles(16, 128, stages=4)
+_SOME, _MANY_IN_INT4 = Tiles(64, 128, stages=3), Tiles(128, 64, stages=3)
 
 
 @cache
@@ -41,9 +39,14 @@ def compiled(function: Any) -> Any:
     return triton.jit(function, do_not_specialize=_ANY.split())
 
 
-def tiles_for(problem: Routed, is_hopper: bool) -> Tiles:
-    slots = problem.matrices[1]
-    return TUNED[problem.dtype][(slots > 16) + (slots > 64)] if is_hopper else _PORTABLE
+def tiles_for(problem: Routed, cores: int, is_hopper: bool) -> Tiles:
+    busy, slots, n, _ = problem.matrices
+    if not is_hopper:
+        return _PORTABLE
+    is_int4 = problem.dtype is DType.W4A16
+    if slots > _FEW.slots:
+        return _MANY_IN_INT4 if is_int4 and slots > 512 else _SOME
+    return _NARROW if is_int4 and busy * cdiv(n, _FEW.columns) < cores else _FEW
 
 
 def run(call: Any, made: Callable[[Any], Any], tiles: Tiles, is_hopper: bool = False) -> None:
@@ -69,7 +72,7 @@ def run(call: Any, made: Callable[[Any], Any], tiles: Tiles, is_hopper: bool = F
     options: dict[str, Any] = {"INT4": problem.dtype is DType.W4A16, "PTX": is_hopper}
     options |= {"SCANNED": _MOST_SCANNED if scans else 0}
     options |= {"BLOCK_M": tiles.slots, "BLOCK_N": tiles.columns}
-    options |= {"num_warps": tiles.warps, "num_stages": tiles.stages}
+    options |= {"num_warps": 4, "num_stages": tiles.stages}
     programs = (problem.experts + 1) * cdiv(problem.n, tiles.columns) * sharers
     Launch(made(routed), (programs, 1, 1), arguments, options).run()
     if adds_up:
@@ -85,7 +88,7 @@ def _weights(problem: Routed, given: dict[str, torch.Tensor]) -> tuple[tuple[obj
         return (q, *q.stride()[:2], scales, 0, 0, *tables), max((layer.group or layer.k) // 128, 1)
     b, left, right = given["b"].mT, given["scale_a"], given["scale_b"]
     tables = left, *left.stride()[-2:], right, right, *right.stride()
-    return (b, *b.stride()[:2], *tables), layer.lines[1]
+    return (b, *b.stride()[:2], *tables), 1
 
 
 def _sorted(problem: Routed, given: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:

@@ -27,13 +27,14 @@ def routed(
     expert -1. With SCANNED, which is then at least `count`, `slots` are the ids themselves and each
     program looks for its own: for a few tokens that is quicker than a sort.
 
-    `share` slices have one int4 scale, and `share` columns one fp8 scale.
+    `share` slices have one int4 scale. 128 columns have one fp8 scale.
     """
     dtype: tl.constexpr = out.dtype.element_ty
     across = (n + BLOCK_N - 1) // BLOCK_N
     program = tl.program_id(0)
     expert = tl.cast(program // (sharers * across), tl.int64) - 1
-    columns = program // sharers % across * BLOCK_N + tl.arange(0, BLOCK_N)
+    left = program // sharers % across * BLOCK_N
+    columns = left + tl.arange(0, BLOCK_N)
     lines = tl.where(columns < n, columns, 0).to(tl.int64)
     if SCANNED:
         each = tl.arange(0, SCANNED)
@@ -43,7 +44,7 @@ def routed(
     else:
         start, end = tl.load(bounds + expert + 1), tl.load(bounds + expert + 2)
     weights = w + expert * w_expert + lines[:, None] * w_row
-    table = tl.maximum(expert, 0) * scales_expert + (lines if INT4 else lines // share) * scales_row
+    table = tl.maximum(expert, 0) * scales_expert + (lines if INT4 else left // 128) * scales_row
     steps = tl.where(expert < 0, 0, slices)
     for first in range(start + program % sharers * BLOCK_M, end, sharers * BLOCK_M):
         places = first + tl.arange(0, BLOCK_M)
@@ -60,8 +61,9 @@ def routed(
         next_scale, next_other = tl.load(scales + table), tl.load(others)
         total = tl.full((BLOCK_N, BLOCK_M), 0, tl.float32)
         for now in range(steps):
-            scale, other, ahead = next_scale[:, None], next_other, tl.minimum(now + 1, steps - 1)
-            step = (ahead // share if INT4 else ahead) * scales_step
+            scale = next_scale[:, None] if INT4 else next_scale
+            other, ahead = next_other, tl.minimum(now + 1, steps - 1)
+            step = ahead // share * scales_step
             next_scale = tl.load(scales + table + step)
             next_other = tl.load(others + (step if INT4 else ahead * scale_a_step))
             x = tl.load(inputs + now * 128)

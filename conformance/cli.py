@@ -8,10 +8,12 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
+from xconform.conformance.harness.importing import long_lived
 from xconform.reports.gate import diff, judging, markdown, terminal
 from xconform.reports.gate.baseline import Baseline
 from xconform.reports.gate.changes import Judgement, counted
@@ -147,7 +149,10 @@ def _path(text: str) -> Path:
 
 def run(words: Sequence[str]) -> int:
     """pytest on the installed suite, with the checkout's node ids and none of the user's setup."""
-    import pytest
+    with long_lived():
+        import pytest
+
+        import_module("xconform.conformance.harness.worker.running")  # most of the plugin
 
     suite = Path(__file__).parent
     return pytest.main(

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from tests.hurried import hurry
+from xconform.conformance.harness.importing import long_lived
 from xconform.conformance.harness.worker.running import share_cores
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -15,6 +16,12 @@ share_cores()
 os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")
 # For the workers, which are yet to start. They then keep the small blocks that they free.
 os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**28))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with long_lived():
+        return (yield)
 
 
 @pytest.fixture

@@ -1,8 +1,6 @@
 """The hooks of the process that has the devices open: an xdist worker, or pytest under -n0."""
 
-import atexit
 import difflib
-import gc
 import os
 import time
 from collections.abc import Generator
@@ -23,6 +21,7 @@ from xconform.conformance.engine.run.blackbox import Remains
 from xconform.conformance.engine.run.sandbox import warm_up
 from xconform.conformance.engine.subject import Spec
 from xconform.conformance.engine.verdicts import DeviceLost, Failure
+from xconform.conformance.harness.importing import long_lived
 from xconform.conformance.harness.messages import VERDICT, Answer, Plan, notes
 from xconform.conformance.harness.options import Options, repeat_command
 from xconform.conformance.harness.worker.hosting import Host
@@ -69,14 +68,10 @@ class Runner:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
         # A usage error raised any later in collection would give exit 1 and not 4.
-        with self.host.opening():
+        with self.host.opening(), long_lived():
             share_cores()
-            gc.disable()  # importing makes many objects and little garbage
-            try:
-                self.targets = open_targets(self.options, notes(session.config))
-                return (yield)
-            finally:
-                gc.enable()
+            self.targets = open_targets(self.options, notes(session.config))
+            return (yield)
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if requirement := requirement_of(metafunc.function):
@@ -127,8 +122,6 @@ class Runner:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if sum("gemm" in item.keywords for item in session.items) > 100:  # there will be fences
             warm_up()
-        gc.freeze()  # or each full collection walks all that importing torch has made
-        atexit.register(gc.unfreeze)  # or Triton's bindings print pages about leaks
         self.host.announce(None if self.offered is None else self.plan(session))
 
     def plan(self, session: pytest.Session) -> Plan:

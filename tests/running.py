@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests import forking
 from tests.hurried import hurry
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine import outcome
@@ -59,12 +60,11 @@ def run_cases(device, requirements, dtypes=("f32",), seed=0, **settings):
 
 def xconform(*words, cwd=ROOT, env=None):
     """Run the command, with stderr folded into stdout."""
-    if hurry.VARIABLE in os.environ and words[:1] == ("run",):
-        env = dict(env or os.environ)
-        path = filter(None, [env.get("PYTHONPATH"), str(Path(hurry.__file__).parent)])
-        env |= {"PYTHONPATH": os.pathsep.join(path), "PYTEST_PLUGINS": "hurry"}
+    words, env = list(map(str, words)), hurry.loaded_in(env or os.environ)
+    if forking.can_fork(env, usual=hurry.loaded_in(os.environ)):
+        return forking.forked(words, cwd, env)
     return subprocess.run(
-        [sys.executable, "-m", "xconform.conformance.cli", *map(str, words)],
+        [sys.executable, "-m", forking.COMMAND, *words],
         cwd=cwd,
         env=env,
         stdout=subprocess.PIPE,

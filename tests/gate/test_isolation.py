@@ -13,6 +13,7 @@ import pytest
 
 from tests import doubles
 from tests.gate.samples import DEVICES, case, run, statuses
+from tests.hurried import hurry
 from tests.plugins.outcomes import Run, environment
 from xconform.conformance.engine.judge import checking
 from xconform.conformance.engine.run.blackbox import Remains
@@ -78,11 +79,16 @@ def test_every_other_case_runs_after_twenty_crashes(tmp_path):
 
 @pytest.mark.usefixtures("few_trials")
 def test_device_that_always_dies_ends_the_run_early(tmp_path):
-    done, results = run(tmp_path, "AlwaysCrashing", "-m", "gemm", "--dtype=f32")
+    """`test_patience` has the usual number of deaths. Each takes a process here, so it is less."""
+    deaths = 4
+    (tmp_path / "impatient.py").write_text(
+        f"from {Patience.__module__} import Patience\nPatience.UNPROVEN = {deaths}\n"
+    )
+    done, results = run(tmp_path, "AlwaysCrashing", "-m", "gemm", "--dtype=f32", "-p", "impatient")
     found = [case.status for case in results.cases]
     assert done.returncode == 1
     assert not results.complete
-    assert found.count("crash") == Patience.UNPROVEN
+    assert found.count("crash") == deaths
     assert found.count("not-run") > 20
     assert "given up" in done.stdout
 
@@ -146,7 +152,7 @@ def test_finished_cases_outlive_the_run(tmp_path, cli, name):
     words = ["run", f"--device={DEVICES}:Waiting", *PLAIN, f"--results={path}"]
     with psutil.Popen(
         [sys.executable, "-m", "xconform.conformance.cli", *words],
-        env={**os.environ, "PLANTED_MARK": str(mark), "TMPDIR": str(tmp_path)},
+        env=hurry.loaded_in({**os.environ, "PLANTED_MARK": str(mark), "TMPDIR": str(tmp_path)}),
         stdout=subprocess.DEVNULL,
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -171,7 +177,7 @@ def test_a_second_interrupt_ends_the_run_at_once_and_loses_nothing(tmp_path):
     words = ["run", f"--device={DEVICES}:Stubborn", *PLAIN, "-n0", f"--results={path}"]
     with psutil.Popen(
         [sys.executable, "-m", "xconform.conformance.cli", *words],
-        env={**os.environ, "PLANTED_MARK": str(mark), "TMPDIR": str(tmp_path)},
+        env=hurry.loaded_in({**os.environ, "PLANTED_MARK": str(mark), "TMPDIR": str(tmp_path)}),
         stdout=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:

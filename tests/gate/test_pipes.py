@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.gate.samples import TAILS, case, saved
+from tests.hurried import hurry
 from tests.running import ROOT
 from xconform.reports.model import files
 
@@ -43,7 +44,7 @@ def unread(*words, stderr=subprocess.PIPE, unbuffered=""):
         stdout=writing,
         stderr=stderr,
         text=True,
-        env={**os.environ, "PYTHONUNBUFFERED": unbuffered},
+        env={**hurry.loaded_in(os.environ), "PYTHONUNBUFFERED": unbuffered},
     )
     os.close(writing)
     return done.returncode, done.stderr
@@ -76,6 +77,7 @@ def test_bad_input_exits_4_though_nobody_reads_the_message(words):
     assert unread(*words, stderr=subprocess.STDOUT) == (4, None)
 
 
+@pytest.mark.usefixtures("few_trials")
 @pytest.mark.parametrize("workers", ["-n0", "-n1"])
 def test_a_red_run_goes_to_its_end_and_writes_its_files(tmp_path, workers):
     words = ("--device=board.py:Board", "--dtype=f32", "-k", "gemm.plain or gemm.transfer")

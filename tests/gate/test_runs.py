@@ -52,7 +52,8 @@ def test_four_shards_are_one_run(plain, tmp_path):
 def test_two_workers_from_a_checkout_are_one_run(plain, tmp_path):
     words = [f"--device={DEVICES}:Wrong", *SOME, "-n2", f"--results={tmp_path / 'r.json'}"]
     words += [f"--junitxml={tmp_path / 'junit.xml'}", "-p", "no:cacheprovider", "--seed=0"]
-    subprocess.run([sys.executable, "-m", "pytest", *words], cwd=ROOT, capture_output=True)
+    command, env = [sys.executable, "-m", "pytest", *words], hurry.loaded_in(os.environ)
+    subprocess.run(command, cwd=ROOT, env=env, capture_output=True)
     assert verdicts(files.load(tmp_path / "r.json")) == verdicts(plain[1])
     assert junit_names(tmp_path / "junit.xml") == junit_names(plain[0] / "junit.xml")
 
@@ -67,9 +68,9 @@ server.startserver(listening)
 
 
 @pytest.fixture
-def gateway(tmp_path):
+def gateway(tmp_path, few_trials):
     command, log = [sys.executable, "-c", SERVER], subprocess.DEVNULL
-    env = {**os.environ, "TMPDIR": str(tmp_path)}
+    env = {**hurry.loaded_in(os.environ), "TMPDIR": str(tmp_path)}
     with subprocess.Popen(
         command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, stderr=log
     ) as server:

@@ -1,4 +1,10 @@
-"""A pytest plugin under which a finding is minimised briefly, and gets no rule."""
+"""A pytest plugin for the runs that tests start: it scores their coverage on a few triggers.
+
+If `VARIABLE` is set, a finding is also minimised briefly, and gets no rule.
+"""
+
+import os
+from pathlib import Path
 
 VARIABLE = "XCONFORM_TESTS_HURRY"
 
@@ -12,8 +18,15 @@ def patch(setattr):
     setattr(attribution, "confirmed_rule", lambda probe: None)
 
 
-def pytest_collection():
+def loaded_in(env):
+    """That environment, with what makes pytest load this plugin."""
+    path = filter(None, [env.get("PYTHONPATH"), str(Path(__file__).parent)])
+    return {**env, "PYTHONPATH": os.pathsep.join(path), "PYTEST_PLUGINS": "hurry"}
+
+
+def pytest_collection_finish():
     from xconform.conformance import records
 
-    patch(setattr)
     records._TRIGGERS = 10  # drawing them takes a third of a second for each dtype
+    if VARIABLE in os.environ:
+        patch(setattr)

@@ -33,6 +33,25 @@ def rows_beside(fault):
             yield row.id
 
 
+def check_only(monkeypatch, wanted):
+    """Cases draw their usual problems, and leave out each that is not `wanted(kernel, line)`.
+
+    For a test that a fault is found, which gains nothing from problems that are right.
+    """
+
+    def some(self, lines, *args, **options):
+        kept = (line for line in lines if wanted(self.subject.spec.kernel, line))
+        return check_all(self, kept, *args, **options)
+
+    check_all = ledger.Ledger.check_all
+    monkeypatch.setattr(ledger.Ledger, "check_all", some)
+
+
+def _is_spoiled(kernel, line):
+    """A planted kernel may say which problems it `spoils`."""
+    return not hasattr(kernel, "spoils") or kernel.spoils(line.product)
+
+
 def assert_caught(fault, monkeypatch):
     """A default run catches it. So does its own row, whose few problems may need another seed."""
 
@@ -45,6 +64,7 @@ def assert_caught(fault, monkeypatch):
     explain = ledger.causes_of
     hurry.patch(monkeypatch.setattr)
     monkeypatch.setattr(ledger, "causes_of", first_only)
+    check_only(monkeypatch, _is_spoiled)
     monkeypatch.setattr(ledger, "_CHUNK", 20)
     if not fault.says:
         monkeypatch.setattr(ledger.Ledger, "_needs_many_retries", lambda self, failure: False)

@@ -18,11 +18,16 @@ def fault(requirement, name, dtype="f32", says="", settings=None, **steps):
     return Fault(requirement, name, make, dtype, says, settings or Settings())
 
 
+def only(when):
+    """Says that the kernel is sound on any other problem, so that a test need not run those."""
+    return {"spoils": staticmethod(when)}
+
+
 def drops_last_term(when):
     def multiply(self, call, a, b):
         return a[..., :-1] @ b[..., :-1, :] if when(call.problem) else a @ b
 
-    return {"multiply": multiply}
+    return {"multiply": multiply, **only(when)}
 
 
 def misreads(name, change):
@@ -343,8 +348,20 @@ FAULTS = [
     fault("gemm.state.sequence", "ring-of-results", store=returns_from_a_ring),
     fault("gemm.state.repeats", "now-and-then", multiply=wrong_now_and_then),
     fault("gemm.state.shared-input", "syrk-tail", multiply=syrk_drops_the_k_tail),
-    fault("gemm.sweep", "into-the-padding", pace=fast, store=overruns_each_row),
-    fault("gemm.layers.large", "overrun", pace=fast, store=overruns_when_large),
+    fault(
+        "gemm.sweep",
+        "into-the-padding",
+        pace=fast,
+        store=overruns_each_row,
+        **only(lambda p: p.out.size > 2**19),
+    ),
+    fault(
+        "gemm.layers.large",
+        "overrun",
+        pace=fast,
+        store=overruns_when_large,
+        **only(lambda p: min(p.size) > 1024),
+    ),
     fault("gemm.state.shared-input", "syrk", multiply=takes_shared_for_symmetric),
     fault(
         "gemm.values.zeros",

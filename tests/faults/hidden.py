@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.doubles import NumpyKernel
-from tests.faults.gemm import drops_last_term, fault, misreads
+from tests.faults.gemm import drops_last_term, fault, misreads, only
 from xconform.kernels import Pace
 
 
@@ -23,7 +23,8 @@ def layer(name, when):
 
 
 def loses(scalar, when):
-    return misreads("problem", lambda p: replace(p, **{scalar: 1.0}) if p.c and when(p) else p)
+    steps = misreads("problem", lambda p: replace(p, **{scalar: 1.0}) if p.c and when(p) else p)
+    return steps | only(when)
 
 
 def touches(name, end, when=lambda p: True):
@@ -58,7 +59,7 @@ def half_partials(when):
         narrow = ((a[..., part] @ b[..., part, :]).astype(call.out.dtype.numpy) for part in parts)
         return sum(part.astype(np.float32) for part in narrow)
 
-    return {"multiply": multiply}
+    return {"multiply": multiply, **only(when)}
 
 
 def drops_a_bias(self, call, product):

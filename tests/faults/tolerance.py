@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 
 from tests.doubles import NumpyKernel, cut
-from tests.faults.gemm import fault, misreads
+from tests.faults.gemm import fault, misreads, only
 from xconform.kernels import Arithmetic
 
 
@@ -14,7 +14,7 @@ def cuts_inputs(bits, when=lambda problem: True):
     def multiply(self, call, a, b):
         return cut(a, bits) @ cut(b, bits) if when(call.problem) else a @ b
 
-    return {"multiply": multiply}
+    return {"multiply": multiply, **only(when)}
 
 
 def sums_blocks_in(dtype, block, when=lambda problem: True):
@@ -26,7 +26,7 @@ def sums_blocks_in(dtype, block, when=lambda problem: True):
             total = (total + a[..., k : k + block] @ b[..., k : k + block, :]).astype(dtype)
         return total.astype(a.dtype)
 
-    return {"multiply": multiply}
+    return {"multiply": multiply, **only(when)}
 
 
 def loads(change):

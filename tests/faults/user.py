@@ -74,11 +74,14 @@ class BakesInItsSecondAlpha(NumpyKernel):
 class Tuned(NumpyKernel):
     """Its third algorithm is wrong for a long K that is one over whole tiles."""
 
+    def spoils(self, problem):
+        return problem.k > 64 and problem.k % 32 == 1
+
     def variants(self, problem):
         return ["direct", "tiled", "split"] if problem.k > 64 else ["direct", "tiled"]
 
     def multiply(self, call, a, b):
-        kept = -1 if call.variant == "split" and call.problem.k % 32 == 1 else None
+        kept = -1 if call.variant == "split" and self.spoils(call.problem) else None
         return a[..., :kept] @ b[..., :kept, :]
 
 

@@ -7,8 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from tests.catching import check_only
 from tests.running import run_case
 from xconform.conformance import check_kernel, checking
+from xconform.conformance.engine.space.axes import FENCES
 from xconform.devices.files import LoadError
 from xconform.devices.user_kernel import load_kernel
 from xconform.kernels import declare
@@ -16,6 +18,12 @@ from xconform.kernels import declare
 
 def check(function, dtype="f32", **options):
     check_kernel(function, dtype=dtype, effort=0.15, **options)
+
+
+@pytest.fixture
+def first_failure(monkeypatch):
+    """The check ends with the first case that fails."""
+    monkeypatch.setattr(checking, "_SECONDS_ONCE_FAILED", 0)
 
 
 def test_a_closure_with_a_k_tail_slip_is_one_finding():
@@ -31,17 +39,18 @@ def test_a_closure_with_a_k_tail_slip_is_one_finding():
 
 
 @pytest.mark.usefixtures("few_trials")
-def test_a_stray_read_is_found_and_the_caller_lives():
+def test_a_stray_read_is_found_and_the_caller_lives(monkeypatch):
     def peeks(a, b):
         if a.numel():
             ctypes.string_at(a.data_ptr() + a.nbytes, 1)
         return a @ b
 
+    check_only(monkeypatch, lambda kernel, line: line.memory in FENCES)
     with pytest.raises(AssertionError, match="unmapped memory after A"):
         check(peeks)
 
 
-def test_an_input_that_is_saved_outside_the_graph_is_found():
+def test_an_input_that_is_saved_outside_the_graph_is_found(monkeypatch):
     class Shared(torch.autograd.Function):
         @staticmethod
         def forward(ctx, a, b):
@@ -53,6 +62,7 @@ def test_an_input_that_is_saved_outside_the_graph_is_found():
             a, b = Shared.saved
             return grad @ b.T, a.T @ grad
 
+    check_only(monkeypatch, lambda kernel, line: line.product.operation == "backward")
     with pytest.raises(AssertionError, match="a second forward call"):
         check(lambda a, b: Shared.apply(a, b), autograd=True)
 
@@ -155,6 +165,7 @@ def whole_tiles(a, b):
         (whole_tiles, "declare(multiples=(1, 1, 16))"),
     ],
 )
+@pytest.mark.usefixtures("first_failure")
 def test_the_message_gives_the_declaration_to_add(function, line):
     with pytest.raises((AssertionError, ValueError)) as raised:
         check(function)
@@ -274,9 +285,8 @@ def when_large(change, least=(1024, 1024, 1024)):
     ],
     ids=["bf16 in a prefill", "a term lost in a large layer", "columns moved in logits"],
 )
-@pytest.mark.usefixtures("few_trials")
-def test_a_fault_that_needs_a_models_sizes_is_found(function, says, monkeypatch):
-    monkeypatch.setattr(checking, "_SECONDS_ONCE_FAILED", 0)
+@pytest.mark.usefixtures("few_trials", "first_failure")
+def test_a_fault_that_needs_a_models_sizes_is_found(function, says):
     with pytest.raises(AssertionError, match=says):
         check(function)
 
@@ -298,7 +308,6 @@ def through_torch(x, q, scales):
     return (x.float() @ q.float().T * scales.float()).to(x.dtype)
 
 
-@pytest.mark.usefixtures("few_trials")
 @pytest.mark.usefixtures("few_trials")
 def test_a_crash_is_not_excused_by_a_listed_bug_and_the_caller_lives():
     with pytest.raises(AssertionError, match=r"(?s)crash or hang.*the process died"):

@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector off what imports make, which is a third of their cost."""
+"""Keeps the garbage collector off what imports make: many objects, and little garbage."""
 
 import atexit
 import gc

@@ -79,10 +79,10 @@ def check_kernel(
     fences = _isolate(state, opened, kernel, (str(device), function, name, own))
     try:
         settings = Settings(seed=seed, effort=_EFFORT * effort, problems=problems)
-        verdicts = list(_run(_specs(opened, kernel, chosen, fences), settings, state))
+        verdicts = list(_run(likeliest_specs(opened, kernel, chosen, fences), settings, state))
     finally:
         state.close()
-    message, reservations = _findings(opened, kernel, verdicts)
+    message, reservations = findings_of(opened, kernel, verdicts)
     if message:
         raise AssertionError(message)
     for text in reservations:
@@ -113,7 +113,9 @@ def _isolate(state: WorkerState, device: Device, kernel: Kernel, making: tuple[A
     return True
 
 
-def _specs(device: Device, kernel: Kernel, dtypes: Sequence[DType], fences: bool) -> Iterator[Spec]:
+def likeliest_specs(
+    device: Device, kernel: Kernel, dtypes: Sequence[DType], fences: bool
+) -> Iterator[Spec]:
     for id in sorted(catalogue(), key=likelihood):
         row = catalogue()[id]
         usual = row.sizes not in ("given", "recorded", "problem") and row.kernels != "compiling"
@@ -132,7 +134,9 @@ def _run(specs: Iterator[Spec], settings: Settings, state: WorkerState) -> Itera
             return
 
 
-def _findings(device: Device, kernel: Kernel, verdicts: Sequence[Verdict]) -> tuple[str, list[str]]:
+def findings_of(
+    device: Device, kernel: Kernel, verdicts: Sequence[Verdict]
+) -> tuple[str, list[str]]:
     """The new findings as one message, and what a pass must not keep quiet."""
     kernels = {kernel.name: KernelRecord(origin=kernel.origin)}
     cases = [verdict.record for verdict in verdicts]

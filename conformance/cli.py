@@ -98,6 +98,19 @@ def _parser() -> Parser:
     hunt.add_argument("--junitxml", "--junit-xml", type=_path, metavar="FILE.xml")
     hunt.add_argument("--baseline", action="append", default=[], metavar="FILE")
     hunt.add_argument("-v", "--verbose", action="store_true", help="tell every finding in full")
+    judge = add(
+        "judge", _judge, "a JSON line with the verdict on each file; exit 1 unless all pass"
+    )
+    judge.add_argument("files", nargs="+", metavar="FILE.py[:NAME]")
+    judge.add_argument("--device", default="cpu", help="one device, as for run (default: cpu)")
+    judge.add_argument("--dtype", action="append", default=[], help="default: each file's own")
+    judge.add_argument("--against", metavar="KERNEL", help="time those that pass, as for run")
+    judge.add_argument("--seed", type=int, default=0, help="draws other problems")
+    judge.add_argument("-n", "--jobs", type=int, metavar="N", help="default: one for each core")
+    judge.add_argument(
+        "--timeout", type=float, default=60, metavar="SECONDS", help="for one call (default: 60)"
+    )
+    judge.add_argument("--reproducers", type=_path, default="xconform-reproducers", metavar="DIR")
     add("devices", _devices, "what is here, and why the rest is not")
     doctor = add("doctor", _doctor, "what will run on a device, and is its arithmetic as declared")
     report = add("report", _report, "write index.html, matrix.md and badges")
@@ -171,6 +184,20 @@ def _hunt(arguments: Namespace) -> int:
     from xconform.conformance.hunt import Hunt
 
     return Hunt(arguments, arguments.rest).run()
+
+
+def _judge(arguments: Namespace) -> int:
+    from xconform.conformance.batch.command import judge
+
+    if not arguments.timeout > 0:
+        raise BadInput(f"--timeout={arguments.timeout:g} is not a positive number")
+    if arguments.jobs is not None and arguments.jobs < 1:
+        raise BadInput(f"--jobs={arguments.jobs} is not a positive number")
+    if arguments.seed < 0:
+        raise BadInput(f"--seed={arguments.seed} is negative")
+    if arguments.against is not None and not arguments.against.strip():
+        raise BadInput("--against is empty")
+    return 0 if judge(arguments) else RED
 
 
 def _devices(arguments: Namespace) -> int:

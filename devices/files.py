@@ -39,6 +39,12 @@ def load_object(text: str) -> object:
     return located(text)[1]
 
 
+def unnamed(text: str) -> ModuleType | None:
+    """The module of a FILE.py that comes with no NAME."""
+    form = _FORM.fullmatch(text.strip())
+    return _module(form[1]) if form and not (form[2] or "").strip() else None
+
+
 def located(text: str) -> tuple[ModuleType, object]:
     """The module of FILE.py:NAME or package.module:NAME, and what it calls NAME."""
     if form := _FORM.fullmatch(text.strip()):

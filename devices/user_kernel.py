@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from xconform.devices.device import Device
-from xconform.devices.files import LoadError, describe, located
+from xconform.devices.files import LoadError, describe, located, names_code, unnamed
 from xconform.devices.pytorch.user.programs import is_program
 from xconform.devices.vetting import Unfit, vet_capabilities
 from xconform.kernels import Kernel
@@ -24,6 +24,29 @@ def load_kernel(device: Device, text: str) -> Kernel:
     kernel = kernel_of(device, source, text, module, name)
     kernel.name = Path(home).name + colon + name
     return kernel
+
+
+def find_kernel(device: Device, text: str) -> Kernel:
+    """As `load_kernel`, but a file that has only one kernel needs no name."""
+    if not names_code(text):
+        raise LoadError(f"{text!r} is not FILE.py or FILE.py:NAME")
+    if not (module := unnamed(text)):
+        return load_kernel(device, text)
+    file = text.strip().removesuffix(":")
+    if not {"Model", "ModelNew"}.isdisjoint(vars(module)) and hasattr(device, "place"):
+        from xconform.devices.pytorch.user.kernelbench import TaskKernel
+
+        kernel = TaskKernel(device, module)  # type: ignore[arg-type]
+        kernel.name, kernel.origin = f"{Path(file).name}:{kernel.symbol}", "user"
+        return kernel
+    public = {name: x for name, x in vars(module).items() if callable(x) and name[0] != "_"}
+    public = {name: x for name, x in public.items() if not is_program(x)}
+    own = {name: x for name, x in public.items() if getattr(x, "__module__", "") == module.__name__}
+    chosen = {name: x for name, x in public.items() if declaration_of(x).given} or own
+    if len(set(map(id, chosen.values()))) != 1:
+        found = ", ".join(chosen) or "no public function"
+        raise LoadError(f"{file} defines {found}; name the kernel, as in {file}:NAME")
+    return load_kernel(device, f"{file}:{next(iter(chosen))}")
 
 
 def kernel_of(

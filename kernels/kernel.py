@@ -77,6 +77,8 @@ class Kernel(ABC):
     """Whether `matmul`, `linear` and the other forms of a problem are different calls to it."""
     calls_library: bool = False
     """Whether it may leave a product to the device's library, whose known bugs it then has."""
+    prepares_only_b: bool = False
+    """Whether `Call.prepared` still holds for another A, so that timed calls may change that."""
     validates: bool = False
     """Whether `launch` promises to raise on operands that do not match each other."""
 

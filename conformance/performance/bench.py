@@ -19,6 +19,7 @@ from xconform.conformance.engine.judge.exact import assert_result
 from xconform.conformance.engine.run.staging import Staged, download, poisoned
 from xconform.conformance.engine.verdicts import Untimed
 from xconform.conformance.performance.timers import Job
+from xconform.conformance.performance.watching import Watched
 from xconform.devices import Device
 from xconform.kernels import Call, DType, Kernel, Layout, Problem, View
 from xconform.kernels.dtypes import Array, bits, widen
@@ -30,15 +31,24 @@ _MANY = 64  # elements that make a mean
 
 
 class Bench:
-    def __init__(self, device: Device, rng: Generator) -> None:
-        self.device, self.rng = device, rng
+    def __init__(self, device: Device, rng: Generator, watches: bool = False) -> None:
+        """If it `watches`, the jobs of dense problems change A and check what they have timed."""
+        self.device, self.rng, self.watches = device, rng, watches
         self._buffers: dict[tuple[str, DType], tuple[object, Array]] = {}
         self._staged: dict[Product, Staged] = {}
         self._copies: dict[object, list[object]] = {}
 
     def job(self, kernel: Kernel, problem: Product) -> Job:
         """Raises `Failure` if the answer is wrong."""
-        return Job(kernel.name, partial(kernel.launch, self.call(kernel, problem)), problem.flops)
+        call = self.call(kernel, problem)
+        # An update in place feeds on its own result, so there is no answer to expect.
+        if not (self.watches and type(problem) is Problem and problem.output != "inplace"):
+            return Job(kernel.name, partial(kernel.launch, call), problem.flops)
+        layouts = problem.layouts.items()
+        values = {name: self.operand(name, x, problem.dtype_of(name))[1] for name, x in layouts}
+        draw, judge = partial(self._draw, "a", problem.dtype), partial(_too_far, kernel, problem)
+        calls = Watched(self.device, kernel, call, values, draw, judge, self.rng)
+        return Job(kernel.name, calls.launch, problem.flops, before=calls.before, after=calls.after)
 
     def cold_job(self, kernel: Kernel, problem: Product, pool: int) -> Job:
         """Takes the weight from each of `pool` bytes of copies in turn."""

@@ -22,6 +22,7 @@ def test_against(case: Case) -> None:
     except LoadError as error:
         raise Unsupported(str(error)) from None
     with timing(case, polish=0.5) as trial:
+        trial.bench.watches |= rival.origin == "user"
         refusal = None
         for problem in sizing.problems(case):
             # One of them may allocate its result where the other writes to `out`.

@@ -10,6 +10,8 @@ from xconform.devices import Device, Unsupported
 
 _SAMPLE_SECONDS = 1e-3
 _MOST_REPEATS = 64
+MOST_LAUNCHES = _MOST_REPEATS + 1
+"""In one sample, with the one that warms the caches."""
 _LONGEST_HOLD = 0.02
 _USUAL_LAUNCH = 3e-4
 _TICK = 1e-9
@@ -28,6 +30,10 @@ class Job:
     """As a yardstick, it is compared call for call and not flop for flop."""
     cold: bool = False
     """Its largest operand is never in a cache."""
+    before: Callable[[int], None] = lambda launches: None
+    """Called, untimed, ahead of so many launches."""
+    after: Callable[[], None] = lambda: None
+    """Called as soon as their time is taken. It raises if they were wrong."""
 
 
 @dataclass(frozen=True)
@@ -46,17 +52,21 @@ class Timer:
         return max(elapsed / self.repeats, _TICK)
 
     def _by_host(self, job: Job) -> float:
+        job.before(self.repeats)
         began = perf_counter()
         for _ in range(self.repeats):
             job.launch()
         self.device.synchronize()
-        return perf_counter() - began
+        elapsed = perf_counter() - began
+        job.after()
+        return elapsed
 
     def _by_events(self, job: Job) -> float:
         streams = self.device.streams
         if not streams:
             raise Unsupported("the plugin has no streams")
         stream, start, end = streams.default(), streams.event(True), streams.event(True)
+        job.before(self.repeats + bool(self.hold))
         if self.hold:
             with suppress(Unsupported):
                 streams.hold(stream, self.hold)
@@ -65,6 +75,7 @@ class Timer:
         for _ in range(self.repeats):
             job.launch()
         end.record(stream)
+        job.after()  # before other streams are waited for, since the events do not time those
         self.device.synchronize()
         return start.elapsed_time(end) / 1000
 
@@ -99,10 +110,12 @@ def _cost(device: Device, job: Job) -> tuple[float, float]:
     """The seconds that a launch takes the host, and those until it is done."""
     tries: list[tuple[float, float]] = []
     while len(tries) < 3 and sum(whole for _, whole in tries) < 0.2:
+        job.before(1)
         device.synchronize()
         began = perf_counter()
         job.launch()
         queued = perf_counter()
         device.synchronize()
         tries.append((queued - began, max(perf_counter() - began, _TICK)))
+        job.after()
     return min(tries, key=lambda cost: cost[1])

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from threadpoolctl import threadpool_limits
 
 from xconform.conformance.engine.case import Case
-from xconform.conformance.engine.verdicts import Failure, Inconclusive, Unsupported
+from xconform.conformance.engine.verdicts import Failure, Inconclusive, Unsupported, Untimed
 from xconform.conformance.performance.bench import Bench
 from xconform.conformance.performance.ratio import FEWEST_ROUNDS, Ratio, measure
 from xconform.conformance.performance.thresholds import threshold
@@ -39,7 +39,8 @@ def timing(case: Case, polish: float = 0.0) -> Iterator[Trial]:
 
 class Trial:
     def __init__(self, case: Case, polish: float = 0.0) -> None:
-        self.case, self.polish, self.bench = case, polish, Bench(case.device, case.rng)
+        self.case, self.polish = case, polish
+        self.bench = Bench(case.device, case.rng, watches=case.kernel.origin == "user")
         self.ratios: list[Ratio] = []
         self.doubts: list[str] = []
 
@@ -69,8 +70,11 @@ class Trial:
             if not failures:
                 subject = job() if job else self.job(problem)
                 other = yardstick if isinstance(yardstick, Job) else yardstick()
-                if message := self._judge(problem, subject, other, least, excuse):
-                    failures.append(Failure(message))
+                try:
+                    if message := self._judge(problem, subject, other, least, excuse):
+                        failures.append(Failure(message))
+                except Untimed as wrong:
+                    failures.append(wrong)
             if failures:
                 raise failures[0]
 

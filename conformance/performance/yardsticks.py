@@ -13,7 +13,7 @@ from xconform.conformance.performance.timers import Job, seconds_of
 from xconform.conformance.performance.trial import Trial
 from xconform.devices import Device
 from xconform.devices.files import LoadError, names_code
-from xconform.devices.user_kernel import load_kernel
+from xconform.devices.user_kernel import find_kernel
 from xconform.kernels import DType, Kernel, Problem
 
 AGAINST = "performance.against"
@@ -23,7 +23,7 @@ AGAINST = "performance.against"
 def named_kernel(device: Device, text: str) -> Kernel:
     """The kernel of `--against`. Raises `LoadError`."""
     offered = {kernel.name: kernel for kernel in device.kernels()}
-    kernel = load_kernel(device, text) if names_code(text) else offered.get(text.strip().lower())
+    kernel = find_kernel(device, text) if names_code(text) else offered.get(text.strip().lower())
     if kernel is None:
         choices = f"{', '.join(offered)} or FILE.py:NAME"
         raise LoadError(f"{device.type} has no kernel {text!r}; choose from {choices}")

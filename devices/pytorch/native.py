@@ -19,7 +19,7 @@ _SCALED_MM = Capability(
 
 class NativeKernel(TorchKernel):
     name = "native"
-    has_forms = validates = True
+    has_forms = validates = prepares_only_b = True
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         return self.device.native_arithmetic(dtype)

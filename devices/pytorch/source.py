@@ -78,7 +78,7 @@ def _loading(kernel: UserFunction, variant: str, text: str) -> Iterator[str]:
     symbol = next((n for n, v in names.items() if v is kernel.source), kernel.symbol)
     first, dot, rest = symbol.partition(".")
     found = f"torch.ops.{kernel.source}" if "torch.ops" in text else f"names[{first!r}]{dot}{rest}"
-    made = found + "()" * inspect.isclass(kernel.source)
+    made = found + f"({kernel.arguments})" * inspect.isclass(kernel.source)
     yield f"kernel = {made}" + ".to(DEVICE).eval()" * isinstance(kernel.function, torch.nn.Module)
     if kernel.declaration.pack:
         yield "from xconform.kernels.declaration import declaration_of"

@@ -31,7 +31,7 @@ from xconform.conformance.engine.verdicts import (
 )
 from xconform.devices import Device, registry
 from xconform.devices.files import names_code
-from xconform.devices.user_kernel import load_kernel
+from xconform.devices.user_kernel import find_kernel
 from xconform.kernels import Kernel
 
 Opener = Callable[[], tuple[Device, Kernel]]
@@ -158,7 +158,7 @@ def reopened(device_name: str, kernel_name: str) -> tuple[Device, Kernel]:
     """As `--device` and `--kernel` name them."""
     device = registry.open_device(device_name)
     if names_code(kernel_name):
-        return device, load_kernel(device, kernel_name)
+        return device, find_kernel(device, kernel_name)
     kernels = device.kernels()
     return device, next((kernel for kernel in kernels if kernel.name == kernel_name), kernels[0])
 

@@ -45,6 +45,10 @@ class BadResult(Exception):
 class UserFunction(TorchKernel):
     """It is first called when a case asks what it takes, so a crash costs only that case."""
 
+    prepares_only_b = True
+    arguments = ""
+    """What a script passes to its class, as source."""
+
     def __init__(
         self,
         device: TorchBackend,
@@ -162,6 +166,11 @@ class UserFunction(TorchKernel):
         if not isinstance(result, torch.Tensor):
             kind = "None" if result is None else f"a {type(result).__name__}"
             raise BadResult(f"it returned {kind}, not a torch.Tensor")
+        if type(result) not in (torch.Tensor, torch.nn.Parameter):
+            raise BadResult(
+                f"it returned a {type(result).__name__}, and a subclass of torch.Tensor "
+                "can put off its work until it is read"
+            )
         if result.device.type != self.device.type:
             raise BadResult(f"it returned a tensor on {result.device}, not on {self.device.type}")
         if result.layout is not torch.strided or result.dtype not in DTYPES_OF_TORCH:
@@ -238,7 +247,8 @@ class UserFunction(TorchKernel):
     def _trial(self, like: Problem, size: Size) -> Call:
         """A product of ones, in the order of rows and columns that `like` has."""
         orders = {name: ROW if like.layouts[name].is_dense else COLUMN for name in "ab"}
-        sides = tuple(map(round_up, size, self.declaration.capability.multiples))
+        limits = self.declaration.capability
+        sides = tuple(map(min, map(round_up, size, limits.multiples), limits.most))
         problem = Problem.build(like.dtype, {"size": sides, **orders})
         call: Call = replace(problem, out_dtype=like.out_dtype).unguarded_call(
             lambda dtype, count: self.device.allocate(dtype, count + SLACK).fill_(1)

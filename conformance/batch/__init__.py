@@ -1,0 +1,1 @@
+"""`xconform judge`: a verdict on each of many files."""

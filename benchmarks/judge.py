@@ -55,7 +55,9 @@ FAULTY = {
     "raises_on_odd": "assert k % 2 == 0\nc = x @ y",
     "crashes": "if k % 16 > 1:\n    ctypes.string_at(0)\nc = x @ y",
     "exits": "os._exit(0)",
-    "cached_by_address": "c = _kept.setdefault((x.data_ptr(), y.data_ptr(), m, n, k), x @ y).clone()",
+    "cached_by_address": """
+        c = _kept.setdefault((x.data_ptr(), y.data_ptr(), m, n, k), x @ y).clone()
+    """,
     "cached_by_samples": """
         key = m, n, k, *x.flatten()[:8].tolist(), *y.flatten()[:8].tolist()
         c = _kept.setdefault(key, x @ y).clone()

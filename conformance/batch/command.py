@@ -21,12 +21,13 @@ from xconform.conformance.batch.process import Processes
 from xconform.reports.model.files import BadInput
 
 _MOST_ON_A_GPU = 8  # each process has a context there, and they take turns
+_LONGEST_REASON = 4000
 _AGAIN = """\
 # This script exits nonzero while the fault is there.
 import subprocess, sys
 
-words = {words!r}
-sys.exit(subprocess.call([sys.executable, "-m", "xconform.conformance.cli", *words], cwd={cwd!r}))
+command = [sys.executable, "-P", "-m", "xconform.conformance.cli"]
+sys.exit(subprocess.call(command + {words!r}, cwd={cwd!r}))
 """
 
 
@@ -90,7 +91,7 @@ def _bar(doing: str, total: int) -> "tqdm[NoReturn]":
 
 def _line(request: Request, answer: Answer) -> dict[str, object]:
     line: dict[str, object] = {"file": request.file, "verdict": answer.verdict}
-    line |= {"reason": answer.reason, "reproducer": answer.reproducer}
+    line |= {"reason": answer.reason[:_LONGEST_REASON], "reproducer": answer.reproducer}
     if answer.verdict == "fail" and not answer.reproducer:
         with suppress(OSError):  # the verdict matters more than its script
             line["reproducer"] = str(_script_that_judges_again(request))

@@ -67,7 +67,7 @@ def checks(
 def _large(
     device: Device, kernel: Kernel, dtype: DType, usual: Settings, notes: list[str]
 ) -> Iterator[Step]:
-    """A kernel gains most by losing precision on large products, so these are not left to chance."""
+    """Losing precision pays most on large products, so these are not left to chance."""
     try:
         found = fit(kernel, dtype)
     except (Unsupported, KernelUnusable):  # its other cases have said so

@@ -25,10 +25,12 @@ from xconform.conformance.engine.run.sandbox import interrupts_blocked
 _WORK = "xconform.conformance.batch.work"
 _POLL_SECONDS = 0.5
 _TIMEOUTS_IN_ALL = 30  # for a file that keeps giving signs of life
-# Each file has one core. Keeping freed blocks saves page faults, a tenth of the time.
+# Each file has one core. Keeping freed blocks saves page faults.
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-    **{"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)},
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "PYTHONSAFEPATH": "1",  # or a kernel called numpy.py in the working folder would be imported
 }
 
 
@@ -64,7 +66,7 @@ class Processes:
                 with suppress(ProcessLookupError):
                     os.kill(process.pid, signal.SIGABRT)  # so that it writes down where it is
             process.join(2)
-            files = {path.name: path.read_text("utf-8", "replace") for path in box.glob("*")}
+            files = {path.name: _end_of(path) for path in box.glob("*")}
             return _death(Remains(files), hang, process.exitcode)
         finally:
             _end(process)
@@ -92,6 +94,13 @@ def _signs_of_life(pid: int, box: Path) -> object:
         signs.append((box / "doing").stat().st_mtime_ns)
         signs += [(x.pid, x.cpu_times().user) for x in psutil.Process(pid).children(True)]
     return signs
+
+
+def _end_of(path: Path) -> str:
+    """A kernel may have printed gigabytes."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 2**16, 0))
+        return file.read().decode(errors="replace")
 
 
 def _death(remains: Remains, hang: str, status: int | None) -> Answer:

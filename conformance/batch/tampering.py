@@ -19,7 +19,7 @@ class Instruments:
     def __init__(self, device: Device) -> None:
         modules = [x for name, x in sys.modules.items() if name.startswith("xconform.")]
         classes = [x for module in modules for x in vars(module).values() if _is_of(module, x)]
-        backend: Any = getattr(torch, device.type, None)
+        backend: Any = getattr(torch, device.type, torch.cpu)
         self._seen = [
             (owner, name, value)
             for owner in (
@@ -31,7 +31,7 @@ class Instruments:
             for name, value in vars(owner).items()
             if callable(value)
         ]
-        waits = (name for name in ("Event", "synchronize") if hasattr(backend, name))
+        waits = (name for name in ("Event", "synchronize") if name in vars(backend))
         self._seen += [(backend, name, getattr(backend, name)) for name in waits]
 
     def replaced(self) -> str | None:

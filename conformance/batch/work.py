@@ -1,7 +1,7 @@
 """What a file's process does: loads the kernel, and runs its cases until one fails."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,20 +18,19 @@ from xconform.conformance.engine.causes import WorkerState
 from xconform.conformance.engine.explain.reproducer import write_reproducers
 from xconform.conformance.engine.outcome import Outcome, run_case
 from xconform.conformance.engine.run.blackbox import BlackBox, Note
-from xconform.conformance.engine.run.sandbox import Sandbox, reopened
+from xconform.conformance.engine.run.sandbox import Sandbox
 from xconform.conformance.performance.yardsticks import named_kernel
 from xconform.conformance.records import verdict_of
-from xconform.devices import Unavailable, registry
-from xconform.devices.files import LoadError, describe
+from xconform.devices import Device, Unavailable, registry
+from xconform.devices.files import LoadError, describe, names_file
 from xconform.devices.pytorch.user.function import UserFunction
 from xconform.devices.pytorch.user.kernelbench import TaskKernel
 from xconform.devices.user_kernel import find_kernel
-from xconform.kernels import DType
-from xconform.kernels.declaration import declared
+from xconform.kernels import DType, Kernel
 from xconform.kernels.progress import WATCHDOGS
 from xconform.reports.model.files import Verdict
 
-_TIMING_KEYS = ("m", "n", "k", "seconds", "against seconds", "ratio", "low", "high")
+_TIMING_KEYS = ("m", "n", "k", "call", "seconds", "against seconds", "ratio", "low", "high")
 
 
 def answer(work: str, request: Request, box: BlackBox) -> Answer:
@@ -58,21 +57,32 @@ def _try_options(request: Request) -> Answer:
     return Answer("pass", device.facts.kind)
 
 
+def _kernel(device: Device, file: str, dtypes: Sequence[DType]) -> Kernel:
+    """One that has not said which dtypes it takes gets those that were asked for."""
+    kernel = find_kernel(device, file)
+    if not (dtypes and isinstance(kernel, UserFunction)):
+        return kernel
+    if isinstance(kernel, TaskKernel) or not kernel.declaration.given:
+        kernel.declaration = replace(kernel.declaration, dtypes=dtypes)
+    return kernel
+
+
+def _reopened(name: str, file: str, dtypes: Sequence[DType]) -> tuple[Device, Kernel]:
+    device = registry.open_device(name)
+    return device, _kernel(device, file, dtypes)
+
+
 class _Candidate:
     def __init__(self, request: Request, box: BlackBox) -> None:
-        self.request, self.box = request, box
+        self.request, self.box, file = request, box, request.file
         self.dtypes = list(dict.fromkeys(map(DType.parse, request.dtypes)))
         self.device = registry.open_device(request.device)
-        self.instruments, self.threads = Instruments(self.device), psutil.Process().num_threads()
         # A kernel may change the working folder.
-        self.named = request.device, os.path.abspath(os.path.expanduser(request.file))
+        anywhere = os.path.abspath(os.path.expanduser(file.strip())) if names_file(file) else file
+        self.named = request.device, anywhere
         self.rival = named_kernel(self.device, request.against) if request.against else None
-        self.kernel = kernel = find_kernel(self.device, request.file)
-        is_open = isinstance(kernel, UserFunction) and not kernel.declaration.given
-        if self.dtypes and isinstance(kernel, UserFunction):
-            if is_open or isinstance(kernel, TaskKernel):
-                taken = declared(dtypes=self.dtypes).dtypes
-                kernel.declaration = replace(kernel.declaration, dtypes=taken)
+        self.instruments, self.threads = Instruments(self.device), psutil.Process().num_threads()
+        self.kernel = _kernel(self.device, file, self.dtypes)
         self.state, self.verdicts = WorkerState(grace=0), list[Verdict]()
 
     def check(self) -> Answer:
@@ -115,7 +125,8 @@ class _Candidate:
 
     def _run(self, steps: Iterable[plan.Step]) -> Answer | None:
         """The first failure, if there is one."""
-        sandbox = Sandbox(partial(reopened, *self.named), inherits=self.device.facts.kind == "cpu")
+        opener = partial(_reopened, *self.named, self.dtypes)
+        sandbox = Sandbox(opener, inherits=self.device.facts.kind == "cpu")
         self.state.sandboxes[self.kernel] = sandbox
         self.box.note(Note("in its first calls"))
         try:
@@ -158,4 +169,8 @@ class _Candidate:
         for finding in verdict_of(outcome).findings[:1]:
             last = finding.message.rpartition("\n")[2]
             lines += [f"  {last}"] if "declare(" in last and last not in outcome.message else []
+        if isinstance(self.kernel, TaskKernel):
+            lines.append(f"  {self.kernel.symbol} was taken as {self.kernel.task}")
+            if self.kernel.task.is_square:
+                lines.append("  a problem that is not square is padded to one with zeros")
         return Answer("fail", "\n".join(lines), str(script) if isinstance(script, Path) else None)

@@ -72,7 +72,7 @@ class Watched:
         self._turn += 1
 
     def after(self) -> None:
-        """Raises `Untimed` if a block of that result is wrong. Only the default stream is awaited."""
+        """Raises `Untimed` if a block of that result is wrong. It waits for no other stream."""
         assert self._kept is not None
         (turn, result), problem = self._kept, self.call.problem
         if (result.shape, result.dtype) != (problem.out.shape, problem.out_dtype):
@@ -89,9 +89,12 @@ class Watched:
     def _block(self) -> tuple[slice, ...]:
         problem = self.call.problem
         columns = min(max(_MOST_OF_B // problem.k, 1), _COLUMNS)
-        lengths = np.minimum((*(1 for _ in problem.batch), _ROWS, columns), problem.out.shape)
-        starts = self.rng.integers(problem.out.shape - lengths + 1)
-        return tuple(map(slice, starts.tolist(), (starts + lengths).tolist()))
+        lengths = (*(1 for _ in problem.batch), min(_ROWS, problem.m), min(columns, problem.n))
+        block = []
+        for side, length in zip(problem.out.shape, lengths, strict=True):
+            start = int(self.rng.integers(side - length + 1))
+            block.append(slice(start, start + length))
+        return tuple(block)
 
     def _read(self, result: View, block: tuple[slice, ...]) -> Array:
         part = replace(result, shape=tuple(side.stop - side.start for side in block), offset=0)

@@ -177,7 +177,7 @@ def test_what_is_no_one_product_is_refused(cpu, tmp_path, source, told):
 def test_a_task_gets_problems_of_its_own_form(judged, monkeypatch, reference, a, b, condition, new):
     monkeypatch.setattr(plan, "_SQUARES", (1, 17))
     source = task(reference, a, b, new.format(reference), condition)
-    answer = judged(source, ("gemm.shape.small", "gemm.batch.stacked"))
+    answer = judged(source, ("gemm.shape.small", "gemm.batch.dense"))
     assert answer.verdict == ("pass" if new == "{}" else "fail"), answer.reason
     assert new == "{}" or "elements wrong" in answer.reason
 

@@ -185,7 +185,7 @@ def _task_of(module: ModuleType, source: Any, place: torch.device) -> Task:
 
 
 def _computed_by(model: Any, tasks: list[Task], dtype: torch.dtype, place: torch.device) -> Task:
-    """Which of them `model` computes, on small inputs whose sides are equal where the task's are."""
+    """Which of them `model` computes, on small inputs whose sides match as the task's do."""
     first, random = tasks[0], torch.Generator().manual_seed(0)
     sides = dict(zip(dict.fromkeys(first.a + first.b), _PROBE_SIDES, strict=False)) | {1: 1}
     shapes = ([sides.get(side, 2) for side in shape] for shape in (first.a, first.b))

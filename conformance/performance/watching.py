@@ -48,7 +48,7 @@ class Watched:
             self._count = call.a.offset + call.a.span + MOST_LAUNCHES * _STEP
             self._numbers = draw(self._count + 8 * MOST_LAUNCHES * _STEP)
             buffer = device.allocate(call.a.dtype, self._count)
-            starts = (call.a.offset + turn * _STEP for turn in range(MOST_LAUNCHES))
+            starts = (call.a.offset + turn * _STEP for turn in range(MOST_LAUNCHES + 1))
             self._views = [replace(call.a, buffer=buffer, offset=start) for start in starts]
             self.before(1)
 
@@ -61,6 +61,10 @@ class Watched:
             start = int(self.rng.integers(self._numbers.size - self._count))
             self._contents = self._numbers[start : start + self._count]
             self.device.upload(self._views[0].buffer, self._contents)
+        if launches > 1:  # short calls would pay for the caches that the last check has cooled
+            self.call.a = self._views[-1]
+            self.kernel.launch(self.call)
+            self.device.synchronize()
 
     def launch(self) -> None:
         call, turn = self.call, self._turn % len(self._views)

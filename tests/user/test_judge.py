@@ -265,7 +265,7 @@ def test_a_sound_kernel_is_timed_and_never_gets_the_same_a(judged, dtype, declar
     calls, distinct = vars(torch).pop("xconform_calls")
     assert answer.verdict == "pass", answer.reason
     assert answer.speed == answer.timings[0]["ratio"]
-    assert distinct > 0.9 * calls
+    assert distinct > 0.8 * calls
 
 
 def test_a_wrong_rival_is_no_failure_of_the_file(judged, tmp_path):

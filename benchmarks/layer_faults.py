@@ -14,6 +14,7 @@ import pytest
 
 from tests.catching import caught, hasten, rows_beside
 from tests.faults.families import fault
+from tests.faults.gemm import only
 from tests.faults.layers import ROUTED, WEIGHTS
 
 CONDITIONS = (
@@ -34,11 +35,13 @@ CONDITIONS = (
 
 
 def is_caught(row, dtype, kind, tests, seed):
-    def compute(self, problem, values):
-        strikes = all(test(problem) for test in tests)
-        return kind(problem, values) if strikes else problem.reference(values)
+    def strikes(problem):
+        return all(test(problem) for test in tests)
 
-    planted = fault(row, "", dtype, compute=compute, origin="user")
+    def compute(self, problem, values):
+        return kind(problem, values) if strikes(problem) else problem.reference(values)
+
+    planted = fault(row, "", dtype, compute=compute, origin="user", **only(strikes))
     return any(caught(planted, one, seed) for one in rows_beside(planted))
 
 

@@ -52,12 +52,11 @@ def _is_spoiled(kernel, line):
     return not hasattr(kernel, "spoils") or kernel.spoils(line.product)
 
 
-def assert_caught(fault, monkeypatch):
-    """A default run catches it. So does its own row, whose few problems may need another seed."""
+def hasten(monkeypatch, explains):
+    """Cases end at their first failure, since explaining each would take most of the time."""
 
     def first_only(examiner, failure):
-        """Explaining each failure would take most of the time."""
-        found = explain(examiner, failure) if fault.says else [Attribution(Cause(failure), failure)]
+        found = explain(examiner, failure) if explains else [Attribution(Cause(failure), failure)]
         examiner.state.until = 0
         return found
 
@@ -66,8 +65,13 @@ def assert_caught(fault, monkeypatch):
     monkeypatch.setattr(ledger, "causes_of", first_only)
     check_only(monkeypatch, _is_spoiled)
     monkeypatch.setattr(ledger, "_CHUNK", 20)
-    if not fault.says:
+    if not explains:
         monkeypatch.setattr(ledger.Ledger, "_needs_many_retries", lambda self, failure: False)
+
+
+def assert_caught(fault, monkeypatch):
+    """A default run catches it. So does its own row, whose few problems may need another seed."""
+    hasten(monkeypatch, explains=bool(fault.says))
     if fault.requirement.startswith("gemm.huge."):  # the dense product's is tried at full size
         monkeypatch.setattr(test_huge, "LIMIT", 2**22)
         monkeypatch.setattr(prices, "_MOST_ON_HOST", 2**21)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.doubles import AnyKernel, NumpyDevice, cut
 from tests.faults import Fault
-from tests.faults.gemm import Roomy, returns_one_buffer
+from tests.faults.gemm import Roomy, only, returns_one_buffer
 from tests.faults.hidden import touches
 from tests.stream.double import StreamDevice
 from xconform.conformance.engine.settings import Settings
@@ -30,7 +30,7 @@ def wrong(when, change=lambda problem, out: out + 1):
         out = problem.reference(values)
         return change(problem, out) if when(problem) else out
 
-    return {"compute": compute}
+    return {"compute": compute, **only(when)}
 
 
 def sees(name, change, when=lambda problem: True):
@@ -41,7 +41,7 @@ def sees(name, change, when=lambda problem: True):
             values = {**values, name: change(problem, values[name])}
         return problem.reference(values)
 
-    return {"compute": compute}
+    return {"compute": compute, **only(when)}
 
 
 def takes_it_for(change):

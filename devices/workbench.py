@@ -315,7 +315,7 @@ def _acceptance(
     centre = np.empty(shape, np.complex128 if dtype.is_complex else np.float64)
     radius = np.empty(shape)
     centre[...], radius[...] = expected, np.fmax(allowed, 0)
-    may_be_nan = np.isnan(centre)
+    may_be_nan = np.isnan(centre) | (np.isinf(radius) & np.isfinite(centre))
     if small.undefined:
         centre[small.undefined], radius[small.undefined] = 0, np.inf
         may_be_nan[small.undefined] = True

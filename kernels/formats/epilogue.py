@@ -103,10 +103,12 @@ class Epilogue(Part):
     ) -> Array | float:
         """Of the result before its last rounding, given that of the `product`.
 
-        Each step may round to the output's type, as when nothing is fused.
+        Each step may round to the output's type, or overflow it, as when nothing is fused.
         """
         sizes = np.abs(product) + (np.abs(values["c"]) if self.c else 0)
-        u = 2.0 ** -(DType.F32 if self.step_out else out_dtype).bits
+        narrow = DType.F32 if self.step_out else out_dtype
+        u = 2.0**-narrow.bits
+        error = np.where(sizes + error >= narrow.largest, np.inf, error)
         if self.c:
             error = error + u * np.abs(product)
         if self.is_smooth:  # a GPU's exp and tanh are good to about 20 bits

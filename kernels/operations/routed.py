@@ -371,7 +371,10 @@ class Routed(Composed):
         return f"{each}.sum(1)" if self.summed else each
 
     def error(self, arithmetic: Arithmetic, values: Values, whole: bool) -> Array | float:
-        """Each expert's result may be rounded, and again as it is weighted and added."""
+        """Each expert's result may be rounded, and again as it is weighted and added.
+
+        One that is past the output's range has no bound, even if the sum is within it.
+        """
         roundings = (self.top_k if self.summed else 1) - 1
         if self.gates:  # a routing weight may be narrowed too. Powers of two lose nothing.
             roundings += 1 if whole else 3
@@ -390,6 +393,7 @@ class Routed(Composed):
         if not roundings:
             return error
         sizes = np.abs(self.layer.reference(values)) + error
+        error = np.where(sizes >= out.largest, np.inf, error)
         if out is DType.F32:  # one accumulator may serve all experts
             sizes = sizes + self.layer.magnitude(values)
         least = out.smallest_normal * (2.0 ** (1 - out.bits) if arithmetic.subnormals else 1)

@@ -19,6 +19,7 @@ _FAMILIES = {
     "16 bits": r"b?f16",
     "fp8": r"e\dm\d[a-z]*",
     "integer": r"[iu]\d+|w\d+a\d+",
+    "other weights": r"nf4|lut4|q\d_k|sparse24|custom",
     "block-scaled": r".*-block|(mx|nv).*",
     "complex": r"c\d+",
     "other dtypes": r"(?s).*",

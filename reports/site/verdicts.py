@@ -13,7 +13,7 @@ from xconform.reports.site.runs import chapter, in_order, key
 from xconform.reports.site.text import clip
 from xconform.reports.site.wording import EFFECTS, KINDS, counted
 
-OPERATIONS = ("grouped", "fused", "backward")
+OPERATIONS = ("grouped", "routed", "fused", "backward")
 OTHERS = ("streams", "speed")
 
 

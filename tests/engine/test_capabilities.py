@@ -123,7 +123,7 @@ def test_a_plugin_or_kernel_with_a_misspelt_capability_does_not_load(tmp_path):
 def test_a_capability_can_name_all_that_a_problem_needs():
     random, calls, operands = Random(0), set(), set()
     for operation in (Problem, *FAMILIES):
-        for _ in range(300):
+        for _ in range(900):
             axes = (axis for axis in operation.axes if random.random() < 0.3)
             recipe = {axis: random.choice(operation.axes[axis]) for axis in axes}
             dtype = random.choice(operation.dtypes or INPUTS)
@@ -132,7 +132,7 @@ def test_a_capability_can_name_all_that_a_problem_needs():
             operands |= set(product.operands)
     require_known("call", calls, CALLS)
     assert operands <= set(OPERANDS)
-    assert set(CALLS) - calls <= {"groups of N", "result scale"}  # which is never drawn
+    assert set(CALLS) - calls <= {"groups of N", "top-N routing", "result scale"}  # never drawn
 
 
 @pytest.mark.parametrize(

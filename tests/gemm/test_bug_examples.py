@@ -4,6 +4,7 @@ import pytest
 
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.known import known_bugs
+from xconform.kernels.operations import FAMILIES
 from xconform.reports.model.effects import SLOW
 
 
@@ -19,3 +20,10 @@ def test_its_examples_parse_and_meet_its_trigger(bug):
         assert line.product.operation in bug.operations
         assert bug.covers(line.product)
         assert bug.effect == SLOW or bug.context in ("*", line.context)
+
+
+@pytest.mark.parametrize("operation", FAMILIES, ids=lambda x: x.operation)
+def test_each_trigger_can_judge_every_format(operation):
+    products = [operation.build(dtype, {"size": (8, 16, 256)}) for dtype in operation.dtypes]
+    covered = [bug.covers(product) for bug in known_bugs() for product in products]
+    assert not all(covered)

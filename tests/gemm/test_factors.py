@@ -48,7 +48,7 @@ def multiplier(problem):
 @every_operation
 def test_the_reference_of_neutral_values_is_the_product_of_the_factors(operation):
     rng = np.random.default_rng(0)
-    problems = [problem for problem in random_problems(operation, 100) if problem.factors]
+    problems = [problem for problem in random_problems(operation, 150) if problem.factors]
     assert len(problems) > 25
     for problem in problems:
         factors = problem.factors

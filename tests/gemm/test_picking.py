@@ -8,6 +8,7 @@ import pytest
 
 from tests.doubles import AnyKernel, NumpyDevice
 from tests.engine.test_doors import Negated
+from xconform.conformance.engine.judge.exact import exact_answer
 from xconform.devices.cpu import CpuDevice
 from xconform.devices.pytorch.workbench import TorchWorkbench
 from xconform.devices.workbench import Workbench
@@ -15,7 +16,14 @@ from xconform.kernels import Arithmetic, DType, Layout, Pace, Problem, View
 from xconform.kernels.arrangement import ALIASED, COLUMN, PADDED
 from xconform.kernels.dtypes import BASIC, FNUZ, bits, widen
 from xconform.kernels.numbers import poison
-from xconform.kernels.operations import FAMILIES, Backward, BlockScaled, Grouped, GroupedBackward
+from xconform.kernels.operations import (
+    FAMILIES,
+    Backward,
+    BlockScaled,
+    Grouped,
+    GroupedBackward,
+    Routed,
+)
 from xconform.kernels.picking import picked
 
 OPERATIONS = {Problem: (*BASIC, *FNUZ), **{x: x.dtypes for x in FAMILIES}, Negated: (DType.F32,)}
@@ -204,7 +212,7 @@ def test_a_right_result_passes_and_one_wrong_element_does_not(bench, operation, 
 @pytest.mark.parametrize("operation", [Problem, *FAMILIES], ids=lambda x: x.operation)
 def test_a_sound_kernel_is_not_flagged(cpu, operation, rng):
     bench, kernel, dtype, checked = TorchWorkbench(cpu), cpu.native, OPERATIONS[operation][0], 0
-    if operation is BlockScaled:  # torch has none on the CPU
+    if operation in (BlockScaled, Routed):  # torch has none on the CPU
         bench, kernel = Workbench(NumpyDevice()), AnyKernel()
     home = next(
         choices
@@ -218,8 +226,9 @@ def test_a_sound_kernel_is_not_flagged(cpu, operation, rng):
                 continue
             values = whole_numbers(pick.small, rng)
             kernel.launch(call := bench.stage(problem, pick, values))
-            settled = pick.small.settled(pick.small.reference(wide(values)))
-            assert not is_wrong(bench, call.result or call.out, pick, *settled), problem
+            expected = exact_answer(kernel.arithmetic(dtype), pick.small, values)
+            result = call.result or call.out
+            assert not is_wrong(bench, result, pick, expected.right, expected.allowed), problem
             checked += 1
     assert checked > 3
 
@@ -249,7 +258,7 @@ def test_a_dropped_k_and_swapped_rows_are_flagged(bench, dtype, size, rng):
         (DType.F32, np.nan, np.nan, 0, False),
         (DType.F32, np.nan, np.nan, np.nan, False),
         (DType.F32, 1, np.nan, np.inf, True),
-        (DType.F32, np.nan, 1, np.inf, True),
+        (DType.F32, np.nan, 1, np.inf, False),
         (DType.F32, -np.inf, 1, np.inf, False),
         (DType.F32, np.inf, np.inf, np.inf, False),
         (DType.F32, np.inf, 1e39, 1e30, True),

@@ -8,7 +8,9 @@ import pytest
 from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel, cut
 from tests.running import run_case
 from xconform.conformance.catalogue import catalogue
+from xconform.conformance.engine.judge.exact import exact_answer
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.line import Line
 from xconform.kernels import Arithmetic, Pace
 
 
@@ -144,3 +146,12 @@ class Int8Activations(AnyKernel):
 def test_special_values_ask_no_more_than_a_kernel_promises(kernel, requirement, dtype, status):
     record = run_case(requirement, NumpyDevice(kernel=kernel()), dtype)
     assert record.status == status, record.message
+
+
+def test_an_experts_result_may_overflow_where_the_sum_would_not():
+    line = Line.parse("routed f16 1x1x1 routing=top2 experts=2 sum=yes")
+    values = {"a": np.full((1, 1), 300.0), "b": np.array([300.0, -299]).reshape(2, 1, 1)}
+    values["ids"] = np.array([[0.0, 1]])
+    expected = exact_answer(Arithmetic.standard(line.product.dtype), line.product, values)
+    assert expected.right == 300
+    expected.verify(np.full((1, 1), np.nan, np.float16))

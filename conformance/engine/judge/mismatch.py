@@ -16,6 +16,7 @@ def assert_equal(got: Array, expected: Array, allowed: Array | float = 0.0) -> N
     if np.any(allowed):
         with np.errstate(invalid="ignore"):
             is_near = np.abs(expected - widen(got)) <= allowed
+        is_near |= np.isinf(allowed) & np.isfinite(expected)
         expected = np.where(is_near, widen(got), expected)
     wide = got if got.itemsize > 2 else widen(got, expected.dtype.type)
     wrong = wide != expected

@@ -1,9 +1,9 @@
-"""The suite. `assert_gemm` and `check_kernel` are public, and load it only when they are used."""
+"""The suite. The functions named here are public, and load it only when they are used."""
 
 from importlib import import_module
 from typing import Any
 
-_HOMES = {"assert_gemm": "asserting", "check_kernel": "checking"}
+_HOMES = {"assert_gemm": "asserting", "check_gemms": "live.checking", "check_kernel": "checking"}
 __all__ = list(_HOMES)
 
 

@@ -18,7 +18,13 @@ LIKELIEST = (
     *(f"gemm.{one.operation}." for one in FAMILIES),
     *(f"gemm.state.{one.operation}" for one in FAMILIES),
     *(f"tolerance.bound.{one.operation}" for one in FAMILIES),
-    *("tolerance.probe.", "gemm.sweep", "gemm.fence", "stream.kernel.given-stream"),
+    *(
+        "tolerance.bitwise",
+        "tolerance.probe.",
+        "gemm.sweep",
+        "gemm.fence",
+        "stream.kernel.given-stream",
+    ),
 )
 """The beginnings of the ids of the rows that a new kernel fails most often, in that order."""
 

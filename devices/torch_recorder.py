@@ -4,16 +4,19 @@ import json
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from xconform.devices.pytorch.calls import Arguments, by_name
 from xconform.devices.pytorch.recognizing import recognized
 from xconform.devices.pytorch.tensors import DTYPES_OF_TORCH
+from xconform.devices.pytorch.watching.operators import attention_of, flops_of
+from xconform.devices.pytorch.watching.watch import Watch, abridged, grouped
 from xconform.kernels import recorded
 from xconform.kernels.dtypes import BASIC, FNUZ
 from xconform.kernels.recorded import Gemm, Operand
@@ -27,62 +30,70 @@ _ALIGNED = 256  # elements; of an offset only the alignment matters
 def record_gemms(path: str | os.PathLike[str]) -> Iterator[None]:
     """Write the distinct GEMMs of the block, forward and backward, for `--shape=FILE.json`.
 
-    Only sizes, strides, dtypes and scalars are kept, so the model may be on the meta device.
+    Only sizes, strides, dtypes and scalars are kept, so the model may be on the meta device. Fused
+    attention is recorded as its plain products. It warns of each kind that it leaves out.
     """
     file = Path(os.path.expanduser(path))
     file.parent.mkdir(parents=True, exist_ok=True)
     # nn.Transformer's fast path would issue its products inside one operator.
-    fused = torch.backends.mha.get_fastpath_enabled()
+    fused, recorder = torch.backends.mha.get_fastpath_enabled(), _Recorder()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with _Recorder() as recorder:
+        with recorder.watching():
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
-    for reason in recorder.left_out:
-        warnings.warn(f"a GEMM was not recorded: {reason}", stacklevel=3)
+    total = recorder.flops + sum(one.flops for one in recorder.unseen)
+    for what, places, flops in grouped(recorder.unseen):
+        share = f" ({flops / total:.1%} of the flops)" if flops else ""
+        warnings.warn(f"not recorded{share}: {what}, in {abridged(places)}", stacklevel=3)
     if not recorder.calls:
         raise RuntimeError(f"no GEMM was recorded, so {file} was not written")
     recorded.save(recorder.calls, file)
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(Watch):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.calls: Counter[Gemm | str] = Counter()
-        self.left_out: set[str] = set()
 
-    def __torch_dispatch__(
-        self,
-        func: Any,
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
-        given = dict(zip((x.name for x in func._schema.arguments), args, strict=False), **kwargs)
-        if other := func.namespace == "aten" and recognized(name, given):
+    def take(self, func: Any, args: Sequence[Any], kwargs: Arguments) -> tuple[Any, int | str]:
+        name, given = func.overloadpacket.__name__.removesuffix("_"), by_name(func, args, kwargs)
+        result = func(*args, **kwargs)
+        if other := recognized(name, given):
             self.calls[json.dumps(other)] += 1
             if name != "_addmm_activation":  # which is timed and bounded as a dense product too
-                return func(*args, **kwargs)
-        if func.namespace != "aten" or name not in _PRODUCTS + _SUMS:
-            # In inference mode `linear` and `matmul` arrive whole, and hold the products inside.
-            if func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
-                with self:
-                    return func.decompose(*args, **kwargs)
-            return func(*args, **kwargs)
-        result = func(*args, **kwargs)
+                return result, flops_of(func, given, result) or 1
         try:
-            gemm = _gemm(name, args, given, result)
-            gemm.problem()
+            gemms = _gemms(name, args, given, result)
+            flops = sum(gemm.problem().flops for gemm in gemms)
         except ValueError as reason:
-            self.left_out.add(str(reason))
-        else:
-            self.calls[gemm] += 1
-        return result
+            return result, str(reason)
+        self.calls.update(gemms)
+        return result, flops
 
 
-def _gemm(name: str, args: Sequence[Any], given: Mapping[str, Any], result: Any) -> Gemm:
+def _gemms(name: str, args: Sequence[Any], given: Arguments, result: Any) -> list[Gemm]:
+    if name in _PRODUCTS + _SUMS:
+        return [_gemm(name, args, given, result)]
+    if not (name.startswith("_scaled_dot_product") and (attention := attention_of(given))):
+        raise ValueError("")
+    query, key, value = attention
+    heads, tokens, keys = prod(query.shape[:2]), query.shape[2], key.shape[2]
+    q, k, v, scores, out = (
+        torch.empty(heads, *sides, dtype=query.dtype, device="meta")
+        for sides in (
+            *((tokens, query.shape[3]), (keys, key.shape[3]), (keys, value.shape[3])),
+            *((tokens, keys), (tokens, value.shape[3])),
+        )
+    )
+    pairs = [(q, k.mT), (scores, v)]
+    if name.endswith("backward"):  # each gradient has the shape of what it is the gradient of
+        pairs = [(scores.mT, out), (out, v.mT), (scores, k), (scores.mT, q)]
+    return [_gemm("bmm", pair, {}, query) for pair in pairs]
+
+
+def _gemm(name: str, args: Sequence[Any], given: Arguments, result: Any) -> Gemm:
     a, b = args[1:3] if name in _SUMS else args[:2]
     c = args[0] if name in _SUMS else None
     if scale := "scale_a" in given and [given["scale_a"]]:

@@ -37,6 +37,10 @@ class Arithmetic:
     known_step: bool = False
     """True if its step is just that, or else a block's largest magnitude over 127. Whole numbers
     then survive it, and checks are exact."""
+    repeatable: bool = False
+    """True if the same call gives the same bits each time."""
+    batch_invariant: bool = False
+    """True if a row or matrix of the result has the same bits, whatever others the call has."""
 
     @property
     def scales_by_127(self) -> bool:

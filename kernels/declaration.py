@@ -84,6 +84,11 @@ class Declaration:
             return replace(self.capability, calls=calls, outputs=dtype.outputs[:1])
         return self._of_layer(dtype, [*calls, *self.own_calls.get(layer, ())])
 
+    def arithmetic_of(self, dtype: DType) -> Arithmetic:
+        own = self.arithmetic.get(dtype) or Arithmetic.standard(dtype)
+        words = ("batch_invariant", "repeatable")
+        return replace(own, **{word: True for word in words if self.options.get(word)})
+
     def _of_layer(self, dtype: DType, calls: list[str]) -> Capability:
         needs, outputs = [self.activation], self.activations
         if dtype not in Quantized.dtypes:
@@ -124,6 +129,8 @@ def declare(
     dequantize: Callable[..., Any] | None = None,
     top_k: int | Sequence[int] = (),
     routing: Names = (),
+    batch_invariant: bool = False,
+    repeatable: bool = False,
 ) -> Callable[[T], T]:
     """Say what a function or `nn.Module` class takes.
 
@@ -153,6 +160,8 @@ def declare(
     dequantize: for a format of your own. It gives the weight that `pack` has made its arguments of.
     top_k: it is routed, and `ids` names so many experts for each token.
     routing: any of "weights", "sum", "own inputs", "padding" and "repeats".
+    batch_invariant: a row of the result has the same bits, whatever other rows the call has.
+    repeatable: the same call gives the same bits each time.
     """
     options = dict(locals())
     if dequantize is not None:

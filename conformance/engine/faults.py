@@ -34,6 +34,7 @@ _OWN_CHECKS = {
     "gemm.compiled.": (WRONG, "compared with eager mode"),
     "gemm.route.": (SLOW, "off the fast path"),
     "performance.way-round": (SLOW, WAY_ROUND),
+    "tolerance.bitwise": (IMPRECISE, "compared bit for bit"),
     "tolerance.": (IMPRECISE, ""),
     "stream.kernel.": (WRONG, "on a stream"),
     "stream.overlap.": (WRONG, "on a stream"),

@@ -14,7 +14,7 @@ from tests.stream.double import StreamDevice
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.gemm import test_huge
-from xconform.kernels import Capability, DType, Layout, Pace
+from xconform.kernels import Arithmetic, Capability, DType, Layout, Pace
 from xconform.kernels.operations import FAMILIES
 
 
@@ -204,6 +204,23 @@ def reads_offsets_at_launch(self, call, stream=None):
     (stream.submit if stream else operator.call)(partial(AnyKernel.launch, self, call))
 
 
+def promises(word, change):
+    """It declares that, and its results are changed by less than the bound."""
+
+    def compute(self, problem, values):
+        self.calls = getattr(self, "calls", 0) + 1
+        return problem.reference(values) * (1 + 2.0**-12 * change(self, problem))
+
+    def arithmetic(self, dtype):
+        return replace(Arithmetic.standard(dtype), **{word: True})
+
+    return {"compute": compute, "arithmetic": arithmetic, "capability_for": lambda *_: Capability()}
+
+
+def wavers(kernel, problem):
+    return kernel.calls % 4 == 0
+
+
 def in_every_family():
     for operation in FAMILIES:
         name, dtype = operation.operation, operation.dtypes[0]
@@ -244,6 +261,7 @@ def in_every_family():
         yield one(f"gemm.state.{name}", "one result buffer", store=returns_one_buffer)
         yield one(f"gemm.fence.{name}", "past A", **touches("a", True))
         yield one(f"tolerance.bound.{name}", "5% more", **wrong(bool, lambda p, out: out * 1.05))
+        yield one(f"tolerance.bitwise.{name}", "wavers", **promises("repeatable", wavers))
         yield one(f"stream.kernel.{name}", "ignores it", device=Streamed)
         yield one(f"stream.kernel.graph.{name}", "is not captured", device=Streamed)
 
@@ -254,6 +272,18 @@ BOUND = "tolerance.bound."
 
 FAULTS = [
     *in_every_family(),
+    fault("tolerance.bitwise", "wavers", "f16", **promises("repeatable", wavers)),
+    *(
+        fault(row, name, dtype, **promises("batch_invariant", lambda kernel, p, when=when: when(p)))
+        for row, name, dtype, when in (
+            ("tolerance.bitwise", "a path for one row", "bf16", lambda p: p.m == 1),
+            ("tolerance.bitwise", "a path past 512 rows", "f16", lambda p: p.m > 512),
+            ("tolerance.bitwise", "splits K", "bf16", lambda p: p.m <= 32 and p.k > 2048),
+            ("tolerance.bitwise", "a path for a batch", "f16", lambda p: p.batches > 4),
+            ("tolerance.bitwise.quantized", "few rows", "w4a16", lambda p: p.m <= 8),
+            ("tolerance.bitwise.routed", "few tokens", "w4a16", lambda p: p.m <= 8),
+        )
+    ),
     fault(
         "stream.kernel.graph.grouped",
         "offsets of the capture",

@@ -28,7 +28,7 @@ from xconform.conformance.known import (
     torch_matmul_folded_out,
     torch_mm_amx_nan_leak,
 )
-from xconform.devices.pytorch import intercepting
+from xconform.devices.pytorch import calls
 from xconform.devices.pytorch.tensors import tensor
 from xconform.devices.user_kernel import kernel_of
 from xconform.kernels import Arithmetic, DType, Problem, declare
@@ -185,7 +185,7 @@ def test_an_error_of_the_interceptor_is_not_hidden(cpu, plant, monkeypatch):
             return loses_a_term(a, b)
 
     plant(ODD_K, mm=loses_a_term)
-    monkeypatch.setattr(intercepting, "_layout", lambda tensor: 1 / 0)
+    monkeypatch.setattr(calls, "_layout", lambda tensor: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         is_excused(cpu, forgiving)
 

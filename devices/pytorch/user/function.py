@@ -79,7 +79,7 @@ class UserFunction(TorchKernel):
         return made.to(self.device.place).eval() if isinstance(made, torch.nn.Module) else made
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
-        return self.declaration.arithmetic.get(dtype) or Arithmetic.standard(dtype)
+        return self.declaration.arithmetic_of(dtype)
 
     def pace(self, dtype: DType) -> Pace:
         """It may widen its inputs, where the device's library is slow in their type."""

@@ -1,0 +1,1 @@
+"""Follows a live model, for `check_gemms` and `record_gemms`."""

@@ -28,9 +28,11 @@ def test_links_lead_somewhere(page):
 
 def test_the_readmes_python_runs(monkeypatch):
     monkeypatch.setattr(checking, "_EFFORT", 0.02)
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
     names = {}
-    exec(example, names)
+    for example in re.findall(
+        r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S
+    ):
+        exec(example, names)
     with pytest.raises(AssertionError, match="K tail"):
         names["assert_gemm"](names["a"][:, :-8] @ names["b"][:-8], names["a"], names["b"])
 

@@ -10,7 +10,7 @@ def trigger(problem: Quantized) -> bool:
     if problem.dtype is not DType.W4A16:
         return False
     by_column = problem.scales.strides[0] < problem.scales.strides[1]
-    return by_column and problem.scales.shape[0] > 1
+    return bool(by_column and problem.scales.shape[0] > 1)
 
 
 def witness(device: Any) -> bool:

@@ -77,8 +77,8 @@ def judge_layer(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> No
         allowed += np.abs(expected) / 2**7
     if y.is_quantized:
         codes = torch.iinfo(y.dtype)
-        ends = (y.q_scale() * (code - y.q_zero_point()) for code in (codes.min, codes.max))
-        expected, allowed = expected.clip(*ends), allowed + y.q_scale()
+        low, high = (y.q_scale() * (code - y.q_zero_point()) for code in (codes.min, codes.max))
+        expected, allowed = expected.clip(low, high), allowed + y.q_scale()
     narrowest = min(torch.finfo(one.dtype).max for one in (weight, y) if one.is_floating_point())
     _assert_within(got, expected, allowed, narrowest)
 

@@ -62,14 +62,14 @@ def _ladders(case: Case) -> Iterator[list[Line]]:
         options = {axis: x for axis, x in _OPTIONS[turn % 2].items() if axis in axes}
         plain = fit.line({"size": fit.snap((64, n, k))})
         chosen = fit.mix({"size": plain.product.size}, options).recipe if plain else None
-        ladders = [[{"size": fit.snap((m, n, k))} for m in _ROWS]] if chosen else []
-        if chosen and "batch" in axes and turn < 2:
+        if not chosen:
+            continue
+        ladders: list[list[Recipe]] = [[{"size": fit.snap((m, n, k))} for m in _ROWS]]
+        if "batch" in axes and turn < 2:
             size = fit.snap((4, n, k))
             ladders.append([{"size": size, "batch": ((x,), (x,))} for x in _BATCHES])
         for recipes in ladders:
-            lines = dict.fromkeys(
-                filter(None, (fit.line({**(chosen or {}), **x}) for x in recipes))
-            )
+            lines = dict.fromkeys(filter(None, (fit.line({**chosen, **x}) for x in recipes)))
             if cheap := [x for x in lines if case.pace.seconds(x.product) < _SECONDS]:
                 yield cheap
 
@@ -110,9 +110,9 @@ def _repeats(case: Case, problem: Product, rng: Generator) -> None:
 def _parts_agree(parts: list[Product], case: Case, problem: Product, rng: Generator) -> None:
     """Each part is the last rows, which so move to another place in their tile as well."""
     staged = Staged(case.device, problem, _values(case, problem, rng))
-    whole = {**staged.held, OUTPUT: staged.run(case.kernel)}
+    whole: dict[str, Any] = {**staged.held, OUTPUT: staged.run(case.kernel)}
     for part in parts:
-        cut: dict[str, Any] = {
+        cut = {
             name: whole[name][(..., *(slice(-side, None) for side in x.shape))]
             for name, x in part.layouts.items()
             if name in whole

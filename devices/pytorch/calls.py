@@ -87,6 +87,11 @@ def run_inside(mode: TorchDispatchMode, func: Any, args: Sequence[Any], kwargs: 
         return func.redispatch(torch.DispatchKeySet(backend), *args, **kwargs)
 
 
+def has_subclass(types: Sequence[Any]) -> bool:
+    """Whether an operand has its own dispatch. That goes first, and what it calls comes back."""
+    return any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types)
+
+
 def is_composite(func: Any) -> bool:
     return bool(func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd))
 

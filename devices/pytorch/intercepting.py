@@ -5,11 +5,10 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from xconform.devices.device import LibraryCall
-from xconform.devices.pytorch.calls import on_host, recognized, run_inside
+from xconform.devices.pytorch.calls import has_subclass, on_host, recognized, run_inside
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import Backward
 
@@ -48,8 +47,8 @@ class _Interceptor(TorchDispatchMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        if any(kind is not Tensor for kind in types):
-            return NotImplemented  # the subclass goes first, and what it calls comes back here
+        if has_subclass(types):
+            return NotImplemented
         kwargs = kwargs or {}
         with self._own_work():
             found = recognized(func, args, kwargs)

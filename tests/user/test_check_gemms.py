@@ -254,6 +254,14 @@ def test_other_operators_are_checked_or_listed():
     assert [(x.what, x.flops) for x in report.unseen] == [("convolution", 2 * 4 * 36 * 27)]
 
 
+def test_a_model_may_touch_the_data_of_a_parameter():
+    layer = nn.Linear(3, 3)
+    with check_gemms(layer) as report:
+        layer.bias.data = layer.bias.data.clone()
+        layer(torch.ones(2, 3))
+    assert report.checked == {"Linear": 1}
+
+
 def test_nothing_is_no_pass_and_an_error_of_the_model_gets_through():
     with pytest.raises(ValueError, match="no product"), check_gemms():
         torch.ones(3).sum()

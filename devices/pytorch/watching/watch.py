@@ -12,7 +12,13 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from xconform.devices.pytorch.calls import Arguments, by_name, is_composite, run_inside
+from xconform.devices.pytorch.calls import (
+    Arguments,
+    by_name,
+    has_subclass,
+    is_composite,
+    run_inside,
+)
 from xconform.devices.pytorch.watching.layers import features_of, own_matrices, storage_of
 from xconform.devices.pytorch.watching.operators import flops_of, multiplies
 
@@ -87,8 +93,8 @@ class Watch(TorchDispatchMode):
         args: Sequence[Any] = (),
         kwargs: Arguments | None = None,
     ) -> Any:
-        if any(kind is not Tensor for kind in types):
-            return NotImplemented  # the subclass goes first, and what it calls comes back here
+        if has_subclass(types):
+            return NotImplemented
         kwargs, before = kwargs or {}, (self.flops, len(self.unseen))
         if self._frames and not func.is_view:
             self._frames[-1].read.update(map(storage_of, _tensors([*args, *kwargs.values()])))
@@ -125,7 +131,7 @@ class Watch(TorchDispatchMode):
         self._note_maker()
 
     def _note_maker(self) -> None:
-        self._starts.append(torch.autograd._get_sequence_nr())
+        self._starts.append(torch.autograd._get_sequence_nr())  # type: ignore[attr-defined]
         self._makers.append(self._frames[-1].name if self._frames else "")
 
     def _account_for(self, frame: _Frame, x: Tensor, y: Any) -> None:

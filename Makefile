@@ -9,7 +9,7 @@ BIN := .venv/bin
 
 comma := ,
 NAMED := $(subst :, ,$(subst $(comma), ,$(DEVICE)))
-RUNTIMES := $(addprefix .venv/,$(filter onnxruntime executorch,$(NAMED)))
+RUNTIMES := $(addprefix .venv/,$(filter onnxruntime executorch mlx,$(NAMED)))
 ifeq ($(filter ggml,$(sort $(NAMED)))$(XCONFORM_GGML),ggml)
 export XCONFORM_GGML := $(CURDIR)/.tools/ggml
 RUNTIMES += .tools/ggml/installed
@@ -54,7 +54,7 @@ setup: .venv/installed $(RUNTIMES)
 
 # Each wheel of ExecuTorch is built for one version of torch, and not all of them say which.
 .venv/executorch: PINNED = '$(EXECUTORCH)'
-.venv/onnxruntime .venv/executorch: .venv/installed
+.venv/onnxruntime .venv/executorch .venv/mlx: .venv/installed
 	$(BIN)/pip install --quiet '$(TORCH)' $(PINNED) --editable '.[$(@F)]'
 	touch $@
 

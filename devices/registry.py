@@ -24,12 +24,13 @@ BUILT_IN = {
     "onnxruntime": "xconform.devices.runtimes.onnxruntime:OnnxRuntimeDevice",
     "ggml": "xconform.devices.runtimes.ggml:GgmlDevice",
     "executorch": "xconform.devices.runtimes.executorch:ExecuTorchDevice",
+    "mlx": "xconform.devices.runtimes.mlx:MlxDevice",
 }
 # Accelerators that torch has a name for, and that have no plugin of their own here.
 OTHER_TORCH_TYPES = ("mps", "mtia", "hpu", "xla")
 OLDEST_TORCH = "2.11"
-_WITHOUT_TORCH = ("vulkan", "onnxruntime", "ggml")
-_EXTRAS = {"onnxruntime": ("onnxruntime", "onnx"), "executorch": ("executorch",)}
+_WITHOUT_TORCH = ("vulkan", "onnxruntime", "ggml", "mlx")
+_EXTRAS = {"onnxruntime": ("onnxruntime", "onnx"), "executorch": ("executorch",), "mlx": ("mlx",)}
 
 
 def names() -> list[str]:

@@ -12,6 +12,7 @@ _APIS = {
     "onnxruntime": "ONNX Runtime",
     "executorch": "ExecuTorch",
     "ggml": "ggml",
+    "mlx": "MLX",
 }
 _CLUTTER = re.compile(r"\((R|TM|tm)\)| CPU @ [\d.]+ ?GHz| \d+-Core Processor| Processor$")
 _FAMILIES = {

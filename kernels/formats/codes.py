@@ -145,7 +145,10 @@ class IntegerWeights(Weights):
         scales = 2.0 ** (neighbours_differ(rng, table, 3) - f16_shift(heaviest))
         may_flush = self.scale_dtype is DType.F16 and not arithmetic.subnormals
         if self.scale_values == "tiny" and not may_flush:
-            scales[:, ::2] = 2.0 ** (neighbours_differ(rng, table, 3)[:, ::2] - 18)
+            # Columns that share memory would mix both sizes in one sum, which f32 does not hold.
+            is_shared = self.scales.overlaps or (self.zeros and self.zeros.overlaps)
+            tiny = np.s_[:, :: 1 if is_shared else 2]
+            scales[tiny] = 2.0 ** (neighbours_differ(rng, table, 3)[tiny] - 18)
         return self._signed(scales)
 
     def _signed(self, scales: Array) -> Array:

@@ -110,4 +110,5 @@ class Operators(HostKernel):
     def pace(self, dtype: DType) -> Pace:
         if self.name == "gpu":
             return Pace(assumed=True)
-        return Pace(gflops=0.4 if dtype in SCHEMES else 2, launch=0.001)
+        # Linux's wheel has the reference BLAS, and scalar loops for quantised weights.
+        return Pace(gflops=0.4, launch=0.004) if dtype in SCHEMES else Pace(gflops=2, launch=0.002)

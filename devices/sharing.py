@@ -8,7 +8,7 @@ from xconform.devices.memory import limits, usable_memory
 
 _MOST, _MIB_EACH = 15, 5000  # on an H200, 12 workers peaked at 50 GB together
 _HOST_BYTES_EACH = 3 * 2**30  # torch, the operands and references, and a sandbox process
-_ON_THE_HOST = ("onnxruntime", "ggml", "executorch")
+_ON_THE_HOST = ("onnxruntime", "ggml", "executorch", "mlx")
 
 
 def workers() -> int:

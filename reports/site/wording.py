@@ -26,6 +26,7 @@ BACKENDS = {
     "onnxruntime": Backend("ONNX Runtime provider", "", "[onnxruntime]"),
     "ggml": Backend("ggml back end", "llama.cpp or another build of ggml"),
     "executorch": Backend("ExecuTorch delegate", "", "[executorch]"),
+    "mlx": Backend("MLX device", "", "[mlx]"),
     "cpu": Backend("CPU", ""),
 }
 

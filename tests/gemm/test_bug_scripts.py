@@ -25,7 +25,8 @@ from xconform.reports.model.effects import CRASH
 from xconform.reports.site import build
 
 each_bug = pytest.mark.parametrize("bug", known_bugs(), ids=lambda bug: bug.id)
-BACKENDS = {"torch", "triton", "dpnp", "dpctl", "executorch", "onnx", "onnxruntime", "vulkan"}
+BACKENDS = {"torch", "triton", "dpnp", "dpctl", "vulkan"}
+BACKENDS |= {"executorch", "mlx", "onnx", "onnxruntime"}
 SATURATES = torch_int_mm_saturates.BUG
 
 

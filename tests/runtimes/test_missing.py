@@ -5,7 +5,7 @@ import pytest
 from xconform.devices import Unavailable, registry
 
 
-@pytest.mark.parametrize("name", ["onnxruntime", "executorch"])
+@pytest.mark.parametrize("name", ["onnxruntime", "executorch", "mlx"])
 def test_a_missing_package_names_its_extra(monkeypatch, name):
     monkeypatch.setattr(registry, "find_spec", lambda module: None)
     with pytest.raises(Unavailable, match=rf"^{name} is not installed: pip install '.\[{name}\]'"):

@@ -5,7 +5,7 @@ import pytest
 from tests.plugins.outcomes import ANY_SPEED, Run, environment
 
 
-@pytest.mark.parametrize("device", ["onnxruntime", "ggml", "executorch"])
+@pytest.mark.parametrize("device", ["onnxruntime", "ggml", "executorch", "mlx"])
 def test_a_default_run_is_green(tmp_path, device):
     run = Run(tmp_path, f"--device={device}", ANY_SPEED, env=environment())
     assert (run.faults(), run.done.returncode) == ([], 0)

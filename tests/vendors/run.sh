@@ -55,7 +55,7 @@ test_runtime() {
   .venv/bin/pytest "tests/runtimes/test_$1.py" "tests/runtimes/test_whole_runs.py::test_a_default_run_is_green[$1]"
 }
 
-parts=(doubles npu sycl onnxruntime ggml executorch)
+parts=(doubles npu sycl onnxruntime ggml executorch mlx)
 (($#)) || set -- "${parts[@]}"
 for name; do
   [[ " ${parts[*]} " == *" $name "* ]] || { echo "usage: $0 ${parts[*]}, or some of them" >&2 && exit 4; }

@@ -133,6 +133,8 @@ class IntegerWeights(Weights):
         zeros = low + (neighbours_differ(rng, table, 5) * (high - low)) // 4
         if heaviest >= HEAVY:
             zeros = self.middle + np.sign(zeros - self.middle)
+            if self.q.overlaps:  # a code that repeats along K does not cancel out
+                q = self.middle + q % 3 - 1
         elif not self.q.overlaps:
             q[2::4], zeros[:, 2::4] = high, low
         scales = self._whole_scales(rng, arithmetic, heaviest)

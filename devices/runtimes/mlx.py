@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ class MlxDevice(HostDevice):
         if index >= len(_PLACES):
             raise Unavailable(f"there is no mlx:{index}, only the {' and the '.join(_PLACES)}")
         place, self.variants = _PLACES[index], len(_PLACES)
-        self.facts = host_facts(place, {"mlx": mx.__version__})
+        self.facts = host_facts(place, {"mlx": version("mlx")})
         if place == "gpu":
             if not mx.metal.is_available():
                 raise Unavailable("MLX finds no Metal device; mlx:1 is the CPU")

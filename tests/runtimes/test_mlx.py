@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from tests.plugins.outcomes import environment
+from tests.plugins.outcomes import Run, environment
 from tests.runtimes.checks import caught, need, without
 from xconform.conformance.engine.judge.exact import assert_result
 from xconform.conformance.engine.run.staging import Staged
@@ -94,6 +94,18 @@ def test_a_planted_fault_is_caught_without_torch_and_repeated_by_mlx_alone(tmp_p
     faulty = environment(tmp_path, tmp_path / "blocked")
     finding, said = caught(tmp_path, *words, sound=sound, faulty=faulty)
     assert (finding["effect"], "elements wrong" in said) == ("wrong answer", True)
+
+
+def test_whole_numbers_fit_in_f32_where_operands_share_memory(tmp_path):
+    """MLX adds up K in order, in f32, and so rounds any sum that has outgrown it."""
+    expanded = "a=column-major+expanded q=column-major+expanded"
+    lines = [
+        f"quantized w4a16 1x47x128 {AFFINE} scale-values=tiny scales=overlapping data=18",
+        f"quantized w8a16 5x3x259968 {AFFINE} {expanded} data=5349",
+    ]
+    words = ("--device=mlx", "-n0", *(f"--problem={line}" for line in lines))
+    run = Run(tmp_path, *words, env=environment())
+    assert [case["status"] for case in run.cases.values()] == ["pass", "pass"]
 
 
 def test_a_mac_takes_the_gpu_or_nothing(monkeypatch):

@@ -24,7 +24,7 @@ def prepare(
         else:
             a, b = a[0] if "a" in vectors else a, given.pop("b")
             inputs = [strided(a), strided(b[:, 0] if "b" in vectors else b)]
-        function = mx.quantized_matmul if mode else mx.matmul
+        function: Any = mx.quantized_matmul if mode else mx.matmul
         if "c" in given:
             function, inputs = mx.addmm, [strided(given.pop("c")), *inputs]
         elif "ids" in given or "offsets" in given:
@@ -95,7 +95,7 @@ def affine_weights(given: dict[str, Any]) -> list[Any]:
     packed = q.view(np.uint8) ^ 128 if bits == 8 else q
     if bits not in (4, 8):
         eights = q.reshape(*q.shape[:-1], q.shape[-1] // 8, 8).astype(np.uint64)
-        joined = np.ascontiguousarray(eights @ 2 ** np.arange(0, 8 * bits, bits, np.uint64))
+        joined = np.ascontiguousarray(eights @ 2 ** (bits * np.arange(8, dtype=np.uint64)))
         packed = joined[..., None].view(np.uint8)[..., :bits]
         packed = packed.reshape(*q.shape[:-1], q.shape[-1] * bits // 8)
     tables = (strided(given.pop(name).swapaxes(-1, -2)) for name in ("scales", "zeros"))

@@ -37,6 +37,11 @@ class Arithmetic:
     known_step: bool = False
     """True if its step is just that, or else a block's largest magnitude over 127. Whole numbers
     then survive it, and checks are exact."""
+    full_activations: bool = True
+    """False if int8 activations must keep to 7 bits, with none above 0. Without VNNI, x86 adds 128
+    to them, and saturates the sum of two neighbouring products at 16 bits."""
+    zero_scales: bool = True
+    """False if it refuses a scale of 0, which a quantiser may give to a block of zeros."""
 
     @property
     def scales_by_127(self) -> bool:
@@ -76,6 +81,7 @@ class Arithmetic:
             # Giving these up excuses a kernel from the probes. Only quantised weights justify it.
             "keeps_activations": dtype not in WEIGHT_FORMATS,
             "centres_activations": dtype not in WEIGHT_FORMATS,
+            "full_activations": dtype not in WEIGHT_FORMATS,
         }
         floor["exponent_bits"] = min(floor["exponent_bits"], dtype.exponent_bits)
         own = asdict(self)

@@ -147,31 +147,36 @@ class Int8Activations(Activations):
         self, rng: Generator, arithmetic: Arithmetic, drift: bool, thin: bool
     ) -> dict[str, Array]:
         """Long sums have small terms, so that f32 holds them. Thin rows have the whole range."""
-        table, zero = self.scale_a.shape, self._zero_points(rng)
+        table, zero = self.scale_a.shape, self._zero_points(rng, arithmetic)
         small = nonzero(rng, self.a, 2, DType.F32)
         if drift:
             small[1::4] = np.abs(small[1::4])
+        if not (arithmetic.full_activations or self.zero_a):
+            small = -np.abs(small)
         if not self.a.overlaps:
-            ends = rng.choice([-128, -127, -100, 64, 126, 127], self.a.shape) - zero
+            highest = [64, 126, 127] if arithmetic.full_activations else [-32, -2, -1]
+            ends = rng.choice([-128, -127, -100, *highest], self.a.shape) - zero
             rows = thin_rows(rng, small)
             small[rows] = np.where(small[rows] != 0, ends[rows], 0)
         scale = 2.0 ** -neighbours_differ(rng, table, 3)
         return self._values(small + zero, scale, zero)
 
     def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
-        zero, a = self._zero_points(rng), rng.integers(-128, 128, self.a.shape)
+        zero = self._zero_points(rng, arithmetic)
+        a = rng.integers(-128, 128 if arithmetic.full_activations else 0, self.a.shape)
         if not self.a.overlaps:
             kept = np.ones(self.a.shape)
             thin_rows(rng, kept)
             a = np.where(kept, a, zero)
         return self._values(a, rng.uniform(0.3, 1.7, self.scale_a.shape) / 127, zero)
 
-    def _zero_points(self, rng: Generator) -> Array:
+    def _zero_points(self, rng: Generator, arithmetic: Arithmetic) -> Array:
         """Rows that share memory must share their zero point too."""
         if not self.zero_a:
             return np.zeros(())
         shape = () if self.a.overlaps else self.zero_a.shape
-        choices = rng.permutation([-126, -37, 0, 5, 125])
+        highest = [0, 5, 125] if arithmetic.full_activations else [-91, -64, -3]
+        choices = rng.permutation([-126, -37, *highest])
         return np.asarray(choices[neighbours_differ(rng, shape, len(choices))])
 
     def _values(self, a: Array, scale: Array, zero: Array) -> dict[str, Array]:

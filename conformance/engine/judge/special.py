@@ -23,7 +23,7 @@ def zeros(request: Request) -> Data:
     inputs, names = product.whole_numbers(rng, request.arithmetic), factor_names(product)
     # A block of zeros is quantised to a scale of 0, where the scales' type has one.
     for name in (x for x in inputs if x.startswith("scale") and inputs[x].ndim > 1):
-        if product.dtype_of(name) is not DType.E8M0:
+        if product.dtype_of(name) is not DType.E8M0 and request.arithmetic.zero_scales:
             names.append(name)
     operand = inputs[name := names[rng.integers(len(names))]]
     rows, columns = np.ogrid[: operand.shape[-2], : operand.shape[-1]]

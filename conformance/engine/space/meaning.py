@@ -42,6 +42,9 @@ def meaningless(line: Line, arithmetic: Arithmetic) -> str | None:
         return "an empty product has no values to check"
     if line.history is HistoryKind.AFTER_NAN and not floating_factors(product):
         return "its factors are multiplied in types that have no NaN"
+    is_quantised = not arithmetic.keeps_activations
+    if line.history is HistoryKind.AFTER_NAN and is_quantised and not arithmetic.nonfinite:
+        return "the kernel declares that it has no step for activations with NaN"
     if line.history is HistoryKind.AFTER_OTHER_SCALARS and not _has_scalars(line):
         return "it has no alpha and beta that could change"
     if line.values in EXACT_KINDS:

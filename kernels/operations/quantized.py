@@ -79,7 +79,9 @@ class Quantized(Layer):
         (m, n, _), (weights, k) = chosen["size"], _weights(dtype, chosen, floats)
         a, out_dtype = arranged(chosen, "a", (m, k)), floats
         activations: Activations = FloatActivations(a, floats)
-        if dtype in INT8_ACTIVATIONS and (scaled := chosen["int8 activations"]):
+        # An int8 result needs int8 activations, and a library may take each only with the other.
+        scaled = chosen["int8 activations"] or ("by tensor" if chosen["int8 result"] else "")
+        if dtype in INT8_ACTIVATIONS and scaled:
             table = Layout.dense(m, 1) if scaled == "by token" else Layout.dense()
             zeros = table if chosen["activation zero points"] else None
             activations = Int8Activations(a, table, zeros)

@@ -3,7 +3,9 @@
 import ctypes
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,17 +15,21 @@ from xconform.devices.device import Facts
 from xconform.devices.fences import host_memory
 from xconform.devices.host_streams import HostStream, HostStreams
 from xconform.devices.memory import usable_memory
+from xconform.devices.pytorch import int8
 from xconform.devices.pytorch.limits import usual_operation
+from xconform.devices.pytorch.operators import Source
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.versions import cpu_libraries
 from xconform.devices.torch_device import TorchDevice
 from xconform.devices.workbench import Workbench
-from xconform.kernels import Capability, DType, Pace
+from xconform.kernels import Arithmetic, Capability, DType, Kernel, Pace
 from xconform.kernels.dtypes import Array, bits
+from xconform.kernels.operation import Product
+from xconform.kernels.operations import Quantized
 
 # On two cores with AVX2, where torch multiplies the narrow types in plain loops.
 _GFLOPS = {DType.F64: 40, DType.F32: 80, DType.TF32: 80, DType.F16: 2, DType.BF16: 2, DType.I8: 2}
-_GFLOPS |= {DType.C64: 80, DType.C128: 40, DType.W4A16: 2, DType.W8A16: 2}
+_GFLOPS |= {DType.C64: 80, DType.C128: 40, DType.W4A16: 2, DType.W8A16: 2, DType.W8A8: 10}
 _CAPABILITIES: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # torch 2.11 on
 # Those by which torch chooses a GEMM.
 _EXTENSIONS = ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16", "neon")
@@ -82,7 +88,25 @@ class CpuDevice(TorchDevice):
         return Capability(name="torch on the CPU", outputs=(dtype,)) if halves else usual
 
     def native_operation(self, operation: str, dtype: DType) -> Capability | None:
+        if (operation, dtype) == (Quantized.operation, DType.W8A8):
+            return int8.POINTWISE if torch.backends.mkldnn.is_available() else None
         return usual_operation(operation, dtype)
+
+    def native_source(self, problem: Product) -> Source:
+        if isinstance(problem, Quantized) and problem.dtype is DType.W8A8:
+            return int8.pointwise_source(problem)
+        return super().native_source(problem)
+
+    def native_arithmetic(self, dtype: DType) -> Arithmetic:
+        saturates = dtype is DType.W8A8 and int8.onednn_saturates()
+        return replace(self.arithmetic(dtype), full_activations=not saturates)
+
+    def kernels(self) -> Sequence[Kernel]:
+        return [*super().kernels(), *self._engines]
+
+    @cached_property
+    def _engines(self) -> Sequence[Kernel]:
+        return int8.engine_kernels(self)
 
     def pace(self, dtype: DType) -> Pace:
         return Pace(gflops=_GFLOPS.get(dtype, _FP8_GFLOPS), launch=0.0001)

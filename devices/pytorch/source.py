@@ -12,6 +12,7 @@ import torch
 from xconform.devices.files import names_file
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.inductor.compiled import Compiled
+from xconform.devices.pytorch.int8 import QuantizedEngine
 from xconform.devices.pytorch.native import NativeKernel
 from xconform.devices.pytorch.operators import Source
 from xconform.devices.pytorch.user.function import UserFunction
@@ -46,6 +47,8 @@ def script_source(
         return replace(own, call=call, setup=(*flags, *_loading(kernel, variant, named[1])))
     if type(kernel) is NativeKernel:
         return replace(device.native_source(problem), setup=tuple(flags))
+    if isinstance(kernel, QuantizedEngine):
+        return kernel.source(problem)
     if isinstance(kernel, Compiled):
         own = kernel.source(problem, variant)
         return replace(own, setup=(*flags, *own.setup))

@@ -12,6 +12,7 @@ _DEAREST_SECONDS, _DEAREST_IF_SAMPLED = 0.25, 0.08
 # A quick run of a CPU's library has a dozen dtypes to get through on a few cores. So only one dtype
 # of each operation gets what its coverage takes, as benchmarks/coverage.py measures it.
 _IN_DEPTH_ON_CPU = {DType.F32: 1.15, DType.C64: 1.0, DType.W4A16: 1.8, DType.W8A16: 1.0}
+_SHARED_ON_CPU = {DType.W8A8: 0.15}  # which five of torch's kernels have
 # A GPU has the time for more, and spends it on what models are trained and served in.
 _SERVED = (DType.BF16, *(dtype for dtype in SCHEMES if dtype is not DType.SPARSE24))
 _MORE_IF_SERVED: dict[type[Product], int] = {Backward: 6, Complex: 5}
@@ -32,7 +33,8 @@ def effort(subject: Subject) -> float:
     if dtype not in (*MOST_USED, *SCHEMES, DType.C64):
         share *= 0.5 if is_family else 0.25
     if _is_quick_on_cpu(subject):
-        share *= _IN_DEPTH_ON_CPU.get(dtype, 0.3 if dtype in MOST_USED else 0.5)
+        sampled = _SHARED_ON_CPU.get(dtype, 0.3 if dtype in MOST_USED else 0.5)
+        share *= _IN_DEPTH_ON_CPU.get(dtype, sampled)
     is_served = dtype in _SERVED or (subject.fit.operation, dtype) == (Complex, DType.C64)
     if subject.screens_on_device and kernel.origin == "vendor" and is_served:
         share *= _MORE_IF_SERVED.get(subject.fit.operation, 3)

@@ -29,7 +29,7 @@ from xconform.kernels.operations import Quantized
 
 # On two cores with AVX2, where torch multiplies the narrow types in plain loops.
 _GFLOPS = {DType.F64: 40, DType.F32: 80, DType.TF32: 80, DType.F16: 2, DType.BF16: 2, DType.I8: 2}
-_GFLOPS |= {DType.C64: 80, DType.C128: 40, DType.W4A16: 2, DType.W8A16: 2, DType.W8A8: 10}
+_GFLOPS |= {DType.C64: 80, DType.C128: 40, DType.W4A16: 2, DType.W8A16: 2}
 _CAPABILITIES: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # torch 2.11 on
 # Those by which torch chooses a GEMM.
 _EXTENSIONS = ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16", "neon")
@@ -109,6 +109,8 @@ class CpuDevice(TorchDevice):
         return int8.engine_kernels(self)
 
     def pace(self, dtype: DType) -> Pace:
+        if dtype is DType.W8A8:  # each problem packs its weight, and oneDNN generates code for it
+            return Pace(gflops=5, launch=0.002, tile=32)
         return Pace(gflops=_GFLOPS.get(dtype, _FP8_GFLOPS), launch=0.0001)
 
 

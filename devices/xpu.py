@@ -9,6 +9,7 @@ import torch
 from xconform.devices.device import Facts, Unavailable
 from xconform.devices.pytorch.backend import setting
 from xconform.devices.pytorch.dispatch import has_kernel, missing_operator, usual_fp8
+from xconform.devices.pytorch.int8 import POINTWISE, pointwise_source
 from xconform.devices.pytorch.limits import (
     BLOCK_SCALED,
     GROUPED,
@@ -44,6 +45,8 @@ _INT4 = replace(
 _INT8 = replace(
     INT8, least=(1, 1, 1), calls=(*_HALVES, *ANY_SCALES, "scales by channel", "no zero points")
 )
+# qlinear.cpp has no f16 result, and divides by K.
+_POINTWISE = replace(POINTWISE, least=(1, 1, 1), outputs=(DType.BF16, DType.F32, DType.I8))
 # ScaledBlas.cpp pads no table. oneDNN's blocks must divide their dimension.
 _BLOCKS = replace(
     BLOCK_SCALED,
@@ -129,6 +132,8 @@ class XpuDevice(TorchDevice):
             return taken if torch.__version__ >= since else None
         if operation == "grouped" and dtype is DType.E4M3:
             return _SCALED_GROUPS if has_kernel(self.type, f"{_SCALED_GROUPS.name}.out") else None
+        if operation == "quantized" and dtype is DType.W8A8:
+            return _POINTWISE
         usual = usual_operation(operation, dtype)
         if operation == "quantized":
             usual = {DType.W4A16: _INT4, DType.W8A16: _INT8}.get(dtype)
@@ -147,6 +152,8 @@ class XpuDevice(TorchDevice):
             scales = "scale_a.flatten(), by_row, scale_b.flatten(1), by_row"
             names = ("F = torch.nn.functional", "by_row = F.ScalingType.RowWise")
             return Source(f"F.scaled_grouped_mm(a, b, {scales}, offs=offsets)", names)
+        if isinstance(problem, Quantized) and problem.dtype is DType.W8A8:
+            return pointwise_source(problem)
         if not (isinstance(problem, Quantized) and problem.dtype is DType.W4A16):
             return super().native_source(problem)
         zeros = "zeros" if problem.zeros else "torch.full_like(scales, 8)"

@@ -26,12 +26,13 @@ def packed_ones(engine: str, n: int, k: int, bias: Any) -> Any:
             quantized.engine = before
 
 
-def pointwise(x: Any, weight: Any, bias: Any = None) -> Any:
-    """x @ weight.T + bias in f32, with scales of 1 and zero points of 0."""
+def pointwise(x: Any, weight: Any, bias: Any = None, scales: Any = None) -> Any:
+    """x @ weight.T * scales + bias in f32, with zero points of 0."""
     import torch
 
     if not torch.backends.mkldnn.is_available():
         raise RuntimeError("this torch has no back end onednn")
-    packed, ones = torch.ops.onednn.qlinear_prepack(weight, None), torch.ones(len(weight))
-    operands = x, 1.0, 0, packed, ones, torch.zeros(len(weight), dtype=torch.long), bias
+    packed = torch.ops.onednn.qlinear_prepack(weight, None)
+    scales = torch.ones(len(weight)) if scales is None else scales
+    operands = x, 1.0, 0, packed, scales, torch.zeros(len(weight), dtype=torch.long), bias
     return torch.ops.onednn.qlinear_pointwise(*operands, 1.0, 0, torch.float32, "none", [], "")

@@ -8,7 +8,7 @@ from xconform.devices.pytorch.tensors import TORCH_DTYPES, factors
 from xconform.kernels import Capability, DType, Problem
 from xconform.kernels.capability import UNLIMITED
 from xconform.kernels.operation import Product
-from xconform.kernels.operations import BlockScaled, Grouped, Quantized
+from xconform.kernels.operations import BlockScaled, Grouped, Quantized, Routed
 
 # aclnnQuantMatmul takes no gaps, no empty input, and no line past this length (ops-nn,
 # aclnnQuantMatmulV4.md).
@@ -42,6 +42,30 @@ _GROUPED = replace(
     layouts={"a": _ROWS[:1], "b": ("row-major", "column-major"), "offsets": _ROWS},
     calls=("ragged in M", *ODD_GROUPS),
 )
+# From the same file. Its routed products take scales only by channel for int8 weights, and a bias
+# only in int32 for int8 activations.
+_HALVES = (DType.BF16, DType.F16)
+_BY_TOKEN = ("int8 activations by token", "no activation zero points")
+_BY_CHANNEL = ("scales by channel", "no zero points")
+_W8A8 = replace(
+    _QUANT_MATMUL,
+    layouts=dict.fromkeys(("a", "q", "scales", "c"), _ROWS[:1]),
+    calls=(*_BY_TOKEN, *_BY_CHANNEL, "one scale for all weights", "f32 scales", "bias"),
+    outputs=_HALVES,
+)
+_EXPERTS = replace(
+    _GROUPED,
+    layouts=dict.fromkeys(("a", "q", "scales", "zeros"), _ROWS[:1]),
+    needs=("rows sorted by expert",),
+    outputs=_HALVES,
+)
+_ROUTED = {
+    DType.W8A8: replace(_EXPERTS, calls=(*_BY_TOKEN, *_BY_CHANNEL)),
+    DType.W8A16: replace(
+        _EXPERTS,
+        calls=("bf16 activations", "f16 activations", *_BY_CHANNEL, "subtracted zero points"),
+    ),
+}
 # From ops-nn's aclnnQuantMatmulV5.md, for the 950. MX scales come in pairs along K.
 _MX = replace(_QUANT_MATMUL, multiples=(1, 1, 64), layouts=BLOCK_SCALED.layouts, calls=MX)
 _BLOCKS = ("1x128 by 128x128 blocks", "128x128 scales not in fours", "a short last block")
@@ -64,7 +88,9 @@ def capability(operation: str, dtype: DType) -> Capability | None:
         return _IN_BLOCKS.get(dtype)
     if operation == "quantized":
         int4 = replace(_WEIGHT_QUANT, multiples=(1, 16, 32), least=(1, 16, 32))
-        return {DType.W4A16: int4, DType.W8A16: _WEIGHT_QUANT}.get(dtype)
+        return {DType.W4A16: int4, DType.W8A16: _WEIGHT_QUANT, DType.W8A8: _W8A8}.get(dtype)
+    if operation == "routed":
+        return _ROUTED.get(dtype)
     if operation in ("backward", "fused"):
         return usual_operation(operation, dtype)
     return _GROUPED if operation == "grouped" else None
@@ -79,7 +105,9 @@ def dense_limit(problem: Problem) -> str | None:
 def source(problem: Product) -> Source | None:
     """None where torch's own operator serves."""
     if isinstance(problem, Quantized):
-        return _weight_quant(problem)
+        return _by_token(problem) if problem.dtype is DType.W8A8 else _weight_quant(problem)
+    if isinstance(problem, Routed):
+        return _routed(problem)
     if isinstance(problem, BlockScaled):
         return _in_blocks(problem)
     if isinstance(problem, Grouped):
@@ -97,6 +125,29 @@ def _grouped(problem: Grouped) -> Source:
         options += ", output_dtype=torch.bfloat16"
     call = f"torch.ops.npu.{_GROUPED.name}([a], [b], {options})[0]"
     return Source(call, ("ends = offsets.long()",))
+
+
+def _routed(problem: Routed) -> Source:
+    lines = ["ends = offsets.long()", "table = scales[:, 0]"]
+    options = "group_list=ends, split_item=2, group_type=0"
+    if problem.dtype is DType.W8A16:  # CANN adds its offset to the weight
+        offset = "0 - zeros[:, 0]" if "zeros" in problem.operands else "torch.zeros_like(table)"
+        lines.append(f"offset = {offset}")
+        options += ", antiquant_scale=[table], antiquant_offset=[offset]"
+    else:
+        if problem.out_dtype is DType.F16:  # a bf16 result has its scales in bf16
+            lines.append("table = table.float()")
+        options += ", scale=[table], per_token_scale=[scale_a.flatten()]"
+        options += f", output_dtype={TORCH_DTYPES[problem.out_dtype]}"
+    return Source(f"torch.ops.npu.{_GROUPED.name}([a], [q.mT], {options})[0]", tuple(lines))
+
+
+def _by_token(problem: Quantized) -> Source:
+    """Scales in f32 serve both types of result. A floating-point bias is added after them."""
+    options = f"pertoken_scale=scale_a.flatten(), bias={'c' if problem.c else None}"
+    options += f", output_dtype={TORCH_DTYPES[problem.out_dtype]}"
+    call = f"torch.ops.npu.{_W8A8.name}(a, q.T, table, {options})"
+    return Source(call, ("table = scales[0].float()",))
 
 
 def _weight_quant(problem: Quantized) -> Source:

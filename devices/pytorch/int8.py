@@ -36,18 +36,20 @@ _ENGINE = Capability(
     tries=("subtracted zero points", "negative scales"),
     outputs=(DType.F32, DType.I8),
 )
-_SAMPLE = (
-    *(f"gemm.quantized.{row}" for row in ("sizes", "options", "layouts", "limits")),
-    *(f"gemm.{row}.quantized" for row in ("problem", "state", "sweep", "fence")),
-    *("gemm.quantized.recorded", "tolerance.bound.quantized"),
-)
+# The rows of a quick run. Linear layers are the same code in x86 and fbgemm, so one gets few.
+_FEW_ROWS = ("tolerance.bound.quantized", "gemm.quantized.recorded", "gemm.problem.quantized")
+_ROWS = (*_FEW_ROWS, "gemm.quantized.sizes", "gemm.sweep.quantized", "gemm.fence.quantized")
 _WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")  # as ONEDNN_MAX_CPU_ISA names them
 _CHOOSING = threading.Lock()  # the engine is one setting for all threads
 
 
+def _is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
 def onednn_saturates() -> bool:
     """Whether oneDNN on this CPU needs activations of 7 bits, as `get_default_qconfig` warns."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
+    if not _is_x86():
         return False
     most = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
     return most.upper() in _WITHOUT_VNNI or not torch.cpu._is_vnni_supported()
@@ -72,11 +74,11 @@ class QuantizedEngine(TorchKernel):
     """`quantized.linear` for int8 activations, and `linear_dynamic` for those in f32."""
 
     validates = True
-    sample = dict.fromkeys(_SAMPLE, (DType.W8A8,))
 
     def __init__(self, device: TorchBackend, engine: str) -> None:
         super().__init__(device)
         self.name, self.engine = f"quantized-{engine}", engine
+        self.sample = dict.fromkeys(_FEW_ROWS if engine == "fbgemm" else _ROWS, (DType.W8A8,))
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
         if (operation, dtype) != (Quantized.operation, DType.W8A8):
@@ -141,5 +143,7 @@ def _packing(problem: Quantized) -> tuple[str, ...]:
 
 
 def engine_kernels(device: TorchBackend) -> list[QuantizedEngine]:
-    engines = set(torch.backends.quantized.supported_engines) - {"none"}
+    """A build for Arm may list x86 and fbgemm too, which refuse an "unknown architecure" there."""
+    left_out = {"none"} if _is_x86() else {"none", "x86", "fbgemm"}
+    engines = set(torch.backends.quantized.supported_engines) - left_out
     return [QuantizedEngine(device, engine) for engine in sorted(engines)]

@@ -33,6 +33,9 @@ class PretendTensor(Tensor):
             if name == "copy_":
                 queue.submit(partial(Tensor.copy_, *map(on_host, args)))
                 return args[0] if kwargs.get("non_blocking") else queue.synchronize() or args[0]
+            if name == "item":
+                queue.synchronize()
+                return function(*args)
             if name in LOOKS:
                 result = function(*args, **kwargs)
             elif name in PRODUCTS and not any(getattr(x, "requires_grad", False) for x in args):

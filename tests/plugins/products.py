@@ -18,6 +18,7 @@ ADDING = ("addmm", "addmm_", "baddbmm", "baddbmm_")
 OTHERS = ("_addmm_activation", "_grouped_mm", "_weight_int8pack_mm", "_weight_int4pack_mm")
 OTHERS += ("_convert_weight_to_int4pack", "_weight_int4pack_mm_with_scales_and_zeros")
 OTHERS += ("_scaled_mm_v2", "_scaled_grouped_mm", "_scaled_grouped_mm_v2")
+OTHERS += ("qlinear_prepack", "qlinear_pointwise")
 PRODUCTS = ("mm", "bmm", "matmul", "linear", *ADDING, "_int_mm", "_scaled_mm", *OTHERS)
 BUGS = os.environ.get("DOUBLE_BUGS", "").split(",")
 
@@ -237,6 +238,24 @@ class OneDnn(Library):
             scales = scales.as_strided(scales.shape, (len(q), 1))
         packed = q.view(torch.uint8)
         return four_bits(a, packed, group, lambda x: (x - zeros[:, None]) * scales[:, None])
+
+    def qlinear_prepack(self, q, input_shape):
+        return q.T, lambda: None
+
+    def qlinear_pointwise(self, a, scale, zero, weight, scales, _, bias, step, out_zero, *rest):
+        """As in qlinear.cpp and detail/QMatmul.cpp, which read no zero points of the weight."""
+        dtype, activation, _, form = rest
+        dtype = dtype if dtype in (torch.float32, torch.bfloat16) else a.dtype
+        out = torch.empty((a.numel() // a.shape[1], weight.shape[1]), dtype=dtype)
+        gelu = partial(torch.nn.functional.gelu, approximate="none" if form == "none" else "tanh")
+        activate = {"none": torch.clone, "relu": torch.relu, "gelu": gelu}[activation]
+
+        def work():
+            y = ((wide(a) - zero) @ wide(weight)).float() * (scale * scales.float())
+            y = activate(y if bias is None else y + bias.float()) / step + out_zero
+            out.copy_(y if dtype.is_floating_point else y.round().clamp(-128, 127))
+
+        return out, work
 
 
 class HipBlas(Library):

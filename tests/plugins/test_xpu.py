@@ -68,6 +68,7 @@ def run(tmp_path_factory):
         "gemm.combined": "f32 bf16 i8 e4m3",
         "gemm.plain": "f64 tf32 f16 e5m2",
         "gemm.errors": "f32",
+        "gemm.quantized.options": "w8a8",
         "tolerance.probe.input-bits": "f32 tf32",
         "performance.throughput": "f32",
     }
@@ -86,7 +87,7 @@ def test_every_chapter_runs_through_the_plugin(run):
     assert [fault for fault in run.faults() if not fault.startswith("performance.")] == []
     assert {name.partition(".")[0] for name in run.passed()} >= {"gemm", "stream", "footprint"}
     assert run.cases["performance.throughput/xpu/native/f32"]["series"]["throughput"]
-    assert {"stream.pool", "stream.identity.default"} <= run.passed()
+    assert {"stream.pool", "stream.identity.default", "gemm.quantized.options"} <= run.passed()
     for name in ("stream.priority", "stream.identity.handle-round-trip"):
         assert run.cases[f"{name}/xpu"]["status"] != "unsupported"
     assert run.devices[0]["stand_in"]

@@ -14,7 +14,7 @@ FAMILIES = "quantized grouped fused backward complex"
         (
             "xpu",
             "",
-            f"{DENSE} e4m3 e5m2 w4a16 w8a16 e4m3-block c64 c128",
+            f"{DENSE} e4m3 e5m2 w4a16 w8a16 w8a8 e4m3-block c64 c128",
             f"{FAMILIES} block-scaled",
         ),
         ("gfx942", "", f"{DENSE} e4m3fnuz e5m2fnuz w4a16 w8a16 c64 c128", FAMILIES),

@@ -75,7 +75,8 @@ def test_the_device_is_a_stand_in_with_cube_cores(run):
 
 def test_the_whole_default_suite_is_green(run):
     dense = ["f32", "tf32", "f16", "bf16", "i8"]
-    run.assert_green([*dense, "w4a16", "w8a16"], ["quantized", "grouped", "fused", "backward"])
+    families = ["quantized", "routed", "grouped", "fused", "backward"]
+    run.assert_green([*dense, "w4a16", "w8a16", "w8a8"], families)
     assert run.cases["performance.throughput/npu/native/f16"]["series"]["throughput"]
     for dtype in dense:  # it may draw one of torch's own listed bugs
         assert run.cases[f"gemm.combined/npu/native/{dtype}"]["problems"] > 20

@@ -94,7 +94,7 @@ class CpuDevice(TorchDevice):
 
     def native_source(self, problem: Product) -> Source:
         if isinstance(problem, Quantized) and problem.dtype is DType.W8A8:
-            return int8.pointwise_source(problem)
+            return int8.cpu_pointwise_source(problem)
         return super().native_source(problem)
 
     def native_arithmetic(self, dtype: DType) -> Arithmetic:

@@ -1,5 +1,6 @@
 """What the witnesses of torch's int8 linear layers share."""
 
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -36,3 +37,8 @@ def pointwise(x: Any, weight: Any, bias: Any = None, scales: Any = None) -> Any:
     scales = torch.ones(len(weight)) if scales is None else scales
     operands = x, 1.0, 0, packed, scales, torch.zeros(len(weight), dtype=torch.long), bias
     return torch.ops.onednn.qlinear_pointwise(*operands, 1.0, 0, torch.float32, "none", [], "")
+
+
+def no_terms_on_arm() -> int:
+    """A K of 0, or of 1 on x86, where the same division by K would end the process."""
+    return int(platform.machine().lower() not in ("aarch64", "arm64"))

@@ -28,6 +28,8 @@ BUG = KnownBug(
     context="*",
     when="w8a8 with a bias that has a stride",
     trigger=trigger,
-    examples=["quantized w8a8 1x2x1 activations=f32 group=0 int8-activations=by-tensor bias=row c=step2"],
+    examples=[
+        "quantized w8a8 1x2x1 activations=f32 group=0 int8-activations=by-tensor bias=row c=step2"
+    ],
     witness=witness,
 )

@@ -30,6 +30,8 @@ BUG = KnownBug(
     context="*",
     when="w8a8 with f32 scales that have a stride",
     trigger=trigger,
-    examples=["quantized w8a8 1x2x1 activations=f32 group=0 int8-activations=by-tensor scales=step2"],
+    examples=[
+        "quantized w8a8 1x2x1 activations=f32 group=0 int8-activations=by-tensor scales=step2"
+    ],
     witness=witness,
 )

@@ -29,6 +29,8 @@ BUG = KnownBug(
     when="w8a8 with a weight that is not contiguous",
     ordinary=True,
     trigger=trigger,
-    examples=["quantized w8a8 2x2x2 activations=f32 group=0 int8-activations=by-tensor q=column-major"],
+    examples=[
+        "quantized w8a8 2x2x2 activations=f32 group=0 int8-activations=by-tensor q=column-major"
+    ],
     witness=witness,
 )

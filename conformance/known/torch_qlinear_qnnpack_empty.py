@@ -18,7 +18,7 @@ def witness(device: Any) -> bool:
 
 
 BUG = KnownBug(
-    title="quantized.linear with the engine qnnpack divides by zero when N is 0, on several threads",
+    title="quantized.linear with the engine qnnpack on several threads divides by an N of 0",
     package="torch",
     backends=("cpu",),
     kernel=is_engine("qnnpack"),

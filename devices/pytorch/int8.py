@@ -7,6 +7,7 @@ oneDNN's operator on plain tensors, which `torch.compile` calls, is part of the 
 import os
 import platform
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -68,6 +69,24 @@ def pointwise_source(problem: Quantized) -> Source:
     epilogue = f"{TORCH_DTYPES[problem.out_dtype]}, {problem.activation or 'none'!r}, [], {form!r}"
     operands = f"a, *of_a, *weight, {'c' if problem.c else None}, *of_out"
     return Source(f"torch.ops.onednn.qlinear_pointwise({operands}, {epilogue})", lines)
+
+
+def cpu_pointwise_source(problem: Quantized) -> Source:
+    usual = pointwise_source(problem)
+    return replace(usual, prepare=(*_with_room(problem), *usual.prepare))
+
+
+def _with_room(problem: Quantized) -> Iterator[str]:
+    """Moves an operand whose elements share memory, with its strides, to a longer buffer.
+
+    On the CPU it is taken for a contiguous one, as two listed bugs say. The answer stays wrong, but
+    the read past its end can no longer end the run by chance.
+    """
+    for name in ("q", "scales"):
+        if (layout := problem.layouts[name]).span < layout.size:
+            flat = f"{name}.as_strided([{layout.span}], [1])"
+            longer = f"torch.cat([{flat}, {name}.new_zeros({layout.size})])"
+            yield f"{name} = {longer}.as_strided({name}.shape, {name}.stride())"
 
 
 class QuantizedEngine(TorchKernel):

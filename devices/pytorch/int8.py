@@ -98,6 +98,8 @@ class QuantizedEngine(TorchKernel):
         super().__init__(device)
         self.name, self.engine = f"quantized-{engine}", engine
         self.sample = dict.fromkeys(_FEW_ROWS if engine == "fbgemm" else _ROWS, (DType.W8A8,))
+        if engine == "onednn" and not _is_x86():  # under QEMU it crashes, for no known cause
+            self.sample = {}
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
         if (operation, dtype) != (Quantized.operation, DType.W8A8):

@@ -41,6 +41,11 @@ class Arithmetic:
     """True if the same call gives the same bits each time."""
     batch_invariant: bool = False
     """True if a row or matrix of the result has the same bits, whatever others the call has."""
+    full_activations: bool = True
+    """False if int8 activations must keep to 7 bits, with none above 0. Without VNNI, x86 adds 128
+    to them, and saturates the sum of two neighbouring products at 16 bits."""
+    zero_scales: bool = True
+    """False if it refuses a scale of 0, which a quantiser may give to a block of zeros."""
 
     @property
     def scales_by_127(self) -> bool:
@@ -80,6 +85,7 @@ class Arithmetic:
             # Giving these up excuses a kernel from the probes. Only quantised weights justify it.
             "keeps_activations": dtype not in WEIGHT_FORMATS,
             "centres_activations": dtype not in WEIGHT_FORMATS,
+            "full_activations": dtype not in WEIGHT_FORMATS,
         }
         floor["exponent_bits"] = min(floor["exponent_bits"], dtype.exponent_bits)
         own = asdict(self)

@@ -27,7 +27,7 @@ from xconform.conformance.engine.run.room import FULL, device_is_alive, lacks_me
 from xconform.conformance.engine.run.sandbox import Sandbox
 from xconform.conformance.engine.run.staging import LATEST, STAGING
 from xconform.conformance.engine.settings import Settings
-from xconform.conformance.engine.space.axes import FENCES
+from xconform.conformance.engine.space.axes import FENCES, MemoryKind
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.subject import Spec, Subject
 from xconform.conformance.engine.verdicts import (
@@ -82,8 +82,9 @@ class Examiner:
         """What goes wrong in checking `line`, or in putting its product through `check`."""
         if line.memory in FENCES:
             return self.death(line)
-        if self.may_die(line) and (death := self.death(line)):
-            return death
+        for risky in [*self._at_fences(line), line] if self.may_die(line) else ():
+            if death := self.death(risky):
+                return death
         if not check:
             self._come_between(line)
         self.announce(line)
@@ -106,6 +107,18 @@ class Examiner:
             STAGING.reset(token)
             LATEST.set(None)
         return None
+
+    def _at_fences(self, line: Line) -> list[Line]:
+        """Each of its calls in which a listed bug reads past an operand, with a fence there."""
+        bugs = [bug for bug in self.fatal_bugs if bug.overreads]
+        calls = [step.line for step in steps_of(line, self.subject.fit)] if bugs else []
+        fenced = (
+            Line(x.product, x.recipe, memory=MemoryKind.FENCE_AFTER, fenced=bug.overreads)
+            for x in calls
+            for bug in bugs
+            if bug.covers(x.product)
+        )
+        return list(dict.fromkeys(fenced))
 
     def announce(self, line: Line) -> None:
         """So that a death can name it."""

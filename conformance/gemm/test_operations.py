@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from xconform.conformance.engine.case import Case
+from xconform.conformance.engine.plan.offers import offers
 from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.requirement import in_each_family, requirement
 from xconform.conformance.engine.space.fitting import fit
@@ -14,6 +15,7 @@ from xconform.kernels import DType
 from xconform.kernels.arrangement import COLUMN
 from xconform.kernels.operation import Axes, Recipe
 from xconform.kernels.operations import Backward, Fused, Quantized
+from xconform.kernels.operations.layer import Composed
 
 _SIZES = (
     *(("K = 0",), ("M = 0",), ("N = 0",), ("M <= 32", "N <= 32", "K <= 256")),
@@ -25,6 +27,15 @@ _SIZES = (
 
 def _each_choice(axes: Axes) -> Iterator[Recipe]:
     return ({axis: x} for axis, choices in axes.items() for x in dict.fromkeys(choices))
+
+
+def _within_reach(case: Case, axes: Axes) -> Axes:
+    """A layer has the axes of every format. Drawing for those that it lacks would be wasted."""
+    if not issubclass(case.fit.operation, Composed):
+        return axes
+    offered = {axis: [x.choice for x in some] for axis, some in offers(case.fit).items()}
+    plain = {axis: case.fit.defaults.get(axis, choices[0]) for axis, choices in axes.items()}
+    return {axis: [plain[axis], *offered[axis]] for axis in axes if axis in offered}
 
 
 @in_each_family("gemm.{}.sizes", sizes="any")
@@ -40,7 +51,7 @@ def test_sizes(case: Case) -> None:
 @in_each_family("gemm.{}.options", sizes="any")
 def test_options(case: Case) -> None:
     """{} are right with each of their options, alone and together."""
-    case.search(*_each_choice(case.fit.operation.usual_axes), shares=4)
+    case.search(*_each_choice(_within_reach(case, case.fit.operation.usual_axes)), shares=4)
 
 
 @in_each_family("gemm.{}.layouts", sizes="any")

@@ -57,6 +57,9 @@ class KnownBug:
     """The check that it needs, if whole numbers do not show it."""
     trigger: Callable[[Any], object] | None = None
     """Whether it spoils a problem. None for a bug that needs no particular problem."""
+    overreads: str = ""
+    """For a crash that needs unmapped memory past an operand, that operand. Whether a process
+    survives such a read is luck, so the sandbox tries these problems at a fence."""
     when: str
     """The trigger in words."""
     examples: Sequence[str] = ()

@@ -26,8 +26,9 @@ BUG = KnownBug(
     operations=("quantized",),
     effect=CRASH,
     context="*",
+    overreads="a",
     when="M a multiple of 8, and an A whose rows share memory",
     trigger=trigger,
-    examples=["quantized sparse24 131072x16x4096 a=expanded"],
+    examples=["quantized sparse24 8x16x16 a=expanded"],
     witness=witness,
 )

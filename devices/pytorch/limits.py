@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from xconform.kernels import Capability, DType
-from xconform.kernels.capability import COLUMNS, ROWS
+from xconform.kernels.capability import COLUMNS, ROWS, UNLIMITED
 from xconform.kernels.dtypes import MOST_USED
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import Grouped
@@ -35,6 +35,7 @@ SPARSE = Capability(
     name="to_sparse_semi_structured",
     multiples=(1, 16, 16),
     least=(1, 16, 16),
+    most=(2**21 - 32, 2**21 - 32, UNLIMITED),  # cuSPARSELt declines a result with a side of 2^21
     calls=("f16 activations", "bf16 activations", "bias"),
 )
 GROUPED = Capability(

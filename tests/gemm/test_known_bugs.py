@@ -1,5 +1,6 @@
 """A known bug excuses its own problems and symptoms, where its witness shows, and nothing else."""
 
+import os
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import pytest
 
 from tests.doubles import AnyKernel, NumpyKernel, device_with
 from tests.faults.gemm import drops_last_term
+from tests.faults.hidden import touches
 from tests.running import make_case, run_case, run_cases
 from xconform.conformance.engine import examining
 from xconform.conformance.engine.explain import attribution, trials
@@ -54,6 +56,14 @@ def having(monkeypatch):
         return device
 
     return made
+
+
+def test_a_listed_read_past_an_operand_is_tried_at_a_fence(having):
+    """Inside guard bands the read is harmless, and elsewhere it might end the worker."""
+    steps = touches("a", True, lambda problem: problem.k % 2)
+    dies = {"effect": CRASH, "context": "*", "shows": None, "witness": lambda device: os.abort()}
+    record = run_case("gemm.shape.small", having(steps, overreads="a", **dies))
+    assert record.known == ODD_K.title
 
 
 def small(device):

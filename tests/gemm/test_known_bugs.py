@@ -58,10 +58,14 @@ def having(monkeypatch):
     return made
 
 
+def aborts(device):
+    os.abort()
+
+
 def test_a_listed_read_past_an_operand_is_tried_at_a_fence(having):
     """Inside guard bands the read is harmless, and elsewhere it might end the worker."""
     steps = touches("a", True, lambda problem: problem.k % 2)
-    dies = {"effect": CRASH, "context": "*", "shows": None, "witness": lambda device: os.abort()}
+    dies = {"effect": CRASH, "context": "*", "shows": None, "witness": aborts}
     record = run_case("gemm.shape.small", having(steps, overreads="a", **dies))
     assert record.known == ODD_K.title
 

@@ -126,7 +126,7 @@ BROKEN = {
     "import": "import no_such_module\n",
     "exits_on_import": "import os\nos._exit(0)\n",
     "two_functions": "def one(a, b): return a @ b\ndef two(a, b): return a @ b\n",
-    "no_product": task("A + B", "A + B", (64, 64), (64, 64)),
+    "no_product": HEADER + task("A + B", "A + B", (64, 64), (64, 64)),
 }
 
 

@@ -139,7 +139,7 @@ def _made(kind: Any, module: ModuleType, place: torch.device) -> Any:
 
 def _declaration(task: Task, source: Any) -> Declaration:
     """Of what the class declares itself, only its limits and arithmetic count."""
-    kept = ("dtypes", "multiples", "arithmetic")
+    kept = ("dtypes", "multiples", "arithmetic", "batch_invariant", "repeatable")
     own = {name: x for name, x in declaration_of(source).options.items() if name in kept}
     if not isinstance(own.get("dtypes"), str) and len(own.get("dtypes", ())) > 2:
         del own["dtypes"]  # the default of `declare`, which says nothing of this task

@@ -86,7 +86,7 @@ def _large(
             settings = replace(usual, shapes=(), given=given)
             yield _spec("gemm.problem", device, kernel, dtype), settings
         else:
-            notes.append(f"not checked, since it is too large here: the task's own {line}")
+            notes.append(f"not checked, since it is too large or slow: the task's own {line}")
 
 
 def timings(

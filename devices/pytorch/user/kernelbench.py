@@ -189,7 +189,7 @@ def _computed_by(model: Any, tasks: list[Task], dtype: torch.dtype, place: torch
     first, random = tasks[0], torch.Generator().manual_seed(0)
     sides = dict(zip(dict.fromkeys(first.a + first.b), _PROBE_SIDES, strict=False)) | {1: 1}
     shapes = ([sides.get(side, 2) for side in shape] for shape in (first.a, first.b))
-    a, b = (torch.randn(shape, generator=random).to(place, dtype) for shape in shapes)
+    a, b = (torch.randn(shape, generator=random, device="cpu").to(place, dtype) for shape in shapes)
     try:
         with torch.no_grad():
             got = model(a.clone(), b.clone()).cpu().float()

@@ -1,6 +1,7 @@
 """The file of the GEMMs that a model issues, which `--shape=FILE.json` reads."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from math import isfinite
 from pathlib import Path
@@ -16,7 +17,7 @@ from xconform.kernels.operations.dense import Form, Problem
 from xconform.kernels.recipes import problem_of
 
 LARGEST_OPERAND = 2**28  # elements; the host holds each several times over in float64
-_LARGEST_FILE = 2**24  # bytes
+LARGEST_FILE = 2**24  # characters
 _FORMS: Mapping[tuple[int, bool], Form] = {
     (2, False): "mm",
     (2, True): "addmm",
@@ -26,6 +27,10 @@ _FORMS: Mapping[tuple[int, bool], Form] = {
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 Counts = Annotated[tuple[Count, ...], msgspec.Meta(max_length=3)]
+
+
+class TooLarge(ValueError):
+    """A product that is sound, but that the host could not check."""
 
 
 class Operand(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -38,7 +43,7 @@ class Operand(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             raise ValueError(f"shape {self.shape} and strides {self.strides} differ in length")
         layout = Layout(self.shape, self.strides, self.offset)
         if max(layout.offset + layout.span, layout.size, *layout.shape) > LARGEST_OPERAND:
-            raise ValueError(f"an operand of shape {self.shape} is past the limit of 2^28 elements")
+            raise TooLarge(f"an operand of shape {self.shape} is past the limit of 2^28 elements")
         return layout
 
 
@@ -79,6 +84,10 @@ class Gemm(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         )
 
 
+Entry = Gemm | str
+"""A dense product, or the recipe of another as JSON."""
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True):
     format: Literal[1, 2]
     gemms: list[Gemm]
@@ -102,28 +111,37 @@ def save(calls: Mapping[Gemm | str, int], path: Path) -> None:
     path.write_bytes(b'{"format": %d, "gemms": [\n%b\n]%b}\n' % (1 + bool(others), first, more))
 
 
-def load(path: Path) -> list[tuple[Any, Recipe | None]]:
-    """Each product, with its recipe unless it is dense. A `ValueError` names the file."""
+def product_of(entry: Entry) -> tuple[Any, Recipe | None]:
+    """With its recipe, unless it is dense. Raises `ValueError`."""
+    return (entry.problem(), None) if isinstance(entry, Gemm) else problem_of(json.loads(entry))
+
+
+def calls_in(text: str, path: Path) -> Counter[Entry]:
+    """What `save` was given. A `ValueError` names the file."""
     try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
-        if len(data) > _LARGEST_FILE:
+        if len(text) > LARGEST_FILE:
             raise ValueError("it is past the limit of 16 MiB")
-        held = msgspec.json.decode(data.decode("utf-8-sig"), type=_File)
-        gemms: list[Any] = [*held.gemms, *held.others]
-        if not gemms:
+        held = msgspec.json.decode(text, type=_File)
+        pairs: list[tuple[Entry, int]] = [
+            (msgspec.structs.replace(gemm, calls=1), gemm.calls) for gemm in held.gemms
+        ]
+        for other in held.others:
+            count = msgspec.convert(other.pop("calls", 1), Count)
+            pairs.append((json.dumps(other), count))
+        if not pairs:
             raise ValueError("its `gemms` are empty")
-    except OSError as error:
-        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise ValueError(f"{path} is not a recording of GEMMs: {error}") from None
-    problems: list[tuple[Any, Recipe | None]] = []
-    for number, gemm in enumerate(gemms, 1):
+    calls: Counter[Entry] = Counter()
+    for number, (entry, count) in enumerate(pairs, 1):
         try:
-            if isinstance(gemm, Gemm):
-                problems.append((gemm.problem(), None))
-            else:
-                problems.append(problem_of({x: gemm[x] for x in gemm.keys() - {"calls"}}))
+            product_of(entry)
         except ValueError as error:
             raise ValueError(f"{path}, GEMM {number}: {error}") from None
-    return problems
+        calls[entry] += count
+    return calls
+
+
+def load(path: Path) -> list[tuple[Any, Recipe | None]]:
+    """Each product of a recording, as `product_of` gives it."""
+    return list(map(product_of, calls_in(path.read_text("utf-8-sig", "replace"), path)))

@@ -31,6 +31,8 @@ class Settings:
     """The M, N and K of `--shape`."""
     recorded: tuple[Line, ...] = ()
     """The problems in the files of `--shape`."""
+    calls: Mapping[Line, int] = field(default_factory=dict)
+    """How often the workload calls each of `recorded`."""
     given: tuple[Line, ...] = ()
     """Those of `--problem`."""
     problems: int | None = None

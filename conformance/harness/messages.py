@@ -8,6 +8,8 @@ from xconform.reports.model.results import CaseRecord, DeviceRecord
 LINE = "xconform_line"
 """The key in `workerinput` of an execnet channel. The plan goes up it. Before each case an answer
 comes down."""
+WORKLOADS = "xconform_workloads"
+"""The key in `workerinput` of what the files of `--shape` hold. A log may take seconds to read."""
 VERDICT = "xconform_verdict"
 """The attribute of a test report that holds the verdict. xdist passes it on, from any host."""
 RERUN: str = "rerun"

@@ -4,15 +4,19 @@ import argparse
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from xconform.conformance.engine.settings import Kept, Settings
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.verdicts import portable
+from xconform.conformance.harness.messages import WORKLOADS, notes
+from xconform.devices.logs.reading import Workload, read
 from xconform.kernels import recorded
 from xconform.kernels.dtypes import DType
 from xconform.reports.gate.baseline import Baseline
@@ -21,6 +25,7 @@ from xconform.reports.model.files import BadInput, blaming
 from xconform.reports.model.results import CaseRecord
 
 _REPRODUCERS = "xconform-reproducers"
+_SIZES = re.compile("[-\\d\\sxX*\N{MULTIPLICATION SIGN}]+")  # any other --shape is a file
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Options:
     reproducers: Path = Path(_REPRODUCERS)
     replaying: tuple[str, ...] = ()
     """The options that name files of kept problems."""
+    workloads: tuple[Workload, ...] = ()
+    """What the files of `--shape` hold."""
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -49,7 +56,9 @@ def add_options(parser: pytest.Parser) -> None:
     )
     several("--dtype", "NAME", "f32, f16, bf16, i8, e4m3, c64, w4a16, mxfp8, ... (default: all)")
     several(
-        "--shape", "MxNxK", "check and time just these sizes, or the GEMMs recorded in FILE.json"
+        "--shape",
+        "MxNxK",
+        "check and time just these sizes, or the GEMMs in FILE: a recording, a log or a trace",
     )
     several("--problem", "LINE", 'check just this problem: "f16 257x64x33 a=column-major bias=row"')
     several("--case", "ID", "run just this case")
@@ -99,11 +108,13 @@ def listed(config: pytest.Config, name: str) -> tuple[str, ...]:
 
 def read_options(config: pytest.Config) -> Options:
     option, shapes = config.option, listed(config, "shape")
-    files = [text for text in shapes if text.lower().endswith(".json")]
+    files = [text for text in shapes if not _SIZES.fullmatch(text)]
     if option.problems is not None and option.problems < 1:
         raise pytest.UsageError("--problems must be 1 or more")
     try:
         dtypes = tuple(dict.fromkeys(map(DType.parse, listed(config, "dtype"))))
+        workloads = _workloads(config, files)
+        calls = _calls(workloads, files, dtypes)
         return Options(
             devices=listed(config, "device") or ("cpu",),
             kernels=listed(config, "kernel"),
@@ -116,11 +127,13 @@ def read_options(config: pytest.Config) -> Options:
                 *(f"--keep={path}" for path in filter(None, [option.keep])),
                 *(f"--baseline={text}" for text in option.baseline),
             ),
+            workloads=workloads,
             settings=Settings(
                 seed=option.seed,
                 level=option.level,
                 shapes=tuple(_shape(text) for text in shapes if text not in files),
-                recorded=_recorded(files, dtypes),
+                recorded=tuple(calls),
+                calls=calls,
                 given=_given(option.problem, dtypes),
                 problems=option.problems,
                 kept=tuple(_kept(option.keep)),
@@ -158,22 +171,34 @@ def _kept(path: Path | None) -> Iterator[Kept]:
 def _shape(text: str) -> tuple[int, int, int]:
     sides = [side.strip() for side in re.split("[x*\N{MULTIPLICATION SIGN}]", text.lower())]
     if len(sides) != 3 or not all(side.isdecimal() for side in sides):
-        raise ValueError(f"--shape={text} is not MxNxK, such as 512x4096x1024, or FILE.json")
+        raise ValueError(f"--shape={text} is not MxNxK, such as 512x4096x1024, or FILE")
     m, n, k = map(int, sides)
     if max(m * n, m * k, k * n, m, n, k) > recorded.LARGEST_OPERAND:
         raise ValueError(f"--shape={text} has an operand past the limit of 2^28 elements")
     return m, n, k
 
 
-def _recorded(files: Sequence[str], dtypes: Sequence[DType]) -> tuple[Line, ...]:
-    found = [Line(*pair) for file in files for pair in recorded.load(Path(file).expanduser())]
+def _workloads(config: pytest.Config, files: Sequence[str]) -> tuple[Workload, ...]:
+    if workerinput := getattr(config, "workerinput", None):
+        return msgspec.json.decode(workerinput[WORKLOADS], type=tuple[Workload, ...])
+    workloads = tuple(read(Path(os.path.expanduser(file))) for file in files)
+    notes(config).extend(portable(note) for one in workloads for note in one.notes)
+    return workloads
+
+
+def _calls(
+    workloads: Sequence[Workload], files: Sequence[str], dtypes: Sequence[DType]
+) -> Counter[Line]:
+    found: Counter[Line] = Counter()
+    for entry, count in (pair for one in workloads for pair in one.calls):
+        found[Line(*recorded.product_of(entry))] += count
     held = dict.fromkeys(line.product.dtype for line in found)
     if found and dtypes and not held.keys() & dtypes:
         raise ValueError(
             f"--dtype={','.join(dtypes)} leaves out all of {', '.join(files)}, "
             f"whose GEMMs are in {', '.join(held)}"
         )
-    return tuple(dict.fromkeys(found))
+    return found
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -30,7 +30,7 @@ _NARROWING = ("lf", "stepwise", "deselect", "ignore", "ignore_glob")
 
 class Recorder:
     def __init__(self, config: pytest.Config, options: Options) -> None:
-        self.config = config
+        self.config, self.options = config, options
         self.baseline = Baseline.named(config.option.baseline)
         self.expected: dict[str, Expectations] = {}
         self.findings: dict[str, list[Finding]] = {}

@@ -24,7 +24,7 @@ from xconform.conformance.engine.run.blackbox import SALVAGE, Remains, folder_na
 from xconform.conformance.engine.verdicts import portable
 from xconform.conformance.harness.controller.recording import Recorder
 from xconform.conformance.harness.controller.scheduling import Scheduler, Worker, needs_quiet
-from xconform.conformance.harness.messages import LINE, RERUN, VERDICT, Answer, Plan
+from xconform.conformance.harness.messages import LINE, RERUN, VERDICT, WORKLOADS, Answer, Plan
 from xconform.conformance.records import report as enter
 from xconform.reports.model.effects import WRONG
 from xconform.reports.model.files import Verdict
@@ -85,6 +85,7 @@ class Supervisor:
 
     def pytest_configure_node(self, node: Worker) -> None:
         node.workerinput[LINE] = node.gateway.newchannel()
+        node.workerinput[WORKLOADS] = msgspec.json.encode(self.recorder.options.workloads)
         self.boxes.append(folder_name(node.workerinput))
 
     def pytest_xdist_node_collection_finished(self, node: Worker) -> None:

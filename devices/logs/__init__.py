@@ -1,0 +1,1 @@
+"""Reads the files of `--shape`: recordings, vendors' logs and torch's profiler traces."""

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, Literal
@@ -73,11 +73,15 @@ def requirement(id: str, **options: Any) -> Callable[[Test], Test]:
     return declare
 
 
-def in_each_family(id: str, first_only: bool = False, **options: Any) -> Callable[[Test], None]:
-    """Make a requirement for each operation but the dense one. `{}` stands for its name."""
+def in_each_family(
+    id: str, first_only: bool = False, but: Collection[type] = (), **options: Any
+) -> Callable[[Test], None]:
+    """Make a requirement for each operation but the dense one and `but`. `{}` is its name."""
 
     def declare(test: Test) -> None:
         for operation, subject in FAMILIES.items():
+            if operation in but:
+                continue
             own = FunctionType(test.__code__, test.__globals__)
             own.__doc__, name = (test.__doc__ or "").format(subject), operation.operation
             dtypes = operation.dtypes[: 1 if first_only else None]

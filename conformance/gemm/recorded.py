@@ -14,7 +14,7 @@ def recorded_problems(case: Case) -> list[Problem]:
     own = [one for one in products if type(one) is Problem and one.dtype is case.dtype]
     if not own:
         raise Unsupported(f"no GEMM was recorded in {case.dtype}")
-    taken = [next((p for p in _nearest(case, one) if not case.fit.refuses(p)), None) for one in own]
+    taken = [nearest_taken(case, one) for one in own]
     if not any(taken):
         raise Unsupported(case.fit.refuses(list(_nearest(case, own[0]))[-1]))
     same = sum(
@@ -29,6 +29,10 @@ def recorded_problems(case: Case) -> list[Problem]:
         }
     )
     return list(dict.fromkeys(filter(None, taken)))
+
+
+def nearest_taken(case: Case, problem: Problem) -> Problem | None:
+    return next((one for one in _nearest(case, problem) if not case.fit.refuses(one)), None)
 
 
 def _nearest(case: Case, problem: Problem) -> Iterator[Problem]:

@@ -25,7 +25,6 @@ from xconform.reports.model.files import BadInput, blaming
 from xconform.reports.model.results import CaseRecord
 
 _REPRODUCERS = "xconform-reproducers"
-_SIZES = re.compile("[-\\d\\sxX*\N{MULTIPLICATION SIGN}]+")  # any other --shape is a file
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,8 @@ def add_options(parser: pytest.Parser) -> None:
     several("--dtype", "NAME", "f32, f16, bf16, i8, e4m3, c64, w4a16, mxfp8, ... (default: all)")
     several(
         "--shape",
-        "MxNxK",
-        "check and time just these sizes, or the GEMMs in FILE: a recording, a log or a trace",
+        "MxNxK|FILE",
+        "check and time just these sizes, or those of a recording, log or trace",
     )
     several("--problem", "LINE", 'check just this problem: "f16 257x64x33 a=column-major bias=row"')
     several("--case", "ID", "run just this case")
@@ -108,7 +107,7 @@ def listed(config: pytest.Config, name: str) -> tuple[str, ...]:
 
 def read_options(config: pytest.Config) -> Options:
     option, shapes = config.option, listed(config, "shape")
-    files = [text for text in shapes if not _SIZES.fullmatch(text)]
+    files = [text for text in shapes if _names_file(text)]
     if option.problems is not None and option.problems < 1:
         raise pytest.UsageError("--problems must be 1 or more")
     try:
@@ -166,6 +165,11 @@ def _kept(path: Path | None) -> Iterator[Kept]:
         assert path is not None
         with blaming(path, f"has a bad problem on line {number}"):
             yield Kept(Line.parse(str(line.problem)), tuple(line.cases), f"line {number} of {path}")
+
+
+def _names_file(text: str) -> bool:
+    """Any other word is taken for sizes, so that a slip in those gets the message for them."""
+    return bool(re.search(r"[./\\]", text)) or os.path.isfile(text)
 
 
 def _shape(text: str) -> tuple[int, int, int]:

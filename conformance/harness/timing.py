@@ -1,4 +1,4 @@
-"""The chapter's options: checks them, leaves out what cannot be timed, and prints `--against`."""
+"""The chapter's options: checks them, leaves out what cannot be timed, and prints its tables."""
 
 from collections.abc import Generator
 from math import inf
@@ -8,10 +8,12 @@ import pytest
 from xconform.conformance.engine.subject import Spec
 from xconform.conformance.harness.controller.recording import Recorder
 from xconform.conformance.harness.worker.running import Runner, spec_of
+from xconform.conformance.performance.sizing import COUNTED_ELSEWHERE
 from xconform.conformance.performance.thresholds import check_devices, read_thresholds
 from xconform.conformance.performance.yardsticks import AGAINST, named_kernel
 from xconform.devices.files import LoadError
 from xconform.reports.gate.against import against_table
+from xconform.reports.gate.workload import workload_table
 from xconform.reports.model.files import BadInput
 
 
@@ -89,4 +91,8 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     if recorder := _recorder(config):
         cases = [case for case in recorder.cases.values() if case.requirement == AGAINST]
         if table := against_table(cases, config.option.min_ratio):
+            terminalreporter.write_line("\n" + table)
+        lines = recorder.options.settings.recorded
+        products = sum(not isinstance(line.product, COUNTED_ELSEWHERE) for line in lines)
+        if table := workload_table(list(recorder.cases.values()), products):
             terminalreporter.write_line("\n" + table)

@@ -13,8 +13,11 @@ from xconform.conformance.performance.timers import seconds_of
 from xconform.devices import Device
 from xconform.kernels import DType, Kernel, Problem
 from xconform.kernels.arrangement import COLUMN
-from xconform.kernels.operation import Size
+from xconform.kernels.operation import Product, Size
+from xconform.kernels.operations import Backward, Fused, GroupedBackward
 
+COUNTED_ELSEWHERE = (Fused, Backward, GroupedBackward)
+"""A recording has these as the dense or grouped products that they are made of."""
 _SMALLEST = 64
 _SIDES = {"discrete": 2048, "integrated": 1024}
 _NOMINAL_SECONDS = 0.005
@@ -100,6 +103,10 @@ def usual_sizes(case: Case) -> list[Size]:
     return sizes[:1] if case.kernel.pace(case.dtype).compile else sizes
 
 
+def is_affordable(case: Case, problem: Product) -> bool:
+    return case.pace.seconds(problem) - case.pace.each_compile < _SLOWEST_GIVEN_SECONDS
+
+
 def problems(case: Case, sizes: list[Size] | None = None) -> list[Problem]:
     """Those of `--shape` that the kernel takes, or else plain ones of `sizes` or the usual."""
     kernel, dtype, settings = case.kernel, case.dtype, case.settings
@@ -117,8 +124,7 @@ def problems(case: Case, sizes: list[Size] | None = None) -> list[Problem]:
             refusal = reason
     if not (found := [problem for problem in found if problem.flops]):
         raise refusal
-    pace = case.pace
-    found = [p for p in found if pace.seconds(p) - pace.each_compile < _SLOWEST_GIVEN_SECONDS]
+    found = [problem for problem in found if is_affordable(case, problem)]
     if not found:
         raise Unsupported(f"a call would take this kernel over {_SLOWEST_GIVEN_SECONDS} s")
     return found

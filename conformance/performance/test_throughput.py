@@ -31,13 +31,14 @@ def test_throughput(case: Case) -> None:
     """The vendor's library reaches a fair share of the device's ceiling; others are measured."""
     with timing(case, polish=0.05) as trial:
         least = trial.threshold("ceiling") if _answers_for_the_device(case) else 0
-        best = cache(partial(ceiling, trial))
-        for problem in sizing.problems(case):
+        problems = sizing.problems(case)
+        best = cache(partial(ceiling, trial, problems))
+        for problem in problems:
             trial.against(problem, best, least)
         if trial.ratios:
-            case.measurements["share of ceiling"] = real.figure(
-                max(ratio.value for ratio in trial.ratios)
-            )
+            # A product that noise puts past the ceiling is itself the fastest that was seen.
+            most = max(ratio.value for ratio in trial.ratios)
+            case.measurements["share of ceiling"] = real.figure(min(most, 1))
 
 
 @requirement("performance.relative", sizes="any")

@@ -11,7 +11,7 @@ from xconform.conformance.engine.verdicts import Unsupported
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.timers import Job, seconds_of
 from xconform.conformance.performance.trial import Trial, timing
-from xconform.conformance.performance.yardsticks import library, peer_job
+from xconform.conformance.performance.yardsticks import library, peer_job, ways_round
 from xconform.kernels import DType, Kernel, Problem
 from xconform.kernels.operation import Product, Recipe
 
@@ -63,11 +63,9 @@ def _best_way(trial: Trial, kernel: Kernel, problem: Product) -> Job | None:
 
 def _ways(trial: Trial, kernel: Kernel, problem: Product) -> Iterator[Job]:
     """Only the vendor's library is set against other calls of it. A simple kernel would lose."""
-    offered = trial.case.device.ways_round(problem) if kernel.origin == "vendor" else ()
-    for way in offered:
-        with suppress(Exception):  # what it is made of has rows of its own
-            yield trial.bench.job(way, problem)
-    if not offered and problem.operation == Problem.operation and problem.dtype.itemsize < 4:
+    if kernel.origin == "vendor" and trial.case.device.ways_round(problem):
+        yield from ways_round(trial, problem)
+    elif problem.operation == Problem.operation and problem.dtype.itemsize < 4:
         with suppress(Unsupported):  # converting costs little beside a product of this size
             wide = sizing.favourite(kernel, DType.F32, problem.size)
             if job := peer_job(trial, kernel, wide):

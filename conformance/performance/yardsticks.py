@@ -1,22 +1,29 @@
 """What a kernel is timed against."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from heapq import nlargest
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from xconform.conformance.engine.verdicts import Unsupported
-from xconform.conformance.performance.sizing import cube
+from xconform.conformance.performance.sizing import cube, is_emulated
 from xconform.conformance.performance.timers import Job, seconds_of
 from xconform.conformance.performance.trial import Trial
 from xconform.devices import Device
 from xconform.devices.files import LoadError, names_code
 from xconform.devices.user_kernel import load_kernel
-from xconform.kernels import DType, Kernel, Problem
+from xconform.kernels import DType, Kernel, Layout, Problem
+from xconform.kernels.operation import Product
 
 AGAINST = "performance.against"
+# On a busy machine a rough time may be off by a third, so the closest are compared in turns.
+_FINALISTS, _ROUGHLY = 3, 0.66
 
 
 @cache
@@ -65,17 +72,44 @@ def host_job(trial: Trial, problem: Problem) -> Job | None:
     return Job("NumPy", launch, problem.flops, on_host=True)
 
 
-def ceiling(trial: Trial) -> Job:
-    """The fastest way that there is to multiply a cube of this dtype on the device."""
+def ways_round(trial: Trial, problem: Product) -> Iterator[Job]:
+    """The device's other calls that give the result. What they are made of has rows of its own."""
+    for way in trial.case.device.ways_round(problem):
+        with suppress(Exception):
+            yield trial.bench.job(way, problem)
+
+
+def ceiling(trial: Trial, problems: Sequence[Problem]) -> Job:
+    """The most flops a second that the device is seen to do in this dtype.
+
+    One cube does not show that. A library may be several times faster in another layout, or on
+    other sizes, so the kernel's own `problems` are among the candidates.
+    """
+    device, kernel = trial.case.device, trial.case.kernel
+    cubes = list(filter(None, _cubes(trial)))
+    if not cubes:
+        raise Unsupported(
+            f"none of the device's own kernels gives a right answer in {trial.case.dtype}"
+        )
+    jobs = chain(cubes, filter(None, (peer_job(trial, kernel, one) for one in problems)))
+    rated = ((job.flops / seconds_of(device, job), job) for job in jobs)
+    (top, best), *others = nlargest(_FINALISTS, rated, key=itemgetter(0))
+    for rate, job in others:
+        if rate > _ROUGHLY * top and trial.measure(job, best)[0].value > 1:
+            best = job
+    return replace(best, name=f"the ceiling ({best.name})")
+
+
+def _cubes(trial: Trial) -> Iterator[Job | None]:
+    """On each of the device's kernels, with B in both orders. With no matrix units, widened too."""
     device, kernel, dtype = trial.case.device, trial.case.kernel, trial.case.dtype
-    jobs = []
     for other in [*peers(trial), *[kernel] * (kernel in device.kernels())]:
         with suppress(Exception):
             problem = cube(device, other, dtype)
-            jobs.append(peer_job(trial, other, problem))
+            by_column = Layout.dense(problem.n, problem.k).transposed()
+            for b in dict.fromkeys([problem.b, by_column]):
+                yield peer_job(trial, other, replace(problem, b=b))
             if device.facts.kind == "cpu":
-                jobs.append(host_job(trial, problem))
-    if not (found := [job for job in jobs if job]):
-        raise Unsupported(f"none of the device's own kernels gives a right answer in {dtype}")
-    best = max(found, key=lambda job: job.flops / seconds_of(device, job))
-    return replace(best, name=f"the ceiling ({best.name})")
+                yield host_job(trial, problem)
+            if other.origin == "vendor" and is_emulated(device, dtype):
+                yield from ways_round(trial, problem)

@@ -1,6 +1,6 @@
 """The obvious ways round a slow operator, as a user of torch would write them.
 
-They are for plain problems: no batch, and no epilogue but that of a fused product.
+Only dense products may have a batch or a C, and only fused ones an activation.
 """
 
 from functools import singledispatch
@@ -59,7 +59,11 @@ def _dense(problem: Problem) -> dict[str, str]:
         a, b = (
             f"{_PAD}({x}, (0, {more[i]}, 0, {more[j]}))" for x, i, j in (("a", 2, 0), ("b", 1, 2))
         )
-        found["padding to multiples of 16"] = f"({a} @ {b})[:{m}, :{n}].contiguous()"
+        found["padding to multiples of 16"] = f"({a} @ {b})[..., :{m}, :{n}].contiguous()"
+    if problem.c:
+        finish = f".mul_({problem.alpha})" if problem.alpha != 1 else ""
+        finish += f".add_(c, alpha={problem.beta})" if problem.beta else ""
+        return {name: f"({call}){finish}" for name, call in found.items()}
     return found
 
 

@@ -17,7 +17,7 @@ _AGAINST_A_KERNEL = (
     "performance.fast-path",
     "performance.way-round",
 )
-_NOT_PLAIN = ("performance.workload", "performance.way-round.")
+_NOT_PLAIN = ("performance.workload", "performance.way-round.", "performance.recorded.")
 Size = tuple[int, ...]
 Speeds = dict[str, dict[Size, dict[str, float]]]
 """The best TFLOP/s by dtype, size and kernel."""

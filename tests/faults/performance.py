@@ -3,6 +3,8 @@
 from tests.faults import Fault
 from tests.performance.simulated import Simulated, SimulatedFamilies, SimulatedKernel, slow_when
 from xconform.conformance.engine.settings import Settings
+from xconform.conformance.engine.space.line import Line
+from xconform.conformance.performance.sizing import COUNTED_ELSEWHERE
 from xconform.kernels import DType, Route
 from xconform.kernels.operations import FAMILIES
 
@@ -104,6 +106,25 @@ FAULTS = [
         lambda: Simulated(WrongRow()),
         dtype="w4a16",
         says="elements wrong",
+    ),
+    Fault(
+        "performance.recorded",
+        "wrong with one row",
+        lambda: Simulated(WrongRow()),
+        says="its answer is wrong",
+        settings=Settings(recorded=(Line.parse("f32 1x24x32"),)),
+    ),
+    *(
+        Fault(
+            f"performance.recorded.{x.operation}",
+            "wrong with one row",
+            lambda: Simulated(WrongRow()),
+            x.dtypes[0],
+            "wrong",
+            settings=Settings(recorded=(Line.parse(f"{x.operation} {x.dtypes[0]} 1x32x256"),)),
+        )
+        for x in FAMILIES
+        if x not in COUNTED_ELSEWHERE
     ),
     Fault("performance.fast-path", "slower than the loops", slow_fast_path, dtype="f16"),
     Fault("performance.launch", "slow launch", lambda: Simulated(SlowToLaunch()), says="NumPy"),

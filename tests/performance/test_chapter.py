@@ -52,7 +52,10 @@ def test_a_sound_device_passes_through_noise(requirement):
     if row.operation is not Problem:
         kernels, dtype = [SimulatedFamilies()], row.dtypes[0]
     device = Simulated(*kernels, noise=noise)
-    record = run(requirement.partition(".")[2], device, dtype=dtype, settings=AGAINST)
+    settings = AGAINST
+    if row.sizes == "recorded":
+        settings = Settings(recorded=(Line.parse(f"{row.operation.operation} {dtype} 8x32x256"),))
+    record = run(requirement.partition(".")[2], device, dtype=dtype, settings=settings)
     assert record.status == "pass", record.message
     for point in record.series["throughput"]:
         assert point["low"] < point["ratio"] < point["high"]

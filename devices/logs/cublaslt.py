@@ -52,7 +52,7 @@ def parse(line: str) -> list[Entry]:
     fields, compute = _fields(line), groups["computeDesc"]
     if not fields["beta"] or line.count(" Adesc=") > 1:
         raise Unusable(CUT_SHORT)
-    dtype, out_dtype = dtypes_of(*(groups[f"{x}desc"]["type"] for x in "ABD"), names=_TYPES)
+    dtype, out_dtype = dtypes_of([groups[f"{x}desc"]["type"] for x in "ABD"], _TYPES)
     if dtype is DType.F32 and compute["computeType"].endswith("TF32"):
         dtype = DType.TF32
     epilogue = compute.get("epilogue", "DEFAULT").removeprefix("EPILOGUE_")

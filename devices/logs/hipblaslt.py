@@ -47,7 +47,7 @@ def parse(line: str) -> list[Entry]:
         if name in options:
             raise Unusable(f"--{name} is not read")
     compute = options["compute_type"]
-    dtype, out_dtype = dtypes_of(*(options[f"{x}_type"] for x in "abd"), names=_TYPES)
+    dtype, out_dtype = dtypes_of([options[f"{x}_type"] for x in "abd"], _TYPES)
     if dtype is DType.F32 and compute == "xf32_r":
         dtype = DType.TF32
     activation = options.get("activation_type", "none")

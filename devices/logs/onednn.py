@@ -54,7 +54,7 @@ def parse(line: str) -> list[Entry]:
         raise Unusable("an operand is sparse or opaque")
     roles = {"backward_data": "dst wei src", "backward_weights": "dst src wei"}
     names = roles.get(direction, "src wei dst").split()
-    dtype, out_dtype = dtypes_of(*(memory[name].dtype for name in names), names=_TYPES)
+    dtype, out_dtype = dtypes_of([memory[name].dtype for name in names], _TYPES)
     if dtype is DType.F32 and attributes.get("fpmath") == "tf32":
         dtype = DType.TF32
     scales = attributes.get("scales", "")

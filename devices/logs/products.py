@@ -1,7 +1,7 @@
 """From a call in a vendor's log to what `record_gemms` would have written for it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from xconform.kernels import DType, Layout
 from xconform.kernels.arrangement import COLUMN, ROW
@@ -16,8 +16,9 @@ class Unusable(Exception):
     """A call that gives no product. Calls are counted by the message, so it holds no sizes."""
 
 
-def dtypes_of(a: str, b: str, out: str, names: Mapping[str, DType]) -> tuple[DType, DType]:
-    """Those of the inputs and of the output, from a library's `names` for them."""
+def dtypes_of(types: Sequence[str], names: Mapping[str, DType]) -> tuple[DType, DType]:
+    """Those of the inputs and the output, from a library's `types` of A, B and the output."""
+    a, b, out = types
     if a != b or a not in names or names.get(out) not in names[a].outputs:
         raise Unusable(f"there is no dense product of {a} and {b} to {out}")
     return names[a], names[out]

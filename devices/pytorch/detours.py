@@ -51,19 +51,20 @@ def _calls(problem: Any) -> dict[str, str]:
 @_calls.register
 def _dense(problem: Problem) -> dict[str, str]:
     found, dtype, (m, n, k) = {}, problem.dtype, problem.size
+    scalars = f"alpha={problem.alpha}, beta={problem.beta}"
+    add = "torch.baddbmm" if problem.batch else "torch.addmm"
     if dtype.itemsize < 4:
         wide = "double" if dtype.is_integer and k > _EXACT_IN_F32 else "float"
-        scales = " * scale_a * scale_b" * dtype.is_fp8
-        found["widening, multiplying and narrowing"] = f"a.{wide}() @ b.{wide}(){scales}"
+        a, b = f"a.{wide}()", f"b.{wide}()"
+        call = f"{a} @ {b}" + " * scale_a * scale_b" * dtype.is_fp8
+        if problem.c:
+            call = f"{call} + c" if dtype.is_fp8 else f"{add}(c.{wide}(), {a}, {b}, {scalars})"
+        found["widening, multiplying and narrowing"] = call
     if dtype.itemsize > 1 and any(more := [-side % 16 for side in problem.size]):
-        a, b = (
-            f"{_PAD}({x}, (0, {more[i]}, 0, {more[j]}))" for x, i, j in (("a", 2, 0), ("b", 1, 2))
-        )
-        found["padding to multiples of 16"] = f"({a} @ {b})[..., :{m}, :{n}].contiguous()"
-    if problem.c:
-        finish = f".mul_({problem.alpha})" if problem.alpha != 1 else ""
-        finish += f".add_(c, alpha={problem.beta})" if problem.beta else ""
-        return {name: f"({call}){finish}" for name, call in found.items()}
+        sides = (("a", 2, 0), ("b", 1, 2), (f"c.expand({problem.out.shape})", 1, 0))
+        a, b, c = (f"{_PAD}({x}, (0, {more[i]}, 0, {more[j]}))" for x, i, j in sides)
+        call = f"{add}({c}, {a}, {b}, {scalars})" if problem.c else f"({a} @ {b})"
+        found["padding to multiples of 16"] = f"{call}[..., :{m}, :{n}].contiguous()"
     return found
 
 

@@ -109,8 +109,8 @@ FAULTS = [
     ),
     Fault(
         "performance.recorded",
-        "wrong with one row",
-        lambda: Simulated(WrongRow()),
+        "lost bits",
+        lambda: Simulated(Forgetful()),
         says="its answer is wrong",
         settings=Settings(recorded=(Line.parse("f32 1x24x32"),)),
     ),

@@ -81,6 +81,14 @@ def test_cublaslts_addresses_give_the_alignment(read):
     assert (gemm.a.offset, gemm.b.offset) == (3, 0)
 
 
+def test_cublaslts_row_major_operands_are_not_swapped(read):
+    line = CUBLASLT.splitlines()[2]
+    for rows, columns in ((160, 96), (96, 48), (160, 48)):
+        line = line.replace(f"cols={columns} ld={rows}", f"cols={columns} ld=256 order=ORDER_ROW")
+    [(gemm, _)] = read(line).calls
+    assert (gemm.a.shape, gemm.a.strides, gemm.b.shape) == ((160, 96), (256, 1), (96, 48))
+
+
 @pytest.mark.parametrize(
     ("changes", "program"),
     [

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from msgspec.structs import replace
-from torch.nn.functional import linear
+from torch.nn.functional import linear, scaled_dot_product_attention
 
 from xconform.devices.logs import reading
 from xconform.devices.torch_recorder import record_gemms
@@ -173,6 +173,8 @@ def test_trace(read, recording, tmp_path, monkeypatch):
             with mode:
                 (torch.ones(4, 8) @ weight).sum().backward()
         t(4, 8) @ t(8)
+        query = torch.ones(1, 8, 2, 16, requires_grad=True).transpose(1, 2)
+        scaled_dot_product_attention(query, query, query, is_causal=True).sum().backward()
         torch._weight_int8pack_mm(t(4, 32), t(16, 32, dtype=torch.int8), t(16))
         torch._grouped_mm(t(32, 16), t(2, 16, 16), torch.tensor([16, 32], dtype=torch.int32))
 

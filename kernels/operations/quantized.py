@@ -78,6 +78,8 @@ class Quantized(Layer):
         floats = dtype if dtype in MOST_USED else DType(chosen["activations"])
         (m, n, _), (weights, k) = chosen["size"], _weights(dtype, chosen, floats)
         a, out_dtype = arranged(chosen, "a", (m, k)), floats
+        if dtype in MOST_USED:
+            out_dtype = dtype.outputs[chosen.get("out_dtype", 0) % len(dtype.outputs)]
         activations: Activations = FloatActivations(a, floats)
         if dtype in INT8_ACTIVATIONS and (scaled := chosen["int8 activations"]):
             table = Layout.dense(m, 1) if scaled == "by token" else Layout.dense()

@@ -19,11 +19,11 @@ def ggml_lacks(device: str) -> str:
     return "" if index_of(device) < len(devices()) else f"ggml has no back end {device!r} here"
 
 
-def product(device: Any, a: Any, **weights: Any) -> Any:
-    """A @ B on the back end of that index, through ggml's C functions alone."""
-    n = weights["b"].shape[-1] if "b" in weights else len(weights["q"])
-    out = np.full((*a.shape[:-1], n), 7, np.float32)
-    multiply(index_of(device), 1, False, a, out, **weights)
+def product(device: Any, a: Any, b: Any, kind: str = "", **routing: Any) -> Any:
+    """A @ B on the back end of that index, through ggml's C functions alone. See `multiply`."""
+    rows = routing["ids"].shape if "ids" in routing else a.shape[:-1]
+    out = np.full((*rows, b.shape[-2 if kind else -1]), 7, np.float32)
+    multiply(index_of(device), 1, False, a, out, b, kind, **routing)
     return out
 
 

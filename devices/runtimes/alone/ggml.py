@@ -17,6 +17,8 @@ import numpy as np
 # ggml_type, the elements of a block, and its bytes.
 TYPES = {"float32": (0, 1, 4), "float16": (1, 1, 2), "bfloat16": (30, 1, 2), "int32": (26, 1, 4)}
 TYPES |= {"Q4_0": (2, 32, 18), "Q4_1": (3, 32, 20), "Q8_0": (8, 32, 34), "int8": (24, 1, 1)}
+TYPES |= {"Q5_0": (6, 32, 22), "Q5_1": (7, 32, 24), "Q2_K": (10, 256, 84), "Q3_K": (11, 256, 110)}
+TYPES |= {"Q4_K": (12, 256, 144), "Q5_K": (13, 256, 176), "Q6_K": (14, 256, 210)}
 _PREC_F32, _CONTEXT_BYTES, _NODES = 10, 1 << 14, 16
 
 
@@ -131,11 +133,22 @@ class Tensor(NamedTuple):
         return view
 
 
+def contiguous(kind: str, shape: Sequence[int], buffer: Buffer | None = None) -> Tensor:
+    """With the strides that ggml gives a new tensor."""
+    _, block, size = TYPES[kind]
+    strides = [shape[-1] // block * size, size]
+    for side in shape[-2:0:-1]:
+        strides.insert(0, strides[0] * side)
+    return Tensor(kind, shape, strides, 0, buffer)
+
+
 def nodes(scope: int, widen: bool, weights: Tensor, a: Tensor, *ids: Tensor) -> list[int]:
-    """A times the transpose of the weights, or of the matrix of them that `ids` names by row.
+    """A times the transpose of the weights, or of each matrix of them that `ids` names for a row.
 
     With `widen` that follows a node that makes A f32, as a model's activations are.
     """
+    if ids and len(a.shape) == 2:  # one input for all of a token's experts
+        a = a._replace(shape=(a.shape[0], 1, a.shape[1]), strides=(a.strides[0], *a.strides))
     ggml, rows = load(), a.view(scope)
     made = [rows := ggml.cast(scope, rows, TYPES["float32"][0])] if widen else []
     if ids:
@@ -174,12 +187,9 @@ class Backend:
         size = max(size, 1)
         return Buffer(load().backend_buft_alloc_buffer(self.memory, size), size)
 
-    def put(self, array: Any, kind: str = "") -> Tensor:
-        """A copy of a dense array."""
-        (buffer := self.allocate(array.nbytes)).copy(array := np.ascontiguousarray(array))
-        _, block, size = TYPES[kind := kind or array.dtype.name]
-        shape = (*array.shape[:-1], array.shape[-1] * array.itemsize // size * block)
-        return Tensor(kind, shape, array.strides, 0, buffer)
+    def put(self, kind: str, shape: Sequence[int], data: Any) -> Tensor:
+        (buffer := self.allocate(data.nbytes)).copy(np.ascontiguousarray(data))
+        return contiguous(kind, shape, buffer)
 
     def launch(self, graph: Graph) -> None:
         self.busy.append(graph)
@@ -191,32 +201,18 @@ class Backend:
         self.busy.clear()
 
 
-def blocks(q: Any, scales: Any, zeros: Any = None) -> tuple[Any, str]:
-    """Rows of int8, or of pairs of 4-bit numbers, in blocks of 32 behind their f16 scales."""
-    groups, n = scales.shape
-    heads = [scales] if zeros is None else [scales, zeros - 8 * scales]
-    head = np.ascontiguousarray(np.stack([x.T for x in heads], -1), np.float16).view(np.uint8)
-    if q.dtype == np.int8:
-        kind, body = "Q8_0", q.view(np.uint8).reshape(n, groups, 32)
-    else:
-        numbers = np.stack([q % 16, q // 16], -1).reshape(n, groups, 32)
-        kind, body = f"Q4_{len(heads) - 1}", numbers[..., :16] + 16 * numbers[..., 16:]
-    packed = np.concatenate([head, body], -1)
-    return packed.reshape(n, groups * packed.shape[-1]), kind
-
-
 def experts(offsets: Any) -> Any:
     """For each row, the group that it is in."""
     return np.arange(len(offsets), dtype=np.int32).repeat(np.diff(offsets, prepend=0))[:, None]
 
 
-def by_row(a: Tensor) -> Tensor:
-    """As mul_mat_id takes activations: each row is a token."""
-    return a._replace(shape=(a.shape[0], 1, a.shape[1]), strides=(a.strides[0], *a.strides))
+def multiply(
+    index: int, threads: int, widen: bool, a: Any, out: Any, b: Any, kind: str = "", **routing: Any
+) -> None:
+    """On NumPy arrays. The whole memory under each goes to the device, and comes back.
 
-
-def multiply(index: int, threads: int, widen: bool, a: Any, out: Any, **rest: Any) -> None:
-    """On NumPy arrays. The whole memory under each goes to the device, and comes back."""
+    With a `kind`, `b` has the blocks of that type. `routing` may have `ids` or `offsets`.
+    """
     backend, copies = Backend(index, threads), []
 
     def mirrored(array: Any) -> Tensor:
@@ -226,11 +222,15 @@ def multiply(index: int, threads: int, widen: bool, a: Any, out: Any, **rest: An
         start = array.ctypes.data - whole.ctypes.data
         return Tensor(array.dtype.name, array.shape, array.strides, start, buffer)
 
-    weights = mirrored(rest["b"].swapaxes(-1, -2)) if "b" in rest else backend.put(*blocks(**rest))
-    if "offsets" in rest:
-        operands = [by_row(mirrored(a)), backend.put(experts(rest["offsets"]))]
+    if kind:
+        weights = backend.put(kind, (*b.shape[:-1], a.shape[-1]), b)
     else:
-        operands = [mirrored(a)]
+        weights = mirrored(b.swapaxes(-1, -2))
+    operands = [mirrored(a)]
+    if "ids" in routing:
+        operands.append(mirrored(routing["ids"]))
+    elif "offsets" in routing:
+        operands.append(backend.put("int32", (len(a), 1), experts(routing["offsets"])))
     backend.launch(Graph(backend, widen, mirrored(out), weights, *operands))
     backend.synchronize()
     for buffer, whole in copies:

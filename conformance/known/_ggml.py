@@ -5,7 +5,7 @@ import numpy as np
 
 from xconform.conformance.known import index_of, shows
 from xconform.devices.runtimes.alone.ggml import TYPES, devices, library, load, multiply
-from xconform.kernels import Kernel
+from xconform.kernels import DType, Kernel
 
 
 def is_vulkans(kernel: Kernel) -> bool:
@@ -33,8 +33,15 @@ def bf16_ones(*shape: int) -> Any:
     return np.full(shape, 0x3F80, np.uint16)
 
 
+def first_expert(tokens: int, times: int = 1) -> Any:
+    """Ids that send every token to it."""
+    return np.zeros((tokens, times), np.int32)
+
+
 def has_few_rows(problem: Any) -> bool:
     """Whether the Vulkan back end takes its matrix-vector shaders."""
+    if problem.operation == "routed" and problem.dtype is DType.BF16:
+        return False
     return bool(0 < problem.m <= (8 if problem.batches == 1 else 1))
 
 

@@ -4,12 +4,13 @@ import numpy as np
 
 from xconform.conformance.known import KnownBug, in_dtypes, shows
 from xconform.conformance.known._ggml import is_vulkans, product
-from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
 
-def trigger(problem: Problem) -> bool:
-    factors = (problem.a, problem.b.transposed())
+def trigger(problem: Any) -> bool:
+    if "b" not in problem.layouts:
+        return False
+    factors = (problem.layouts["a"], problem.layouts["b"].transposed())
     return any(x.strides[-2] == x.shape[-1] and not x.is_dense for x in factors)
 
 
@@ -24,8 +25,9 @@ BUG = KnownBug(
     package="ggml",
     backends=("ggml",),
     kernel=is_vulkans,
+    operations=("dense", "routed"),
     effect=WRONG,
-    when="an A or B whose matrices are dense, with gaps between them",
+    when="an A or B whose matrices or experts are dense, with gaps between them",
     trigger=trigger,
     examples=[
         "f32 2x2x8 b=column-major batch=2 a.stack=aligned-gaps",

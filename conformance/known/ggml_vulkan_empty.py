@@ -18,7 +18,7 @@ BUG = KnownBug(
     package="ggml",
     backends=("ggml",),
     kernel=is_vulkans,
-    operations=("dense", "grouped"),
+    operations=("dense", "grouped", "routed"),
     effect=CRASH,
     when="K = 0",
     trigger=lambda problem: not problem.k and problem.out.size,

@@ -4,7 +4,13 @@ import numpy as np
 
 from xconform.conformance.known import KnownBug, crashes
 from xconform.conformance.known._ggml import is_vulkans, product
+from xconform.kernels import DType
 from xconform.reports.model.effects import CRASH
+
+
+def trigger(problem: Any) -> bool:
+    a = problem.operands["a"]
+    return problem.m > 8 and a.dtype is DType.F32 and not a.layout.is_dense
 
 
 def witness(device: Any) -> bool:
@@ -19,10 +25,10 @@ BUG = KnownBug(
     package="ggml",
     backends=("ggml",),
     kernel=is_vulkans,
-    operations=("grouped",),
+    operations=("grouped", "routed"),
     effect=CRASH,
-    when="M over 8, and an A with gaps",
-    trigger=lambda problem: problem.m > 8 and not problem.a.is_dense,
+    when="M over 8, and an A in f32 with gaps",
+    trigger=trigger,
     examples=["grouped f32 9x2x8 a=pad8 b=column-major"],
     witness=witness,
     witness_device="ggml:1",

@@ -9,7 +9,7 @@ from xconform.reports.model.effects import CRASH
 
 def trigger(problem: Any) -> bool:
     """No device asks for more than 256 bytes."""
-    operands = (x for name, x in problem.operands.items() if name in ("a", "b"))
+    operands = (x for name, x in problem.operands.items() if name in ("a", "b", "ids"))
     return has_few_rows(problem) and any(x.layout.offset * x.dtype.itemsize % 256 for x in operands)
 
 
@@ -24,9 +24,9 @@ BUG = KnownBug(
     package="ggml",
     backends=("ggml",),
     kernel=is_vulkans,
-    operations=("dense", "quantized", "grouped"),
+    operations=("dense", "quantized", "grouped", "routed"),
     effect=CRASH,
-    when="a few rows, and an A or B that starts off the alignment of the device's buffers",
+    when="a few rows, and an A, B or ids that start off the alignment of the device's buffers",
     trigger=trigger,
     examples=[
         "f32 1x2x8 b=column-major a.offset=1",

@@ -25,10 +25,11 @@ _DENSE = Capability(
 )
 _NBITS = Capability(
     name="MatMulNBits",
-    layouts={"a": _ROWS, "q": ("row-major",)},
+    layouts={"a": _ROWS, "q": ("row-major",), "c": _ROWS},
     calls=(
         *(f"groups of {size}" for size in (16, 32, 64, 128, 256)),
         *("no zero points", "subtracted zero points", "a short last group", *ANY_SCALES),
+        "bias",
     ),
     tries=("groups of 48",),
 )
@@ -71,7 +72,7 @@ class Node(HostKernel):
         node: dict[str, Any] = {"op": "MatMulInteger" if problem.dtype.is_integer else "MatMul"}
         if isinstance(problem, Quantized):
             node = {"op": "MatMulNBits", "K": problem.k, "N": problem.n}
-            node |= {"bits": 4 if problem.middle else 8, "block_size": problem.group}
+            node |= {"bits": problem.width, "block_size": problem.group}
             node |= {"accuracy_level": 4 * self.rounds}
         elif problem.c:
             node = {"op": "Gemm", "alpha": problem.alpha, "beta": problem.beta}
@@ -92,7 +93,7 @@ class Node(HostKernel):
         return True
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
-        if operation == "quantized" and dtype in (DType.W4A16, DType.W8A16):
+        if operation == "quantized" and dtype in (DType.W2A16, DType.W4A16, DType.W8A16):
             types = [x for x in ("f32", "f16", "bf16") if self.takes(Quantized, dtype, x)]
             calls = (*(_NBITS.calls or ()), *(f"{x} activations" for x in types))
             return replace(_NBITS, calls=calls) if types else None

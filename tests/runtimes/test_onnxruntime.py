@@ -38,6 +38,7 @@ def test_each_operator_is_right_without_torch(tmp_path):
         "gemm.plain/onnxruntime/constants/i8",
         "gemm.call.linear/onnxruntime/constants/f32",
         "gemm.quantized.options/onnxruntime/inputs/w8a16",
+        "gemm.quantized.options/onnxruntime/constants/w2a16",
         "gemm.quantized.options/onnxruntime/int8-compute/w4a16",
     ]
     words = ("--device=onnxruntime", "-n0", f"--case={','.join(cases)}")

@@ -21,7 +21,10 @@ def prepare(
         operands = blocks(given["K"], given["bits"], given["block_size"], **operands)
         given["domain"] = "com.microsoft"
     operands, nodes = {"a": a, **operands}, []
-    names = list(operands)
+    names, shapes = list(operands), {name: [None] * x.ndim for name, x in operands.items()}
+    if op == "MatMulNBits" and "c" in operands:  # its sixth input, whose length must be stated
+        names[-1:] = [""] * (6 - len(names)) + ["c"]
+        shapes["c"] = [given["N"]]
     for place, name in enumerate("ab"):
         if not operands[name].flags.c_contiguous:
             operands[name] = operands[name].swapaxes(-1, -2)
@@ -38,7 +41,7 @@ def prepare(
     graph = helper.make_graph(
         nodes,
         op,
-        [helper.make_tensor_value_info(n, kind(x), [None] * x.ndim) for n, x in operands.items()],
+        [helper.make_tensor_value_info(n, kind(x), shapes[n]) for n, x in operands.items()],
         [helper.make_tensor_value_info("out", kind(out), None)],
         [numpy_helper.from_array(x, name) for name, x in weights.items()],
     )
@@ -73,14 +76,25 @@ def open_session(model: bytes, provider: str, threads: int) -> Any:
 shared_session = lru_cache(32)(open_session)
 
 
-def blocks(k: int, width: int, group: int, q: Any, scales: Any, zeros: Any = None) -> Any:
+def blocks(
+    k: int, width: int, group: int, q: Any, scales: Any, zeros: Any = None, c: Any = None
+) -> Any:
     """Weights, scales and zero points as MatMulNBits stores them: unsigned, in whole groups."""
-    q, size = q if width == 4 else q.view(np.uint8) ^ 128, group * width // 8
+    if width != 4:  # codes of 4 bits come packed
+        q = in_bytes(q, width)
+    size = group * width // 8
     q = np.pad(q, [(0, 0), (0, -q.shape[1] % size)]).reshape(len(q), -(-k // group), size)
     packed = {"b": q, "scales": scales.T}
-    if zeros is not None and width == 8:
-        packed["zeros"] = (zeros.T.astype(int) + 128).astype(np.uint8)
-    elif zeros is not None:
-        pairs = np.pad(zeros.T.astype(np.uint8), [(0, 0), (0, len(zeros) % 2)])
-        packed["zeros"] = pairs[:, ::2] + 16 * pairs[:, 1::2]
-    return {name: np.ascontiguousarray(x) for name, x in packed.items()}
+    if zeros is not None:
+        packed["zeros"] = in_bytes(zeros.T, width)
+    packed = {name: np.ascontiguousarray(x) for name, x in packed.items()}
+    return packed if c is None else {**packed, "c": c}
+
+
+def in_bytes(codes: Any, width: int) -> Any:
+    """Each row fills its own bytes, from their low bits. Codes of 8 bits are given signed."""
+    if width == 8:
+        return (codes.astype(np.int16) + 128).astype(np.uint8)
+    share = 8 // width
+    codes = np.pad(codes.astype(np.uint8), [(0, 0), (0, -codes.shape[1] % share)])
+    return sum(codes[:, place::share] << place * width for place in range(share))

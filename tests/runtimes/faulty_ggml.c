@@ -15,3 +15,9 @@ tensor *ggml_mul_mat(struct ggml_context *context, tensor *weights, tensor *rows
     if (planted("abort") && rows->buffer && rows->ne[0] % 2) GGML_ABORT("planted: K is odd");
     return real(context, weights, rows);
 }
+
+tensor *ggml_mul_mat_id(struct ggml_context *context, tensor *experts, tensor *rows, tensor *ids) {
+    __typeof__(ggml_mul_mat_id) *real = dlsym(RTLD_NEXT, "ggml_mul_mat_id");
+    if (planted("first expert")) experts->nb[2] = 0;
+    return real(context, experts, rows, ids);
+}

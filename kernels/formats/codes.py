@@ -144,7 +144,9 @@ class IntegerWeights(Weights):
         table = self.scales.shape
         scales = 2.0 ** (neighbours_differ(rng, table, 3) - f16_shift(heaviest))
         may_flush = self.scale_dtype is DType.F16 and not arithmetic.subnormals
-        if self.scale_values == "tiny" and not may_flush:
+        # Tables that overlap would put tiny terms and large ones in one sum, which then rounds.
+        overlaps = any(x and x.overlaps for x in (self.scales, self.zeros))
+        if self.scale_values == "tiny" and not (may_flush or overlaps):
             scales[:, ::2] = 2.0 ** (neighbours_differ(rng, table, 3)[:, ::2] - 18)
         return self._signed(scales)
 

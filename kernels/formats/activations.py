@@ -57,6 +57,8 @@ class FloatActivations(Activations):
     """The kernel may scale them to int8, if its arithmetic says so."""
 
     dtype: DType
+    term_bits: int = 12
+    """The most that a row's only term has among the whole numbers. f32 holds its products."""
 
     @property
     def operands(self) -> dict[str, Operand]:
@@ -88,7 +90,7 @@ class FloatActivations(Activations):
         if thin and not self.a.overlaps:
             thin_rows(rng, a)
         if arithmetic.keeps_activations and not self.a.overlaps:
-            step = 2.0 ** (1 - min(self.dtype.bits, 12))  # so that f32 holds a term
+            step = 2.0 ** (1 - min(self.dtype.bits, self.term_bits))
             single_terms(rng, a, np.arange(1, 2, step).astype(a.dtype))
         return {"a": a}
 

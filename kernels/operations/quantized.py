@@ -78,9 +78,11 @@ class Quantized(Layer):
         floats = dtype if dtype in MOST_USED else DType(chosen["activations"])
         (m, n, _), (weights, k) = chosen["size"], _weights(dtype, chosen, floats)
         a, out_dtype = arranged(chosen, "a", (m, k)), floats
+        activations: Activations = FloatActivations(a, floats)
         if dtype in MOST_USED:
             out_dtype = dtype.outputs[chosen.get("out_dtype", 0) % len(dtype.outputs)]
-        activations: Activations = FloatActivations(a, floats)
+            # As in a dense product, whole numbers survive tf32, and probes judge the precision.
+            activations = FloatActivations(a, floats, term_bits=11)
         if dtype in INT8_ACTIVATIONS and (scaled := chosen["int8 activations"]):
             table = Layout.dense(m, 1) if scaled == "by token" else Layout.dense()
             zeros = table if chosen["activation zero points"] else None

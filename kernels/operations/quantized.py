@@ -79,6 +79,10 @@ class Quantized(Layer):
         (m, n, _), (weights, k) = chosen["size"], _weights(dtype, chosen, floats)
         a, out_dtype = arranged(chosen, "a", (m, k)), floats
         activations: Activations = FloatActivations(a, floats)
+        if dtype in MOST_USED:
+            out_dtype = dtype.outputs[chosen.get("out_dtype", 0) % len(dtype.outputs)]
+            # As in a dense product, whole numbers survive tf32, and probes judge the precision.
+            activations = FloatActivations(a, floats, term_bits=11)
         # An int8 result needs int8 activations, and a library may take each only with the other.
         scaled = chosen["int8 activations"] or ("by tensor" if chosen["int8 result"] else "")
         if dtype in INT8_ACTIVATIONS and scaled:

@@ -15,7 +15,9 @@ SEARCHING = CHAPTERS[:2]
 """The chapters whose problems follow from the seed alone."""
 DTYPES = (
     *("f64", "f32", "tf32", "f16", "bf16", "i8", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"),
-    *("c64", "c128", "w4a16", "w8a16", "e4m3-block", "mxfp8", "mxfp4", "nvfp4"),
+    *("c64", "c128", "w4a16", "w8a16", "w8a8", "w4a8", "w2a16", "w3a16", "w5a16", "w6a16", "w7a16"),
+    *("nf4", "lut4", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "sparse24", "custom"),
+    *("e4m3-block", "mxfp8", "mxfp4", "nvfp4"),
 )
 
 Status = Literal[

@@ -195,7 +195,7 @@ class Examiner:
         return [
             bug
             for bug in self.bugs
-            if bug.effect == CRASH
+            if (bug.effect == CRASH or bug.overreads)
             and not {"dense", operation.operation}.isdisjoint(bug.operations)
             and self.state.witnessed.get((self.subject.device, bug), True)
             and not (kernel and kernel.origin != "user" and not bug.kernel(kernel))

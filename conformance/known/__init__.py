@@ -58,8 +58,8 @@ class KnownBug:
     trigger: Callable[[Any], object] | None = None
     """Whether it spoils a problem. None for a bug that needs no particular problem."""
     overreads: str = ""
-    """For a crash that needs unmapped memory past an operand, that operand. Whether a process
-    survives such a read is luck, so the sandbox tries these problems at a fence."""
+    """An operand that it may read past the end of. Whether a process survives that is luck, so the
+    sandbox first tries its problems at a fence."""
     when: str
     """The trigger in words."""
     examples: Sequence[str] = ()

@@ -27,6 +27,7 @@ BUG = KnownBug(
     operations=("quantized",),
     effect=WRONG,
     context="*",
+    overreads="a",  # if its rows share memory
     when="M a multiple of 8, and an A that is neither contiguous nor transposed",
     trigger=trigger,
     examples=["quantized sparse24 8x16x16 a=pad8"],

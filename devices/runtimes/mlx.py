@@ -83,7 +83,8 @@ class Operators(HostKernel):
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
         if operation == "routed" and (layer := (_FLOATS | _WEIGHTS | _BLOCKS).get(dtype)):
-            return replace(layer, calls=(*(layer.calls or ()), *_ROUTING))
+            outputs = (dtype,) if dtype in _FLOATS else layer.outputs
+            return replace(layer, calls=(*(layer.calls or ()), *_ROUTING), outputs=outputs)
         is_float = dtype in MOST_USED or (dtype is DType.F64 and self.name == "cpu")
         if operation == "dense" and is_float:
             return replace(_DENSE, outputs=(dtype,), promotes=True)

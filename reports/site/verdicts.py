@@ -15,6 +15,8 @@ from xconform.reports.site.wording import EFFECTS, KINDS, counted
 
 OPERATIONS = ("grouped", "routed", "fused", "backward")
 OTHERS = ("streams", "speed")
+# Formats that few libraries have. Each gets a column only if some device takes it.
+_RARE = set(DTYPES[DTYPES.index("w8a8") : DTYPES.index("e4m3-block")])
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,12 @@ def _named(causes: Sequence[Cause]) -> list[Cause]:
     return ordinary[:2] or [cause for cause in causes[:1] if cause.reach == "unrated"]
 
 
-def topics(entries: Iterable[Entry]) -> dict[str, list[str]]:
+def topics(entries: Sequence[Entry]) -> dict[str, list[str]]:
     """What the site answers about, in groups."""
     seen = {(case.dtype, case.requirement) for entry in entries for case in entry.cases}
     dtypes = {*DTYPES, *(dtype for dtype, _ in seen if dtype)}.difference(OPERATIONS, OTHERS)
+    taken = {x.dtype for entry in entries for x in entry.cases if x.status != "unsupported"}
+    dtypes -= _RARE - taken
     operations = in_order((_operation(id) for _, id in seen), OPERATIONS)
     found = names.families(dtypes) | {"operations": operations, "device": list(OTHERS)}
     return {name: own for name, own in found.items() if own}

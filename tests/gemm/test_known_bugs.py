@@ -1,6 +1,5 @@
 """A known bug excuses its own problems and symptoms, where its witness shows, and nothing else."""
 
-import os
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -58,16 +57,11 @@ def having(monkeypatch):
     return made
 
 
-def aborts(device):
-    os.abort()
-
-
 def test_a_listed_read_past_an_operand_is_tried_at_a_fence(having):
     """Inside guard bands the read is harmless, and elsewhere it might end the worker."""
     steps = touches("a", True, lambda problem: problem.k % 2)
-    dies = {"effect": CRASH, "context": "*", "shows": None, "witness": aborts}
-    record = run_case("gemm.shape.small", having(steps, overreads="a", **dies))
-    assert record.known == ODD_K.title
+    record = run_case("gemm.shape.small", having(steps, overreads="a", context="*", shows=None))
+    assert record.known == ODD_K.title, record.message
 
 
 def small(device):

@@ -11,7 +11,7 @@ from xconform.kernels.capability import CALLS, LAYOUTS, Capability, require_know
 from xconform.kernels.dtypes import MOST_USED, SCHEMES, DType
 from xconform.kernels.formats.codes import K_QUANTS
 from xconform.kernels.operation import Size
-from xconform.kernels.operations import BlockScaled, Complex, Quantized, Routed
+from xconform.kernels.operations import BlockScaled, Complex, Fused, Grouped, Quantized, Routed
 from xconform.kernels.operations.quantized import (
     ACTIVATIONS,
     ANY_SCALES,
@@ -37,6 +37,7 @@ _USUAL_BLOCKS = (
     *("unswizzled scales", "128x128 scales not in fours", "global scales"),
 )
 _TOP_K = ("1", "2", "3", "4", "8")
+_DRAWN = [*(f"groups of {size}" for size in GROUPS), *(f"top-{x} routing" for x in _TOP_K)]
 # The calls with each word of `routing`, and those without it.
 _ROUTING = {
     "weights": (("routing weights",), ("no routing weights",)),
@@ -95,6 +96,8 @@ class Declaration:
             outputs = dtype.outputs[:1]
         elif dtype not in (*K_QUANTS, DType.SPARSE24, DType.CUSTOM):
             needs.append(self.scale_type and f"{self.scale_type} scales")
+        if dtype in (DType.NF4, DType.LUT4):
+            calls.append("no zero points")
         if dtype in INT8_ACTIVATIONS and "int8 activations" in self.own_calls:
             calls += self.own_calls["int8 activations"]
             outputs = [DType.I8] if "an int8 result" in calls else outputs
@@ -179,6 +182,8 @@ def declare(
     if not isinstance(arithmetic or {}, Mapping):
         raise ValueError(f'arithmetic={arithmetic!r} is not by dtype, as in {{"f32": "tf32"}}')
     promises = {DType.parse(str(name)): promise for name, promise in (arithmetic or {}).items()}
+    if dequantize and promises:  # by whatever name, they are of its one dtype
+        promises = {DType.CUSTOM: next(iter(promises.values()))}
     calls = [call for word in _chosen("batch", batch, _BATCHES) for call in _BATCHES[word]]
     calls += [x for word in _chosen("epilogue", epilogue, _EPILOGUES) for x in _EPILOGUES[word]]
     taken = {o: _chosen("layout", by_operand.get(o, "row-major"), LAYOUTS) for o in _OPERANDS}
@@ -193,7 +198,7 @@ def declare(
     own = {
         "quantized": [
             *(f"groups of {size}" if size else "scales by channel" for size in groups),
-            f"{kinds[0]} zero points",
+            *(f"{kind} zero points" for kind in kinds),
             *ANY_SCALES,
         ],
         "block-scaled": list(_USUAL_BLOCKS),
@@ -274,6 +279,7 @@ def _routed_calls(counts: list[str], words: list[str]) -> list[str]:
 def _check_together(own: Declaration, ragged: list[str]) -> None:
     """What no operation combines would go unchecked."""
     options, routed = own.options, "routed" in own.own_calls
+    calls = own.capability.calls or ()
     is_layer = routed or any(dtype in SCHEMES for dtype in own.dtypes)
     is_only_layer = routed or all(dtype in SCHEMES for dtype in own.dtypes)
     needed = {
@@ -293,9 +299,18 @@ def _check_together(own: Declaration, ragged: list[str]) -> None:
     unchecked = {
         "gradients through an activation": own.activation and own.autograd,
         "gradients with quantised weights or routed experts": is_layer and own.autograd,
-        "alpha and beta with quantised weights or routed experts": (
-            is_layer and "addmm" in (own.capability.calls or ())
+        "alpha and beta with quantised weights or routed experts": (is_layer and "addmm" in calls),
+        "a batch with groups, experts or quantised weights": (
+            (is_only_layer or ragged) and "batch" in calls
         ),
+        "batch invariance of a grouped product": ragged and options["batch_invariant"],
+        **{f"groups in {x}": ragged and not routed for x in own.dtypes if x not in Grouped.dtypes},
+        **{
+            f"an activation in {x}": own.activation
+            for x in own.dtypes
+            if x not in (*Fused.dtypes, *SCHEMES)
+        },
+        **{call: call not in _DRAWN for call in calls if call.startswith(("groups of", "top-"))},
         "both ids and offsets": options["top_k"] and ragged,
         "groups along N or K with quantised weights or an epilogue": routed and {*ragged} - {"m"},
         "silu after a dense product": own.activation == "silu" and not is_only_layer,

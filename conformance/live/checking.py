@@ -49,7 +49,8 @@ class Report:
         total = max(self.flops + sum(one.flops for one in self.unseen), 1)
         layers = {place.removesuffix(", backward") for place in self.checked}
         count = f"products: {self.checked.total():,}, layers: {len(layers):,}"
-        lines = [f"Checked {self.flops / total:.1%} of the flops ({count})."]
+        counted = "" if all(one.flops for one in self.unseen) else " that could be counted"
+        lines = [f"Checked {self.flops / total:.1%} of the flops{counted} ({count})."]
         if self.from_outside:
             lines.append(f"  {_FROM_OUTSIDE}: {abridged(sorted(self.from_outside))}")
         if self.unseen:

@@ -13,7 +13,14 @@ from xconform.kernels.layout import Layout
 from xconform.kernels.numbers import neighbours_differ, nonzero, normal, single_terms, thin_rows
 from xconform.kernels.operation import Operand, Values
 
-_LARGEST = 3.0  # in each row of activations that the kernel quantises with a step of its choice
+# Where the kernel chooses a step, a row's largest magnitude is one of the first times one of the
+# second. The rows differ by at most a factor of 2, since one step may serve them all.
+_PROBLEM_SIZES, _ROW_SIZES = (3, 1.5, 0.375), np.array([0.5, 0.75, 1])
+
+
+def kept_bits(arithmetic: Arithmetic) -> int:
+    """Of activations in f32. A format's standard has the 8 bits of bf16, and means all of any."""
+    return arithmetic.input_bits if arithmetic.input_bits > DType.BF16.bits else DType.F32.bits
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class Activations(Part):
         """Whether a sound kernel may multiply other numbers than these."""
 
     @abstractmethod
-    def steps(self, values: Values) -> Array:
+    def steps(self, arithmetic: Arithmetic, values: Values) -> Array:
         """If so, how far each element of `a` may move."""
 
 
@@ -86,31 +93,46 @@ class FloatActivations(Activations):
                 a[:, :1], a[:, 1:2] = 127, -128
             return {"a": a}
         if not arithmetic.keeps_activations:  # each is as large as any, and so moves the least
-            a, thin = (np.sign(a) * _LARGEST).astype(a.dtype), True
+            a, thin = (np.sign(a) * self._largest(rng)).astype(a.dtype), True
         if thin and not self.a.overlaps:
             thin_rows(rng, a)
         if arithmetic.keeps_activations and not self.a.overlaps:
-            step = 2.0 ** (1 - min(self.dtype.bits, self.term_bits))
+            step = 2.0 ** (1 - min(self.dtype.bits, self.term_bits, kept_bits(arithmetic)))
             single_terms(rng, a, np.arange(1, 2, step).astype(a.dtype))
         return {"a": a}
 
     def real_numbers(self, rng: Generator, arithmetic: Arithmetic) -> dict[str, Array]:
         a = normal(rng, self.a, self.dtype)
         if not (arithmetic.keeps_activations or arithmetic.scales_by_127):
-            # One step may serve all rows, so each has the largest number of all.
-            a = np.sign(a) * _LARGEST if self.a.overlaps else a.clip(-_LARGEST, _LARGEST)
-            a[:, :1] = _LARGEST
+            return {"a": self._with_peaks(rng, a)}
         if not self.a.overlaps:  # in a long sum the bound would hide a rounded scale
             single_terms(rng, a, a[:1, :1].flatten())
         return {"a": a}
 
+    def _largest(self, rng: Generator) -> Array:
+        """Of each row. Neighbours differ, or a wrong row's step would not show."""
+        rows = (1 if self.a.overlaps else self.a.shape[0], 1)
+        return np.asarray(rng.choice(_PROBLEM_SIZES) * _ROW_SIZES[neighbours_differ(rng, rows, 3)])
+
+    def _with_peaks(self, rng: Generator, a: Array) -> Array:
+        """One element of each row, at any k, is several times the others."""
+        largest = self._largest(rng)
+        if self.a.overlaps or not a.size:
+            return np.asarray(np.sign(a) * largest)
+        a = (a / 8).clip(-1, 1)
+        thin_rows(rng, a)
+        a[np.arange(len(a)), rng.integers(a.shape[1], size=len(a))] = rng.choice([-1, 1], len(a))
+        return np.asarray(a * largest)
+
     def moves(self, arithmetic: Arithmetic, whole: bool) -> bool:
         return not (arithmetic.keeps_activations or (whole and arithmetic.scales_by_127))
 
-    def steps(self, values: Values) -> Array:
+    def steps(self, arithmetic: Arithmetic, values: Values) -> Array:
         """A sound step is at most twice the largest magnitude over 127, as when it is a power of
         two or a bit is kept in reserve. An element moves by half of that, and a zero not at all."""
         largest = np.abs(values["a"]).max(-1, keepdims=True, initial=0)
+        if not arithmetic.known_step:  # it may be that of the largest row
+            largest = largest / _ROW_SIZES[0]
         return np.asarray(np.where(values["a"] != 0, largest / 127, 0))
 
 
@@ -190,6 +212,6 @@ class Int8Activations(Activations):
     def moves(self, arithmetic: Arithmetic, whole: bool) -> bool:
         return self.zero_a is not None
 
-    def steps(self, values: Values) -> Array:
+    def steps(self, arithmetic: Arithmetic, values: Values) -> Array:
         """A zero point's share may be taken off in f32, from a sum that has outgrown f32."""
         return np.asarray(2.0**-22 * (np.abs(values["a"]) + np.abs(values["zero_a"])))

@@ -13,7 +13,12 @@ from xconform.kernels.arithmetic import Arithmetic
 from xconform.kernels.arrangement import COLUMN, arranged, layout_axes
 from xconform.kernels.dtypes import MOST_USED, WEIGHT_FORMATS, Array, DType
 from xconform.kernels.formats import epilogue
-from xconform.kernels.formats.activations import Activations, FloatActivations, Int8Activations
+from xconform.kernels.formats.activations import (
+    Activations,
+    FloatActivations,
+    Int8Activations,
+    kept_bits,
+)
 from xconform.kernels.formats.codes import (
     HEAVY,
     K_QUANTS,
@@ -172,12 +177,14 @@ class Quantized(Layer):
         """A may be moved to int8's steps. W may be worked out in a narrow type, in two steps."""
         error: Array | float = 0.0
         if moves := self.activations.moves(arithmetic, whole):
-            steps = {"a": self.activations.steps(values), "zero_a": np.zeros(())}
+            steps = {"a": self.activations.steps(arithmetic, values), "zero_a": np.zeros(())}
             error = self._product({**values, **steps}, magnitude=True)
         has_own_scale = moves and isinstance(self.activations, FloatActivations)
         inexact = not whole or has_own_scale or self.weights.inexact_columns(values)
         floats = DType.F32 if self.out_dtype.is_integer else self.out_dtype
         if np.any(inexact) and (bits := self.weights.bits(floats)):
+            if kept_bits(arithmetic) < floats.bits:  # both factors may be truncated, as in tf32
+                bits = min(bits, kept_bits(arithmetic) - 2)
             # The bound on real values has the error of the sums already.
             sums = (2 * self.k + 8) * 2.0**-arithmetic.accumulator_bits if whole else 0.0
             error = error + inexact * (2.0 ** (1 - bits) + sums) * self._product(values, True)

@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
@@ -192,7 +193,9 @@ def test_it_sees_inside_a_librarys_operator(multiply, mode):
     assert (report.checked, report.from_outside, report.unseen) == ({"it": 1}, set(), [])
 
 
-@pytest.mark.parametrize("multiply", [opaque_mm, past_torch, in_int8])
+@pytest.mark.parametrize(
+    "multiply", [opaque_mm, past_torch, in_int8, lambda *x: F.gelu(past_torch(*x))]
+)
 def test_a_hidden_product_is_judged_from_outside(multiply):
     report = report_of(Layer(multiply))
     assert (report.from_outside, report.unseen) == ({"it"}, [])
@@ -236,7 +239,7 @@ def test_a_weight_that_torch_never_reads_is_listed():
             return past_torch(x, self.table)
 
     ((place, what, flops),) = report_of(Mixer()).unseen
-    assert (place, "parameter table" in what, flops) == ("it", True, 2 * 9 * 48 * 256)
+    assert (place, "parameter table" in what, flops) == ("it", True, 0)
 
 
 def test_other_operators_are_checked_or_listed():
@@ -260,6 +263,46 @@ def test_a_model_may_touch_the_data_of_a_parameter():
         layer.bias.data = layer.bias.data.clone()
         layer(torch.ones(2, 3))
     assert report.checked == {"Linear": 1}
+
+
+def test_a_compiled_model_is_compiled_again_afterwards():
+    runs = []
+
+    def backend(graph, inputs):
+        return lambda *x: runs.append(1) or graph(*x)
+
+    model, x = torch.compile(Layer(F.linear), backend=backend, fullgraph=True), torch.ones(2, 256)
+    with check_gemms(model) as report:
+        model(x)
+    model(x)
+    assert (runs, "eager mode" in str(report)) == ([1], True)
+
+
+@pytest.mark.filterwarnings("ignore")  # nested tensors are a prototype
+def test_nested_tensors_and_transforms_get_through():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    encoder, x = nn.TransformerEncoder(layer, 1).eval(), torch.ones(2, 3, 16)
+    with check_gemms() as report, torch.no_grad():
+        encoder(x, src_key_padding_mask=torch.tensor([[False] * 3, [False, True, True]]))
+    assert "that could be counted" in str(report)
+    with check_gemms() as report:
+        torch.func.grad(lambda x: layer.linear1(x).sum())(x)
+    assert report.checked.total() == 2
+
+
+def test_a_hidden_layer_counts_however_it_is_called_and_only_on_this_thread():
+    layer, x = Layer(wrongly), torch.randn(9, 256)
+    with pytest.raises(AssertionError, match="1 of 1 products"), check_gemms(reproducers=None):
+        layer(x=x)
+    with check_gemms() as report, ThreadPoolExecutor() as pool:
+        pool.submit(layer, x).result()
+        x @ x.T
+    assert report.checked == {"outside any layer": 1}
+
+
+def test_a_layer_that_adds_more_is_listed_and_not_judged():
+    report = report_of(Layer(lambda x, weight: opaque_mm(x, weight) + x[:, :4] @ weight[:, :4].T))
+    assert [one.what for one in report.unseen] == ["a part of what a Layer computes"]
 
 
 def test_nothing_is_no_pass_and_an_error_of_the_model_gets_through():

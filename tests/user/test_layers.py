@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from tests.catching import hasten
 from tests.running import make_case, run_case
 from xconform.conformance import check_kernel
 from xconform.conformance.engine.explain.script import standalone
@@ -152,6 +153,11 @@ KERNELS = {
         half_scales,
         {"dtypes": "w4a16", "activations": "f32", "scale_type": "f16", "pack": as_given},
     ),
+    "tf32 under f32": (
+        lambda x, q, scales: (x.view(torch.int32) & -(2**13)).view(x.dtype) @ (q.T * scales),
+        {"dtypes": "w8a16", "group": 0, "activations": "f32"}
+        | {"arithmetic": {"w8a16": {"input_bits": 11}}},
+    ),
     "nf4": (looked_up, {"dtypes": "nf4", "group": 64, "scale_type": "f32", "pack": as_given}),
     "any codebook": (looked_up, {"dtypes": "lut4", "group": 64, "pack": as_given}),
     "a K-quant": (k_quant, {"dtypes": "q5_k"}),
@@ -217,9 +223,24 @@ def test_a_lost_term_shows_in_a_long_sum(cpu, name, monkeypatch):
     assert "elements wrong" in case.ledger.examiner.examine(line).message
 
 
-def test_too_coarse_a_step_is_wrong(cpu):
-    coarse = with_step(lambda largest: largest / 7, -8, 7)
-    assert records(cpu, coarse, W8A8, ["tolerance.bound.{}"])[0].status == "fail"
+def of_the_first_columns(x, q, scales):
+    step = (x[:, : max(x.shape[1] // 2, 1)].float().abs().amax(1, keepdim=True) / 127).clamp(1e-3)
+    return with_step(lambda largest: step)(x, q, scales)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        with_step(lambda largest: largest / 7, -8, 7),
+        with_step(lambda largest: torch.full_like(largest, 3 / 127)),
+        with_step(lambda largest: largest.roll(1, 0).clamp(min=0.1) / 127),
+        of_the_first_columns,
+    ],
+    ids=["coarse", "fixed", "another token's", "of half the row"],
+)
+def test_an_unsound_step_is_wrong(cpu, function, monkeypatch):
+    hasten(monkeypatch, explains=False)
+    assert records(cpu, function, W8A8, ["tolerance.bound.{}"])[0].status == "fail"
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from xconform.kernels.declaration import Declaration
 from xconform.kernels.formats.codes import IntegerWeights
 from xconform.kernels.formats.weights import SparseWeights
 from xconform.kernels.operations import Complex, Quantized
+from xconform.kernels.operations.layer import Layer
 
 _SCALES = ("scale_a", "scale_b")
 # What follows the weights, in this order.
@@ -33,10 +34,10 @@ def user_call(declared: Declaration, named: Collection[str], problem: Any) -> So
         views |= {name: f"{name}.conj()" for name in problem.conjugated}
     layer, options = getattr(problem, "layer", problem), []
     prepare, weights = _weights(declared, layer, views)
-    if isinstance(layer, Quantized):
-        known = {"out_dtype": TORCH_DTYPES[problem.out_dtype]}
-        if isinstance(layer.weights, IntegerWeights):
-            known["group_size"] = layer.weights.group or problem.k  # type: ignore[assignment]
+    if isinstance(layer, Layer):
+        known: dict[str, object] = {"out_dtype": TORCH_DTYPES[problem.out_dtype]}
+        if isinstance(layer, Quantized) and isinstance(layer.weights, IntegerWeights):
+            known["group_size"] = layer.weights.group or problem.k
         options = [f"{name}={value}" for name, value in known.items() if name in named]
     elif problem.dtype.is_fp8:
         options = [f"{name}={views.pop(name)}" for name in _SCALES]

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -25,8 +26,16 @@ def own_matrices(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 def storage_of(x: Tensor) -> int:
     """The address of its memory, or 0 if it has none of its own."""
-    is_plain = type(x) in (Tensor, nn.Parameter) and x.layout is torch.strided
-    return x.untyped_storage().data_ptr() if is_plain and not x.is_meta else 0
+    if type(x) in (Tensor, nn.Parameter) and x.layout is torch.strided and not x.is_meta:
+        with suppress(RuntimeError):  # inside a transform of torch.func
+            return x.untyped_storage().data_ptr()
+    return 0
+
+
+def is_ordinary(x: Tensor) -> bool:
+    """Whether it is an array of rows, as a linear layer takes and gives."""
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(x)
+    return x.layout is torch.strided and not (x.is_nested or is_wrapped) and x.dim() > 0
 
 
 def weight_and_bias(module: nn.Module) -> tuple[Tensor, Tensor | None]:

@@ -14,6 +14,7 @@ from xconform.devices.pytorch.calls import Arguments
 _MULTIPLYING = re.compile(
     r"(^|_)([a-z]*mm|(add)?mv|v?dot|(q|tri|bi)?linear|q?conv(olution|\dd)"
     r"|rnn|lstm|gru|moe|attn|attention|transformer_encoder_layer)(_|$)|matmul|gem[mv]"
+    r"|euclidean_dist|matrix_exp|linalg_pinv"
 )
 _PREPARING = re.compile(
     r"(pre|un|_)pack(_|$)|reorder|flatten|upsample|_cell|choice|convert|search|quantize_weight"

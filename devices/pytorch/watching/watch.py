@@ -10,7 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode_stack,
+)
 
 from xconform.devices.pytorch.calls import (
     Arguments,
@@ -19,8 +23,15 @@ from xconform.devices.pytorch.calls import (
     is_composite,
     run_inside,
 )
-from xconform.devices.pytorch.watching.layers import features_of, own_matrices, storage_of
+from xconform.devices.pytorch.watching.layers import (
+    features_of,
+    is_ordinary,
+    own_matrices,
+    storage_of,
+)
 from xconform.devices.pytorch.watching.operators import flops_of, multiplies
+
+_NOT_LINEAR = re.compile("convolution|attention|rnn")
 
 
 class Unseen(NamedTuple):
@@ -69,13 +80,20 @@ class Watch(TorchDispatchMode):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """The hooks are global, since one on a module would turn off its fused path."""
+        """The hooks are global, since one on a module would turn off its fused path.
+
+        Dynamo must not meet them or the mode: it would give up compiling that code for good.
+        """
         with (
+            torch.compiler.set_stance("force_eager"),
             register_module_forward_pre_hook(self._enter),
-            register_module_forward_hook(self._leave, always_call=True),
+            register_module_forward_hook(self._leave, with_kwargs=True, always_call=True) as hook,
             self,
         ):
-            yield
+            try:
+                yield
+            finally:  # torch forgets to, and would warn of global hooks ever after
+                nn.modules.module._global_forward_hooks_with_kwargs.pop(hook.id, None)
 
     @property
     def place(self) -> str:
@@ -113,18 +131,25 @@ class Watch(TorchDispatchMode):
             self.flops += outcome
         return result
 
-    def _enter(self, module: nn.Module, inputs: Any) -> None:
-        name = self._names.get(id(module)) or type(module).__name__
-        self._frames.append(_Frame(module, name, self.flops, len(self.unseen)))
-        self._note_maker()
+    @property
+    def _is_on_this_thread(self) -> bool:
+        return self in _get_current_dispatch_mode_stack()
 
-    def _leave(self, module: nn.Module, inputs: Sequence[Any], output: Any) -> None:
-        if not self._frames or self._frames[-1].module is not module:
-            return  # it began before the watch, or on another thread
-        frame, x = self._frames[-1], next(_tensors(inputs), None)
-        if x is not None and x.dim() and output is not None:
+    def _enter(self, module: nn.Module, inputs: Any) -> None:
+        if self._is_on_this_thread:
+            name = self._names.get(id(module)) or type(module).__name__
+            self._frames.append(_Frame(module, name, self.flops, len(self.unseen)))
+            self._note_maker()
+
+    def _leave(self, module: nn.Module, args: Any, kwargs: Any, output: Any = None) -> None:
+        """After an exception, torch passes no `kwargs`, and so there is no `output`."""
+        if not (self._is_on_this_thread and self._frames and self._frames[-1].module is module):
+            return
+        frame = self._frames[-1]
+        if output is not None:
+            frame.read.update(map(storage_of, _tensors([output])))  # it may hand out a view
             with _disable_current_modes(), torch.no_grad():
-                self._account_for(frame, x, output)
+                self._account_for(frame, next(_tensors([*args, *kwargs.values()]), None), output)
         self._frames.pop()
         if self._frames:
             self._frames[-1].read |= frame.read
@@ -134,26 +159,31 @@ class Watch(TorchDispatchMode):
         self._starts.append(torch.autograd._get_sequence_nr())  # type: ignore[attr-defined]
         self._makers.append(self._frames[-1].name if self._frames else "")
 
-    def _account_for(self, frame: _Frame, x: Tensor, y: Any) -> None:
+    def _account_for(self, frame: _Frame, x: Tensor | None, output: Any) -> None:
         """A kernel that is launched past torch's dispatcher shows only by what is missing."""
-        features, rows = features_of(frame.module), x.numel() // max(x.shape[-1], 1)
-        is_linear = features and isinstance(y, Tensor) and y.shape == (*x.shape[:-1], features[1])
-        seen, has_unseen = self.flops - frame.flops_before, len(self.unseen) > frame.unseen_before
-        if is_linear and (has_unseen or not seen):
+        y, features = next(_tensors([output]), None), features_of(frame.module)
+        if x is None or y is None or not (is_ordinary(x) and is_ordinary(y)):
+            return
+        seen, inside = self.flops - frame.flops_before, self.unseen[frame.unseen_before :]
+        others = [one for one in inside if _NOT_LINEAR.search(one.what)]
+        is_linear = features and y.shape == (*x.shape[:-1], features[1])
+        if is_linear and not others and (inside or not seen):
             del self.unseen[frame.unseen_before :]  # the layer's own sizes say more than names do
-            if (missing := 2 * x.numel() * y.shape[-1] - seen) <= 0:
+            missing = 2 * x.numel() * y.shape[-1] - seen
+            if missing <= 0:
                 return
-            if reason := self.take_layer(frame.module, x, y):
+            reason: str | None = f"a part of what a {type(frame.module).__name__} computes"
+            if not seen and y is output:  # or it is more than a weight and a bias
+                reason = self.take_layer(frame.module, x, y)
+            if reason:
                 self.unseen.append(Unseen(frame.name, reason, missing))
             else:
                 self.flops += missing
-            return
-        if seen and not x.is_meta and torch.is_autocast_enabled(x.device.type):
-            return  # it keeps a copy of each weight, and reads that
-        for name, weight in own_matrices(frame.module):
-            if x.shape[-1] in weight.shape[-2:] and storage_of(weight) not in frame.read:
-                what = f"its parameter {name}, which none of torch's operators read"
-                self.unseen.append(Unseen(frame.name, what, 2 * rows * weight.shape[-2:].numel()))
+        elif not (seen and not x.is_meta and torch.is_autocast_enabled(x.device.type)):
+            for name, weight in own_matrices(frame.module):  # autocast would read copies of them
+                if x.shape[-1] in weight.shape[-2:] and storage_of(weight) not in frame.read:
+                    what = f"any use of its parameter {name}, which none of torch's operators read"
+                    self.unseen.append(Unseen(frame.name, what, 0))
 
 
 def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:

@@ -82,9 +82,10 @@ def judge_layer(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> No
         low, high = (y.q_scale() * (code - y.q_zero_point()) for code in (codes.min, codes.max))
         expected, allowed = expected.clip(low, high), allowed + y.q_scale()
     narrowest = min(torch.finfo(one.dtype).max for one in (weight, y) if one.is_floating_point())
-    for activation in (np.asarray, *FUNCTIONS.values()):  # one may be fused in, unannounced
+    for activation in (None, *FUNCTIONS.values()):  # one may be fused in, unannounced
         with suppress(AssertionError):
-            return _assert_within(got, activation(expected), allowed, narrowest)
+            activated = activation(expected) if activation else expected
+            return _assert_within(got, activated, allowed, narrowest)
     return _assert_within(got, expected, allowed, narrowest)
 
 

@@ -6,7 +6,7 @@ import runpy
 
 import pytest
 
-from tests.running import ROOT
+from tests.running import ROOT, xconform
 from xconform.conformance import checking
 
 DOCS = ROOT / "docs"
@@ -26,7 +26,13 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_readmes_python_runs(monkeypatch):
+def readmes_command(start):
+    (line,) = re.findall(f"^xconform ({start}.*)", (ROOT / "README.md").read_text("utf-8"), re.M)
+    return line.split()
+
+
+def test_the_readmes_python_runs_and_so_does_the_workload_that_it_records(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(checking, "_EFFORT", 0.02)
     names = {}
     for example in re.findall(
@@ -35,6 +41,16 @@ def test_the_readmes_python_runs(monkeypatch):
         exec(example, names)
     with pytest.raises(AssertionError, match="K tail"):
         names["assert_gemm"](names["a"][:, :-8] @ names["b"][:-8], names["a"], names["b"])
+    ran = xconform(*readmes_command("run --shape"), cwd=tmp_path)
+    assert (ran.returncode, "8x256x64" in ran.stdout) == (0, True), ran.stdout
+
+
+def test_the_readmes_judging_runs(tmp_path):
+    (folder := tmp_path / "generated" / "one").mkdir(parents=True)
+    (folder / "model.py").write_text("def matmul(a, b):\n    return a @ b + 1\n")
+    verb, pattern, *options = readmes_command("judge")
+    ran = xconform(verb, *tmp_path.glob(pattern), *options, cwd=tmp_path)
+    assert (ran.returncode, '"verdict": "fail"' in ran.stdout) == (1, True), ran.stdout
 
 
 @pytest.mark.parametrize(

@@ -82,5 +82,6 @@ def test_one_line_gives_a_new_operation_every_general_requirement():
     # The double does not check its operands, and has no streams and no other way to a result.
     for id in ("gemm.limits", "stream.kernel", "stream.kernel.graph", "performance.way-round"):
         assert found.pop(id) == ("unsupported", "unsupported")
+    assert found.pop("tolerance.bitwise") == ("unsupported", "unsupported")  # it promises no bits
     assert set(found.values()) == {("pass", "fail")}
     assert {"gemm.sweep", "gemm.state", "tolerance.bound", "tolerance.probe"} <= set(found)

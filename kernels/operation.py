@@ -371,3 +371,8 @@ def _filled(factor: Factor, numbers: Array) -> Array:
     if (held := factor.integers) and not np.isin(filled, held).all():
         raise ValueError(f"{factor.name} holds only whole numbers from {held[0]} to {held[-1]}")
     return filled
+
+
+def defaults_of(axes: Axes) -> dict[str, Any]:
+    """The first choice of each axis."""
+    return {axis: choices[0] for axis, choices in axes.items()}

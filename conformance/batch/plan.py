@@ -18,6 +18,7 @@ from xconform.devices.pytorch.user.kernelbench import TaskKernel
 from xconform.kernels import DType, Kernel
 from xconform.kernels.dtypes import FLOATS, MOST_USED
 from xconform.kernels.kernel import KernelUnusable
+from xconform.kernels.layout import round_up
 
 Step = tuple[Spec, Settings]
 
@@ -128,7 +129,7 @@ def _is_affordable(device: Device, kernel: Kernel, line: Line, seconds: float) -
 def _squares(kernel: Kernel, sides: Sequence[int]) -> tuple[tuple[int, int, int], ...]:
     assert isinstance(kernel, TaskKernel)
     step = kernel.declaration.capability.multiples[0]
-    return tuple((side, side, side) for side in sorted({-(-x // step) * step for x in sides}))
+    return tuple((side, side, side) for side in sorted({round_up(x, step) for x in sides}))
 
 
 def _spec(id: str, device: Device, kernel: Kernel, dtype: DType) -> Spec:

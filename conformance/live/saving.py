@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xconform.devices.pytorch.calls import ALIGNED
 from xconform.devices.pytorch.settings import settings_of
 from xconform.kernels import Layout
 
-_ALIGNED = 256  # elements; of an offset only the alignment matters
 _SCRIPT = """\
 {told}
 #
@@ -83,6 +83,6 @@ def _compact(x: Any) -> Any:
     if not isinstance(x, Tensor) or x.is_quantized or not x.numel():
         return x
     start, span = int(x.storage_offset()), Layout(tuple(x.shape), x.stride()).span
-    offset = start % _ALIGNED
+    offset = start % ALIGNED
     flat = x.detach().as_strided((offset + span,), (1,), start - offset).clone()
     return flat.as_strided(x.shape, x.stride(), offset)

@@ -36,7 +36,7 @@ _DENSE: Mapping[str, tuple[Form, str, str, str | None]] = {
     "_scaled_mm": ("mm", "self", "mat2", "bias"),
     "_scaled_mm_v2": ("mm", "self", "mat2", "bias"),
 }
-_ALIGNED = 256  # elements; of an offset only the alignment matters
+ALIGNED = 256  # elements; of an offset only the alignment matters
 _BLOCK = 128  # the side of the blocks that share a scale in `_scaled_mm`
 
 
@@ -271,7 +271,7 @@ def _first(scale: Tensor | list[Tensor]) -> Tensor:
 
 
 def _layout(x: Tensor) -> Layout:
-    return Layout(tuple(x.shape), x.stride(), int(x.storage_offset()) % _ALIGNED)
+    return Layout(tuple(x.shape), x.stride(), int(x.storage_offset()) % ALIGNED)
 
 
 def on_host(x: Tensor) -> Array:

@@ -73,6 +73,11 @@ class Epilogue(Part):
     def is_smooth(self) -> bool:
         return self.activation in ("gelu", "silu")
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether it adds no error to that of the product."""
+        return not (self.operands or self.is_smooth)
+
     def source(self, product: str, read: str, magnitude: bool) -> str:
         c, step, zero = map(read.format, ("c", "step_out", "zero_out"))
         if magnitude:

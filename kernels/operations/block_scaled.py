@@ -18,7 +18,7 @@ from xconform.kernels.formats.codes import nibbles
 from xconform.kernels.formats.epilogue import Epilogue
 from xconform.kernels.layout import Layout, round_up
 from xconform.kernels.numbers import neighbours_differ, nonzero, single_terms
-from xconform.kernels.operation import Axes, Factors, Operand, Recipe, Segments
+from xconform.kernels.operation import Axes, Factors, Operand, Recipe, Segments, defaults_of
 from xconform.kernels.operations.layer import Layer
 
 # The elements along K that share a scale, its type, and the types that A and B may have.
@@ -100,7 +100,7 @@ class BlockScaled(Layer):
 
     @classmethod
     def build(cls, dtype: DType, recipe: Recipe) -> Self:
-        chosen = {**{axis: choices[0] for axis, choices in OWN.items()}, **recipe}
+        chosen = {**defaults_of(OWN), **recipe}
         (m, n, k), (block, _, elements) = chosen["size"], FORMATS[dtype]
         k, wide = round_up(k, 2 if chosen["short last block"] else block), block == 128
         types = elements[0], elements[chosen["b format"] % len(elements)]

@@ -24,7 +24,7 @@ from xconform.kernels.arrangement import (
 from xconform.kernels.dtypes import Array, DType
 from xconform.kernels.layout import Layout, View
 from xconform.kernels.numbers import factors, nonzero
-from xconform.kernels.operation import Axes, Factors, Operand, Product, Recipe, Values
+from xconform.kernels.operation import Axes, Factors, Operand, Product, Recipe, Values, defaults_of
 
 Form = Literal["mm", "addmm", "bmm", "baddbmm", "matmul", "matvec", "vecmat", "linear"]
 Output = Literal["given", "fresh", "inplace"]
@@ -78,7 +78,7 @@ AXES: Axes = {
     "call": ("blas", "matmul", "linear", "vector", "linear of vectors"),
     "relaxed": (False, True),
 }
-_PLAIN = {axis: choices[0] for axis, choices in AXES.items()} | {"result scale": False}
+_PLAIN = defaults_of(AXES) | {"result scale": False}
 _SCALES = ("scale_a", "scale_b", "scale_out")
 
 

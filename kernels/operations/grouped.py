@@ -15,7 +15,15 @@ from xconform.kernels.arrangement import COLUMN, ROW, STACKS, arranged, layout_a
 from xconform.kernels.dtypes import MOST_USED, Array, DType
 from xconform.kernels.layout import Layout
 from xconform.kernels.numbers import neighbours_differ, nonzero, normal
-from xconform.kernels.operation import Axes, Factors, Operand, Product, Recipe, Segments
+from xconform.kernels.operation import (
+    Axes,
+    Factors,
+    Operand,
+    Product,
+    Recipe,
+    Segments,
+    defaults_of,
+)
 from xconform.kernels.operations.dense import Problem
 
 SPLITS = ("uneven", "even", "first empty", "last empty", "most empty", "all empty", "short")
@@ -79,7 +87,7 @@ class Grouped(Product):
 
     @classmethod
     def build(cls, dtype: DType, recipe: Recipe) -> Self:
-        chosen = {**{axis: choices[0] for axis, choices in OWN.items()}, **recipe}
+        chosen = {**defaults_of(OWN), **recipe}
         (m, n, k), ragged, count = chosen["size"], chosen["ragged"], chosen["groups"]
         a, b, out = ((count,) * (ragged in (side, "")) for side in "NMK")
         ends = group_ends(

@@ -81,7 +81,7 @@ class Layer(Composed):
 
     def is_exact(self, arithmetic: Arithmetic) -> bool:
         """Whether its `error` on whole numbers is 0, whatever they are."""
-        return not (self.epilogue.operands or self.epilogue.is_smooth)
+        return self.epilogue.is_exact
 
     @property
     def c(self) -> Layout | None:
@@ -116,7 +116,7 @@ class Layer(Composed):
 
     def error(self, arithmetic: Arithmetic, values: Values, whole: bool) -> Array | float:
         error, epilogue = self.product_error(arithmetic, values, whole), self.epilogue
-        if not (epilogue.operands or epilogue.is_smooth):
+        if epilogue.is_exact:
             return error
         return epilogue.error(values, self._product(values), error, self.out_dtype)
 

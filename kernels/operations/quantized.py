@@ -40,7 +40,7 @@ from xconform.kernels.formats.weights import (
     two_of_four,
 )
 from xconform.kernels.layout import Layout, round_up
-from xconform.kernels.operation import Axes, Factors, Operand, Recipe, Values, factor
+from xconform.kernels.operation import Axes, Factors, Operand, Recipe, Values, defaults_of, factor
 from xconform.kernels.operations.layer import Layer
 
 ACTIVATIONS, GROUPS = ("bf16", "f16", "f32"), (32, 64, 128, 256, 0, 16, 48)
@@ -79,7 +79,7 @@ class Quantized(Layer):
     @classmethod
     def build(cls, dtype: DType, recipe: Recipe) -> Self:
         """It also takes f32, f16 and bf16 as formats of weights, for a routed product."""
-        chosen = {**{axis: choices[0] for axis, choices in OWN.items()}, **recipe}
+        chosen = {**defaults_of(OWN), **recipe}
         floats = dtype if dtype in MOST_USED else DType(chosen["activations"])
         (m, n, _), (weights, k) = chosen["size"], _weights(dtype, chosen, floats)
         a, out_dtype = arranged(chosen, "a", (m, k)), floats

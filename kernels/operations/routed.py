@@ -14,7 +14,16 @@ from xconform.kernels.arrangement import COLUMN, ROW, arranged, layout_axes
 from xconform.kernels.dtypes import MOST_USED, Array, DType
 from xconform.kernels.layout import Layout, round_up
 from xconform.kernels.numbers import neighbours_differ
-from xconform.kernels.operation import OUTPUT, Axes, Factors, Operand, Recipe, Segments, Values
+from xconform.kernels.operation import (
+    OUTPUT,
+    Axes,
+    Factors,
+    Operand,
+    Recipe,
+    Segments,
+    Values,
+    defaults_of,
+)
 from xconform.kernels.operations.block_scaled import BlockScaled
 from xconform.kernels.operations.grouped import SPLITS, group_ends, group_traits
 from xconform.kernels.operations.layer import Composed, Layer
@@ -96,7 +105,7 @@ class Routed(Composed):
 
     @classmethod
     def build(cls, dtype: DType, recipe: Recipe) -> Self:
-        chosen = {**{axis: choices[0] for axis, choices in OWN.items()}, **recipe}
+        chosen = {**defaults_of(OWN), **recipe}
         (m, n, k), experts, gap = chosen["size"], chosen["experts"], recipe.get("gap", 0)
         is_sorted = chosen["routing"] == "offsets"
         top_k = 1 if is_sorted else int(chosen["routing"].removeprefix("top"))

@@ -13,7 +13,7 @@ from xconform.devices import Unsupported
 from xconform.kernels import Arithmetic, Capability, DType, Kernel, Problem
 from xconform.kernels.kernel import outside
 from xconform.kernels.layout import round_up
-from xconform.kernels.operation import Product, Recipe, Size
+from xconform.kernels.operation import Product, Recipe, Size, defaults_of
 from xconform.kernels.operations.layer import Composed
 
 # The first finds choices that hold off round sizes too. 1536 suits tiles of 48, 96 or 192.
@@ -126,7 +126,7 @@ class Fit:
 
     @cached_property
     def _plain(self) -> dict[str, Any]:
-        return {axis: choices[0] for axis, choices in axes_of(self.operation).items()}
+        return defaults_of(axes_of(self.operation))
 
     def _spelled_out(self, recipe: Recipe) -> Recipe:
         """With the kernel's own plainest choices, and without those that go without saying."""

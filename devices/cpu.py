@@ -3,7 +3,8 @@
 import ctypes
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -65,6 +66,17 @@ class CpuDevice(TorchDevice):
         bench = Workbench(self)
         bench.seconds_per_element = 1.5e-9
         return bench
+
+    @contextmanager
+    def using_threads(self, count: int) -> Iterator[None]:
+        """Only torch's own setting reaches the MKL inside it, and QNNPACK's pool."""
+        before = torch.get_num_threads()
+        with super().using_threads(count):
+            torch.set_num_threads(count)
+            try:
+                yield
+            finally:
+                torch.set_num_threads(before)
 
     def synchronize(self) -> None:
         self.streams.synchronize()

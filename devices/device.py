@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from threadpoolctl import threadpool_limits
+
 from xconform.devices.streams import Streams, Unsupported
 from xconform.devices.workbench import Workbench
 from xconform.kernels.dtypes import Array, DType
@@ -111,6 +113,14 @@ class Device(ABC):
     def copy(self, target: Any, source: Any) -> None:
         """Queue a copy of a whole buffer on the default stream. It measures memory bandwidth."""
         raise Unsupported("the plugin cannot copy within the device")
+
+    def using_threads(self, count: int) -> AbstractContextManager[object]:
+        """Within it, the library computes on so many of the host's threads.
+
+        By default that holds for OpenMP and BLAS. A library with a pool of its own needs more.
+        """
+        limits: AbstractContextManager[object] = threadpool_limits(count)
+        return limits
 
     def ways_round(self, problem: Product) -> Sequence[Kernel]:
         """Kernels that get the result of `problem` by other calls, each named for how."""

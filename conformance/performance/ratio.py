@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from math import comb
 from random import Random
-from statistics import median
+from statistics import geometric_mean, median
 from time import perf_counter
 
 Sample = Callable[[], float]
@@ -33,10 +33,13 @@ class Ratio:
     """The ratio of the two fastest samples, which a busy machine disturbs least."""
     seconds: float
     yardstick_seconds: float
+    """For as much work. Both times are those of the median round, so `value` is their ratio."""
     rounds: int
     """With fewer than `FEWEST_ROUNDS`, `low` and `high` are just the range that was seen."""
     unrest: float = 0.0
     """The share by which the best time of either call is under its usual one."""
+    work: float = 1.0
+    """How many times the work of one call of the yardstick the subject does."""
 
     def reaches(self, least: float) -> bool:
         return self.low >= least
@@ -92,8 +95,11 @@ def _round(subject: Sample, yardstick: Sample, random: Random) -> tuple[float, f
 
 def _ratio(rounds: Sequence[tuple[float, float]], work: float) -> Ratio:
     """The median, and the sign test's interval, which assumes nothing about the noise."""
-    ratios = sorted(work * theirs / ours for ours, theirs in rounds)
-    count, middle = len(ratios), median(ratios)
+    rounds = sorted(rounds, key=lambda times: times[1] / times[0])
+    count, ratios = len(rounds), [work * theirs / ours for ours, theirs in rounds]
+    central = rounds[(count - 1) // 2], rounds[count // 2]
+    seconds, others = (geometric_mean(times) for times in zip(*central, strict=True))
+    middle = work * others / seconds
     tails = accumulate(comb(count, below) / 2**count for below in range(count // 2))
     outside = max(sum(tail <= _TAIL for tail in tails) - 1, 0)
     ours, theirs = zip(*rounds, strict=True)
@@ -102,8 +108,9 @@ def _ratio(rounds: Sequence[tuple[float, float]], work: float) -> Ratio:
         low=min(ratios[outside], middle / _RESOLUTION),
         high=max(ratios[-1 - outside], middle * _RESOLUTION),
         best=work * min(theirs) / min(ours),
-        seconds=median(ours),
-        yardstick_seconds=median(theirs),
+        seconds=seconds,
+        yardstick_seconds=work * others,
         rounds=count,
         unrest=max(1 - min(times) / median(times) for times in (ours, theirs)),
+        work=work,
     )

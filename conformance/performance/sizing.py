@@ -32,6 +32,11 @@ def is_emulated(device: Device, dtype: DType) -> bool:
     return dtype.itemsize < 4 and dtype not in device.facts.matrix_units
 
 
+def is_on_host(device: Device) -> bool:
+    """Whether it computes on the host's own cores and memory."""
+    return device.facts.kind in ("cpu", "software")
+
+
 @cache
 def side(device: Device, kernel: Kernel, dtype: DType) -> int:
     """The side of a cube that keeps the device busy for a millisecond or a few.

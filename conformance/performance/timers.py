@@ -14,6 +14,7 @@ MOST_LAUNCHES = _MOST_REPEATS + 1
 """In one sample, with the one that warms the caches."""
 _LONGEST_HOLD = 0.02
 _USUAL_LAUNCH = 3e-4
+_EVICTION_SECONDS = 2e-3  # for the host to queue its 32 copies, at several times their usual cost
 _TICK = 1e-9
 
 
@@ -30,6 +31,8 @@ class Job:
     """As a yardstick, it is compared call for call and not flop for flop."""
     cold: bool = False
     """Its largest operand is never in a cache."""
+    evict: Callable[[], None] | None = None
+    """Empties the caches, or queues that. Each sample is then one launch, right after it."""
     before: Callable[[int], None] = lambda launches: None
     """Called, untimed, ahead of so many launches."""
     after: Callable[[], None] = lambda: None
@@ -53,6 +56,9 @@ class Timer:
 
     def _by_host(self, job: Job) -> float:
         job.before(self.repeats)
+        if job.evict:
+            job.evict()
+            self.device.synchronize()
         began = perf_counter()
         for _ in range(self.repeats):
             job.launch()
@@ -70,6 +76,9 @@ class Timer:
         if self.hold:
             with suppress(Unsupported):
                 streams.hold(stream, self.hold)
+        if job.evict:
+            job.evict()
+        elif self.hold:
             job.launch()
         start.record(stream)
         for _ in range(self.repeats):
@@ -83,11 +92,13 @@ class Timer:
 def timer_for(device: Device, *jobs: Job) -> Timer:
     costs = [_cost(device, job) for job in jobs]
     queueing, whole = map(max, zip(*costs, strict=True))
-    by_host = Timer(device, min(ceil(_SAMPLE_SECONDS / whole), _MOST_REPEATS))
+    is_cold = any(job.evict for job in jobs)
+    by_host = Timer(device, 1 if is_cold else min(ceil(_SAMPLE_SECONDS / whole), _MOST_REPEATS))
     if not device.streams or any(job.on_host for job in jobs):
         return by_host
     # Emulated streams may run a launch at once, past a hold.
-    hold = 0 if device.streams.emulated else 1.5 * (by_host.repeats + 2) * queueing
+    hold = 1.5 * (by_host.repeats + 2) * queueing + (_EVICTION_SECONDS if is_cold else 0)
+    hold = 0 if device.streams.emulated else hold
     by_events = replace(by_host, on_device=True, hold=min(hold, _LONGEST_HOLD))
     try:
         # Events miss what a kernel does on the host or on a stream of its own, and may be broken.
@@ -99,6 +110,11 @@ def timer_for(device: Device, *jobs: Job) -> Timer:
     except Unsupported:
         return by_host
     return by_events if sound else by_host
+
+
+def figure(value: float) -> float:
+    """With the digits that a timing is worth."""
+    return float(f"{value:.4g}")
 
 
 def seconds_of(device: Device, job: Job) -> float:

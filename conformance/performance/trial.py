@@ -8,14 +8,13 @@ from functools import partial
 from statistics import geometric_mean
 
 from numpy.random import Generator
-from threadpoolctl import threadpool_limits
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.verdicts import Failure, Inconclusive, Unsupported, Untimed
 from xconform.conformance.performance.bench import Bench
 from xconform.conformance.performance.ratio import FEWEST_ROUNDS, Ratio, measure
 from xconform.conformance.performance.thresholds import threshold
-from xconform.conformance.performance.timers import Job, Timer, timer_for
+from xconform.conformance.performance.timers import Job, Timer, figure, timer_for
 from xconform.kernels.operation import Product
 
 _PATIENCE, _PATIENCE_WHEN_ASKED = 3.0, 12.0  # seconds
@@ -29,7 +28,7 @@ def timing(case: Case, polish: float = 0.0) -> Iterator[Trial]:
     trial = Trial(case, polish)
     # Threads that meet at a barrier lose a time slice whenever one of them is descheduled, so on
     # a shared machine a library's time would count its barriers and not its work.
-    with threadpool_limits(1):
+    with case.device.using_threads(1):
         yield trial
     if not case.problems:
         raise Unsupported("the kernel takes none of the problems that would be compared")
@@ -97,9 +96,10 @@ class Trial:
             f"{ratio.high:.3g}), expected at least {least:.3g}"
         )
         if missed and ratio.misses(least):
+            scaled = "" if ratio.work == 1 else " for as much work"
             return (
                 f"{told}\nit takes {1e3 * ratio.seconds:.3g} ms against "
-                f"{1e3 * ratio.yardstick_seconds:.3g} ms, over {ratio.rounds} rounds"
+                f"{1e3 * ratio.yardstick_seconds:.3g} ms{scaled}, over {ratio.rounds} rounds"
             )
         self.doubts.append(f"{problem}: {told}; {ratio.rounds} rounds could not tell")
         return None
@@ -136,12 +136,13 @@ class Trial:
                 "k": problem.k,
                 "call": str(problem),
                 "against": other.name,
-                "seconds": _figure(ratio.seconds),
-                "tflops": _figure(job.flops / ratio.seconds / 1e12),
-                "against seconds": _figure(ratio.yardstick_seconds),
-                "ratio": _figure(ratio.value),
-                "low": _figure(ratio.low),
-                "high": _figure(ratio.high),
+                "seconds": figure(ratio.seconds),
+                "tflops": figure(job.flops / ratio.seconds / 1e12),
+                "against seconds": figure(ratio.yardstick_seconds),
+                "work": figure(ratio.work),
+                "ratio": figure(ratio.value),
+                "low": figure(ratio.low),
+                "high": figure(ratio.high),
                 "rounds": ratio.rounds,
                 "cache": "cold" if job.cold else "warm",
                 "clock": "device" if timer.on_device else "host",
@@ -156,7 +157,7 @@ class Trial:
                     "speed": _mean([ratio.value for ratio in self.ratios]),
                     "speed low": _mean([ratio.low for ratio in self.ratios]),
                     "speed high": _mean([ratio.high for ratio in self.ratios]),
-                    "speed noise": _figure(max(map(self._noise, self.ratios))),
+                    "speed noise": figure(max(map(self._noise, self.ratios))),
                 }
             )
 
@@ -170,8 +171,4 @@ class Trial:
 
 
 def _mean(values: Sequence[float]) -> float:
-    return _figure(geometric_mean(values))
-
-
-def _figure(value: float) -> float:
-    return float(f"{value:.4g}")
+    return figure(geometric_mean(values))

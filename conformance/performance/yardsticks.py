@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from xconform.conformance.engine.verdicts import Unsupported
-from xconform.conformance.performance.sizing import cube, is_emulated
+from xconform.conformance.performance.sizing import cube, is_emulated, is_on_host
 from xconform.conformance.performance.timers import Job, seconds_of
 from xconform.conformance.performance.trial import Trial
 from xconform.devices import Device
@@ -65,7 +65,7 @@ def peer_job(trial: Trial, kernel: Kernel, problem: Any) -> Job | None:
 def host_job(trial: Trial, problem: Problem) -> Job | None:
     """NumPy's BLAS, for a device that computes on the host's cores too."""
     device, dtype = trial.case.device, problem.dtype
-    if device.facts.kind not in ("cpu", "software") or dtype not in (DType.F32, DType.F64):
+    if not is_on_host(device) or dtype not in (DType.F32, DType.F64):
         return None
     a, b = (trial.bench.operand(name, problem.layouts[name], dtype)[1] for name in "ab")
     launch = partial(np.matmul, a, b, out=np.empty(problem.out.shape, dtype.numpy))

@@ -38,7 +38,10 @@ _ENGINE = Capability(
     outputs=(DType.F32, DType.I8),
 )
 # The rows of a quick run. Linear layers are the same code in x86 and fbgemm, so one gets few.
-_FEW_ROWS = ("tolerance.bound.quantized", "gemm.quantized.recorded", "gemm.problem.quantized")
+_FEW_ROWS = (
+    *("tolerance.bound.quantized", "gemm.quantized.recorded", "gemm.problem.quantized"),
+    "performance.layers.quantized",
+)
 _ROWS = (*_FEW_ROWS, "gemm.quantized.sizes", "gemm.sweep.quantized", "gemm.fence.quantized")
 _WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")  # as ONEDNN_MAX_CPU_ISA names them
 _CHOOSING = threading.Lock()  # the engine is one setting for all threads

@@ -1,5 +1,7 @@
 """ExecuTorch: its portable kernels, and its XNNPACK and Vulkan delegates."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from importlib import import_module, metadata
@@ -35,6 +37,15 @@ class ExecuTorchDevice(HostDevice):
             Program(""),
             *(Program(name, constant) for name in alone.PARTITIONERS for constant in (False, True)),
         ]
+
+    @contextmanager
+    def using_threads(self, count: int) -> Iterator[None]:
+        before = alone.set_threads(count)
+        try:
+            with super().using_threads(count):
+                yield
+        finally:
+            alone.set_threads(before)
 
     def libraries(self) -> list[Path]:
         return [

@@ -1,5 +1,7 @@
 """ggml, the library under llama.cpp. The index picks a back end, and 0 is the CPU's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import c_size_t
 from dataclasses import replace
 from pathlib import Path
@@ -72,6 +74,16 @@ class GgmlDevice(Device):
     def download(self, buffer: Buffer, data: Array, start: int = 0) -> None:
         self.backend.synchronize()
         buffer.copy(data, start * data.itemsize, back=True)
+
+    @contextmanager
+    def using_threads(self, count: int) -> Iterator[None]:
+        before = self.backend.threads
+        try:
+            self.backend.set_threads(count)
+            with super().using_threads(count):
+                yield
+        finally:
+            self.backend.set_threads(before)
 
     def synchronize(self) -> None:
         for queue in self.queues:

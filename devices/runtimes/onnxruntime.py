@@ -1,5 +1,7 @@
 """ONNX Runtime. The index picks an execution provider, and 0 is the CPU's."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,7 +13,7 @@ import onnxruntime
 from xconform.devices import Unavailable, Unsupported
 from xconform.devices.runtimes.alone import onnxruntime as alone
 from xconform.devices.runtimes.host import HostDevice, HostKernel, host_facts, threads
-from xconform.kernels import Arithmetic, Capability, DType, Pace, Problem
+from xconform.kernels import Arithmetic, Call, Capability, DType, Pace, Problem
 from xconform.kernels.dtypes import SCHEMES, Array
 from xconform.kernels.operations import Quantized
 from xconform.kernels.operations.quantized import ANY_SCALES
@@ -37,6 +39,7 @@ _NBITS = Capability(
 
 class OnnxRuntimeDevice(HostDevice):
     type = "onnxruntime"
+    paths: Sequence["Node"]
 
     def __init__(self, index: int = 0) -> None:
         super().__init__(index)
@@ -55,6 +58,18 @@ class OnnxRuntimeDevice(HostDevice):
             raise Unsupported("the provider may copy its operands out of the host's memory")
         return super().allocate_fenced(dtype, count)
 
+    @contextmanager
+    def using_threads(self, count: int) -> Iterator[None]:
+        before = self.paths[0].threads
+        try:
+            for node in self.paths:
+                node.threads = count
+            with super().using_threads(count):
+                yield
+        finally:
+            for node in self.paths:
+                node.threads = before
+
     def libraries(self) -> list[Path]:
         return [Path(onnxruntime.__file__).parent / "capi"]
 
@@ -66,7 +81,12 @@ class Node(HostKernel):
 
     def __init__(self, name: str, provider: str) -> None:
         self.name, self.provider, self.rounds = name, provider, name == "int8-compute"
-        self.takes = cache(self._takes)
+        self.takes, self.threads = cache(self._takes), threads()
+
+    def launch(self, call: Call, stream: Any = None) -> None:
+        if call.prepared and call.prepared.threads != self.threads:
+            call.prepared = None  # a session keeps the threads that it was opened with
+        super().launch(call)
 
     def options(self, problem: Any) -> dict[str, Any]:
         node: dict[str, Any] = {"op": "MatMulInteger" if problem.dtype.is_integer else "MatMul"}
@@ -79,7 +99,7 @@ class Node(HostKernel):
         elif problem.form == "linear" and not (problem.batch or problem.dtype.is_integer):
             node = {"op": "Gemm"}
         constant = self.name != "inputs"
-        return {"provider": self.provider, "threads": threads(), "constant": constant, **node}
+        return {"provider": self.provider, "threads": self.threads, "constant": constant, **node}
 
     def _takes(self, kind: Any, dtype: DType, activations: str = "") -> bool:
         """Whether the provider has a kernel for it, with no help from another."""

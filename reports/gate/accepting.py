@@ -194,7 +194,8 @@ class _Draft:
         redrawn = old.draws().keys() & {case.id for case in cases} - drawn.keys()
         draws = new.draws() | dict.fromkeys({*unpinned, *redrawn}, _NO_PLAN)
         new.plans = "".join(f"{id} {draw}\n" for id, draw in sorted(draws.items()))
-        new.speed = {id: speed for id, speed in sorted(new.speed.items()) if id in passes}
+        speeds = sorted(new.speed.items())
+        new.speed = {x: speed for x, speed in speeds if x.split(records.OF_A_LAYER)[0] in passes}
         new.arithmetic = dict(sorted(new.arithmetic.items()))
         new.capabilities = dict(sorted(new.capabilities.items()))
         shown = {one.finding for case in cases for one in case.findings}

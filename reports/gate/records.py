@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from xconform.reports.gate.changes import Change, Kind
 from xconform.reports.gate.patterns import Index
+from xconform.reports.model.ranking import LAYERS
 from xconform.reports.model.results import (
     FAILURES,
     SEARCHING,
@@ -22,6 +23,8 @@ from xconform.reports.model.shards import in_shard
 SOME_SPARED = "~"
 """Follows the draw of a case that left out problems because like ones had failed."""
 _UNMEASURED_NOISE = 0.1  # of a speed in a file of format 1
+OF_A_LAYER = ", "
+_THREADS_NOISE = 0.15  # the least for a speedup, whose two times are not taken in turns
 _TELLING = 0.15  # with more noise than this, a pass says little
 
 
@@ -57,7 +60,7 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
     capabilities: dict[str, Limits] = {}
     """By kernel/operation/dtype."""
     speed: dict[str, Speed] = {}
-    """By case id."""
+    """By case id, or by that, `OF_A_LAYER` and the layer."""
 
     def passes(self) -> set[str]:
         return set(filter(None, map(str.strip, self.passed.splitlines())))
@@ -86,7 +89,7 @@ def record_of(results: Results, device: DeviceRecord) -> Record:
         absent=sorted({id for case in own for id in case.fixed}),
         arithmetic=_declared(device, "arithmetic"),
         capabilities=_declared(device, "capabilities"),
-        speed={case.id: speed for case in passing if (speed := speed_of(case, under))},
+        speed=_speeds(passing, under),
     )
 
 
@@ -194,11 +197,9 @@ def slower(
 
     Unless that is given, it is the noise of the noisier run.
     """
+    speeds = _speeds((case for case in cases.values() if case.status not in FAILURES), under)
     for id, old in record.speed.items():
-        new = (
-            speed_of(cases[id], under) if id in cases and cases[id].status not in FAILURES else None
-        )
-        if not new or old.under != under:
+        if not (new := speeds.get(id)) or old.under != under:
             continue
         noise = max(old.noise, new.noise)
         was, now = (f"{speed.low:.3g} to {speed.high:.3g}" for speed in (old, new))
@@ -212,6 +213,21 @@ def slower(
 def _declared(device: DeviceRecord, what: str) -> dict[str, Any]:
     kernels = device.kernels.items()
     return {f"{name}/{key}": x for name, k in kernels for key, x in getattr(k, what).items()}
+
+
+def _speeds(cases: Iterable[CaseRecord], under: str) -> dict[str, Speed]:
+    """Each case's own, and what each of its layers gains from the library's threads."""
+    found = {}
+    for case in cases:
+        if speed := speed_of(case, under):
+            found[case.id] = speed
+        for point in case.series.get(LAYERS, ()):
+            match point:
+                case {"speedup low": float(low), "speedup high": float(high)} if 0 < low <= high:
+                    noise = round(max(1 - low / high, _THREADS_NOISE), 4)
+                    what = f"{point.get('layer')} on {point.get('threads')} threads"
+                    found[f"{case.id}{OF_A_LAYER}{what}"] = Speed(low, high, under, noise)
+    return found
 
 
 def speed_of(case: CaseRecord, under: str) -> Speed | None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -27,13 +28,14 @@ def quietly() -> Iterator[None]:
 with quietly():
     from executorch import exir
     from executorch.exir.passes import MemoryPlanningPass
+    from executorch.extension.pybindings import portable_lib
     from executorch.runtime import Runtime
 
 PARTITIONERS = {
     "xnnpack": "executorch.backends.xnnpack.partition.xnnpack_partitioner:XnnpackPartitioner",
     "vulkan": "executorch.backends.vulkan.partitioner.vulkan_partitioner:VulkanPartitioner",
 }
-MOST = {"b": 8, "m": 1024, "n": 1024, "k": 4096}
+MOST = {"b": 8, "m": 1024, "n": 2048, "k": 4096}
 """Memory is planned for these bounds of the dynamic dimensions."""
 
 
@@ -93,6 +95,18 @@ def load(program: bytes) -> Any:
 
 
 shared_method = cache(load)
+_METHODS: WeakSet[Any] = WeakSet([shared_method])
+"""Each cache of loaded methods."""
+
+
+def set_threads(count: int) -> int:
+    """Returns how many there were. A loaded method would go on using the old pool, so all go."""
+    before = int(portable_lib._threadpool_get_thread_count())
+    if count != before:
+        for methods in _METHODS:
+            methods.cache_clear()
+        portable_lib._unsafe_reset_threadpool(count)
+    return before
 
 
 def tensor(array: Any) -> torch.Tensor:
@@ -134,6 +148,7 @@ def program(
 def prepare(out: Any, **given: Any) -> Callable[[], None]:
     lowered, inputs = program(**given)
     method = cache(load) if given["constant"] else shared_method
+    _METHODS.add(method)
     target, shape = tensor(out), (*inputs[0].shape[:-1], out.shape[-1])
 
     def launch() -> None:

@@ -180,6 +180,10 @@ class Backend:
         self.handle = ggml.backend_dev_init(self.device, None)
         self.registry = ggml.backend_dev_backend_reg(self.device)
         self.memory = ggml.backend_dev_buffer_type(self.device)
+        self.set_threads(threads)
+
+    def set_threads(self, threads: int) -> None:
+        ggml, self.threads = load(), threads
         if at := ggml.backend_reg_get_proc_address(self.registry, b"ggml_backend_set_n_threads"):
             ctypes.CFUNCTYPE(None, c_void_p, c_int)(at)(self.handle, threads)
 

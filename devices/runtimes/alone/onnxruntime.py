@@ -53,7 +53,7 @@ def prepare(
         bind = binding.bind_output if name == "out" else binding.bind_input
         bind(name, "cpu", 0, kind(x), x.shape, x.ctypes.data)
     run = partial(session.run_with_iobinding, binding)
-    vars(run).update(operands)  # a binding keeps only their addresses
+    vars(run).update(operands, threads=threads)  # a binding keeps only their addresses
     return run
 
 

@@ -1,11 +1,23 @@
-"""Writes the manual's pages that come from the suite itself: python docs/generate.py"""
+"""Writes the manual's pages that come from the suite and its results: python docs/generate.py"""
 
+import re
+from collections import defaultdict
+from itertools import zip_longest
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from xconform.conformance.catalogue import catalogue
 from xconform.conformance.engine.requirement import Requirement
 from xconform.conformance.known import known_bugs
-from xconform.reports.model.results import CHAPTERS
+from xconform.reports.model.files import load
+from xconform.reports.model.ranking import Row, rank
+from xconform.reports.model.results import CHAPTERS, Results
+
+DOCS = Path(__file__).parent
+RANKING = re.compile(r"(?<=<!-- ranking -->\n).*(?=<!-- end of ranking -->)", re.S)
+RUNTIMES = {"cpu": "PyTorch", "onnxruntime": "ONNX Runtime", "ggml": "ggml"}
+RUNTIMES |= {"executorch": "ExecuTorch", "mlx": "MLX"}
 
 REQUIREMENTS = """\
 # Requirements
@@ -105,12 +117,51 @@ def bugs() -> str:
     return KNOWN_BUGS + "\n" + table(rows, "ID", "Bug", "Backends", "Effect", "When", "Example")
 
 
+def performance() -> str:
+    """The page as it stands, with the ranking of the published results between its two marks."""
+    runs = [load(path) for path in sorted(DOCS.glob("results/*.json"))]
+    page = (DOCS / "performance.md").read_text("utf-8")
+    return RANKING.sub(lambda _: ranking(runs), page)
+
+
+def ranking(runs: list[Results]) -> str:
+    """Of the runtimes on the one CPU that has the most of them."""
+    by_chip = defaultdict(list)
+    for run in runs:
+        for device in run.devices:
+            if device.kind == "cpu" and device.type in RUNTIMES and not device.stand_in:
+                by_chip[device.name, device.cores].append(replace(run, devices=[device]))
+    (chip, _), runs = max(by_chip.items(), key=lambda item: len(item[1]))
+    columns = {
+        f"{name} {layer}": [row for row in rank(runs, dtype, [layer]).rows if row.timings]
+        for name, dtype in (("int4", "w4a16"), ("f32", "f32"))
+        for layer in ("decode", "prefill")
+    }
+    rows = [
+        (str(place), *("" if row is None else standing(row) for row in some))
+        for place, some in enumerate(zip_longest(*columns.values()), 1)
+    ]
+    if not rows:
+        return "The published results have no timings of the layers.\n"
+    return table(rows, f"{chip}, one thread", *columns)
+
+
+def standing(row: Row) -> str:
+    (timing,) = row.timings.values()
+    rate = f"{1000 * timing.tflops:.3g} GFLOP/s"
+    if timing.shape.m == 1:
+        rate = f"{timing.gigabytes_per_second:.3g} GB/s"
+    share = f", {timing.share:.0%}" if timing.share else ""
+    kernel = f"`{timing.kernel}`" + (" †" if timing.quantises_activations else "")
+    return f"{RUNTIMES[row.device.type]} {kernel}: {1000 * timing.seconds:.3g} ms, {rate}{share}"
+
+
 def table(rows: list[tuple[str, ...]], *headers: str) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (headers, ["---"] * len(headers), *rows))
 
 
-PAGES = {"requirements.md": requirements, "known-bugs.md": bugs}
+PAGES = {"requirements.md": requirements, "known-bugs.md": bugs, "performance.md": performance}
 
 if __name__ == "__main__":
     for name, page in PAGES.items():
-        Path(__file__).with_name(name).write_text(page(), encoding="utf-8")
+        (DOCS / name).write_text(page(), encoding="utf-8")

@@ -1,5 +1,6 @@
 """A large problem of any operation on the device, whose whole result can be checked cheaply."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -18,12 +19,15 @@ from xconform.devices.workbench import Workbench
 from xconform.kernels.dtypes import Array
 
 # Of a usual element, since at a deep K the derived bound for fp8 would let zeros through. A sum in
-# 14 bits, the fewest that a device has, is several times nearer than this.
-_MOST_ERROR = 0.25
+# 14 bits, the fewest that a device has, errs by a quarter of this at K = 4096 if nothing cancels.
+_MOST_ERROR = 0.1
 
 
 class Checked:
     """It lies in the buffers of `bench`, so the next problem that is staged there ends it."""
+
+    _poison: Callable[[], object]
+    _verify: Callable[[], None]
 
     def __init__(self, subject: Subject, line: Line, bench: Workbench) -> None:
         """Its values are real if it has any: on whole numbers a GPU runs cooler, and faster."""

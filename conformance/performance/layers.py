@@ -31,7 +31,9 @@ class Layer:
         return self.tokens * self.top_k
 
     def shrunk(self, times: int) -> "Layer":
-        return replace(self, n=self.n // times, k=self.k // times)
+        """A few tokens stay as many, so that a small batch does not become a decoding step."""
+        tokens = self.tokens // times if self.tokens > times else self.tokens
+        return replace(self, tokens=tokens, n=self.n // times, k=self.k // times)
 
 
 LAYERS = (

@@ -19,7 +19,7 @@ from xconform.kernels.operation import Product
 _POOL = 2**27  # bytes: more than the caches that one core or one GPU can use, with few exceptions
 _PARTS = 32  # of the pool; each is far smaller than a large cache, and worth a call of its own
 _HOST_SIDE = 512  # NumPy's BLAS is at its full rate from here on
-_SAMPLES = 5
+_SAMPLES = 8  # of a few milliseconds each, so that one is likely to be undisturbed
 
 
 def pool_bytes(device: Device, level: str) -> int:
@@ -55,11 +55,12 @@ def bandwidth(device: Device, pool: int) -> float | None:
 
 
 def arithmetic_type(device: Device, problem: Product) -> DType:
-    """The type that the device multiplies it in, if it has the hardware, and f32 otherwise."""
+    """The type that the device multiplies it in, if a GPU has the units, and f32 otherwise."""
     dtype = DType.TF32 if problem.dtype is DType.TF32 else problem.dtype_of("a")
     if dtype in (DType.F64, DType.C128):
         return DType.F64
-    return dtype if dtype in device.facts.matrix_units else DType.F32
+    has_units = dtype in device.facts.matrix_units and not sizing.is_on_host(device)
+    return dtype if has_units else DType.F32
 
 
 @cache
@@ -71,7 +72,7 @@ def peak(device: Device, dtype: DType) -> float | None:
 def _cubes(device: Device, dtype: DType) -> Iterator[Job]:
     """On the host it is NumPy's, so that all runtimes on one CPU are held to the same limit."""
     if sizing.is_on_host(device):
-        a, out = np.ones((2, _HOST_SIDE, _HOST_SIDE), np.float64 if dtype.itemsize > 4 else "f4")
+        a, out = np.ones((2, _HOST_SIDE, _HOST_SIDE), dtype.numpy)
         yield Job("NumPy", partial(np.matmul, a, a.copy(), out), 2 * _HOST_SIDE**3, on_host=True)
         return
     bench = Bench(device, np.random.default_rng(0))
@@ -82,7 +83,7 @@ def _cubes(device: Device, dtype: DType) -> Iterator[Job]:
 
 
 def _best_seconds(device: Device, job: Job) -> float:
-    timer = timer_for(device, job)
+    timer = Timer(device) if job.on_host else timer_for(device, job)
     return min(timer.seconds(job) for _ in range(_SAMPLES))
 
 

@@ -26,6 +26,7 @@ from xconform.reports.model.results import Point
 # The seconds that one call may take. The short one keeps a quick run of torch's 17 kernels and
 # dtypes on two cores under 8 s. The long one lets in the slowest runtime's prefill in int4.
 _SHORT, _LONG = 0.15, 8.0
+_DOUBT = 10  # times its allowance that a call may seem to need, if the stated pace says otherwise
 _RANKED = (DType.F32, DType.W4A16)  # every run has the long one for these
 _THREADED = (*_RANKED, DType.BF16)  # in a quick run; all dtypes would take it past those 8 s
 _FEWEST_SAMPLES = 3
@@ -34,7 +35,7 @@ _FEWEST_SAMPLES = 3
 _BRIEF, _THOROUGH = (5, 0.003), (7, 0.08)
 _ROOM = 4  # times its operands, for packed copies and for the comparison
 _STAND_IN_SHRINK = 8  # a double's time says nothing, and this leaves a super-block of K in most
-_TRIAL = Layer("", 8, 256, 1024)  # a hundredth of a prefill, in which a slow path still shows
+_TRIAL = (8, 256, 1024)  # tokens, N and K: small, but a slow path is most of its time
 _TINY = (1, 64, 256)  # the least that every format and kernel takes
 _BUSY = "other processes were using the cores"
 
@@ -45,7 +46,7 @@ class Survey:
         self.is_full = case.settings.level == "full"
         self.allowance = _LONG if self.is_full or case.dtype in _RANKED else _SHORT
         self.shrink = _STAND_IN_SHRINK if case.device.facts.stand_in else 1
-        self.pool = limits.pool_bytes(case.device, case.settings.level) // self.shrink**3
+        self.pool = limits.pool_bytes(case.device, case.settings.level) // self.shrink**2
         self.bench, self.watch = workbench_of(case.device), cores.Watch()
         self.seconds_a_flop = inf
         """The least so far."""
@@ -58,8 +59,8 @@ class Survey:
             except Unsupported as reason:
                 reasons.append(reason)
                 self._leave_out(layer, str(reason))
-        if not self.case.problems and reasons:
-            raise reasons[0]
+        if LAYERS not in self.case.series:  # a failure still stands
+            raise reasons[0] if reasons else Unsupported("no layer was timed")
 
     def _leave_out(self, layer: Layer, reason: str, **more: int) -> None:
         point: Point = {"layer": layer.name, **more, "reason": reason}
@@ -79,10 +80,11 @@ class Survey:
         # A stated pace is rough, and few rows overstate the time of many, so either may let it in.
         stated = case.pace.seconds(line.product) - case.pace.each_compile
         seen = self.seconds_a_flop * line.product.flops
+        most = _SHORT if layer.is_large and not self.is_full else self.allowance
         if seen == inf:  # one layer is better than none
             is_slow = stated > _LONG
         else:
-            is_slow = min(stated, seen) > self.allowance or seen > _LONG
+            is_slow = min(stated, seen) > most or seen > min(_DOUBT * most, _LONG)
         if is_slow:
             raise Unsupported("a call would take this kernel too long at this level")
         with suppress(Unsupported):
@@ -91,12 +93,14 @@ class Survey:
 
     @cached_property
     def _activations(self) -> Recipe:
-        """The type that the kernel is fastest in: bf16 for torch's int4, and f32 for others'."""
-        case, lines = self.case, {}
-        is_open = case.dtype in SCHEMES and not case.kernel.pace(case.dtype).compile
-        for name in case.fit.operation.axes.get("activations", ()) if is_open else ():
+        """The type that the kernel is fastest in, which on a CPU can matter tenfold."""
+        case, lines = self.case, dict[Product, tuple[str, Line]]()
+        compiles = case.kernel.pace(case.dtype).compile
+        if compiles or case.dtype not in SCHEMES or not sizing.is_on_host(self.device):
+            return {}
+        for name in case.fit.operation.axes.get("activations", ()):
             with suppress(Unsupported):
-                line = line_of(case.fit, _TRIAL.shrunk(self.shrink), {"activations": name})
+                line = line_of(case.fit, self._resized(*_TRIAL), {"activations": name})
                 lines.setdefault(line.product, (name, line))
         if len(lines) < 2:
             return {}
@@ -106,6 +110,9 @@ class Survey:
                 job = Checked(case.subject, line, self.bench).job()
                 seconds[name] = seconds_of(self.device, job)
         return {"activations": min(seconds, key=seconds.__getitem__)} if seconds else {}
+
+    def _resized(self, tokens: int, n: int, k: int) -> Layer:
+        return replace(layers_of(self.case.fit.operation)[0], tokens=tokens, n=n, k=k)
 
     def _time(self, layer: Layer, line: Line) -> None:
         on_host, threads = sizing.is_on_host(self.device), cores.own_threads()
@@ -155,15 +162,13 @@ class Survey:
 
     @cached_property
     def _tiny(self) -> Job | None:
-        """The same call on other, tiny operands, which brings the library's code back to the caches.
+        """The same call on tiny operands, which brings the library's code back to the caches.
 
         A model's layers keep it there. Without it, torch took 0.3 ms more and ONNX Runtime 0.1.
         """
-        case, (tokens, n, k) = self.case, _TINY
-        layer = replace(layers_of(case.fit.operation)[0], tokens=tokens, n=n, k=k)
         with suppress(Exception):  # the chapter `gemm` reports a size that fails
-            line = line_of(case.fit, layer, self._activations)
-            return Checked(case.subject, line, self.device.workbench()).job()
+            line = line_of(self.case.fit, self._resized(*_TINY), self._activations)
+            return Checked(self.case.subject, line, self.device.workbench()).job()
         return None
 
     def _has_enough(self, times: list[float]) -> bool:

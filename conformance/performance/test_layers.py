@@ -1,4 +1,4 @@
-"""The same few layers of real models, timed in every kernel and dtype so that runs can be ranked."""
+"""A few layers of real models, timed in every kernel and dtype so that runs can be ranked."""
 
 from xconform.conformance.engine.case import Case
 from xconform.conformance.engine.requirement import in_each_family, requirement
@@ -14,9 +14,7 @@ def test_layers(case: Case) -> None:
         Survey(case).run()
 
 
-@in_each_family(
-    "performance.layers.{}", but=sizing.COUNTED_ELSEWHERE, kernels="all"
-)
+@in_each_family("performance.layers.{}", but=sizing.COUNTED_ELSEWHERE, kernels="all")
 def test_layers_family(case: Case) -> None:
     """{} are right at the sizes of real layers, and their times are recorded."""
     with timing(case):

@@ -14,7 +14,6 @@ MOST_LAUNCHES = _MOST_REPEATS + 1
 """In one sample, with the one that warms the caches."""
 _LONGEST_HOLD = 0.02
 _USUAL_LAUNCH = 3e-4
-_EVICTION_SECONDS = 2e-3  # for the host to queue its 32 copies, at several times their usual cost
 _TICK = 1e-9
 
 
@@ -73,13 +72,13 @@ class Timer:
             raise Unsupported("the plugin has no streams")
         stream, start, end = streams.default(), streams.event(True), streams.event(True)
         job.before(self.repeats + bool(self.hold))
+        if job.evict:
+            job.evict()
         if self.hold:
             with suppress(Unsupported):
                 streams.hold(stream, self.hold)
-        if job.evict:
-            job.evict()
-        elif self.hold:
-            job.launch()
+            if not job.evict:
+                job.launch()
         start.record(stream)
         for _ in range(self.repeats):
             job.launch()
@@ -97,8 +96,9 @@ def timer_for(device: Device, *jobs: Job) -> Timer:
     if not device.streams or any(job.on_host for job in jobs):
         return by_host
     # Emulated streams may run a launch at once, past a hold.
-    hold = 1.5 * (by_host.repeats + 2) * queueing + (_EVICTION_SECONDS if is_cold else 0)
-    hold = 0 if device.streams.emulated else hold
+    hold = 0 if device.streams.emulated else 1.5 * (by_host.repeats + 2) * queueing
+    if is_cold and hold:  # one launch has little slack, and the host is slower after a wait
+        hold += _SAMPLE_SECONDS
     by_events = replace(by_host, on_device=True, hold=min(hold, _LONGEST_HOLD))
     try:
         # Events miss what a kernel does on the host or on a stream of its own, and may be broken.

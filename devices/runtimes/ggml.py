@@ -13,7 +13,7 @@ from xconform.devices import Device, Unavailable, Unsupported
 from xconform.devices.fences import host_memory
 from xconform.devices.runtimes.alone import ggml as alone
 from xconform.devices.runtimes.alone.ggml import Backend, Buffer
-from xconform.devices.runtimes.ggml_kernel import MulMat
+from xconform.devices.runtimes.ggml_kernel import MulMat, RepackedMulMat
 from xconform.devices.runtimes.ggml_streams import GgmlStreams
 from xconform.devices.runtimes.host import host_facts, threads
 from xconform.kernels import DType
@@ -55,6 +55,8 @@ class GgmlDevice(Device):
         self.streams = GgmlStreams.of(index, self.queues)
         family = ggml.backend_reg_name(self.backend.registry).decode().lower()
         self.paths = [MulMat(self, self.backend, family, widen) for widen in (False, True)]
+        if (repacked := RepackedMulMat(self, self.backend, family)).is_built():
+            self.paths.append(repacked)
 
     def allocate(self, dtype: DType, count: int) -> Buffer:
         return self.backend.allocate(count * dtype.itemsize)

@@ -1,6 +1,7 @@
 """ggml's `mul_mat` and `mul_mat_id` as a kernel: what they take, and the node for each problem."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -16,6 +17,7 @@ from xconform.kernels import Arithmetic, Capability, DType, Kernel, Layout, Pace
 from xconform.kernels.capability import COLUMNS, ROWS
 from xconform.kernels.dtypes import MOST_USED, Array
 from xconform.kernels.formats.codes import K_QUANTS
+from xconform.kernels.operations import Quantized
 
 _DENSE = Capability(
     name="mul_mat",
@@ -41,6 +43,7 @@ _ROUTING = (
     *("one input for all experts", "an input for each expert", "repeated ids"),
     *("no routing weights", "a result for each expert"),
 )
+_PLAIN_Q4_0 = {"size": (1, 64, 256), "activations": "f32", "scale type": "f16"}
 _TABLES = ("scales", "zeros", "super_scales", "super_zeros")
 
 
@@ -64,6 +67,8 @@ def _listed(operation: str, dtype: DType) -> Capability | None:
 
 class MulMat(Kernel):
     """One node on one back end. There is no scheduler, so nothing falls back to the CPU."""
+
+    repacks = False
 
     def __init__(self, device: Device, backend: Backend, family: str, widen: bool) -> None:
         self.device, self.backend, self.widen = device, backend, widen
@@ -111,10 +116,11 @@ class MulMat(Kernel):
             weights = _tensor(view("b"), problem.dtype_of("b"), transposed=True)
         else:
             kind, shape = block_type(problem), (*view("q").shape[:-1], problem.k)
-            weights = alone.contiguous(kind, shape)
+            blocks = None
             if call:
                 held = {x: self._read(view(x)) for x in ("q", *_TABLES) if x in problem.operands}
-                weights = self.backend.put(kind, shape, packed(problem, held))
+                blocks = packed(problem, held)
+            weights = self._quantised(kind, shape, blocks)
         sources = [weights, _tensor(view("a"), problem.dtype_of("a"))]
         if "ids" in problem.operands:
             sources.append(_tensor(view("ids"), DType.I32))
@@ -124,6 +130,11 @@ class MulMat(Kernel):
         elif "offsets" in problem.operands:
             sources.append(alone.contiguous("int32", (problem.m, 1)))
         return sources
+
+    def _quantised(self, kind: str, shape: Sequence[int], blocks: Array | None) -> Tensor:
+        if blocks is None:
+            return alone.contiguous(kind, shape)
+        return self.backend.put(kind, shape, blocks)
 
     def _read(self, view: Any) -> Array:
         flat = np.empty(view.offset + view.span, view.dtype.numpy)
@@ -140,6 +151,8 @@ class MulMat(Kernel):
                 f"operands['kind'] = {block_type(problem)!r}",
                 f"operands['b'] = pack(operands['kind'], {_zero_code(problem)}, **weights)",
             ]
+        if self.repacks:
+            body.append("operands['repack'] = True")
         body.append(f"multiply({self.device.index}, {threads()}, {self.widen}, **operands)")
         product = "\n    ".join(["def product(**operands):", *body])
         return "\n\n".join([*map(inspect.getsource, modules), f"{product}\n"])
@@ -154,6 +167,37 @@ class MulMat(Kernel):
     def pace(self, dtype: DType) -> Pace:
         gflops = {"cpu": 1.5, "software": 0.3}.get(self.device.facts.kind, 2000)
         return Pace(gflops=gflops, launch=0.0005 if self.device.facts.kind == "cpu" else 0.004)
+
+
+class RepackedMulMat(MulMat):
+    """Its weights are reordered once, as llama.cpp has them in a build with AVX2 or NEON."""
+
+    repacks = True
+    sample = dict.fromkeys(
+        ("performance.layers.quantized", "performance.layers.routed"), tuple(_BLOCK_CALLS)
+    )
+
+    def __init__(self, device: Device, backend: Backend, family: str) -> None:
+        super().__init__(device, backend, f"{family}-repacked", widen=False)
+
+    def is_built(self) -> bool:
+        """Every build that has such layouts has one for Q4_0."""
+        problem: Any = Quantized.build(DType.W4A16, _PLAIN_Q4_0)
+        return bool(self.backend.repacking) and not self.refuses(problem)
+
+    def capability_for(self, operation: str, dtype: DType) -> Capability | None:
+        return _listed(operation, dtype) if dtype in _BLOCK_CALLS else None
+
+    def refuses(self, problem: Any) -> str | None:
+        if not (problem.n and problem.k):
+            return "empty weights have no layout"
+        try:
+            return super().refuses(problem)
+        except MemoryError:
+            return "the weights do not fit in memory"
+
+    def _quantised(self, kind: str, shape: Sequence[int], blocks: Array | None) -> Tensor:
+        return self.backend.repack(kind, shape, blocks)
 
 
 def block_type(problem: Any) -> str:

@@ -51,6 +51,19 @@ class WrongRow(SimulatedFamilies):
         call.out.over(call.out.buffer)[0, 0] += call.problem.m == 1
 
 
+class Shallow(SimulatedKernel):
+    def multiply(self, call, a, b):
+        return a[..., :-8] @ b[..., :-8, :]
+
+
+class Unfinished(SimulatedFamilies):
+    def launch(self, call, stream=None):
+        last = call.out.offset + call.out.span - 1
+        before = call.out.buffer[last]
+        super().launch(call)
+        call.out.buffer[last] = before
+
+
 def _unaligned(problem):
     return problem.b.offset % 4
 
@@ -100,12 +113,17 @@ FAULTS = [
         for x in FAMILIES
     ),
     Fault("performance.decode", "one row", native(lambda p: p.m == 1, 1000), says="a copy of"),
-    Fault(
-        "performance.decode.quantized",
-        "wrong with one row",
-        lambda: Simulated(WrongRow()),
-        dtype="w4a16",
-        says="elements wrong",
+    Fault("performance.layers", "wrong", lambda: Simulated(Shallow()), says="is not timed"),
+    *(
+        Fault(
+            f"performance.layers.{x.operation}",
+            "last element unwritten",
+            lambda: Simulated(Unfinished()),
+            x.dtypes[0],
+            "is not timed",
+        )
+        for x in FAMILIES
+        if x not in COUNTED_ELSEWHERE
     ),
     Fault(
         "performance.recorded",

@@ -8,6 +8,13 @@ from tests.doubles import AnyKernel, NumpyDevice, NumpyKernel
 from xconform.conformance.performance import ratio, timers
 from xconform.devices import Streams
 from xconform.kernels import DType
+from xconform.kernels.numbers import poison
+
+
+def _must_compute(call):
+    """The first launch does, and so does one whose result has been wiped."""
+    first = call.out.buffer[call.out.offset :][:1]
+    return not call.prepared or first.tobytes() == poison(call.out.dtype).tobytes()
 
 
 class SimulatedKernel(NumpyKernel):
@@ -20,7 +27,7 @@ class SimulatedKernel(NumpyKernel):
 
     def launch(self, call, stream=None):
         # Until its inputs change it gives the same result, which only a user's timing checks again.
-        if not call.prepared or any(kernel.origin == "user" for kernel in self.device.all):
+        if _must_compute(call) or any(kernel.origin == "user" for kernel in self.device.all):
             super().launch(call)
             call.prepared = True
         self.device.now += self.device.noise() * self.seconds(call.problem)
@@ -31,7 +38,7 @@ class SimulatedFamilies(AnyKernel):
         self.name, self.times, self.device = name, times, device
 
     def launch(self, call, stream=None):
-        if not call.prepared:
+        if _must_compute(call):
             super().launch(call)
             call.prepared = True
         self.device.now += 1e-3 * self.times
@@ -73,7 +80,7 @@ class Simulated(NumpyDevice):
     """It stands in for the host's clock too, until it is closed."""
 
     # So little memory that its cubes have sides of 128.
-    facts = replace(NumpyDevice.facts, kind="discrete", memory=2**21, matrix_units=(DType.F16,))
+    facts = replace(NumpyDevice.facts, kind="discrete", memory=2**22 - 1, matrix_units=(DType.F16,))
 
     def __init__(self, *kernels, noise=lambda: 1):
         super().__init__()

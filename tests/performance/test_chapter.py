@@ -1,5 +1,6 @@
 """The chapter's verdicts, on a device with simulated time."""
 
+import re
 from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
@@ -8,6 +9,7 @@ from random import Random
 import numpy as np
 import pytest
 
+from tests.faults.performance import Shallow
 from tests.performance.simulated import (
     Simulated,
     SimulatedFamilies,
@@ -21,6 +23,7 @@ from xconform.conformance.engine import examining
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.known import torch_matmul_unit_stride_cliff
+from xconform.conformance.performance import ratio
 from xconform.conformance.performance.encoder import Encoder
 from xconform.kernels import DType, Problem
 from xconform.kernels.arrangement import COLUMN
@@ -57,8 +60,10 @@ def test_a_sound_device_passes_through_noise(requirement):
         settings = Settings(recorded=(Line.parse(f"{row.operation.operation} {dtype} 8x32x256"),))
     record = run(requirement.partition(".")[2], device, dtype=dtype, settings=settings)
     assert record.status == "pass", record.message
-    for point in record.series["throughput"]:
+    assert record.series.get("layers" if "layers" in requirement else "throughput")
+    for point in record.series.get("throughput", []):
         assert point["low"] < point["ratio"] < point["high"]
+        assert point["ratio"] == pytest.approx(point["against seconds"] / point["seconds"], 2e-3)
         assert point["cache"] == ("cold" if "decode" in requirement else "warm")
 
 
@@ -80,7 +85,15 @@ def test_decoding_never_meets_the_same_weight_twice_in_a_row():
     weights = []
     record = run("decode", Simulated(Watching()))
     assert all(one != other for one, other in pairwise(weights))
-    assert record.measurements["memory GB/s"] == pytest.approx(1, rel=0.05)
+    assert record.series["throughput"][0]["ratio"] == pytest.approx(1, rel=0.1)
+
+
+def test_a_stated_factor_is_that_of_the_two_times_beside_it():
+    """A batch of two is set against one product, which is half the work."""
+    message = run("cliff.batch", Simulated(slow_when(lambda p: p.batches > 1, 6))).message
+    numbers = r"([\d.]+) times the speed.* ([\d.]+) ms against ([\d.]+) ms for as much work"
+    factor, ours, theirs = map(float, re.search(numbers, message, re.S).groups())
+    assert factor == pytest.approx(theirs / ours, rel=0.02)
 
 
 @pytest.mark.parametrize("name", ["throughput", "relative", "cliff.size", "launch", "against"])
@@ -129,15 +142,12 @@ def test_a_known_cliff_hides_no_other(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16", "i8", "e4m3"])
-def test_a_wrong_kernel_is_not_timed(dtype):
-    class Lazy(SimulatedKernel):
-        def multiply(self, call, a, b):
-            return a[..., :-8] @ b[..., :-8, :]
-
-    record = run("throughput", Simulated(Lazy()), dtype=dtype)
-    assert record.status == "fail"
-    assert "its answer is wrong" in record.message
-    assert not record.series
+def test_a_wrong_kernel_is_not_timed(dtype, few_trials):
+    for name in ("throughput", "layers"):
+        record = run(name, Simulated(Shallow()), dtype=dtype)
+        assert record.status == "fail"
+        assert "its answer is wrong" in record.message
+        assert not record.series.keys() & {"throughput", "layers"}
 
 
 def test_a_wrong_answer_at_a_timed_size_is_the_finding_that_small_sizes_gave():
@@ -156,7 +166,8 @@ def test_a_wrong_yardstick_is_not_held_against_the_kernel():
     assert run("relative", Simulated(SimulatedKernel(), broken)).status == "unsupported"
 
 
-def test_noise_that_allows_no_verdict_is_inconclusive():
+def test_noise_that_allows_no_verdict_is_inconclusive(monkeypatch):
+    monkeypatch.setattr(ratio, "_MOST_ROUNDS", 24)
     random = Random(0)
     device = Simulated(users(times=1 / 0.9), SimulatedKernel(), noise=lambda: 1 + random.random())
     record = run("against", device, settings=AGAINST)

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.plugins.outcomes import environment
+from tests.plugins.outcomes import Run, environment
 from tests.running import ROOT, make_case, run_case
 from tests.runtimes.checks import caught
 from xconform.devices import registry
@@ -98,3 +98,12 @@ def test_the_build_script_wants_the_source(tmp_path):
     done = subprocess.run([script, tmp_path], capture_output=True, text=True)
     assert (done.returncode, len(done.stderr.splitlines())) == (4, 1)
     assert "no source of the Vulkan delegate" in done.stderr
+
+
+def test_int4_is_timed_though_each_layer_is_exported(tmp_path):
+    case = "performance.layers.quantized/executorch/xnnpack-constant/w4a16"
+    run = Run(tmp_path, "--device=executorch", "-n0", f"--case={case}", env=environment())
+    assert {point["layer"] for point in run.cases[case]["series"]["layers"]} == {
+        "decode",
+        "prefill",
+    }

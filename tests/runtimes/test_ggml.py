@@ -107,3 +107,12 @@ def test_an_abort_keeps_its_message(tmp_path, planted):
     assert finding["effect"] == "crash or hang"
     assert "planted: K is odd" in finding["message"]
     assert "planted: K is odd" in said
+
+
+def test_repacked_weights_are_timed_in_a_build_that_has_them(tmp_path):
+    names = [kernel.name for kernel in registry.open_device("ggml").kernels()]
+    assert ("cpu-repacked" in names) == bool(
+        load().ggml_cpu_has_avx2() or load().ggml_cpu_has_neon()
+    )
+    cases = [f"performance.layers.quantized/ggml/{x}/w4a16" for x in names if "f32" not in x]
+    assert set(statuses(tmp_path, "ggml", cases, environment())) == {"pass"}

@@ -70,6 +70,18 @@ def test_weights_are_inputs_or_constants(monkeypatch, kernel, constants):
     assert [x.name for x in onnx.load_from_string(models[-1]).graph.initializer] == constants
 
 
+def test_a_session_has_the_threads_that_a_timing_asks_for(monkeypatch):
+    device, counts = registry.open_device("onnxruntime"), []
+    kernel = device.kernels()[1]
+    call = make_case("gemm.plain", device, "f32", kernel).fit.plain(3, 5, 7)
+    call, real = call.unguarded_call(device.allocate), kernel.alone.open_session
+    monkeypatch.setattr(kernel.alone, "open_session", lambda *x: counts.append(x[2]) or real(*x))
+    for count in (1, 1, 3):
+        with device.using_threads(count):
+            kernel.launch(call)
+    assert counts == [1, 3]
+
+
 @pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize("provider", ["AzureExecutionProvider", "CUDAExecutionProvider"])
 def test_the_cpu_does_not_stand_in_for_another_provider(provider):

@@ -8,7 +8,8 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import POINTER, Structure, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
-from functools import cache
+from functools import cache, cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ class _Params(Structure):
 
 _C: dict[str, Any] = {"p": c_void_p, "i": c_int, "l": c_int64, "z": c_size_t, "b": c_bool}
 _C |= {"s": c_char_p, "Z": POINTER(c_size_t), "P": _Params, "v": None}
+_Log = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)
 # Each function less its `ggml_`, with the types of its result and arguments.
 _FUNCTIONS = """version:s init:pP free:vp new_tensor_1d:ppil view_4d:pppllllzzzz mul_mat:pppp
     mul_mat_id:ppppp mul_mat_set_prec:vpi new_graph_custom:ppzb build_forward_expand:vpp
@@ -39,7 +41,8 @@ _FUNCTIONS = """version:s init:pP free:vp new_tensor_1d:ppil view_4d:pppllllzzzz
     backend_buffer_free:vp backend_tensor_alloc:ippp backend_view_init:ip
     backend_tensor_set:vppzz backend_tensor_get:vppzz backend_graph_compute_async:ipp
     backend_synchronize:vp backend_event_new:pp backend_event_free:vp backend_event_record:vpp
-    backend_event_wait:vpp backend_event_synchronize:vp cast:pppi nbytes:zp log_set:vpp"""
+    backend_event_wait:vpp backend_event_synchronize:vp cast:pppi nbytes:zp log_set:vpp
+    new_tensor_3d:ppilll backend_buft_name:sp"""
 
 
 def library() -> Path | None:
@@ -67,7 +70,7 @@ def load() -> Any:
         function.restype, *function.argtypes = (_C[kind] for kind in kinds)
         setattr(ggml, name, function)
     ggml.said = []  # what the back ends log as they find their devices
-    keep = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)(lambda *x: ggml.said.append(x[1]))
+    keep = _Log(lambda *x: ggml.said.append(x[1]))
     ggml.log_set(keep, None)
     if not ggml.backend_dev_count():  # a build with GGML_BACKEND_DL
         ggml.backend_load_all_from_path(bytes(path.parent))
@@ -116,9 +119,13 @@ class Tensor(NamedTuple):
     strides: Sequence[int]
     start: int = 0
     buffer: Buffer | None = None
+    is_repacked: bool = False
+    """Its buffer has a layout of its own, which follows from the shape and has no views."""
 
     def view(self, scope: int) -> int:
         ggml, (kind, block, size) = load(), TYPES[self.type]
+        if self.buffer and self.is_repacked:
+            return self.buffer.place(ggml.new_tensor_3d(scope, kind, *(*self.shape[::-1], 1)[:3]))
         count = self.buffer.size // size if self.buffer else 2**40
         whole = ggml.new_tensor_1d(scope, kind, count * block)
         shape, strides = list(self.shape[::-1]), list(self.strides[-2::-1])
@@ -195,6 +202,31 @@ class Backend:
         (buffer := self.allocate(data.nbytes)).copy(np.ascontiguousarray(data))
         return contiguous(kind, shape, buffer)
 
+    @cached_property
+    def repacking(self) -> int | None:
+        """The CPU's buffer type in which llama.cpp keeps the weights that it has a layout for."""
+        ggml, name = load(), b"ggml_backend_dev_get_extra_bufts"
+        if not (at := ggml.backend_reg_get_proc_address(self.registry, name)):
+            return None
+        listed = takewhile(bool, ctypes.CFUNCTYPE(POINTER(c_void_p), c_void_p)(at)(self.device))
+        return next((x for x in listed if ggml.backend_buft_name(x) == b"CPU_REPACK"), None)
+
+    def repack(self, kind: str, shape: Sequence[int], data: Any = None) -> Tensor:
+        """Without `data` it serves only to ask `supports_op`."""
+        plain = contiguous(kind, shape)
+        size = plain.strides[0] * shape[0]
+        buffer = Buffer(load().backend_buft_alloc_buffer(self.repacking, size), size)
+        tensor = plain._replace(buffer=buffer, is_repacked=True)
+        if data is not None:
+            blocks, silence = np.ascontiguousarray(data), _Log(lambda *_: None)
+            load().log_set(silence, None)  # it logs a line for each weight
+            try:
+                with context() as scope:
+                    load().backend_tensor_set(tensor.view(scope), blocks.ctypes.data, 0, size)
+            finally:
+                load().log_set(None, None)
+        return tensor
+
     def launch(self, graph: Graph) -> None:
         self.busy.append(graph)
         if status := load().backend_graph_compute_async(self.handle, graph.handle):
@@ -211,7 +243,15 @@ def experts(offsets: Any) -> Any:
 
 
 def multiply(
-    index: int, threads: int, widen: bool, a: Any, out: Any, b: Any, kind: str = "", **routing: Any
+    index: int,
+    threads: int,
+    widen: bool,
+    a: Any,
+    out: Any,
+    b: Any,
+    kind: str = "",
+    repack: bool = False,
+    **routing: Any,
 ) -> None:
     """On NumPy arrays. The whole memory under each goes to the device, and comes back.
 
@@ -227,7 +267,7 @@ def multiply(
         return Tensor(array.dtype.name, array.shape, array.strides, start, buffer)
 
     if kind:
-        weights = backend.put(kind, (*b.shape[:-1], a.shape[-1]), b)
+        weights = (backend.repack if repack else backend.put)(kind, (*b.shape[:-1], a.shape[-1]), b)
     else:
         weights = mirrored(b.swapaxes(-1, -2))
     operands = [mirrored(a)]

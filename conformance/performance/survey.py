@@ -115,8 +115,8 @@ class Survey:
         return replace(layers_of(self.case.fit.operation)[0], tokens=tokens, n=n, k=k)
 
     def _time(self, layer: Layer, line: Line) -> None:
-        on_host, threads = sizing.is_on_host(self.device), cores.own_threads()
-        has_threads = self.device.facts.kind == "cpu" and threads > 1
+        is_cpu, threads = self.device.facts.kind == "cpu", cores.own_threads()
+        has_threads = is_cpu and threads > 1
         is_threaded = has_threads and (self.is_full or self.case.dtype in _THREADED)
         taken: dict[int, tuple[list[float], Point]] = {}
 
@@ -137,7 +137,7 @@ class Survey:
         alone = taken[1][0]
         self.seconds_a_flop = min(self.seconds_a_flop, min(alone) / line.product.flops)
         for count, (times, manner) in taken.items():
-            point = _point(layer, line, times) | ({"threads": count} if on_host else {})
+            point = _point(layer, line, times) | ({"threads": count} if is_cpu else {})
             point |= self._share(line.product, min(times)) if count == 1 else _speedup(alone, times)
             self.case.series.setdefault(LAYERS, []).append(point | manner)
         if has_threads and threads not in taken:

@@ -28,7 +28,7 @@ class Timing:
     problem: str
     """Its line, which has what the kernel chose: the type of the activations, for example."""
     threads: int
-    """0 on a device that does not compute on the host's cores."""
+    """0 on any device but a CPU."""
     seconds: float
     tflops: float
     gigabytes_per_second: float

@@ -18,8 +18,8 @@ from xconform.kernels.operation import Product
 
 _POOL = 2**27  # bytes: more than the caches that one core or one GPU can use, with few exceptions
 _PARTS = 32  # of the pool; each is far smaller than a large cache, and worth a call of its own
-_HOST_SIDE = 512  # NumPy's BLAS is at its full rate from here on
-_SAMPLES = 8  # of a few milliseconds each, so that one is likely to be undisturbed
+_HOST_SIDE = 384  # NumPy's BLAS is near its full rate, and done within a time slice
+_SAMPLES = 12  # of a millisecond or two each, so that one is likely to be undisturbed
 
 
 def pool_bytes(device: Device, level: str) -> int:

@@ -75,6 +75,8 @@ class Survey:
         if case.kernel.pace(case.dtype).compile and not is_chosen:
             raise Unsupported("a kernel that compiles gets one decoding step and one prefill")
         line = line_of(case.fit, layer, {})
+        if layer.is_large and not line.product.pickable:
+            raise Unsupported("the host would take too long to check a format of the kernel's own")
         if _ROOM * bytes_of(line.product) > self.device.facts.memory:
             raise Unsupported("the device has too little memory")
         # A stated pace is rough, and few rows overstate the time of many, so either may let it in.

@@ -133,7 +133,7 @@ def ranking(runs: list[Results]) -> str:
                 by_chip[device.name, device.cores].append(replace(run, devices=[device]))
     (chip, _), runs = max(by_chip.items(), key=lambda item: len(item[1]))
     columns = {
-        f"{name} {layer}": [row for row in rank(runs, dtype, [layer]).rows if row.timings]
+        f"{name} {layer}": best_of_each(rank(runs, dtype, [layer]).rows)
         for name, dtype in (("int4", "w4a16"), ("f32", "f32"))
         for layer in ("decode", "prefill")
     }
@@ -144,6 +144,15 @@ def ranking(runs: list[Results]) -> str:
     if not rows:
         return "The published results have no timings of the layers.\n"
     return table(rows, f"{chip}, one thread", *columns)
+
+
+def best_of_each(rows: list[Row]) -> list[Row]:
+    """A runtime may be published in several builds."""
+    best: dict[str, Row] = {}
+    for row in rows:
+        if row.timings:
+            best.setdefault(row.device.type, row)
+    return list(best.values())
 
 
 def standing(row: Row) -> str:

@@ -14,6 +14,7 @@ from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.meaning import meaningless
 from xconform.conformance.engine.subject import Subject
 from xconform.conformance.engine.verdicts import Failure, Untimed
+from xconform.conformance.performance.layers import type_of_rows
 from xconform.conformance.performance.timers import Job
 from xconform.devices.workbench import Workbench
 from xconform.kernels.dtypes import Array
@@ -67,7 +68,7 @@ class Checked:
     def _compare(self, sample: Sample) -> None:
         right, result = sample.expected.right, self.call.result or self.call.out
         allowed: Array | float = sample.expected.allowed
-        if self.call.problem.dtype_of("a").is_fp8:
+        if type_of_rows(self.call.problem).is_fp8:
             allowed = np.minimum(allowed, _MOST_ERROR * np.sqrt(np.mean(np.square(right))))
         if self.bench.answers([self.bench.compare(result, sample.picks, right, allowed)])[0]:
             raise Failure("some elements are outside their bounds")

@@ -6,6 +6,7 @@ from math import prod
 from xconform.conformance.engine.space.fitting import Fit
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.verdicts import Unsupported
+from xconform.kernels import DType
 from xconform.kernels.arrangement import COLUMN
 from xconform.kernels.operation import Product, Recipe
 from xconform.kernels.operations import Grouped, Routed
@@ -76,6 +77,11 @@ def line_of(fit: Fit, layer: Layer, choices: Recipe) -> Line:
     if line.product.size != needed["size"]:
         raise Unsupported(f"the format has no weights of {layer.n} by {layer.k}")
     return line
+
+
+def type_of_rows(problem: Product) -> DType:
+    """That of its activations, which every operation lists first."""
+    return next(iter(problem.operands.values())).dtype
 
 
 def bytes_of(problem: Product) -> int:

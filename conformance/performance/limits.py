@@ -10,6 +10,7 @@ import numpy as np
 
 from xconform.conformance.performance import sizing
 from xconform.conformance.performance.bench import Bench
+from xconform.conformance.performance.layers import type_of_rows
 from xconform.conformance.performance.timers import Job, Timer, timer_for
 from xconform.devices import Device, Unsupported
 from xconform.kernels import DType
@@ -56,7 +57,7 @@ def bandwidth(device: Device, pool: int) -> float | None:
 
 def arithmetic_type(device: Device, problem: Product) -> DType:
     """The type that the device multiplies it in, if a GPU has the units, and f32 otherwise."""
-    dtype = DType.TF32 if problem.dtype is DType.TF32 else problem.dtype_of("a")
+    dtype = DType.TF32 if problem.dtype is DType.TF32 else type_of_rows(problem)
     if dtype in (DType.F64, DType.C128):
         return DType.F64
     has_units = dtype in device.facts.matrix_units and not sizing.is_on_host(device)

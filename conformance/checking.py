@@ -1,6 +1,5 @@
 """`check_kernel`: the engine, inside a kernel's own tests or a notebook."""
 
-import os
 import pickle
 import time
 import warnings
@@ -15,7 +14,7 @@ import cloudpickle
 from xconform.conformance.catalogue import LIKELIEST, catalogue, likelihood
 from xconform.conformance.engine.causes import WorkerState
 from xconform.conformance.engine.outcome import run_case
-from xconform.conformance.engine.run.sandbox import Sandbox, warm_up
+from xconform.conformance.engine.run.sandbox import CAN_FORK, Sandbox, warm_up
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.subject import Spec
 from xconform.conformance.records import verdict_of
@@ -100,7 +99,7 @@ def _unpickled(sent: bytes) -> tuple[Device, Kernel]:
 
 def _isolate(state: WorkerState, device: Device, kernel: Kernel, making: tuple[Any, ...]) -> bool:
     """Whether another process can have the kernel. A GPU's context does not survive a fork."""
-    if device.facts.kind == "cpu" and hasattr(os, "fork"):
+    if device.facts.kind == "cpu" and CAN_FORK:
         return True
     try:
         opener = partial(_unpickled, cloudpickle.dumps(making))

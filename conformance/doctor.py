@@ -184,7 +184,7 @@ class _Visit:
     def diagnose(self, kernel: Kernel, dtype: DType, asked: bool) -> _Diagnosis:
         self.note(f"{kernel.name} {dtype}")
         try:
-            refusals = _refusals(kernel, dtype)
+            fit(kernel, dtype)
         except Unsupported as reason:
             return _absent(dtype, str(reason))
         except Exception as error:
@@ -195,7 +195,9 @@ class _Visit:
         (plain,) = outcomes = self._run(kernel, dtype, declared, probes[:1])
         if plain.status == "unsupported":
             return _absent(dtype, plain.message)
-        found = _Diagnosis(dtype, True, [f"not taken: {reason}" for reason in refusals])
+        found = _Diagnosis(
+            dtype, True, [f"not taken: {reason}" for reason in _refusals(kernel, dtype)]
+        )
         if self.probed and time.monotonic() > self.deadline:  # a first launch may take all of it
             found.notes.append("runs, but there was no time to probe it: use --kernel and --dtype")
         elif not plain.fatal:
@@ -245,6 +247,7 @@ class _Visit:
     ) -> list[Outcome]:
         """The probes, as if the kernel declared `promise`, and a pace that gets few problems."""
         posing, own = copy(kernel), kernel.pace(dtype)
+        posing.declines = kernel.declines  # one library is asked once
         pace = replace(own, gflops=min(own.gflops / 30, 0.1), assumed=False)
         vars(posing).update(arithmetic=lambda _: promise, pace=lambda _: pace)
 
@@ -312,7 +315,7 @@ def _probes(dtype: DType) -> list[Requirement]:
 
 
 def _refusals(kernel: Kernel, dtype: DType) -> list[str]:
-    """Its reasons against single changes to a plain product. Raises if it takes none."""
+    """Its reasons against single changes to a plain product."""
     found = fit(kernel, dtype)
     m, n, k = size = found.snap((64, 64, 64))
     recipes: list[dict[str, Any]] = [{"size": (m + 1, n, k)}, {"size": (m, n + 1, k)}]

@@ -16,7 +16,6 @@ from xconform.devices.fences import host_memory
 from xconform.devices.host_streams import HostStream, HostStreams
 from xconform.devices.memory import usable_memory
 from xconform.devices.pytorch import int8
-from xconform.devices.pytorch.limits import usual_operation
 from xconform.devices.pytorch.operators import Source
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.versions import cpu_libraries
@@ -81,16 +80,13 @@ class CpuDevice(TorchDevice):
             memory=usable_memory(),
             versions={"torch": str(torch.__version__), **cpu_libraries()},
             details={"extensions": " ".join(filter(_CAPABILITIES.get, _EXTENSIONS)) or "none"},
+            untried="" if int8.is_x86() else "a CPU other than x86-64",
         )
-
-    def native_capability(self, dtype: DType, usual: Capability) -> Capability:
-        halves = dtype in (DType.F16, DType.BF16)
-        return Capability(name="torch on the CPU", outputs=(dtype,)) if halves else usual
 
     def native_operation(self, operation: str, dtype: DType) -> Capability | None:
         if (operation, dtype) == (Quantized.operation, DType.W8A8):
-            return int8.POINTWISE if torch.backends.mkldnn.is_available() else None
-        return usual_operation(operation, dtype)
+            return int8.POINTWISE
+        return super().native_operation(operation, dtype)
 
     def native_source(self, problem: Product) -> Source:
         if isinstance(problem, Quantized) and problem.dtype is DType.W8A8:

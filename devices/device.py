@@ -38,6 +38,8 @@ class Facts:
     """Anything else that a reader of the results should know."""
     stand_in: bool = False
     """True for a double or a pretend runtime, whose results are never a real device's."""
+    untried: str = ""
+    """Hardware on which the plugin has never run, such as "an Intel GPU", if this is some."""
 
 
 @dataclass

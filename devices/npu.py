@@ -89,6 +89,7 @@ class NpuDevice(TorchDevice):
             matrix_units=tuple(units),
             versions={**shared.versions, "torch-npu": self._package.__version__, "cann": cann},
             stand_in=not (cann and _DRIVER.exists()),  # CANN's own simulator counts as one
+            untried="an Ascend card",
         )
 
     def libraries(self) -> Sequence[Path]:
@@ -110,9 +111,14 @@ class NpuDevice(TorchDevice):
     def native_source(self, problem: Product) -> Source:
         return ascend.source(problem) or super().native_source(problem)
 
-    def native_refuses(self, problem: Problem) -> str | None:
-        limit = ascend.dense_limit(problem)
-        return limit if limit or problem.dtype is DType.I8 else missing_operator(self.type, problem)
+    def native_refuses(self, problem: Product) -> str | None:
+        """The other operations, and i8, go to torch-npu's own operators."""
+        dense = getattr(problem, "forward", problem)
+        if type(dense) is not Problem:
+            return None
+        if dense.dtype is DType.I8:
+            return ascend.int8_limit(dense)
+        return missing_operator(self.type, dense)
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         standard = Arithmetic.standard(dtype)

@@ -17,6 +17,10 @@ class Unsupported(Exception):
     """An optional part is absent, which makes its requirements `unsupported`."""
 
 
+class MissingTool(Unsupported):
+    """This one problem needs something that the machine lacks, such as a compiler."""
+
+
 class Identity(NamedTuple):
     """A stream as a device-agnostic value, as in c10::Stream."""
 

@@ -22,6 +22,8 @@ from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.torch_device import TorchDevice
 from xconform.kernels import Capability, DType, Problem
 from xconform.kernels.arrangement import COLUMN
+from xconform.kernels.dtypes import MOST_USED
+from xconform.kernels.operation import Product
 
 # How torch and its backends word the lack of a dtype. Any other error is a fault to report.
 _DECLINED = re.compile(r"not (\w+ )?(implemented|supported)|(not|n't) support|unsupported", re.I)
@@ -68,6 +70,7 @@ class GenericDevice(TorchDevice):
             memory=ask(self.module, "recommended_max_memory") or shared.memory,
             versions={**shared.versions, **self._own_version()},
             stand_in=self.type == "openreg",  # torch's example backend, which runs on the host
+            untried=f"a device of the type {self.type}",
         )
 
     @property
@@ -96,12 +99,19 @@ class GenericDevice(TorchDevice):
         return super().lacks(dtype) or self._lacks(dtype)
 
     def native_capability(self, dtype: DType, usual: Capability) -> Capability:
-        absent = missing_operator(self.type, _trial(dtype, dtype.outputs[0]))
-        return usual if absent else usual_fp8(dtype, usual)
+        return usual if missing_operator(self.type, _trial(dtype)) else usual_fp8(dtype, usual)
 
-    def native_refuses(self, problem: Problem) -> str | None:
-        missing = missing_operator(self.type, problem)
-        return missing or self._declines(problem.dtype, problem.out_dtype)
+    def native_operation(self, operation: str, dtype: DType) -> Capability | None:
+        usual = super().native_operation(operation, dtype)
+        if usual and dtype in (DType.W4A16, DType.W8A16):  # whole tiles, which every backend takes
+            return replace(usual, multiples=(1, _SIDE, _SIDE), least=(1, _SIDE, _SIDE))
+        return usual
+
+    def native_refuses(self, problem: Product) -> str | None:
+        """The engine asks about all else, but takes an error in these dtypes for a fault."""
+        if missing := missing_operator(self.type, problem):
+            return missing
+        return self._declines(problem.dtype) if problem.dtype in MOST_USED else None
 
     def _try_allocation(self, dtype: DType) -> str | None:
         try:
@@ -110,8 +120,8 @@ class GenericDevice(TorchDevice):
             return _declined(error)
         return None if given == TORCH_DTYPES[dtype] else f"{self.type} stores {dtype} as {given}"
 
-    def _try_product(self, dtype: DType, out_dtype: DType) -> str | None:
-        problem = _trial(dtype, out_dtype)
+    def _try_product(self, dtype: DType) -> str | None:
+        problem = _trial(dtype)
         try:
             self.native.launch(problem.unguarded_call(self._zeros))
             self.synchronize()
@@ -124,9 +134,8 @@ class GenericDevice(TorchDevice):
         return buffer
 
 
-def _trial(dtype: DType, out_dtype: DType) -> Problem:
-    recipe = {"size": (_SIDE,) * 3, "b": COLUMN, "out_dtype": dtype.outputs.index(out_dtype)}
-    return Problem.build(dtype, recipe | {"allocate": True})
+def _trial(dtype: DType) -> Problem:
+    return Problem.build(dtype, {"size": (_SIDE,) * 3, "b": COLUMN, "allocate": True})
 
 
 def _declined(error: Exception) -> str | None:

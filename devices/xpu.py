@@ -1,24 +1,22 @@
 """Intel GPUs, through torch.xpu and oneDNN."""
 
 import os
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 import torch
 
 from xconform.devices.device import Facts, Unavailable
 from xconform.devices.pytorch.backend import setting
-from xconform.devices.pytorch.dispatch import has_kernel, missing_operator, usual_fp8
+from xconform.devices.pytorch.dispatch import missing_operator, usual_fp8
 from xconform.devices.pytorch.int8 import POINTWISE, pointwise_source
 from xconform.devices.pytorch.limits import (
     BLOCK_SCALED,
-    GROUPED,
     INT4,
     INT8,
     MX,
     ODD_GROUPS,
     SCALED_GROUPED,
-    usual_operation,
 )
 from xconform.devices.pytorch.operators import Source, older_scaled_mm
 from xconform.devices.torch_device import TorchDevice
@@ -26,26 +24,22 @@ from xconform.devices.torch_streams import TorchStreams
 from xconform.kernels import Capability, DType, Problem
 from xconform.kernels.operation import Product
 from xconform.kernels.operations import BlockScaled, Grouped, Quantized
-from xconform.kernels.operations.quantized import ANY_SCALES
 
 _FALLBACK = "PYTORCH_ENABLE_XPU_FALLBACK"
+_USABLE = 0.9  # of the free memory; the driver and oneDNN allocate beside torch
 _HAS_TF32 = (  # torch has renamed it
     "has_subgroup_matrix_multiply_accumulate_tensor_float32",
     "has_subgroup_matrix_multiply_accumulate_tf32",
 )
-# As in torch's native/mkldnn/xpu: Blas.cpp, and detail/WoQMatmul.cpp, which has no f32.
-_HALVES = ("bf16 activations", "f16 activations")
-_GROUPS = tuple(f"groups of {size}" for size in (32, 64, 128, 256))
+# Its int4 operator subtracts zero points, where torch's usual one adds them.
 _INT4 = replace(
     INT4,
     name="_weight_int4pack_mm_with_scales_and_zeros",
-    calls=(*_HALVES, *_GROUPS, *ANY_SCALES, "no zero points", "subtracted zero points"),
-    tries=("f32 activations", "groups of 16", "groups of 48"),
+    calls=[x.replace("added", "subtracted") for x in INT4.calls or ()],
+    tries=("groups of 16", "groups of 48"),
 )
-_INT8 = replace(
-    INT8, least=(1, 1, 1), calls=(*_HALVES, *ANY_SCALES, "scales by channel", "no zero points")
-)
-# qlinear.cpp has no f16 result, and divides by K.
+_INT8 = replace(INT8, least=(1, 1, 1))
+# qlinear.cpp gives int8 where it is asked for f16, and divides by K.
 _POINTWISE = replace(POINTWISE, least=(1, 1, 1), outputs=(DType.BF16, DType.F32, DType.I8))
 # ScaledBlas.cpp pads no table. oneDNN's blocks must divide their dimension.
 _BLOCKS = replace(
@@ -61,7 +55,7 @@ _BLOCKS = replace(
 _MX = replace(
     _BLOCKS, multiples=(1, 16, 32), calls=(*MX, "1x16 by 1x16 blocks", "no global scales"), tries=()
 )
-# GroupedBlas.cpp has only the newer operator, and only for a 2-D A.
+# GroupedBlas.cpp has only the newer operator, whose scales are shaped here for a 2-D A.
 _SCALED_GROUPS = replace(
     SCALED_GROUPED,
     name="_scaled_grouped_mm_v2",
@@ -88,6 +82,16 @@ class XpuDevice(TorchDevice):
         # torch reads this as it loads, so it is too late to unset it here.
         if os.environ.get(_FALLBACK, "0") != "0":
             raise Unavailable(f"unset {_FALLBACK}: with it, work may run on the CPU and pass")
+        self._keep_to_free_memory()
+
+    def _keep_to_free_memory(self) -> None:
+        """Past that, some drivers lose the device where torch's allocator would raise an error.
+
+        See pytorch/pytorch issue 177714. Not every driver tells what is free.
+        """
+        with suppress(AttributeError, RuntimeError):
+            free, total = self.module.mem_get_info(self.index)
+            self.module.set_per_process_memory_fraction(_USABLE * free / total, self.index)
 
     def make_streams(self) -> XpuStreams:
         return XpuStreams(self)
@@ -111,6 +115,7 @@ class XpuDevice(TorchDevice):
                 "platform": properties.platform_name,
                 "execution units": str(properties.gpu_eu_count),
             },
+            untried="an Intel GPU",
         )
 
     def lacks(self, dtype: DType) -> str | None:
@@ -128,20 +133,16 @@ class XpuDevice(TorchDevice):
 
     def native_operation(self, operation: str, dtype: DType) -> Capability | None:
         if operation == "block-scaled":
-            taken, since = (_BLOCKS, "2.13") if dtype is DType.E4M3_BLOCK else (_MX, "2.14")
-            return taken if torch.__version__ >= since else None
-        if operation == "grouped" and dtype is DType.E4M3:
-            return _SCALED_GROUPS if has_kernel(self.type, f"{_SCALED_GROUPS.name}.out") else None
-        if operation == "quantized" and dtype is DType.W8A8:
-            return _POINTWISE
-        usual = usual_operation(operation, dtype)
+            # Before that, it mistakes the scales of one block along K for those of whole rows.
+            blocks = _BLOCKS if torch.__version__ >= "2.13" else None
+            return blocks if dtype is DType.E4M3_BLOCK else _MX
+        if operation == "grouped" and dtype.is_fp8:
+            return _SCALED_GROUPS
         if operation == "quantized":
-            usual = {DType.W4A16: _INT4, DType.W8A16: _INT8}.get(dtype)
+            return {DType.W4A16: _INT4, DType.W8A16: _INT8, DType.W8A8: _POINTWISE}.get(dtype)
+        usual = super().native_operation(operation, dtype)
         if usual and "grouped" in operation:  # torch's own loop over mm, as in GroupedMMUtils.h
-            return replace(usual, calls=[x for x in GROUPED.calls or () if x != ODD_GROUPS[1]])
-        if usual and operation in ("quantized", "fused"):
-            operator = usual.name + ".out" * (operation == "fused")
-            return usual if has_kernel(self.type, operator) else None
+            return replace(usual, calls=[x for x in usual.calls or () if x != ODD_GROUPS[1]])
         return usual
 
     def native_source(self, problem: Product) -> Source:
@@ -160,9 +161,12 @@ class XpuDevice(TorchDevice):
         lines = ("packed = q.view(torch.int32)", f"points = {zeros}.to(torch.int8)")
         return Source(f"torch.{_INT4.name}(a, packed, {problem.group}, scales, points)", lines)
 
-    def native_refuses(self, problem: Problem) -> str | None:
-        if problem.scale_out:  # as stated in torch's native/mkldnn/xpu/ScaledBlas.cpp
+    def native_refuses(self, problem: Product) -> str | None:
+        """Both as in torch's native/mkldnn/xpu/ScaledBlas.cpp."""
+        if "scale_out" in problem.operands:
             return "_scaled_mm does not apply a result scale on xpu"
+        if problem.m == 1 and "1x128 by 1x128 blocks" in problem.calls:
+            return "_scaled_mm tells blocks by their scales, and takes one row for 128"
         return missing_operator(self.type, problem)
 
     def precision(self, problem: Problem) -> AbstractContextManager[object]:

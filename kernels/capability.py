@@ -83,6 +83,9 @@ class Capability:
     outputs: Collection[DType] | None = None
     promotes: bool = False
     """Given inputs of two types, it may convert one instead of raising."""
+    asked: bool = False
+    """This is only what a vendor's library may safely be given, and the library is asked which of
+    the options it takes. Otherwise it is a promise, and any error inside it is a fault."""
 
     def __post_init__(self) -> None:
         for name in ("calls", "needs", "tries", "outputs"):
@@ -150,7 +153,7 @@ class Capability:
         return None
 
 
-EVERYTHING = Capability()
+EVERYTHING = Capability(asked=True)
 
 
 def _is_among(taken: Collection[str], layout: Layout) -> bool:

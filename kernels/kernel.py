@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import ceil, prod
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from xconform.kernels.capability import EVERYTHING, Capability
 from xconform.kernels.dtypes import BASIC, DType
 from xconform.kernels.operation import Product
 from xconform.kernels.operations.dense import Call, Problem
+from xconform.kernels.options import Declined
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,13 @@ class Kernel(ABC):
         """What it takes of an operation in an input type. Problems are drawn inside that."""
         return EVERYTHING if operation == Problem.operation and dtype in BASIC else None
 
+    @cached_property
+    def declines(self) -> dict[tuple[str, DType], tuple[Declined, ...]]:
+        """By operation and dtype, what its library has declined. The engine asks, and fills it."""
+        return {}
+
     def refuses(self, problem: Problem) -> str | None:
-        """Why it cannot take `problem`, or None. An exception on a problem it took is a failure.
+        """Why it cannot take `problem`, or None.
 
         Override it for limits that a `Capability` cannot express, and keep it cheap. A reason
         names the rule and not the problem: "a bias needs a 16-bit output".
@@ -104,6 +110,11 @@ class Kernel(ABC):
     def route(self, problem: Problem) -> Route | None:
         """The path that `problem` takes, if the kernel can tell."""
         return None
+
+    def uses_matrix_units(self, problem: Problem) -> bool:
+        """Whether it claims to, on a device that has them. A vendor's library is expected to."""
+        route = self.route(problem)
+        return route.fast if route else self.origin == "vendor"
 
     def pace(self, dtype: DType) -> Pace:
         return Pace(assumed=True)
@@ -141,6 +152,9 @@ class Kernel(ABC):
 
 def outside(kernel: Kernel, problem: Product) -> str | None:
     """Why `problem` is outside the kernel's capabilities, or None."""
+    for declined in kernel.declines.get((problem.operation, problem.dtype), ()):
+        if declined.covers(problem):
+            return str(declined)
     if capability := _capability(kernel, problem.operation, problem.dtype):
         return capability.refuses(problem)
     return f"the kernel lists no {problem.operation} product in {problem.dtype}"

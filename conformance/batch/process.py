@@ -20,7 +20,7 @@ import psutil
 
 from xconform.conformance.batch.messages import LOADING, Answer, Request
 from xconform.conformance.engine.run.blackbox import BlackBox, Remains
-from xconform.conformance.engine.run.sandbox import interrupts_blocked
+from xconform.conformance.engine.run.sandbox import CAN_FORK, interrupts_blocked
 
 _WORK = "xconform.conformance.batch.work"
 _POLL_SECONDS = 0.5
@@ -35,14 +35,13 @@ _ENVIRONMENT = {
 
 
 class Processes:
-    """They are forked from one that has imported torch and has opened no device."""
+    """Where it is safe, they are forked from one that has imported torch and opened no device."""
 
     def __init__(self) -> None:
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
-        method = "spawn" if sys.platform == "win32" else "forkserver"
-        self._context: Any = multiprocessing.get_context(method)
-        if sys.platform != "win32":
+        self._context: Any = multiprocessing.get_context("forkserver" if CAN_FORK else "spawn")
+        if CAN_FORK:
             self._context.set_forkserver_preload(["xconform.conformance.batch.preloading"])
         self._starting = threading.Lock()
         self.stopped = False

@@ -44,6 +44,7 @@ from xconform.conformance.known import KnownBug, known_bugs
 from xconform.devices import Device
 from xconform.kernels import Kernel
 from xconform.kernels.kernel import KernelUnusable
+from xconform.kernels.options import Declined
 from xconform.kernels.progress import progress
 from xconform.reports.model.effects import CRASH, ERROR
 
@@ -207,18 +208,22 @@ class Examiner:
         quick = may_hang or line in self.hangs or any(hangs)
         seconds = _SUSPECT_SECONDS if quick else _PATIENT_SECONDS
         seconds += _SLOWER * self.subject.nominal_prices.of(line, screened=False)
-        remains = self.run_in_sandbox(seconds, _survive, [line], self.subject.fit.is_beyond)
+        remains = self.run_in_sandbox(seconds, _survive, [line], *self._limits)
         return death_of(remains, line) if remains else None
 
     def survives(self, lines: Sequence[Line]) -> bool:
         """Whether the sandbox gets through all of them, which is quicker than one at a time."""
         dearest = max(map(self.subject.nominal_prices.of, lines))
-        seconds, beyond = _SUSPECT_SECONDS + _SLOWER * dearest, self.subject.fit.is_beyond
-        self.survived = set()
+        seconds, self.survived = _SUSPECT_SECONDS + _SLOWER * dearest, set()
         with suppress(NoSandbox):
-            if not self.run_in_sandbox(seconds, _survive, lines, beyond, True):
+            if not self.run_in_sandbox(seconds, _survive, lines, *self._limits, True):
                 self.survived = set(lines)
         return bool(self.survived)
+
+    @property
+    def _limits(self) -> tuple[bool, tuple[Declined, ...]]:
+        """With these the sandbox makes the same calls before a problem as this process does."""
+        return self.subject.fit.is_beyond, self.subject.fit.declines
 
     def run_in_sandbox(
         self, seconds: float, work: Callable[..., Any], *arguments: Any
@@ -277,8 +282,14 @@ def check_alone(device: Device, kernel: Kernel, problem: str) -> None:
 
 
 def _survive(
-    device: Device, kernel: Kernel, lines: Sequence[Line], beyond: bool, quickly: bool = False
+    device: Device,
+    kernel: Kernel,
+    lines: Sequence[Line],
+    beyond: bool,
+    declines: tuple[Declined, ...],
+    quickly: bool = False,
 ) -> None:
+    kernel.declines[lines[0].product.operation, lines[0].product.dtype] = declines
     subject = _alone(device, kernel, lines[0], beyond)
     for line in lines:
         progress()

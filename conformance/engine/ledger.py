@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice, pairwise
 from time import monotonic
 from typing import Any
 
+from xconform.conformance.engine.asking import Inquiry, is_asked, is_orderly
 from xconform.conformance.engine.causes import Cause
 from xconform.conformance.engine.examining import NOT_KERNEL_FAULTS, Died, Examiner
 from xconform.conformance.engine.explain.attribution import (
@@ -32,10 +34,13 @@ from xconform.conformance.engine.plan.sizes import PLAIN_SIZE
 from xconform.conformance.engine.run.room import is_shortage
 from xconform.conformance.engine.run.staging import LATEST
 from xconform.conformance.engine.space.axes import FENCES
+from xconform.conformance.engine.space.fitting import fit
 from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.traits import profile
 from xconform.conformance.engine.verdicts import NoSandbox, NotRun, Unsupported, describe, during
 from xconform.conformance.known import KnownBug
+from xconform.devices.streams import MissingTool
+from xconform.kernels.options import Declined
 from xconform.reports.model.conditions import positive_conditions
 from xconform.reports.model.effects import CRASH, ERROR, SLOW, WRONG, family
 
@@ -79,6 +84,8 @@ class Ledger:
         """Those left out, since they would only fail as others have, or had no sandbox."""
         self.no_sandbox: NoSandbox | None = None
         """Why a problem that may be fatal was left out."""
+        self.refused: dict[Line, Declined | MissingTool] = {}
+        """Those that could not be judged, though the plan had them, and why."""
         self.library_kernels: set[str] = set()
         """The names of the library's kernels that ran."""
         self._replayed: dict[Line, tuple[Failed | None, int]] = {}
@@ -86,6 +93,39 @@ class Ledger:
         """How many planned problems each has spoiled."""
         self._bugs_with_a_pass: set[KnownBug] = set()
         """Those inside whose trigger a problem has passed."""
+
+    def ask_ahead(self) -> None:
+        """Find out what the kernel's library declines, once in a process."""
+        listed = self.subject.fit
+        kernel, key = listed.kernel, (listed.operation.operation, listed.dtype)
+        if key in kernel.declines or not is_asked(listed):
+            return
+        inquiry = Inquiry(self.examiner, fit(kernel, listed.dtype, listed.operation))
+        inquiry.ask_ahead()
+        self.subject.refit()
+        # The plan will meet a steady fault again, but not one that needs a first call.
+        for fault in inquiry.wrong[:_STUDIED]:
+            if fault.line and not self.examiner.quietly(fault.line):
+                self.record(replace(fault, flaky=True), planned=False)
+
+    def declined(self, fault: Fault) -> Declined | None:
+        """What the library has declined, if that is all that `fault` is."""
+        if not (is_orderly(fault) and is_asked(self.subject.fit)):
+            return None
+        line, raised_on = fault.line, fault.staged and fault.staged.problem
+        if raised_on and not (line and line.product == raised_on):  # as in a history's other call
+            line = Line(raised_on)
+        is_own = line and (type(line.product), line.product.dtype) == self._operation_and_dtype
+        return self._inquiry.about(line) if line and is_own else None
+
+    @property
+    def _operation_and_dtype(self) -> tuple[type, object]:
+        return self.subject.fit.operation, self.subject.dtype
+
+    @cached_property
+    def _inquiry(self) -> Inquiry:
+        own = self.subject.fit
+        return Inquiry(self.examiner, fit(own.kernel, own.dtype, own.operation))
 
     def check_all(
         self, lines: Iterable[Line], trace: bool = False, size: int = _CHUNK
@@ -155,6 +195,12 @@ class Ledger:
             self.no_sandbox = reason
             self.spared.append(self.lines.pop())
             return False
+        except MissingTool as reason:
+            self.refused[self.lines.pop()] = reason
+            return False
+        if fault and (declined := self.declined(fault)):
+            self.refused[self.lines.pop()] = declined
+            return False
         self.launches += 0 if flagged else self.subject.launches - launches
         if fault:
             self.record(self._tried_again(fault), number=len(self.lines) - 1)
@@ -196,7 +242,10 @@ class Ledger:
         launches = self.subject.launches
         try:
             fault = self.examiner.examine(line)
-        except NoSandbox:
+        except (NoSandbox, MissingTool):
+            return None
+        if fault and (declined := self.declined(fault)):
+            self.refused[line] = declined
             return None
         launches, count = self.subject.launches - launches, len(self.failures)
         if intermittent and not fault and (late := waited_for(self.examiner, line)):
@@ -373,6 +422,7 @@ class Ledger:
         except Exception as error:
             running, latest = self.examiner.running, LATEST.get()
             fault = self.examiner.fault(error, Line(product), _step)
+            self._raise_if_declined(fault)
             plain = plainest(self.examiner, fault)
             if plain is not fault:
                 self.record(plain)
@@ -384,6 +434,7 @@ class Ledger:
     def classify_exception(self, error: Exception) -> Failed:
         """A failure outside any problem. Raises `DeviceLost` if the device answers no more."""
         latest, fault = LATEST.get(), self.examiner.fault(error, None, None)
+        self._raise_if_declined(replace(fault, staged=latest))
         plain = fault
         # A kernel that is wrong by itself spoils whatever is built on it.
         with suppress(Unsupported):
@@ -394,6 +445,11 @@ class Ledger:
             plain = next(filter(None, map(self.examiner.quietly, own)), fault)
         cause, plain = causes_of(self.examiner, plain)[0]
         return Failed(fault, cause, _light(plain))
+
+    def _raise_if_declined(self, fault: Fault) -> None:
+        if fault.staged and (declined := self.declined(fault)):
+            self.refused[Line(fault.staged.problem)] = declined
+            raise Unsupported(str(declined))
 
     def record_crash(self, death: Fault) -> bool:
         """Record what ended the process in which this case first ran, if it does so again."""

@@ -23,7 +23,9 @@ from xconform.conformance.engine.verdicts import (
     describe,
 )
 from xconform.conformance.known import KnownBug
+from xconform.devices.streams import MissingTool
 from xconform.kernels.kernel import KernelUnusable
+from xconform.kernels.options import Declined
 from xconform.reports.model.effects import CRASH, ERROR, WRONG
 
 
@@ -60,6 +62,17 @@ class Outcome:
     def new(self) -> list[Failed]:
         return [failed for failed in self.case.failures if not failed.known]
 
+    @property
+    def declined(self) -> dict[str, dict[str, str]]:
+        """By operation/dtype, if the library was asked: its error for each option."""
+        spec = self.case.spec
+        operation = spec.requirement.operation.operation
+        if not (spec.kernel and spec.dtype) or (operation, spec.dtype) not in spec.kernel.declines:
+            return {}
+        met = (x for x in self.case.ledger.refused.values() if isinstance(x, Declined))
+        found = (*spec.kernel.declines[operation, spec.dtype], *met)
+        return {f"{operation}/{spec.dtype}": {one.name: one.words for one in found}}
+
 
 def run_case(
     spec: Spec,
@@ -90,6 +103,8 @@ def run_case(
     if deaths.failed and all(one.fault.fatal for one in ledger.failures):
         context = f"in {spec.requirement.id}"
         ledger.record(Fault("a problem had failed before that", WRONG, context=context))
+    missing = (str(x) for x in ledger.refused.values() if isinstance(x, MissingTool))
+    case.notes += (f"Some problems were not checked: {reason}." for reason in set(missing))
     with suppress(NotRun):
         outcome.absent = [] if outcome.fatal else ledger.absent_bugs()
     if not state:
@@ -117,12 +132,15 @@ def _run_test(outcome: Outcome) -> Failed | None:
     try:
         try:
             if case.spec.kernel:
+                ledger.ask_ahead()
                 _ = case.fit  # a dtype that the kernel does not take ends here
             case.replay()
             case.requirement.test(case)
             case.finish()
             if ledger.no_sandbox and not ledger.lines:
                 raise ledger.no_sandbox
+            if ledger.refused and not ledger.lines:
+                raise Unsupported(str(next(iter(ledger.refused.values()))))
             if case.requirement.must_include:
                 is_one, name = case.requirement.must_include
                 if not any(map(is_one, case.problems)):
@@ -139,6 +157,8 @@ def _run_test(outcome: Outcome) -> Failed | None:
             )
         except Exception as error:
             return ledger.classify_exception(error)
+    except Unsupported as declined:
+        outcome.status, outcome.message = "unsupported", str(declined)
     except NotRun as reason:
         outcome.status, outcome.message = "not-run", str(reason)
     except DeviceLost as lost:

@@ -77,6 +77,10 @@ class Subject:
                     reasons.append(reason)
         raise reasons[0]
 
+    def refit(self) -> None:
+        """Take in what the kernel's library has declined."""
+        vars(self).pop("fit", None)
+
     @property
     def pace(self) -> Pace:
         """The one that the kernel states, or else a measured one."""

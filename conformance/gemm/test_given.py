@@ -34,6 +34,9 @@ def _check_given(case: Case) -> None:
                 lines = list(with_draws(case.subject, case.fit.adopt(given)))
                 _require_room(case, lines[0])
                 point["passed"] = all(case.ledger.attempt(line) for line in lines)
+                if refusal := case.ledger.refused.get(lines[0]):
+                    del point["passed"]
+                    raise Unsupported(str(refusal))
             except Unsupported as reason:
                 point["refused"] = str(reason)
             told.append(point)

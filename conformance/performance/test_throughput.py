@@ -62,8 +62,7 @@ def test_reduced_precision(case: Case) -> None:
     device, kernel = case.device, case.kernel
     if case.dtype not in device.facts.matrix_units or device.facts.kind == "software":
         raise Unsupported(f"the device has no matrix units for {case.dtype}")
-    route = kernel.route(case.fit.plain(512, 512, 512))
-    if not (route.fast if route else kernel.origin != "user"):
+    if not kernel.uses_matrix_units(case.fit.plain(512, 512, 512)):
         raise Unsupported("the kernel does not claim to use the matrix units")
     with timing(case) as trial:
         least = trial.threshold("tf32" if case.dtype is DType.TF32 else "reduced-precision")

@@ -96,10 +96,10 @@ def capability(operation: str, dtype: DType) -> Capability | None:
     return _GROUPED if operation == "grouped" else None
 
 
-def dense_limit(problem: Problem) -> str | None:
-    if problem.dtype is DType.I8 and not problem.a.is_dense and problem.m > _LONGEST_LINE:
+def int8_limit(problem: Problem) -> str | None:
+    if not problem.a.is_dense and problem.m > _LONGEST_LINE:
         return f"a column-major A has at most {_LONGEST_LINE} rows"
-    return _scaled_mm_limit(problem) if problem.dtype.is_fp8 else None
+    return None
 
 
 def source(problem: Product) -> Source | None:
@@ -170,14 +170,3 @@ def _in_blocks(problem: BlockScaled) -> Source:
     options += f", group_sizes={[*problem.lines, problem.block]}"
     arguments = f"{factors(problem)}, {of_b}, pertoken_scale={of_a}, {options}"
     return Source(f"torch.ops.npu.{_QUANT_MATMUL.name}({arguments})")
-
-
-def _scaled_mm_limit(problem: Problem) -> str | None:
-    """As checked in op-plugin's ScaledMmKernelNpuOpApi.cpp."""
-    if problem.dtype is DType.E5M2:
-        return "_scaled_mm does not multiply two e5m2 matrices"
-    if problem.out_dtype.is_fp8:
-        return "_scaled_mm gives no fp8 output on npu"
-    if problem.c and problem.out_dtype is DType.F32:
-        return "_scaled_mm adds no bias to an f32 output"
-    return None

@@ -13,6 +13,7 @@ import torch
 
 from xconform.devices.device import Device, Facts, LibraryCall, Unavailable
 from xconform.devices.pytorch.intercepting import intercept
+from xconform.devices.pytorch.limits import usual_operation
 from xconform.devices.pytorch.operators import Source, native_call, source_of
 from xconform.devices.pytorch.tensors import TORCH_DTYPES, host_tensor
 from xconform.kernels import Arithmetic, Capability, DType, Pace, Problem
@@ -120,18 +121,22 @@ class TorchBackend(Device):
         return "the backend has no reduced f32 mode" if dtype is DType.TF32 else None
 
     def native_capability(self, dtype: DType, usual: Capability) -> Capability:
-        """The documented limits of this backend's library, given those of torch's operators."""
+        """What its library may be given of the dense product, from what torch's operators may.
+
+        The library is asked which options it takes. So narrow this only to the sizes that it takes,
+        and to keep out what it would get silently wrong or crash on.
+        """
         return usual
 
     def native_operation(self, operation: str, dtype: DType) -> Capability | None:
-        """What its library takes of an operation other than the dense one."""
-        return None
+        """The same for any other operation."""
+        return usual_operation(operation, dtype)
 
     def native_source(self, problem: Product) -> Source:
         """The call of its library. Override it where that is not torch's usual operator."""
         return source_of(problem, native_call)
 
-    def native_refuses(self, problem: Problem) -> str | None:
+    def native_refuses(self, problem: Product) -> str | None:
         """Those of its limits that a `Capability` cannot express."""
         return None
 

@@ -9,6 +9,8 @@ from functools import cache
 import torch
 
 from xconform.kernels import Capability, DType, Problem
+from xconform.kernels.operation import Product
+from xconform.kernels.operations import Backward, Fused, Grouped
 
 # What torch splits these forms into, on a backend that has no kernel for the whole.
 _PARTS = {
@@ -20,10 +22,32 @@ _PARTS = {
 }
 # torch derives the other overloads of these from the one with `out=`.
 _STRUCTURED = ("mm", "addmm", "bmm", "baddbmm", "addmv")
+# Each of these serves an operation, or one format of weights.
+_OPERATORS: dict[str, tuple[str, ...]] = {
+    DType.W4A16: ("_weight_int4pack_mm", "_weight_int4pack_mm_with_scales_and_zeros"),
+    DType.W8A16: ("_weight_int8pack_mm",),
+    DType.SPARSE24: ("_cslt_sparse_mm", "_sparse_semi_structured_mm"),
+    "block-scaled": ("_scaled_mm_v2", "_scaled_mm_v2.out", "_scaled_mm", "_scaled_mm.out"),
+    "fused": ("_addmm_activation", "_addmm_activation.out"),
+    "grouped": ("_grouped_mm", "mm.out"),  # torch has a loop over mm for every backend
+}
+_SCALED_GROUPS = ("_scaled_grouped_mm", "_scaled_grouped_mm_v2", "_scaled_grouped_mm_v2.out")
 
 
-def missing_operator(device_type: str, problem: Problem) -> str | None:
+def missing_operator(device_type: str, problem: Product) -> str | None:
     """Why `problem` would not run on the backend's own kernels, or None."""
+    if isinstance(problem, Backward):
+        return missing_operator(device_type, problem.forward)
+    if isinstance(problem, Problem) and not isinstance(problem, Fused):
+        return _missing_dense(device_type, problem)
+    names = _OPERATORS.get(problem.operation) or _OPERATORS.get(problem.dtype, ())
+    if isinstance(problem, Grouped) and problem.dtype.is_fp8:
+        names = _SCALED_GROUPS
+    reasons = [_missing(device_type, name, "") for name in names]
+    return reasons[0] if reasons and all(reasons) else None
+
+
+def _missing_dense(device_type: str, problem: Problem) -> str | None:
     name, given = str(problem.form), problem.output == "given"
     if problem.dtype.is_fp8 or problem.dtype is DType.I8:
         name = "_scaled_mm" if problem.dtype.is_fp8 else "_int_mm"

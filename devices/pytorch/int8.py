@@ -44,13 +44,13 @@ _WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")  # as ONEDNN_MAX_CPU_ISA
 _CHOOSING = threading.Lock()  # the engine is one setting for all threads
 
 
-def _is_x86() -> bool:
+def is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def onednn_saturates() -> bool:
     """Whether oneDNN on this CPU needs activations of 7 bits, as `get_default_qconfig` warns."""
-    if not _is_x86():
+    if not is_x86():
         return False
     most = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
     return most.upper() in _WITHOUT_VNNI or not torch.cpu._is_vnni_supported()
@@ -98,7 +98,7 @@ class QuantizedEngine(TorchKernel):
         super().__init__(device)
         self.name, self.engine = f"quantized-{engine}", engine
         self.sample = dict.fromkeys(_FEW_ROWS if engine == "fbgemm" else _ROWS, (DType.W8A8,))
-        if engine == "onednn" and not _is_x86():  # under QEMU it crashes, for no known cause
+        if engine == "onednn" and not is_x86():  # under QEMU it crashes, for no known cause
             self.sample = {}
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
@@ -165,6 +165,6 @@ def _packing(problem: Quantized) -> tuple[str, ...]:
 
 def engine_kernels(device: TorchBackend) -> list[QuantizedEngine]:
     """A build for Arm may list x86 and fbgemm too, which refuse an "unknown architecure" there."""
-    left_out = {"none"} if _is_x86() else {"none", "x86", "fbgemm"}
+    left_out = {"none"} if is_x86() else {"none", "x86", "fbgemm"}
     engines = set(torch.backends.quantized.supported_engines) - left_out
     return [QuantizedEngine(device, engine) for engine in sorted(engines)]

@@ -1,4 +1,9 @@
-"""What torch's operators beyond the dense product take, on the backends that have them."""
+"""What torch's operators beyond the dense product may be given, on any backend.
+
+A backend's library is asked which options it takes, so no table here says what one card declines.
+They hold the arguments that an operator has, the sizes that it takes, and the layouts outside of
+which it is silently wrong or crashes.
+"""
 
 from dataclasses import replace
 
@@ -51,26 +56,47 @@ SCALED_GROUPED = Capability(
 )
 BLOCK_SCALED = Capability(name="scaled_mm", layouts={"a": _DENSE, "b": ("column-major",)})
 MX = ("1x32 by 1x32 blocks", "unswizzled scales")
+_IN_BLOCKS_OF_128 = replace(
+    BLOCK_SCALED,
+    multiples=(4, 16, 128),
+    least=(4, 16, 128),
+    calls=(
+        *("1x128 by 128x128 blocks", "1x128 by 1x128 blocks", "128x128 by 1x128 blocks"),
+        *("unswizzled scales", "scales filled with NaN"),
+    ),
+    tries=("128x128 scales not in fours", "a short last block", "B in e5m2", "odd scale strides"),
+)
+_IN_SHORT_BLOCKS = replace(
+    BLOCK_SCALED,
+    multiples=(1, 16, 32),
+    least=(1, 16, 32),
+    calls=(*MX, "1x16 by 1x16 blocks", "swizzled scales", "global scales", "no global scales"),
+)
 FUSED = Capability(name="_addmm_activation", calls=("bias", "addmm", "relu", "gelu"))
 
 
 def usual_operation(operation: str, dtype: DType) -> Capability | None:
-    """As torch's own source has it for every device."""
-    if operation in ("grouped", "backward.grouped") and dtype in MOST_USED:
+    """None where torch has no operator."""
+    if operation in ("grouped", "backward.grouped"):
         step = 16 // dtype.itemsize
-        return replace(GROUPED, multiples=(1, step, step))
+        return SCALED_GROUPED if dtype.is_fp8 else replace(GROUPED, multiples=(1, step, step))
+    if operation == "block-scaled":
+        return _IN_BLOCKS_OF_128 if dtype is DType.E4M3_BLOCK else _IN_SHORT_BLOCKS
     if operation == "fused" and dtype in MOST_USED:
         return replace(FUSED, outputs=(dtype,))
     if operation == "quantized":
-        return {DType.W4A16: INT4, DType.W8A16: INT8}.get(dtype)
+        return {DType.W4A16: INT4, DType.W8A16: INT8, DType.SPARSE24: SPARSE}.get(dtype)
     return Capability() if operation in ("complex", "backward") else None
 
 
 def grouped_limit(problem: Product) -> str | None:
-    """`_grouped_mm` takes matrices whose lines lie apart, and each start on 16 bytes."""
+    """`_grouped_mm` takes matrices whose lines lie apart, and each start on 16 bytes.
+
+    That is no limit on the gradient that autograd hands it, which no caller chooses.
+    """
     if not isinstance(getattr(problem, "forward", problem), Grouped):
         return None
-    for name in ("a", "b", "grad"):
+    for name in "ab":
         if (layout := problem.layouts.get(name)) and layout.size:
             *steps, unit = sorted(layout.strides, reverse=True)
             aligned = not any(x * problem.dtype.itemsize % 16 for x in (*steps, layout.offset))

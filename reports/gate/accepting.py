@@ -197,6 +197,7 @@ class _Draft:
         new.speed = {id: speed for id, speed in sorted(new.speed.items()) if id in passes}
         new.arithmetic = dict(sorted(new.arithmetic.items()))
         new.capabilities = dict(sorted(new.capabilities.items()))
+        new.declined = dict(sorted(new.declined.items()))
         shown = {one.finding for case in cases for one in case.findings}
         new.absent = [id for id in new.absent if id not in shown]
         values = {key: value or None for key, value in msgspec.to_builtins(new).items()}

@@ -10,7 +10,9 @@ from msgspec import Meta, Struct
 from xconform.reports.gate.changes import Change, Kind
 from xconform.reports.gate.patterns import Index
 from xconform.reports.model.results import (
+    EVERY_PROBLEM,
     FAILURES,
+    JOINT,
     SEARCHING,
     CaseRecord,
     DeviceRecord,
@@ -56,6 +58,8 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
     """By kernel/dtype."""
     capabilities: dict[str, Limits] = {}
     """By kernel/operation/dtype."""
+    declined: dict[str, list[str]] = {}
+    """By kernel/operation/dtype, where the library was asked: the options that it declined."""
     speed: dict[str, Speed] = {}
     """By case id."""
 
@@ -86,6 +90,7 @@ def record_of(results: Results, device: DeviceRecord) -> Record:
         absent=sorted({id for case in own for id in case.fixed}),
         arithmetic=_declared(device, "arithmetic"),
         capabilities=_declared(device, "capabilities"),
+        declined={name: sorted(x) for name, x in _declared(device, "declined").items()},
         speed={case.id: speed for case in passing if (speed := speed_of(case, under))},
     )
 
@@ -109,6 +114,7 @@ def layered(records: Iterable[Record]) -> Record:
             absent=sorted({*first.absent, *record.absent}),
             arithmetic=first.arithmetic | record.arithmetic,
             capabilities=first.capabilities | record.capabilities,
+            declined=first.declined | record.declined,
             speed=first.speed | record.speed,
         )
     return first
@@ -176,6 +182,20 @@ def weakened(record: Record, device: DeviceRecord) -> Iterator[Change]:
             if _is_narrower(limit, value, was := record.capabilities[name].get(limit)):
                 detail = f"{limit} was {'not limited' if was is None else was}, and is now {value}"
                 yield Change(Kind.WEAKENED, f"{device.id}/{name}", detail)
+    for name, now in _declared(device, "declined").items():
+        for options, words in now.items():
+            if _was_taken(record, name, options):
+                detail = f"the library now declines {options}: {words}"
+                yield Change(Kind.WEAKENED, f"{device.id}/{name}", detail)
+
+
+def _was_taken(record: Record, name: str, options: str) -> bool:
+    """Where the library was not asked, only a list of calls tells that it took one."""
+    if (before := record.declined.get(name)) is None:
+        calls = record.capabilities.get(name, {}).get("calls")
+        return isinstance(calls, list) and options in calls
+    now = set(options.split(JOINT))
+    return not any(x == EVERY_PROBLEM or now.issuperset(x.split(JOINT)) for x in before)
 
 
 def _is_narrower(limit: str, now: Any, was: Any) -> bool:

@@ -12,7 +12,15 @@ from tabulate import tabulate
 from xconform.reports.gate.changes import Change, Judgement, Kind, counted
 from xconform.reports.model.effects import WRONG
 from xconform.reports.model.findings import in_order
-from xconform.reports.model.results import DTYPES, CaseRecord, Coverage, DeviceRecord, Results
+from xconform.reports.model.results import (
+    DTYPES,
+    EVERY_PROBLEM,
+    CaseRecord,
+    Coverage,
+    DeviceRecord,
+    KernelRecord,
+    Results,
+)
 
 WIDTH = 100
 _TOLD_IN_FULL = 8
@@ -57,8 +65,32 @@ def overview(results: Results) -> str:
         if untested:
             told = "; ".join(f"{kernel} {' '.join(names)}" for kernel, names in untested.items())
             lines.append(f"  not tested: {told} (-v says why)")
+        lines += declined(device)
         lines += coverage(device)
     return "\n".join(map(wrap, lines))
+
+
+def declined(device: DeviceRecord) -> Iterator[str]:
+    """For each kernel, the products of which its library has declined some options."""
+    for name, kernel in device.kernels.items():
+        partly = (key for key, x in kernel.declined.items() if x and EVERY_PROBLEM not in x)
+        if told := ", ".join(
+            sorted(key.removeprefix("dense/").replace("/", " ") for key in partly)
+        ):
+            yield f"  {name} declined some options in: {told} (-v says which)"
+
+
+def _declined_in_full(title: str, kernel: KernelRecord) -> str:
+    lines = [f"{title}: the library declined"]
+    for key, found in sorted(kernel.declined.items()):
+        by_words = defaultdict(list)
+        for options, words in found.items():
+            by_words[words].append(options)
+        told = (
+            f"{key.replace('/', ' ')}: {'; '.join(x)} ({words})" for words, x in by_words.items()
+        )
+        lines += (wrap(text, "  ") for text in told)
+    return "\n".join(lines)
 
 
 def coverage(device: DeviceRecord) -> Iterator[str]:
@@ -175,6 +207,8 @@ def _matrices(results: Results, device: DeviceRecord) -> Iterator[str]:
             yield wrap(f"{title}: unsupported: {cases[0].message}")
         elif reached:
             yield _matrix(title, [case for case in cases if case.requirement in reached])
+        if (record := device.kernels.get(kernel or "")) and any(record.declined.values()):
+            yield _declined_in_full(title, record)
     if lines := list(coverage(device)):
         yield "\n".join(map(wrap, lines))
 

@@ -49,12 +49,16 @@ class Verdict(Struct):
     """The cases that a repeat of it needs too."""
     coverage: dict[str, list[Coverage]] = {}
     """By operation."""
+    declined: dict[str, dict[str, str]] = {}
+    """By operation/dtype."""
 
     def declare(self, devices: Iterable[DeviceRecord]) -> None:
         """Enter the declarations in the record of its device."""
         case = self.record
         for device in devices:
             kernel = device.kernels.get(case.kernel or "") if device.id == case.device else None
+            if kernel:
+                kernel.decline(self.declined)
             if kernel and case.dtype and self.arithmetic:
                 kernel.arithmetic[case.dtype] = self.arithmetic
                 kernel.capabilities |= {

@@ -28,6 +28,8 @@ FAILURES: tuple[Status, ...] = ("fail", "crash", "timeout", "flaky")
 Value = bool | int | float | str
 Limits = dict[str, int | list[str]]
 """Such as {"multiples K": 16, "layouts b": ["column-major"]}. What is not named is not limited."""
+EVERY_PROBLEM, JOINT = "every problem", " and "
+"""What a library declines is named by its options with `JOINT` between, or as the former."""
 Point = dict[str, Value]
 
 
@@ -57,6 +59,9 @@ class KernelRecord(Struct, kw_only=True):
     """By dtype, then by field. In every field more (or true) is the stronger promise."""
     capabilities: dict[str, Limits] = {}
     """By operation/dtype: the problems that it takes."""
+    declined: dict[str, dict[str, str]] = {}
+    """By operation/dtype, where its library was asked: the options that it declined, with its
+    error for each."""
     coverage: dict[str, list[Coverage]] = {}
     """By operation/dtype, for each number of conditions."""
 
@@ -65,10 +70,15 @@ class KernelRecord(Struct, kw_only=True):
             before = {one.conditions: one for one in self.coverage.get(key, ())}
             self.coverage[key] = [one | before.get(one.conditions, one) for one in shares]
 
+    def decline(self, more: Mapping[str, Mapping[str, str]]) -> None:
+        for key, words in more.items():
+            self.declined[key] = {**self.declined.get(key, {}), **words}
+
     def include(self, other: KernelRecord) -> None:
         """A run knows the declarations of only the dtypes that it ran."""
         self.arithmetic = self.arithmetic | other.arithmetic
         self.capabilities = self.capabilities | other.capabilities
+        self.decline(other.declined)
         self.cover(other.coverage)
 
 
@@ -91,6 +101,8 @@ class DeviceRecord(Struct, kw_only=True):
     streams: Literal["real", "emulated", "none"] = "none"
     stand_in: bool = False
     """A double or a pretend runtime: never to be shown as a real device."""
+    untried: str = ""
+    """Such as "an Intel GPU", if its plugin had never run on such hardware."""
     versions: dict[str, str] = {}
     details: dict[str, str] = {}
     kernels: dict[str, KernelRecord] = {}

@@ -19,10 +19,10 @@ def environment(*folders, **variables):
 
 
 def double(chip, **variables):
-    """The option that opens the double of "xpu" or of an AMD architecture, and its environment."""
-    named = "xpu_double.py:XpuDevice" if chip == "xpu" else "rocm_double.py:CudaDevice"
+    """What opens the double of "xpu", "gfx942", "sm75" or the like, and its environment."""
+    named = "xpu_double.py:XpuDevice" if chip == "xpu" else "cuda_double.py:CudaDevice"
     # torch asks CUDA first for the current device.
-    env = environment(CUDA_VISIBLE_DEVICES="", DOUBLE_GFX=chip, **variables)
+    env = environment(CUDA_VISIBLE_DEVICES="", DOUBLE_CHIP=chip, **variables)
     return f"--device={ROOT / 'tests' / 'plugins' / named}", env
 
 

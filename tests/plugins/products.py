@@ -221,6 +221,9 @@ class OneDnn(Library):
         check(a.shape[1] % 16 == b.shape[1] % 16 == 0, "must be divisible by 16")
         check(all(x.is_contiguous() or x.T.is_contiguous() for x in args[2:]), "unfit scales")
         block = {torch.float32: 128, torch.float8_e8m0fnu: 32, torch.float8_e4m3fn: 16}[of_a.dtype]
+        # The scales of one row fit blocks of 128 x 128 too, which are tried first.
+        by_line = block == 128 and of_b.shape[1] == b.shape[1] > 1
+        check(not (by_line and len(a) == 1), "oneDNN's blocks must divide their dimension")
         lines = [1 if len(x) == len(table) else 128 for x, table in ((a, of_a), (b.T, of_b.T))]
         return in_blocks(a, b, of_a, of_b.T, lines, block, options["out_dtype"])
 
@@ -272,6 +275,7 @@ class HipBlas(Library):
             if "int-mm-crash" in BUGS and b.stride(1) == 1 and b.shape[0] >= 1024:
                 ctypes.memset(0, 0, 1)  # ROCm/rocm-libraries issue 5205
         if name == "_scaled_mm":
+            check(self.architecture in ("gfx942", "gfx950"), "_scaled_mm needs an MI300 or later")
             fnuz = self.architecture == "gfx942"
             check(str(a.dtype).endswith("fnuz") == fnuz, "HIPBLAS_STATUS_NOT_SUPPORTED")
             check(c is None or out_dtype.itemsize == 2, "Bias is not supported")
@@ -294,7 +298,9 @@ class HipBlas(Library):
     def _scaled_grouped_mm(self, a, b, scale_a, scale_b, out_dtype, offs=None):
         """As checked in torch's GroupedBlas.cpp."""
         dtypes = {"gfx942": torch.float8_e4m3fnuz, "gfx950": torch.float8_e4m3fn}
+        check(self.architecture in dtypes, "_scaled_grouped_mm needs an MI300 or later")
         check(a.dtype is dtypes.get(self.architecture), "Expected mat_a to be the other e4m3")
+        check(a.is_contiguous() and b.mT.is_contiguous(), "MSLK takes only contiguous operands")
         return self.scaled_groups(a, b, scale_a, scale_b, out_dtype, offs)
 
     def _convert_weight_to_int4pack(self, q, tiles):
@@ -304,7 +310,8 @@ class HipBlas(Library):
         return q, lambda: None
 
     def _weight_int4pack_mm(self, a, q, group, table):
-        check(a.dtype is torch.bfloat16 and len(q) % 16 == 0, "unfit A or N")
+        check(a.dtype is torch.bfloat16, "A must be in bf16")
+        check(len(q) % 16 == 0, "unfit N")
         scales, zeros = table[:, None].unbind(-1)
         return four_bits(a, q, group, lambda x: (x - 8) * scales + zeros, high_first=True)
 

@@ -31,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.fixture
 def kernel(cpu):
     kernel = InductorKernel(cpu, CPP)
-    if reason := kernel._missing():
+    if reason := kernel._missing(DType.F32):
         pytest.skip(reason)
     return kernel
 
@@ -104,7 +104,7 @@ def test_tf32_counts_only_where_the_template_has_it_on():
 
 def test_tf32_problems_are_large_enough_for_the_mode_and_still_ragged(cpu, monkeypatch):
     kernel = InductorKernel(cpu, TRITON)
-    monkeypatch.setattr(kernel, "_missing", lambda: None)
+    monkeypatch.setattr(kernel, "_missing", lambda dtype: None)
     monkeypatch.setattr(cpu, "lacks", lambda dtype: None)
     found = fit(kernel, DType.TF32)
     assert min(found.plain(64, 128, 96).size[1:]) >= 512
@@ -126,7 +126,7 @@ def test_cutlass_package_is_laid_out_as_a_checkout(tmp_path, monkeypatch):
 
 def test_cutlass_is_told_of_the_problems_to_compile_ahead(cpu, monkeypatch):
     kernel = InductorKernel(cpu, CUTLASS)
-    monkeypatch.setattr(kernel, "_missing", lambda: None)
+    monkeypatch.setattr(kernel, "_missing", lambda dtype: None)
     options = Options((), (), (DType.F16, DType.F32), (), (), None, Settings())
     for requirement in catalogue().values():
         list(Target("cpu", "cpu", cpu, [kernel]).specs(requirement, options))

@@ -13,7 +13,9 @@ from xconform.devices.sharing import workers
 from xconform.kernels import DType
 
 _SHORTAGE = re.compile(
-    r"out.?of.?(device.?|host.?)?memory|alloc_failed|bad_alloc|can(no|')t allocate memory", re.I
+    r"out.?of.?(device.?|host.?)?memory|alloc_failed|bad_alloc|can(no|')t allocate memory"
+    r"|error_out_of_resources",  # as Intel's drivers say it
+    re.I,
 )
 _IN_HOST_MEMORY = ("cpu", "software", "integrated")
 # A product may fairly need several times its operands, and a library its workspace.

@@ -38,11 +38,14 @@ Opener = Callable[[], tuple[Device, Kernel]]
 
 _SECONDS_TO_OPEN, _MOST_SPARES = 300, min((os.cpu_count() or 1) // 4, 3)
 _SLOW_IMPORTS = ("torch", "torch._dynamo", "executorch.runtime", "xconform.devices.torch_device")
+CAN_FORK = sys.platform == "linux"
+"""Windows cannot. On macOS a forked child cannot reach Metal's compiler, and may die in any of the
+system's libraries."""
 
 
 class _Process:
     def __init__(self, opener: Opener, inherits: bool) -> None:
-        method = "fork" if inherits else "spawn" if sys.platform == "win32" else "forkserver"
+        method = "fork" if inherits else "forkserver" if CAN_FORK else "spawn"
         context: Any = multiprocessing.get_context(method)
         if method == "forkserver":
             warm_up()
@@ -81,7 +84,7 @@ class Sandbox:
 
     def __init__(self, opener: Opener, inherits: bool) -> None:
         """`opener` runs in that process. Unless it `inherits` from this one, it gets a pickle."""
-        self.opener, self.inherits = opener, inherits and sys.platform != "win32"
+        self.opener, self.inherits = opener, inherits and CAN_FORK
         self.started, self.deaths = list[_Process](), 0
 
     @staticmethod
@@ -126,7 +129,7 @@ class Sandbox:
 
 def warm_up() -> None:
     """Begin the process that sandboxes are forked from: importing takes seconds, a fork none."""
-    if sys.platform != "win32":
+    if CAN_FORK:
         from multiprocessing import forkserver
 
         engine = "xconform.conformance.engine.explain.witnessing"

@@ -173,6 +173,11 @@ class Staged:
         self.got = got
         return got
 
+    def is_untouched(self) -> bool:
+        """Whether nothing has been written to any operand since it was filled."""
+        self.device.synchronize()
+        return all(self._is_intact(view, self._sent[name]) for name, view in self.views.items())
+
     def _is_intact(self, view: View, sent: Array) -> bool:
         """Read back in pieces, into memory that is in the cache and compares without a copy."""
         step = len(_PIECE) // sent.itemsize

@@ -15,6 +15,7 @@ from xconform.kernels.kernel import outside
 from xconform.kernels.layout import round_up
 from xconform.kernels.operation import Product, Recipe, Size, defaults_of
 from xconform.kernels.operations.layer import Composed
+from xconform.kernels.options import Declined, options_of
 
 # The first finds choices that hold off round sizes too. 1536 suits tiles of 48, 96 or 192.
 _SIDES = (640, 512, 1536, 64)
@@ -28,6 +29,8 @@ class Fit:
     capability: Capability
     defaults: Recipe
     """The plainest choices that the kernel takes."""
+    declines: tuple[Declined, ...] = ()
+    """What the kernel's library had declined when this was made."""
     is_beyond: bool = False
 
     def beyond(self) -> "Fit":
@@ -141,9 +144,15 @@ class Fit:
         return spelled
 
 
-@cache
 def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit:
     """Raises `Unsupported` if the kernel takes no plain product of `dtype`."""
+    return _fit(kernel, dtype, operation, kernel.declines.get((operation.operation, dtype), ()))
+
+
+@cache
+def _fit(
+    kernel: Kernel, dtype: DType, operation: type[Product], declines: tuple[Declined, ...]
+) -> Fit:
     listed = kernel.capability_for(operation.operation, dtype)
     capability = listed or Capability()
     reasons, unlisted = list[Unsupported](), list[Unsupported]()
@@ -151,8 +160,11 @@ def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit
     if listed and issubclass(operation, Composed):  # which has too many mixes to try them all
         choices = _listed_choices(Fit(kernel, dtype, operation, listed, {}))
         candidates = [{**choices, **one} for one in candidates]
+    if declines:  # a plain problem should leave as many other options open as any can
+        bare = Fit(kernel, dtype, operation, capability, {})
+        candidates.sort(key=lambda choices: _declines_near(bare, choices, declines))
     for side, defaults in product(_SIDES, candidates):
-        found = Fit(kernel, dtype, operation, capability, defaults)
+        found = Fit(kernel, dtype, operation, capability, defaults, declines)
         try:
             size = found.plain(side, side, side).size
         except Unsupported as reason:
@@ -162,6 +174,13 @@ def fit(kernel: Kernel, dtype: DType, operation: type[Product] = Problem) -> Fit
         m, n, k = (_multiple(found, size, axis) for axis in range(3))
         return replace(found, capability=replace(capability, multiples=(m, n, k)))
     raise [*reasons, *unlisted][0]  # why it refuses what it lists says more
+
+
+def _declines_near(found: Fit, choices: Recipe, declines: Sequence[Declined]) -> int:
+    """How many of them share an option with the problem of `choices`."""
+    own = {axis: x for axis, x in choices.items() if axis in found.operation.axes}
+    options = options_of(found.build({**own, "size": found.snap((_SIDES[0],) * 3)}))
+    return sum(not options.isdisjoint(one.options) for one in declines)
 
 
 def _listed_choices(found: Fit) -> Recipe:
@@ -191,7 +210,9 @@ def _listed_choices(found: Fit) -> Recipe:
 
 
 def _multiple(found: Fit, size: Size, axis: int) -> int:
-    for step in (q for q in range(1, size[axis]) if size[axis] % q == 0):
+    """A format rounds K up to its blocks, so a step under the listed one would seem to be taken."""
+    listed = found.multiples[axis]
+    for step in (q for q in range(listed, size[axis], listed) if size[axis] % q == 0):
         if found.takes({"size": tuple(x - step * (i == axis) for i, x in enumerate(size))}):
             return step
     return size[axis]

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from xconform.conformance.engine.verdicts import portable
 from xconform.conformance.harness.messages import RERUN, VERDICT, Plan, notes
 from xconform.conformance.harness.options import Options
-from xconform.reports.gate import judging, markdown, terminal
+from xconform.reports.gate import first_run, judging, markdown, terminal
 from xconform.reports.gate.baseline import Baseline
 from xconform.reports.gate.changes import Judgement, Kind, headline
 from xconform.reports.gate.expecting import Expectations
@@ -167,9 +167,24 @@ class Recorder:
         except BadInput as error:
             found.remarks.append(str(error))
         option = self.config.option
-        advice = terminal.next_steps(found, [option.results] if self.path else [], option.baseline)
+        untried = first_run.untried(results, self.baseline)
+        file = option.results if self.path else self.save_unasked() if untried else None
+        advice = [
+            *terminal.next_steps(found, [file] if file else [], option.baseline),
+            *first_run.lines(untried, found, file),
+        ]
         self.summary = terminal.verdict(found, results.cases, advice, option.verbose > 0)
         self.conclude(session, found)
+
+    def save_unasked(self) -> Path | None:
+        """Beside the reproducers, so that a first run need not be repeated to be sent."""
+        name = "-".join(dict.fromkeys(device.type for device in self.results.devices))
+        file = self.options.reproducers / f"results-{name}.json"
+        with suppress(OSError, BadInput):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            files.save(self.results, file)
+            return file
+        return None
 
     def conclude(self, session: pytest.Session, found: Judgement) -> None:
         """Make the exit code, JUnit and pytest's last line agree with the gate."""

@@ -79,6 +79,7 @@ class Target:
             if device.streams.emulated
             else "real",
             stand_in=facts.stand_in,
+            untried=facts.untried,
             versions={"python": platform.python_version(), **facts.versions},
             details=dict(facts.details),
             kernels={

@@ -204,6 +204,7 @@ class Runner:
                 outcome.message += f"\n  reproducer: {script}"
             verdict = verdict_of(outcome)
             verdict.coverage = coverage_of(outcome)
+            verdict.declined = outcome.declined
             return verdict
 
     def deaths(self, answer: Answer) -> Deaths:

@@ -26,7 +26,7 @@ from xconform.devices.pytorch.inductor.plain import CompiledKernel
 from xconform.devices.pytorch.inductor.precompile import precompile
 from xconform.devices.pytorch.operators import Source
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
-from xconform.devices.pytorch.toolchain import cpp_fault, triton_fault
+from xconform.devices.pytorch.toolchain import cpp_fault, triton_dot
 from xconform.devices.streams import Unsupported
 from xconform.kernels import (
     Arithmetic,
@@ -137,7 +137,12 @@ class InductorKernel(Compiled):
     def route(self, problem: Problem) -> Route | None:
         variant = next(iter(self.variants(problem)), "")
         name = self._proved.get(self.graph(problem, variant)) or self._proved.get(problem)
-        return Route(name, fast=problem.dtype in self.device.facts.matrix_units) if name else None
+        if not name:
+            return None
+        fast = problem.dtype in self.device.facts.matrix_units
+        if fast and self.template.backend == "TRITON":
+            fast = triton_dot(self.device.place, problem.dtype).on_matrix_units
+        return Route(name, fast)
 
     def capability_for(self, operation: str, dtype: DType) -> Capability | None:
         if operation != Problem.operation or dtype not in self.template.dtypes:
@@ -148,7 +153,7 @@ class InductorKernel(Compiled):
         return replace(graph, outputs=dtype.outputs[:1], **_LIMITS.get(self.template.backend, {}))
 
     def refuses(self, problem: Problem) -> str | None:
-        if reason := super().refuses(problem) or self._missing():
+        if reason := super().refuses(problem) or self._missing(problem.dtype):
             return reason
         if problem.c and not (problem.alpha and problem.beta):
             return "Inductor drops a term whose scalar is 0"
@@ -157,7 +162,7 @@ class InductorKernel(Compiled):
             return "the CUTLASS template adds only a row or a matrix, and not to a batch"
         return None
 
-    def _missing(self) -> str | None:
+    def _missing(self, dtype: DType) -> str | None:
         """What this machine lacks for the template."""
         if self.template.backend == "CPP":
             return cpp_fault()
@@ -166,7 +171,7 @@ class InductorKernel(Compiled):
         if not is_big_gpu(self.device.place):
             return "Inductor uses no template on a GPU with so few cores"
         if self.template.backend == "TRITON":
-            return triton_fault(self.device.place)
+            return triton_dot(self.device.place, dtype).fault
         return "ROCm has no CUTLASS" if torch.version.hip else cutlass_missing(self.device.type)
 
     def variants(self, problem: Problem) -> Sequence[str]:

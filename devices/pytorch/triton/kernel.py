@@ -12,12 +12,12 @@ import torch
 
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
-from xconform.devices.pytorch.toolchain import triton_fault, triton_missing
+from xconform.devices.pytorch.toolchain import triton_dot, triton_fault, triton_missing
 from xconform.devices.pytorch.triton.launches import Launch, Repeat
 from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import Call, Capability, DType, Kernel, Pace, Problem
 from xconform.kernels.capability import CALLS
-from xconform.kernels.dtypes import FP8, MOST_USED, SCHEMES
+from xconform.kernels.dtypes import MOST_USED, SCHEMES
 from xconform.kernels.operations import Routed
 from xconform.kernels.operations.quantized import GROUPS
 
@@ -42,6 +42,8 @@ _ROUTED = replace(
     ],
     aligned=dict.fromkeys(("a", "b", "q"), 16),
 )
+
+_MULTIPLIED_AS = dict.fromkeys((DType.E4M3_BLOCK, DType.MXFP8, DType.NVFP4), DType.E4M3)
 
 _compiled: WeakSet[Kernel] = WeakSet()
 
@@ -112,15 +114,16 @@ class CompiledTriton(TritonKernel):
         self._is_nvidia = device.type == "cuda" and not torch.version.hip
         self._is_hopper = self._is_nvidia and properties.major >= 9
         self._repeats: dict[object, Repeat] = {}
-        self._lacks: dict[DType, str] = {}
-        if device.type == "npu":
-            self._lacks = dict.fromkeys((DType.F64, *FP8), "Triton for Ascend has no f64 or fp8")
-        elif torch.version.hip and "gfx942" not in getattr(properties, "gcnArchName", ""):
-            self._lacks = {DType.TF32: "of AMD's GPUs, Triton has tf32 only on gfx942"}
 
     def refuses(self, problem: Problem) -> str | None:
-        reason = super().refuses(problem) or self._lacks.get(problem.dtype)
-        return reason or triton_fault(self.device.place)
+        if reason := super().refuses(problem) or triton_fault(self.device.place):
+            return reason
+        multiplied = _MULTIPLIED_AS.get(problem.dtype, problem.dtype)
+        dtype = problem.out_dtype if multiplied in SCHEMES else multiplied
+        return triton_dot(self.device.place, dtype).fault
+
+    def uses_matrix_units(self, problem: Problem) -> bool:
+        return triton_dot(self.device.place, problem.dtype).on_matrix_units
 
     def compute(self, call: Call) -> None:
         problem, module = call.problem, self.device.module

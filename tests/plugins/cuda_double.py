@@ -1,28 +1,30 @@
-"""Two AMD GPUs in place of torch.cuda: `--device=rocm_double.py:CudaDevice`.
+"""Two GPUs of AMD or NVIDIA in place of torch.cuda: `--device=cuda_double.py:CudaDevice`.
 
-DOUBLE_GFX names their architecture. Importing this changes torch for good, so it belongs in a
-process of its own.
+DOUBLE_CHIP names their architecture, such as gfx942 or sm75. Importing this changes torch for good,
+so it belongs in a process of its own.
 """
 
 import os
 import threading
 import time
 from contextlib import contextmanager
-from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
 import torch
 
 from tests.plugins import pretend_tensors
-from tests.plugins.products import HipBlas
+from tests.plugins.nvidia import CuBlas
+from tests.plugins.products import HipBlas, Library, check
 from xconform.devices import Identity
 from xconform.devices.cuda import CudaDevice
 from xconform.devices.host_streams import HostEvent, HostStream
 
 __all__ = ["CudaDevice"]
 
-GFX = os.environ.get("DOUBLE_GFX", "gfx942")
+CHIP = os.environ.get("DOUBLE_CHIP", "gfx942")
+IS_AMD = CHIP.startswith("gfx")
+CAPABILITY = (9, 0) if IS_AMD else divmod(int(CHIP.removeprefix("sm")), 10)
 CUDA, POOL, PRIORITIES = 1, 32, (0, -1)  # as in c10's DeviceType.h and CUDAStream.cpp
 HARDWARE_QUEUES = 4  # for each priority, shared by all its streams: GPU_MAX_HW_QUEUES in ROCm/clr
 TURNS = {priority: count() for priority in PRIORITIES}
@@ -131,8 +133,10 @@ def synchronize(index):
 
 
 PROPERTIES = SimpleNamespace(
-    name=f"Double of AMD's {GFX}",
-    gcnArchName=f"{GFX}:sramecc+:xnack-",
+    name=f"Double of {'AMD' if IS_AMD else 'NVIDIA'}'s {CHIP}",
+    gcnArchName=f"{CHIP}:sramecc+:xnack-",
+    major=CAPABILITY[0],
+    minor=CAPABILITY[1],
     is_integrated=False,
     multi_processor_count=4,
     total_memory=2**30,
@@ -154,7 +158,10 @@ vars(torch.cuda).update(
     get_stream_from_external=from_handle,
     _sleep=lambda cycles: queue_of(current.device).submit(lambda: time.sleep(cycles / 1e9)),
 )
-torch.version.hip, torch.Stream, torch.Event = "7.1.0", GenericStream, Event
-torch.__config__.show = partial(str.__add__, torch.__config__.show(), " -DUSE_MSLK")
-HipBlas.allow_tf32 = property(lambda self: torch.backends.cuda.matmul.allow_tf32)
-pretend_tensors.install("cuda", HipBlas(GFX), queue_of)
+torch.version.hip = "7.1.0" if IS_AMD else None
+torch.sparse.to_sparse_semi_structured = lambda weight: check(
+    False, "the double has no 2:4 product"
+)
+torch.Stream, torch.Event = GenericStream, Event
+Library.allow_tf32 = property(lambda self: torch.backends.cuda.matmul.allow_tf32)
+pretend_tensors.install("cuda", HipBlas(CHIP) if IS_AMD else CuBlas(CAPABILITY), queue_of)

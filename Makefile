@@ -7,8 +7,9 @@ GGML ?= llama.cpp=9222=cpu*
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 BIN := .venv/bin
 
-comma := ,
-NAMED := $(subst :, ,$(subst $(comma), ,$(DEVICE)))
+NAMED := $(shell echo '$(DEVICE)' | tr 'A-Z,:' 'a-z  ')
+# A device that needs a build of torch has its own mark, so that .venv is checked for it.
+INSTALLED := .venv/$(firstword $(filter cuda xpu npu,$(NAMED)) installed)
 RUNTIMES := $(addprefix .venv/,$(filter onnxruntime executorch mlx,$(NAMED)))
 ifeq ($(filter ggml,$(sort $(NAMED)))$(XCONFORM_GGML),ggml)
 export XCONFORM_GGML := $(CURDIR)/.tools/ggml
@@ -42,20 +43,19 @@ lint: setup
 	mkdir -p .venv/typed && ln -sfn ../.. .venv/typed/xconform
 	cd .venv/typed && ../bin/mypy --config-file ../../pyproject.toml \
 		$(foreach package,conformance devices kernels reports,-p xconform.$(package))
+	$(BIN)/mypy --strict --cache-dir=/dev/null make_venv.py
 	cd .venv/typed && ../bin/lint-imports --no-logo --no-cache ../../pyproject.toml
 
-setup: .venv/installed $(RUNTIMES)
+setup: $(INSTALLED) $(RUNTIMES)
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet '$(TORCH)'
-	$(BIN)/pip install --quiet --editable '.[dev,$(EXTRAS)]'
-	touch $@
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) make_venv.py '$(DEVICE)' '$(TORCH)' 'dev,$(EXTRAS)'
+	@touch $@ .venv/installed
 
 # Each wheel of ExecuTorch is built for one version of torch, and not all of them say which.
-.venv/executorch: PINNED = '$(EXECUTORCH)'
-.venv/onnxruntime .venv/executorch .venv/mlx: .venv/installed
-	$(BIN)/pip install --quiet '$(TORCH)' $(PINNED) --editable '.[$(@F)]'
+.venv/executorch: PINNED = '$(TORCH)' '$(EXECUTORCH)'
+.venv/onnxruntime .venv/executorch .venv/mlx: $(INSTALLED)
+	$(BIN)/pip install --quiet $(PINNED) --editable '.[$(@F)]'
 	touch $@
 
 .tools/ggml/installed:

@@ -131,8 +131,10 @@ class CudaDevice(TorchDevice):
             aligned = dict.fromkeys(("a", "b", "out"), 4)
             return replace(usual, multiples=(1, 8, 8), least=(17, 8, 8), aligned=aligned)
         if dtype.is_fp8:
+            # Into any other `out`, torch adds the bias along the wrong side, or writes nothing.
+            layouts = {"out": ("row-major", "offset")}
             aligned = dict.fromkeys(("a", "b", "c", "out"), 16)
-            return replace(usual, multiples=(1, 16, 16), aligned=aligned)
+            return replace(usual, multiples=(1, 16, 16), layouts=layouts, aligned=aligned)
         return usual
 
     def native_operation(self, operation: str, dtype: DType) -> Capability | None:

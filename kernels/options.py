@@ -79,15 +79,13 @@ def _of_layout(layout: Layout, itemsize: int) -> Iterator[str]:
     if len(sides) < 2 or 1 in layout.shape[-2:]:
         return
     (step, length), (pitch, _) = sorted(sides)
-    if layout.overlaps:
-        yield "{} overlapping"
+    if layout.overlaps or step > 1:  # libraries copy these, so their order does not matter
+        yield "{} overlapping" if layout.overlaps else "{} stepped"
         return
-    yield "{} row-major" if layout.strides[-1] == step else "{} column-major"
-    if step > 1:
-        yield "{} stepped"
-    elif pitch > length:
+    yield "{} row-major" if layout.strides[-1] == 1 else "{} column-major"
+    if pitch > length:
         yield "{} padded"
         if pitch * itemsize % _ALIGNMENT:
             yield f"a leading dimension of {{}} off {_ALIGNMENT} bytes"
-    if layout.span != pitch * (layout.size // length - 1) + step * (length - 1) + 1:
+    if layout.span != pitch * (layout.size // length - 1) + length:
         yield "{} with other strides in its batch"

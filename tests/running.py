@@ -45,14 +45,19 @@ def run_cases(device, requirements, dtypes=("f32",), seed=0, **settings):
     """The results of these cases on the device's first kernel, as one worker would give them."""
     state, settings = WorkerState(), Settings(seed=seed, **settings)
     specs = [make_case(id, device, dtype).spec for id in requirements for dtype in dtypes]
-    verdicts = [verdict_of(outcome.run_case(spec, settings, state=state)) for spec in specs]
+    outcomes = [outcome.run_case(spec, settings, state=state) for spec in specs]
+    verdicts = list(map(verdict_of, outcomes))
     state.close()
+    devices = [Target(device.type, "", device, device.kernels()).record()]
+    for verdict, one in zip(verdicts, outcomes, strict=True):
+        verdict.declined = one.declined
+        verdict.declare(devices)
     cases = [verdict.record for verdict in verdicts]
     return Results(
         format=FORMAT,
         complete=True,
         seed=seed,
-        devices=[Target(device.type, "", device, device.kernels()).record()],
+        devices=devices,
         cases=cases,
         findings=gathered((one for verdict in verdicts for one in verdict.findings), cases),
     )

@@ -15,17 +15,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import combinations, islice
+from itertools import chain, combinations, islice, product
 
 from xconform.conformance.engine.examining import Examiner
-from xconform.conformance.engine.explain.witnessing import explains
+from xconform.conformance.engine.explain.witnessing import explains, witnessed
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.run.staging import Staged
 from xconform.conformance.engine.space.axes import axes_of
 from xconform.conformance.engine.space.fitting import Fit, fit
 from xconform.conformance.engine.space.line import Line
-from xconform.conformance.engine.space.traits import likeness
+from xconform.conformance.engine.space.traits import dropped, likeness
 from xconform.conformance.engine.verdicts import Failure, Unsupported, portable
+from xconform.conformance.known import KnownBug
+from xconform.kernels.capability import OPERANDS
 from xconform.kernels.operation import Recipe, defaults_of
 from xconform.kernels.options import Declined, call_options, is_core, options_of
 from xconform.reports.model.effects import ERROR
@@ -39,7 +41,7 @@ _REFUSALS = (RuntimeError, ValueError, TypeError, AttributeError)
 _BROKEN = re.compile(
     r"internal.?(assert|error)|assertion|report a bug|execution.?failed|invalid configuration", re.I
 )
-_LONGEST_WORDS = 200
+_LONGEST_WORDS, _TELLING = 200, 30  # characters of an error: to show, and to tell it from another
 
 
 def is_asked(listed: Fit) -> bool:
@@ -61,6 +63,7 @@ class Inquiry:
         self.wrong: list[Fault] = []
         """The wrong answers that came on the way."""
         self._refusals: dict[Line, str | None] = {}
+        self._known_options: dict[frozenset[object], frozenset[str]] = {}
 
     def ask_ahead(self) -> None:
         """Fill in the kernel's `declines`, from its plain problems, single options and pairs."""
@@ -72,7 +75,8 @@ class Inquiry:
             for refused in plain[: plain.index(taken)]:
                 self._is_taken({x: refused.get(x, usual[x]) for x in (*taken, *refused)})
         elif plain:
-            words = Counter(self._refusal(next(self._lines(x))) for x in plain)
+            # The most frequent error says why. Others may be about an option of one problem.
+            words = Counter(self._refusal(line) for x in plain for line in self._lines(x))
             self.found.append(Declined(frozenset(), str(words.most_common(1)[0][0])))
         self._tell_kernel()
         # With those answers, another plain problem may leave more options open.
@@ -88,6 +92,8 @@ class Inquiry:
 
     def about(self, line: Line) -> Declined | None:
         """What it declines in a problem on which it has raised an error."""
+        if is_core(line.product):
+            return None
         if not (alike := line if line.recipe is not None else likeness(self.fit, line)):
             return None
         assert alike.recipe is not None
@@ -119,19 +125,25 @@ class Inquiry:
         size, asked = {"size": first.product.size}, {options_of(first.product)}
 
         def takes_new(choices: Recipe) -> bool:
-            product = self.fit.takes({**choices, **size})
-            if not product or is_core(product) or options_of(product) in asked:
+            problem = self.fit.takes({**choices, **size})
+            if not problem or is_core(problem) or options_of(problem) in asked:
                 return False
-            asked.add(options_of(product))
+            asked.add(options_of(problem))
             return self._is_taken(choices)
 
         def is_call(choices: Recipe) -> bool:
             return call_options(self.fit.build({**choices, **size})) != call_options(first.product)
 
-        singles = ({axis: choice} for axis in axes for choice in dict.fromkeys(axes[axis]))
+        def is_idle(choices: Recipe) -> bool:
+            """As an update in place is, until there is a C."""
+            is_layout = any(map(_is_layout, choices))
+            return not is_layout and self.fit.build({**choices, **size}) == first.product
+
+        singles = [{axis: choice} for axis in axes for choice in dict.fromkeys(axes[axis])]
         calls = list(filter(is_call, filter(takes_new, singles)))
-        for one, other in combinations(calls, 2):
-            takes_new({**one, **other})
+        idle = list(filter(is_idle, singles)) if calls else []
+        for one, other in chain(combinations(calls, 2), product(calls, idle)):
+            takes_new({**other, **one})
 
     def _is_taken(self, choices: Recipe) -> bool:
         line = next(self._lines(choices), None)
@@ -141,33 +153,50 @@ class Inquiry:
 
     def _declined(self, choices: Recipe) -> Declined | None:
         """The options among `choices` that it declines, which it remembers."""
-        if not (words := self._first_refusal(choices)):
+        if not self._first_refusal(choices):
             return None
-        for axis in list(choices):
-            fewer = {name: x for name, x in choices.items() if name != axis}
-            if told := self._first_refusal(fewer):
-                choices, words = fewer, told
-        options = self._options(choices) - self._options({})
-        if not (options and self._is_refused_at_every_size(choices)):
+        choices = self._fewest(choices)
+        if not (options := self._gained(choices)) or not self._is_refused_at_every_size(choices):
             return None
         # A batch of 17 is a batch, so a library that takes one of 2 does not decline batches.
-        axes = axes_of(self.fit.operation)
-        others = ({**choices, axis: x} for axis in choices for x in dict.fromkeys(axes[axis]))
-        alike = (x for x in others if options <= self._options(x))
+        alike = (x for x in self._changed(choices) if options <= self._options(x))
         if not all(map(self._first_refusal, alike)):
             return None
         # Row scales may be declined only beside a row-major B, which the plain problem has.
         plain = dict.fromkeys(x for one in self._plain_problems for x in one.items())
         others = ({**choices, axis: x} for axis, x in plain if axis not in choices)
-        taken = (x for x in others if options <= self._options(x) and not self._first_refusal(x))
+        taken = (x for x in others if options <= self._options(x) and self._is_right(x))
         needed = [self._options(choices) - self._options(x) for x in taken]
-        self.found.append(declined := Declined(options.union(*needed), words))
+        declined = Declined(options.union(*needed), str(self._first_refusal(choices)))
+        self.found.append(declined)
         return declined
+
+    def _fewest(self, choices: Recipe) -> Recipe:
+        """Choices that it still refuses, with as few axes and options as that takes."""
+        options = self._gained(choices)
+        plainer = (x for x in self._changed(choices) if self._gained(x) < options)
+        others = filter(self._first_refusal, chain(dropped(choices), plainer))
+        return choices if (other := next(others, None)) is None else self._fewest(other)
+
+    def _changed(self, choices: Recipe) -> Iterator[Recipe]:
+        axes = axes_of(self.fit.operation)
+        return ({**choices, axis: x} for axis in choices for x in dict.fromkeys(axes[axis]))
+
+    def _gained(self, choices: Recipe) -> frozenset[str]:
+        """Its options beyond the plain problem's. A new operand's plain layout is none of them."""
+        if not (line := next(self._lines(choices), None)):
+            return frozenset()
+        calls = {axis: x for axis, x in choices.items() if not _is_layout(axis)}
+        incidental = self._options(calls) - call_options(line.product)
+        return self._options(choices) - self._options({}) - incidental
 
     def _options(self, choices: Recipe) -> frozenset[str]:
         """Those that it has at every size."""
-        each = [options_of(line.product) for line in self._lines(choices)]
-        return frozenset.intersection(*each) if each else frozenset()
+        key = frozenset({**self.fit.defaults, **choices}.items())
+        if key not in self._known_options:
+            each = [options_of(line.product) for line in self._lines(choices)] or [frozenset()]
+            self._known_options[key] = frozenset.intersection(*each)
+        return self._known_options[key]
 
     def _lines(self, choices: Recipe) -> Iterator[Line]:
         """At each size that the plugin allows, and where no crash is to be expected."""
@@ -180,14 +209,18 @@ class Inquiry:
         line = next(self._lines(choices), None)
         return self._refusal(line) if line else None
 
+    def _is_right(self, choices: Recipe) -> bool:
+        line = next(self._lines(choices), None)
+        return bool(line and not self._refusal(line) and line not in self.examiner.failed)
+
     def _is_refused_at_every_size(self, choices: Recipe) -> bool:
+        """And may be: nothing in the core may."""
         lines = list(self._lines(choices))
-        return len(lines) >= _FEWEST_SIZES and all(map(self._refusal, lines))
+        is_open = len(lines) >= _FEWEST_SIZES and not is_core(lines[0].product)
+        return is_open and all(map(self._refusal, lines))
 
     def _refusal(self, line: Line) -> str | None:
         """The library's words, if it refuses this problem in an orderly way."""
-        if is_core(line.product):
-            return None
         if line not in self._refusals:
             fault = self.examiner.quietly(line)
             self._refusals[line] = fault and self._words_of(fault)
@@ -199,10 +232,25 @@ class Inquiry:
         error, examiner = fault.error, self.examiner
         if not (is_orderly(fault) and fault.staged and fault.staged.is_untouched()):
             return None
-        if any(explains(examiner, bug, fault) for bug in examiner.bugs):
+        if any(_is_error_of(examiner, bug, fault) for bug in examiner.bugs):
             return None
         sentence = re.split(r"(?<=[a-z]\.) (?=[A-Z])|\n", str(error).strip())[0]
         return portable(f"{type(error).__name__}: {sentence}")[:_LONGEST_WORDS]
+
+
+def _is_layout(axis: str) -> bool:
+    return axis.partition(".")[0] in OPERANDS
+
+
+def _is_error_of(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
+    """A listed bug's trigger may cover a problem that the library declines in other words."""
+    shown = explains(examiner, bug, fault) and witnessed(examiner, bug)
+    own = _without_numbers(fault.error)
+    return isinstance(shown, list) and any(_without_numbers(error) == own for error in shown)
+
+
+def _without_numbers(error: BaseException | None) -> str:
+    return re.sub(r"[\d\s,]+", "", str(error))[:_TELLING]
 
 
 def is_orderly(fault: Fault) -> bool:

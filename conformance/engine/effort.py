@@ -4,7 +4,7 @@ from xconform.conformance.engine.subject import Spec, Subject
 from xconform.kernels import DType, Kernel, Problem
 from xconform.kernels.dtypes import MOST_USED, SCHEMES
 from xconform.kernels.operation import Product
-from xconform.kernels.operations import FAMILIES, Backward, Complex
+from xconform.kernels.operations import FAMILIES, Backward, BlockScaled, Complex
 
 SECONDS_A_SHARE = 0.1
 """Nominal seconds. Most requirements have one share."""
@@ -55,9 +55,8 @@ def _is_quick_on_cpu(subject: Subject) -> bool:
 def is_second(spec: Spec, kernel: Kernel) -> bool:
     """Whether it is a reference kernel beside a library that has the same operation."""
     library, operation = spec.device.kernels()[0], spec.requirement.operation
-    alone = (
-        spec.dtype
-        and spec.dtype in SCHEMES
-        and not library.capability_for(operation.operation, spec.dtype)
-    )
+    # Whether a library has block scales is known only once it is asked, and few have them all.
+    alone = operation is BlockScaled
+    if not alone and spec.dtype and spec.dtype in SCHEMES:
+        alone = not library.capability_for(operation.operation, spec.dtype)
     return kernel.origin == "reference" and library.origin == "vendor" and not alone

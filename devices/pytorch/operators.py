@@ -24,6 +24,13 @@ DENSE_OF_SPARSE = (
     "q.reshape(*places.shape, 2)).flatten(-2)"
 )
 """The (N, K) matrix of sparse weights."""
+# At some N and K that 64 does not divide, cuSPARSELt reads a whole tile of metadata past the end of
+# the packed weight, as compute-sanitizer shows. No fence can be put there, and whether the device
+# survives is luck.
+_WITH_ROOM = (
+    "longer = torch.cat([weight.packed.flatten(), weight.packed.new_zeros(2**16)])",
+    "weight.packed = longer[: weight.packed.numel()].view_as(weight.packed)",
+)
 
 
 @dataclass(frozen=True)
@@ -148,7 +155,7 @@ def _quantized(problem: Quantized) -> Source:
     if problem.dtype is DType.SPARSE24:
         compressed = f"weight = torch.sparse.to_sparse_semi_structured({DENSE_OF_SPARSE})"
         bias = ", c" if problem.c else ""
-        return Source(f"torch.nn.functional.linear(a, weight{bias})", (compressed,))
+        return Source(f"torch.nn.functional.linear(a, weight{bias})", (compressed, *_WITH_ROOM))
     if problem.dtype is DType.W8A16:
         return Source("torch._weight_int8pack_mm(a, q, scales[0])")
     zeros = "zeros" if problem.zeros else "torch.zeros_like(scales)"

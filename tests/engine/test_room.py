@@ -22,6 +22,7 @@ SHORTAGES = [
     RuntimeError("CUDA out of memory. Tried to allocate 20.00 MiB"),
     RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
     RuntimeError("UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY"),
+    RuntimeError("level_zero backend failed with error: 40 (UR_RESULT_ERROR_OUT_OF_RESOURCES)"),
     type("VkErrorOutOfDeviceMemory", (Exception,), {})(),
 ]
 

@@ -107,4 +107,8 @@ def install(device_type, library, queue_of):
             return host_empty(*size, device=device, **options)
         return host_empty(*size, **options).as_subclass(kinds[device])
 
-    torch.empty = empty
+    def tensor(data, device=None, host_tensor=torch.tensor, **options):
+        """A table of constants stays on the host, where the products are computed."""
+        return host_tensor(data, device=None if device in kinds else device, **options)
+
+    torch.empty, torch.tensor = empty, tensor

@@ -1,6 +1,7 @@
 """A PrivateUse1 backend called `toy`, in Python. It knows nothing of xconform.
 
-It holds no f64, has no int8 or fp8 product, declines bf16 products, and has no streams.
+It holds no f64, has no int8 or fp8 product, declines bf16 products, and has no streams. Of
+torch's operators for integer weights it has the one for 8 bits.
 What it lacks is left to a fallback on the CPU, as young backends do.
 """
 
@@ -38,6 +39,9 @@ class ToyTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+        if operator is torch.ops.aten._weight_int8pack_mm.default:  # clear of the CPU's own bugs
+            a, q, scales = (x.host for x in args)
+            return ToyTensor((a.float() @ q.float().T * scales.float()).to(a.dtype))
         if "mm" in operator.__name__ and args[1].dtype is torch.bfloat16:
             raise RuntimeError("\"gemm_toy\" not implemented for 'BFloat16'")
         return on_host(operator, *args, **kwargs or {})
@@ -69,5 +73,6 @@ def autoload():
         own.impl(
             operator, lambda *args, _op=operator, **kw: on_host(_op, *args, **kw), "PrivateUse1"
         )
+    own.impl("_weight_int8pack_mm", lambda *args: NotImplemented, "PrivateUse1")
     others.fallback(on_host, "PrivateUse1")
     LIBRARIES.extend([own, others])

@@ -5,6 +5,12 @@ import pytest
 from tests.plugins.outcomes import Run, distribute, environment
 
 REQUIREMENTS = ("gemm.plain", "gemm.batch.dense", "gemm.call.linear", "gemm.output.inplace")
+OTHERS = {
+    "gemm.values.zeros.quantized": "w8a16",
+    "gemm.values.zeros.backward": "f32",
+    "gemm.values.zeros.complex": "c64",
+}
+LACKED = ("gemm.quantized.sizes", "w4a16")
 
 
 @pytest.fixture(scope="module")
@@ -13,12 +19,13 @@ def run(tmp_path_factory):
     distribute(folder, "toy", "torch.backends", toy="tests.plugins.private_backend:autoload")
     cases = [f"--case={requirement}/toy/native/f32" for requirement in REQUIREMENTS]
     cases += [f"--case=gemm.plain/toy/native/{dtype}" for dtype in ("f64", "bf16", "i8", "e4m3")]
+    cases += [f"--case={row}/toy/native/{dtype}" for row, dtype in (*OTHERS.items(), LACKED)]
     return Run(folder, "--device=all", "-n0", *cases, env=environment(folder))
 
 
 def test_all_finds_it_and_it_passes(run):
     assert run.faults() == []
-    assert run.passed() == set(REQUIREMENTS)
+    assert run.passed() == {*REQUIREMENTS, *OTHERS}
 
 
 def test_tensors_made_in_python_are_a_stand_in(run):
@@ -39,3 +46,9 @@ def test_what_it_lacks_is_found_by_asking(run, dtype, reason):
     case = run.cases[f"gemm.plain/toy/native/{dtype}"]
     assert case["status"] == "unsupported"
     assert reason in case["message"]
+
+
+def test_an_operator_that_is_left_to_the_fallback_is_not_asked(run):
+    case = run.cases["{}/toy/native/{}".format(*LACKED)]
+    assert case["status"] == "unsupported"
+    assert "no _weight_int4pack_mm of its own" in case["message"]

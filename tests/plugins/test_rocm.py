@@ -10,6 +10,7 @@ from tests.plugins.outcomes import Run, double
 from xconform.devices.cuda import CudaDevice
 from xconform.kernels import Arithmetic, DType, Problem
 from xconform.kernels.arrangement import COLUMN
+from xconform.kernels.dtypes import FNUZ
 
 
 @pytest.fixture
@@ -29,17 +30,11 @@ def amd(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("gfx", "taken"),
-    [
-        ("gfx1030", ""),
-        ("gfx90a", "i8"),
-        ("gfx942", "tf32 i8 e4m3fnuz e5m2fnuz"),
-        ("gfx950", "tf32 i8 e4m3 e5m2"),
-    ],
+    ("gfx", "taken"), [("gfx90a", ""), ("gfx942", "tf32 e4m3fnuz e5m2fnuz"), ("gfx950", "tf32")]
 )
-def test_each_architecture_gets_the_dtypes_that_it_has(amd, gfx, taken):
+def test_only_an_architecture_that_has_them_is_asked_about_tf32_and_fnuz(amd, gfx, taken):
     native, recipe = amd(gfx).native, {"size": (32, 32, 32), "b": COLUMN}
-    rare = [d for d in DType if d.is_fp8 or d in (DType.TF32, DType.I8)]
+    rare = [DType.TF32, *FNUZ]
     assert [d for d in rare if not native.refuses(Problem.build(d, recipe))] == taken.split()
 
 
@@ -64,11 +59,3 @@ def test_a_kernel_that_cannot_start_is_red_only_if_it_is_named(tmp_path):
     named = Run(tmp_path, *words, "--kernel=triton", env=env).done
     assert named.returncode == 1
     assert "kernel triton was asked for and is unsupported: Triton" in named.stdout
-
-
-def test_mi300_multiplies_groups_in_its_own_e4m3(tmp_path):
-    device, env = double("gfx942")
-    words = ("-n0", "--kernel=native", "--dtype=e4m3,e4m3fnuz", "-k", "gemm.grouped.options")
-    run = Run(tmp_path, device, *words, env=env)
-    statuses = {case["dtype"]: case["status"] for case in run.cases.values()}
-    assert statuses == {"e4m3": "unsupported", "e4m3fnuz": "pass"}

@@ -61,6 +61,10 @@ def test_scaled_groups_run_where_torch_has_their_kernel(tmp_path):
     assert run.cases[case]["status"] == ("pass" if has_it else "unsupported")
 
 
+def test_one_row_is_not_given_scales_that_the_operator_would_misread(survey):
+    assert survey["rows with blocks of 1x128"] == [2]
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """Every stream requirement but those of grouped products, and a part of each other chapter."""

@@ -5,6 +5,7 @@ Prints, as JSON, the products and loads of a small and a large problem in each d
 
 import json
 import re
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 
 from xconform.conformance.engine.run.staging import Staged
 from xconform.devices import registry
+from xconform.devices.pytorch.toolchain import Dot
 from xconform.devices.pytorch.triton import kernel as triton_kernel
 from xconform.kernels import Layout, Problem
 from xconform.kernels.dtypes import INPUTS
@@ -46,6 +48,14 @@ def stop_at_linalg(device):
     backend.add_stages = without_cann
 
 
+def lowers(place, dtype):
+    from xconform.devices.pytorch.triton import trial
+
+    with suppress(Exception):
+        trial.dot_code(place, dtype)
+    return Dot(None if LOWERED and "linalg.matmul" in LOWERED.pop() else "it does not lower")
+
+
 def square(dtype, side):
     return Problem(dtype, dtype.outputs[0], *[Layout.dense(side, side)] * 3)
 
@@ -69,6 +79,7 @@ if __name__ == "__main__":
     (kernel,) = (kernel for kernel in device.kernels() if kernel.name == "triton")
     stop_at_linalg(device)
     triton_kernel.triton_fault = lambda place: None  # its trial would stop there too
+    triton_kernel.triton_dot = lowers
     found = {}
     for dtype in INPUTS:
         if not kernel.refuses(square(dtype, 32)):

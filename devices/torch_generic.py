@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 
@@ -70,7 +70,7 @@ class GenericDevice(TorchDevice):
             memory=ask(self.module, "recommended_max_memory") or shared.memory,
             versions={**shared.versions, **self._own_version()},
             stand_in=self.type == "openreg",  # torch's example backend, which runs on the host
-            untried=f"a device of the type {self.type}",
+            untried="such a device",
         )
 
     @property
@@ -111,7 +111,15 @@ class GenericDevice(TorchDevice):
         """The engine asks about all else, but takes an error in these dtypes for a fault."""
         if missing := missing_operator(self.type, problem):
             return missing
+        if "autocast" in problem.calls and not self._has_autocast:
+            return f"{self.type} has no autocast"
         return self._declines(problem.dtype) if problem.dtype in MOST_USED else None
+
+    @cached_property
+    def _has_autocast(self) -> bool:
+        with suppress(AssertionError, RuntimeError):  # the former is how torch says so
+            return bool(torch.autocast(self.type))
+        return False
 
     def _try_allocation(self, dtype: DType) -> str | None:
         try:

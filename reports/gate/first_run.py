@@ -11,7 +11,9 @@ from xconform.reports.model.results import DeviceRecord, Results
 
 
 def untried(results: Results, baseline: Baseline) -> list[DeviceRecord]:
-    """A device of which the baseline has a record has run before."""
+    """A device of which the baseline has a record has run before, and so has a repeated case."""
+    if "case" in results.selection:
+        return []
     return [x for x in results.devices if x.untried and not baseline.record_for(x)[1]]
 
 
@@ -32,4 +34,4 @@ def lines(devices: list[DeviceRecord], found: Judgement, file: Path | None) -> I
         ]
         yield from (wrap(text, "  ") for text in told if text)
     if devices and file:
-        yield f"Please send {file} to xconform's maintainers. It holds all that they need."
+        yield f"Please send this file to xconform's maintainers, who need no other:\n  {file}"

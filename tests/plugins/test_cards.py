@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.plugins.outcomes import Run, double
-from tests.running import make_case, run_case
+from tests.running import make_case, run_case, xconform
 from xconform.conformance.engine.judge.screen import screen
 from xconform.conformance.engine.run import sandbox
 from xconform.conformance.engine.space.line import Line
@@ -21,6 +21,7 @@ from xconform.devices.pytorch.operators import Source
 from xconform.devices.pytorch.workbench import TorchWorkbench
 from xconform.devices.xpu import XpuDevice
 from xconform.kernels import DType
+from xconform.reports.model import files
 
 # By chip: a problem that its library declines with the options named, or else one that it takes.
 PROBLEMS = {
@@ -60,7 +61,15 @@ def test_what_a_card_declines_is_found_by_asking(tmp_path, chip):
     last = " ".join(run.done.stdout.partition("First run: ")[2].split())
     assert last.startswith("the cuda plugin has never run on an")
     assert "0 new findings of wrong answers or crashes." in last
-    assert f"Please send {tmp_path / 'results.json'}" in last
+    assert f"who need no other: {tmp_path / 'results.json'}" in last
+
+
+def test_a_first_run_leaves_its_results_unasked(tmp_path):
+    device, env = double("sm75")
+    told = xconform("run", device, "-n0", "--problem=f32 8x8x8", cwd=tmp_path, env=env).stdout
+    (file,) = tmp_path.glob("xconform-reproducers/results-*.json")
+    assert file.name in told
+    assert files.load(file).devices[0].untried == "an NVIDIA GPU other than Hopper"
 
 
 def test_a_b200_is_not_given_what_it_would_get_wrong_or_crash_on(tmp_path):
@@ -95,9 +104,9 @@ def test_triton_claims_only_what_its_code_has(monkeypatch, architecture, dtype, 
     assert (dot.fault is None, dot.on_matrix_units) == (compiles, on_units)
 
 
-@pytest.mark.parametrize(("fault", "status"), [("there is no gcc", "pass"), (None, "fail")])
+@pytest.mark.parametrize("fault", ["there is no gcc", None])
 @pytest.mark.usefixtures("few_trials")
-def test_a_product_that_torch_compiles_needs_a_compiler(monkeypatch, fault, status):
+def test_a_product_that_torch_compiles_needs_a_compiler(monkeypatch, fault):
     device, scope = registry.open_device("cpu"), {"__name__": "triton.runtime.build"}
     exec("def build():\n    raise RuntimeError('Failed to find C compiler')", scope)
     monkeypatch.setitem(sys.modules, "building", SimpleNamespace(**scope))
@@ -105,7 +114,8 @@ def test_a_product_that_torch_compiles_needs_a_compiler(monkeypatch, fault, stat
     device.native_source = lambda problem: compiled if problem.k == 1 else usual(problem)
     monkeypatch.setattr(native, "triton_fault", lambda place: fault)
     record = run_case("gemm.shape.small", device)
-    assert (record.status, "no gcc" in "".join(record.notes)) == (status, bool(fault))
+    is_blamed = any(not sighting.upstream for sighting in record.findings)
+    assert (is_blamed, "no gcc" in "".join(record.notes)) == (not fault, bool(fault))
 
 
 def test_large_operands_are_made_by_operators_that_ascends_cores_have_in_int16():

@@ -178,8 +178,8 @@ class Recorder:
 
     def save_unasked(self) -> Path | None:
         """Beside the reproducers, so that a first run need not be repeated to be sent."""
-        name = "-".join(dict.fromkeys(device.type for device in self.results.devices))
-        file = self.options.reproducers / f"results-{name}.json"
+        began = datetime.fromisoformat(self.results.date)
+        file = self.options.reproducers / f"results-{began:%Y%m%d-%H%M%S}.json"
         with suppress(OSError, BadInput):
             file.parent.mkdir(parents=True, exist_ok=True)
             files.save(self.results, file)

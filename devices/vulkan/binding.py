@@ -65,8 +65,16 @@ def chain(*structures: Any) -> Any:
     return pointer(structures[0])
 
 
-def extension_function(instance: Any, name: str) -> Any:
-    return vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(instance, name.encode()))
+def newer_structure(kind: int) -> tuple[Any, Any]:
+    """A structure of 32-bit fields that the package predates, and a pointer to those fields."""
+    structure = vk.VkPhysicalDeviceFeatures2(sType=kind)  # it has room for 55
+    return structure, vk.ffi.cast("uint32_t*", vk.ffi.addressof(structure, "features"))
+
+
+def extension_function(instance: Any, name: str, signature: str | None = None) -> Any:
+    """One that the package predates needs its C `signature`."""
+    kind = signature or f"PFN_{name}"
+    return vk.ffi.cast(kind, vk.lib.vkGetInstanceProcAddr(instance, name.encode()))
 
 
 def text(characters: Any) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from xconform.devices.device import Device, Unavailable
 from xconform.devices.vulkan.binding import Lost, VulkanError, vk
 from xconform.devices.vulkan.context import Context
-from xconform.devices.vulkan.gemm import Coopmat, Tiled
+from xconform.devices.vulkan.gemm import Coopmat, Coopmat2, Tiled
 from xconform.devices.vulkan.memory import Buffer, Heap
 from xconform.devices.vulkan.physical import Physical, create_instance
 from xconform.devices.vulkan.pipelines import Binding, Dispatch, Pipelines, Variant
@@ -47,7 +47,7 @@ class VulkanDevice(Device):
             self._memory, self._staging = Heap(context), Heap(context, staging=True)
             self._pipelines = Pipelines(context)
             parts = (self.capabilities, self.scheduler, self._pipelines, self._memory)
-            self._kernels = [Tiled(*parts), Coopmat(*parts)]
+            self._kernels = [Tiled(*parts), Coopmat(*parts), Coopmat2(*parts)]
             self._opened = opened.pop_all()
 
     def allocate(self, dtype: DType, count: int) -> Buffer:

@@ -1,8 +1,8 @@
-"""The two GEMM kernels: `tiled` on ordinary arithmetic units and `coopmat` on matrix units."""
+"""The GEMM kernels: `tiled` on ordinary arithmetic units, and the others on matrix units."""
 
 import struct
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -50,6 +50,13 @@ class _Step:
         return replace(self, piece=piece, buffers={**self.buffers, name: buffer})
 
 
+def _unaligned(tile: Tiling, dtype: DType, piece: Piece) -> list[Packing]:
+    """Copies of the operands that allow no vector loads."""
+    width = tiling.packed(dtype)
+    names = (name for name in LINES if vector_axis(tile, piece, name, width) is None)
+    return [Packing(tile, piece, name, width) for name in names]
+
+
 class ShaderKernel(Kernel):
     """A shader that is built on gemm.glsl."""
 
@@ -93,10 +100,20 @@ class ShaderKernel(Kernel):
         return Pace(gflops=_GFLOPS.get(self.can.kind, 200.0), launch=0.002, tile=tile)
 
     def launch(self, call: Call, stream: Any = None) -> None:
-        problem = call.problem
-        if not problem.out.size:
+        if not call.problem.out.size:
             return
         lane = stream.lane if stream else self._scheduler.lanes[0]
+        submissions, uses = self.plan(call, lane)
+        with self._scheduler.lock:  # another thread's launch would overwrite the scratch buffers
+            for dispatches in submissions:
+                self._scheduler.enqueue(lane, partial(self.record, dispatches), uses=uses)
+
+    def record(self, dispatches: Iterable[Dispatch], commands: Any) -> None:
+        self._pipelines.record(dispatches, commands)
+
+    def plan(self, call: Call, lane: Lane) -> tuple[list[list[Dispatch]], object]:
+        """The dispatches of each submission, and what must stay alive until they are done."""
+        problem = call.problem
         views = {name: view for name in _OPERANDS if (view := getattr(call, name))}
         buffers = {name: view.buffer for name, view in views.items()}
         narrow = problem.out_dtype.itemsize == 2
@@ -115,10 +132,7 @@ class ShaderKernel(Kernel):
                 step = step.using(name, packing.target, copy)
             submissions[-1].append(self._multiply(tile, dtype, step))
             uses.append(step.buffers)
-        with self._scheduler.lock:  # another thread's launch would overwrite the scratch buffers
-            for dispatches in submissions:
-                record = partial(self._pipelines.record, dispatches)
-                self._scheduler.enqueue(lane, record, uses=(views, uses))
+        return submissions, (views, uses)
 
     def _steps(self, lane: Lane, tile: Tiling, dtype: DType, whole: _Step) -> Iterator[_Step]:
         """Slices of a deep K add up in the type of the sums, and the epilogue has its own step."""
@@ -138,11 +152,10 @@ class ShaderKernel(Kernel):
 
     def _packings(self, tile: Tiling, dtype: DType, piece: Piece) -> list[Packing]:
         """Matrix units starve on loads of single elements. A copy pays once it is read twice."""
-        width, (k, m, n, *_) = tiling.packed(dtype), piece.sizes
+        k, m, n, *_ = piece.sizes
         if not (tile.shape and m > tile.rows and n > tile.columns and k > tile.depth):
             return []
-        names = (name for name in LINES if vector_axis(tile, piece, name, width) is None)
-        needed = [Packing(tile, piece, name, width) for name in names]
+        needed = _unaligned(tile, dtype, piece)
         return needed if all(packing.fits(self.can) for packing in needed) else []
 
     def _scratch_for(self, lane: Lane, name: str, size: int) -> Buffer:
@@ -187,31 +200,26 @@ class Tiled(ShaderKernel):
     name = "tiled"
 
     def tiling(self, problem: Problem) -> Tiling:
-        return tiling.plain_tiling(self.can, problem.dtype)
+        return tiling.choose(self.can, tiling.plain_tilings(self.can, problem.dtype), problem)
 
     def route(self, problem: Problem) -> Route:
         return Route(self.name, fast=False)
 
 
-class Coopmat(ShaderKernel):
+class MatrixKernel(ShaderKernel):
     """It never falls back on `tiled`, so a pass always means that the matrix units ran."""
 
-    name = "coopmat"
-
-    def tiling(self, problem: Problem) -> Tiling:
-        """Products of one tile, where speed hardly counts, try every shape that the driver has."""
-        fastest, *_ = tilings = tiling.matrix_tilings(self.can, problem.dtype)
-        if problem.m > fastest.rows or problem.n > fastest.columns:
-            return fastest
-        return tilings[problem.k // _K_A_SHAPE % len(tilings)]
+    @abstractmethod
+    def refusals(self, problem: Problem) -> tuple[str, ...]:
+        """Every reason why the device's matrix units cannot take it."""
 
     def route(self, problem: Problem) -> Route:
-        reasons = tiling.matrix_refusals(self.can, problem)
+        reasons = self.refusals(problem)
         name = "none" if reasons else f"{self.name} {self.tiling(problem).shape}"
         return Route(name, not reasons, reasons)
 
     def refuses(self, problem: Problem) -> str | None:
-        return "; ".join(tiling.matrix_refusals(self.can, problem)) or super().refuses(problem)
+        return "; ".join(self.refusals(problem)) or super().refuses(problem)
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         """No float control binds the rounding or the subnormals of a cooperative multiply."""
@@ -221,3 +229,50 @@ class Coopmat(ShaderKernel):
         if self.can.inexact_matrix_units:  # ROCm/rocm-systems issue 12056
             plain = replace(plain, exact_sums=False, accumulator_bits=22)
         return replace(plain, nearest=False, subnormals=False)
+
+
+class Coopmat(MatrixKernel):
+    """On VK_KHR_cooperative_matrix, whose matrices belong to subgroups."""
+
+    name = "coopmat"
+
+    def refusals(self, problem: Problem) -> tuple[str, ...]:
+        return tiling.matrix_refusals(self.can, problem)
+
+    def tiling(self, problem: Problem) -> Tiling:
+        """Products of one tile, where speed hardly counts, try every shape that the driver has."""
+        fastest, *_ = tilings = tiling.matrix_tilings(self.can, problem.dtype)
+        if tiling.is_one_tile(problem, fastest):
+            return tilings[problem.k // _K_A_SHAPE % len(tilings)]
+        return tiling.choose(self.can, tiling.subgroup_tilings(self.can, fastest.shape), problem)
+
+
+class Coopmat2(MatrixKernel):
+    """On VK_NV_cooperative_matrix2, where a workgroup's tile is one matrix."""
+
+    name = "coopmat2"
+
+    def refusals(self, problem: Problem) -> tuple[str, ...]:
+        return tiling.workgroup_refusals(self.can, problem)
+
+    def tiling(self, problem: Problem) -> Tiling:
+        return tiling.choose(self.can, tiling.workgroup_tilings(self.can, problem.dtype), problem)
+
+    def route(self, problem: Problem) -> Route:
+        """The shape is left out, since it is only the unit in which the tile is measured."""
+        route = super().route(problem)
+        return replace(route, name=self.name) if route.fast else route
+
+    def refuses(self, problem: Problem) -> str | None:
+        if reason := super().refuses(problem):
+            return reason
+        tile, piece = self.tiling(problem), splitting.whole(problem, problem.layouts)
+        width = tiling.packed(problem.dtype)
+        copies = (Packing(tile, piece, name, width) for name in LINES if name in piece.operands)
+        if not all(copy.fits(self.can) for copy in copies):
+            return "an aligned copy of A or B would not fit one binding"
+        return None
+
+    def _packings(self, tile: Tiling, dtype: DType, piece: Piece) -> list[Packing]:
+        """The shader has no other way to load what is not in packs."""
+        return _unaligned(tile, dtype, piece) if piece.sizes[K] else []

@@ -42,6 +42,9 @@ def vector_axis(tile: Tiling, piece: Piece, name: str, width: int) -> int | None
         return None
     others = (step for other, step in enumerate(operand.strides) if other != axis)
     whole = not any(n % width for n in (operand.offset, piece.sizes[axis], *others))
+    across = LINES[name] if axis == K else K
+    if tile.shared_by_workgroup and operand.strides[across] < piece.sizes[axis]:
+        return None  # the runs of a tensor layout must not overlap
     return axis if operand.packed or (whole and operand.strides[axis] == 1) else None
 
 

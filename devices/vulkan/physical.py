@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 from typing import Any, Literal
 
 from xconform.devices.device import Facts, Unavailable
@@ -11,6 +12,7 @@ from xconform.devices.vulkan.binding import (
     call,
     chain,
     extension_function,
+    newer_structure,
     pointer,
     text,
     vk,
@@ -26,6 +28,7 @@ _GET_A_DRIVER = (
 _PUSH, _MATRIX, _BF16 = (
     f"VK_KHR_{name}" for name in ("push_descriptor", "cooperative_matrix", "shader_bfloat16")
 )
+_MATRIX2 = "VK_NV_cooperative_matrix2"
 # Without one of these, timestamps of different submissions need not be comparable.
 _CALIBRATED = ("VK_KHR_calibrated_timestamps", "VK_EXT_calibrated_timestamps")
 # The loader hides a driver such as MoltenVK without the first, which must be given the second.
@@ -38,8 +41,17 @@ _KINDS: dict[int, Literal["integrated", "discrete", "software"]] = {
     4: "software",
 }
 _BF16_NUMBER = 1000141000  # both its VkComponentTypeKHR and the sType of its features
+# The sTypes of VK_NV_cooperative_matrix2, and the places of the features that coopmat2 uses.
+_MATRIX2_FEATURES, _MATRIX2_SHAPE, _MATRIX2_PROPERTIES = range(1000593000, 1000593003)
+_MATRIX2_FLAGS = {
+    "cooperativeMatrixWorkgroupScope": 0,
+    "cooperativeMatrixFlexibleDimensions": 1,
+    "cooperativeMatrixPerElementOperations": 4,
+    "cooperativeMatrixTensorAddressing": 5,
+}
+_FLEXIBLE_DIMENSIONS = struct.Struct("IP10I")
 # By VkComponentTypeKHR: (A, B, C, result).
-_PRODUCTS = {
+_PRODUCTS: dict[tuple[int, ...], DType] = {
     (0, 0, 1, 1): DType.F16,
     (_BF16_NUMBER, _BF16_NUMBER, 1, 1): DType.BF16,
     (3, 3, 5, 5): DType.I8,
@@ -53,7 +65,7 @@ _FEATURES = {
         "shaderInt8",
         "vulkanMemoryModel",
     ),
-    "Vulkan13": ("subgroupSizeControl", "computeFullSubgroups"),
+    "Vulkan13": ("subgroupSizeControl", "computeFullSubgroups", "maintenance4"),
 }
 
 
@@ -107,7 +119,7 @@ class Physical:
                 f"{_dotted(self._general.apiVersion)}) lacks: update its driver"
             )
         calibrated = [name for name in _CALIBRATED if name in self._offered][:1]
-        wanted = (_PUSH, _MATRIX, _BF16, _SUBSET, *calibrated)
+        wanted = (_PUSH, _MATRIX, _MATRIX2, _BF16, _SUBSET, *calibrated)
         self.extensions = [name for name in wanted if name in self._offered]
         self.memory = vk.vkGetPhysicalDeviceMemoryProperties(self.handle)
         families = vk.vkGetPhysicalDeviceQueueFamilyProperties(self.handle)
@@ -141,6 +153,15 @@ class Physical:
         self.features.append(make(**dict.fromkeys(found, True)))
         return found
 
+    def _enable_newer(self, kind: int, places: dict[str, int]) -> set[str]:
+        """Features that the binding predates, by their places among a structure's flags."""
+        (asked, offered), (enabled, flags) = newer_structure(kind), newer_structure(kind)
+        self._query(asked)
+        for place in places.values():
+            flags[place] = offered[place]
+        self.features.append(enabled)
+        return {name for name, place in places.items() if flags[place]}
+
     def _enable_features(self) -> frozenset[str]:
         found = {"shaderFloat64"} if self._query().features.shaderFloat64 else set()
         self.features.append(vk.VkPhysicalDeviceFeatures2())
@@ -150,11 +171,10 @@ class Physical:
         if _MATRIX in self.extensions:
             found |= self._enable("CooperativeMatrixFeaturesKHR", "cooperativeMatrix")
         if _BF16 in self.extensions:
-            # The binding predates bf16. Its features are three flags, as those of multiview are.
-            self._query(flags := vk.VkPhysicalDeviceMultiviewFeatures(sType=_BF16_NUMBER))
-            self.features.append(flags)
-            if flags.multiview and flags.multiviewTessellationShader:
-                found.add("shaderBFloat16CooperativeMatrix")
+            flags = {"shaderBFloat16Type": 0, "shaderBFloat16CooperativeMatrix": 2}
+            found |= self._enable_newer(_BF16_NUMBER, flags)
+        if _MATRIX2 in self.extensions:
+            found |= self._enable_newer(_MATRIX2_FEATURES, _MATRIX2_FLAGS)
         return frozenset(found)
 
     def _shapes(self) -> tuple[MatrixShape, ...]:
@@ -176,6 +196,35 @@ class Physical:
             and not one.saturatingAccumulation
         )
 
+    def _workgroup_shapes(self) -> tuple[MatrixShape, ...]:
+        if _MATRIX2 not in self.extensions:
+            return ()
+        query = extension_function(
+            self.instance,
+            "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV",
+            "VkResult(*)(VkPhysicalDevice, uint32_t*, void*)",
+        )
+        query(self.handle, count := vk.ffi.new("uint32_t*"), vk.ffi.NULL)
+        listed = bytearray(_FLEXIBLE_DIMENSIONS.pack(_MATRIX2_SHAPE, *[0] * 11) * count[0])
+        query(self.handle, count, vk.ffi.from_buffer(listed))
+        entries = _FLEXIBLE_DIMENSIONS.iter_unpack(listed)
+        return tuple(
+            MatrixShape(m, n, k, dtype, threads)
+            for _, _, m, n, k, *types, saturating, scope, threads in entries
+            if (dtype := _PRODUCTS.get(tuple(types)))
+            and scope == vk.VK_SCOPE_WORKGROUP_KHR
+            and not saturating
+        )
+
+    def _workgroup_matrix_limits(self) -> tuple[int, int]:
+        """The longest side of a matrix, and the shared memory that the driver reserves."""
+        if _MATRIX2 not in self.extensions:
+            return 0, 0
+        head = vk.VkPhysicalDeviceProperties2()
+        wanted, limits = newer_structure(_MATRIX2_PROPERTIES)
+        vk.lib.vkGetPhysicalDeviceProperties2(self.handle, chain(head, wanted))
+        return limits[1], limits[2]
+
     def _capabilities(self) -> Capabilities:
         limits = self.limits
         v11, v12 = self._properties("Vulkan11Properties"), self._properties("Vulkan12Properties")
@@ -184,6 +233,7 @@ class Physical:
             for control in ("DenormPreserve", "SignedZeroInfNanPreserve", "RoundingModeRTE")
             for width in (16, 32, 64)
         )
+        longest_side, reserved_bytes = self._workgroup_matrix_limits()
         return Capabilities(
             name=self.name,
             kind=_KINDS.get(self._general.deviceType, "unknown"),
@@ -204,6 +254,9 @@ class Physical:
             inexact_matrix_units=self._general.vendorID == _AMD
             and _MATRIX in self._offered
             and "VK_EXT_shader_float8" not in self._offered,
+            workgroup_shapes=self._workgroup_shapes(),
+            longest_matrix_side=longest_side,
+            reserved_shared_bytes=reserved_bytes,
         )
 
     def _cores(self) -> int | None:

@@ -21,7 +21,7 @@ _PUSH_BYTES = 128  # the least that Vulkan allows
 _BINDINGS = 4
 _MAGIC = array("I", [0x07230203]).tobytes()
 _FULL_SUBGROUPS = 2  # the binding has no value for this flag
-_OP_EXECUTION_MODE, _OP_CAPABILITY, _HEADER_WORDS = 16, 17, 5
+_OP_EXECUTION_MODE, _OP_EXECUTION_MODE_ID, _OP_CAPABILITY, _HEADER_WORDS = 16, 331, 17, 5
 # SPIR-V's numbers for the capability and the execution mode.
 _CONTROLS = {
     "DenormPreserve": (4464, 4459),
@@ -69,7 +69,7 @@ class Dispatch(NamedTuple):
 def with_float_controls(code: bytes, controls: Iterable[str]) -> bytes:
     """Add execution modes to a module. They cannot be specialised, and devices differ in them."""
     words, at = array("I", code), _HEADER_WORDS
-    while words[at] & 0xFFFF != _OP_EXECUTION_MODE:
+    while words[at] & 0xFFFF not in (_OP_EXECUTION_MODE, _OP_EXECUTION_MODE_ID):
         at += words[at] >> 16
     entry, capabilities, modes = words[at + 1], array("I"), array("I")
     for control in controls:

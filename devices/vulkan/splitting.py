@@ -94,10 +94,6 @@ def beyond_limits(can: Capabilities, problem: Problem) -> str | None:
     return None
 
 
-def _cores(can: Capabilities) -> int:
-    return can.cores or (16 if can.kind == "discrete" else 4)
-
-
 def _turn_seconds(can: Capabilities, tiling: Tiling, dtype: DType) -> float:
     if can.kind == "software":  # it has no watchdog
         return 0
@@ -107,7 +103,7 @@ def _turn_seconds(can: Capabilities, tiling: Tiling, dtype: DType) -> float:
 
 def seconds(can: Capabilities, tiling: Tiling, dtype: DType, piece: Piece) -> float:
     """The longest that its dispatch may take. A workgroup has one core, however many are idle."""
-    waves = -(-prod(piece.grid(tiling)) // _cores(can))
+    waves = -(-prod(piece.grid(tiling)) // can.assumed_cores)
     turns = -(-piece.sizes[K] // tiling.depth) + _EPILOGUE_TURNS
     return waves * turns * _turn_seconds(can, tiling, dtype)
 
@@ -146,6 +142,9 @@ def _axis_to_cut(can: Capabilities, tiling: Tiling, dtype: DType, piece: Piece) 
     for operand in piece.operands.values():
         if _too_wide(can, operand, sizes):
             return max((M, N, BATCH), key=lambda i: (sizes[i] - 1) * operand.strides[i])
-    if prod(grid.values()) > _cores(can) and seconds(can, tiling, dtype, piece) > LONGEST_SECONDS:
+    if (
+        prod(grid.values()) > can.assumed_cores
+        and seconds(can, tiling, dtype, piece) > LONGEST_SECONDS
+    ):
         return max(grid, key=grid.__getitem__)
     return None

@@ -29,6 +29,16 @@ struct SUMS { SUM at[256]; };
     tiles[first + e / N * (pitch) + e % N / WORDS][e % WORDS] = WORD(matrix.at[e]);           \
 }
 
+#define STORE_RESULT(matrix, result_sums, first, pitch, order) {                              \
+  [[dont_unroll]] for (uint e = gl_SubgroupInvocationID; e < M * N; e += LANES)               \
+    result_sums[first + e / N * (pitch) + e % N] = (first | pitch) % 4 == 0 ? matrix.at[e] : 0; \
+}
+
+SUMS times(SUMS c, SUM factor) {
+  [[dont_unroll]] for (uint e = 0; e < M * N; e++) c.at[e] *= factor;
+  return c;
+}
+
 SUMS zeros() {
   SUMS c;
   [[dont_unroll]] for (uint e = 0; e < M * N; e++) c.at[e] = SUM(0);

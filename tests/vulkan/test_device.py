@@ -100,7 +100,7 @@ def test_only_rdna3s_matrix_units_are_declared_inexact(device, monkeypatch, vend
     monkeypatch.setattr(vk, "vkGetPhysicalDeviceProperties", properties)
     offer(monkeypatch, lambda names: [name for name in names if name != float8] + [float8] * fp8)
     with closing(VulkanDevice()) as other:
-        tiled, coopmat = other.kernels()
+        tiled, coopmat, _ = other.kernels()
         assert coopmat.arithmetic(DType.F16).exact_sums == exact
         assert coopmat.arithmetic(DType.I8).exact_sums
         assert tiled.arithmetic(DType.F16).exact_sums

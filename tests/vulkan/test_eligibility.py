@@ -7,7 +7,7 @@ import pytest
 from tests.vulkan.recording import recorded
 from xconform.devices.vulkan.capabilities import MatrixShape
 from xconform.devices.vulkan.gemm import Coopmat, Tiled
-from xconform.devices.vulkan.tiling import matrix_refusals, matrix_tilings, plain_tiling
+from xconform.devices.vulkan.tiling import matrix_refusals, matrix_tilings, plain_tilings
 from xconform.kernels import DType, Problem
 from xconform.kernels.arrangement import COLUMN, STEPPED
 
@@ -84,9 +84,9 @@ def test_every_reason_is_given():
 @pytest.mark.parametrize("dtype", [DType.F64, DType.F32, DType.I8])
 def test_a_plain_tile_fits_the_least_that_vulkan_allows(dtype):
     can = replace(recorded("h200"), threads=128, shared_bytes=16384)
-    tile = plain_tiling(can, dtype)
-    assert tile.threads(can) <= 128
-    assert tile.shared_bytes(can, dtype) <= 16384
+    for tile in plain_tilings(can, dtype):
+        assert tile.threads(can) <= 128
+        assert tile.shared_bytes(can, dtype) <= 16384
 
 
 def test_only_what_the_device_guarantees_is_declared():

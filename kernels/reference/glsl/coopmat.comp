@@ -17,6 +17,7 @@
 #define FACTOR int8_t
 #endif
 #include "gemm.glsl"
+#include "staging.glsl"
 
 // A shape that the device reports. N and K are whole packs, and so is M unless A_ALONG_K.
 layout(constant_id = 6) const uint M = 16;
@@ -37,7 +38,7 @@ const uint STASHED = B_START + (B_ALONG_K ? COLUMNS : DEPTH) * B_PITCH;
 // At the end it holds one matrix of sums for each subgroup.
 const uint ACROSS = COLUMNS / PART_COLUMNS, SUBGROUPS = ROWS / PART_ROWS * ACROSS;
 const uint SPILL = M * N / WORDS, LANES = THREADS / SUBGROUPS;
-shared PACK tiles[STASHED > SUBGROUPS * SPILL ? STASHED : SUBGROUPS * SPILL];
+shared PACK tiles[STAGES * STASHED > SUBGROUPS * SPILL ? STAGES * STASHED : SUBGROUPS * SPILL];
 
 const uint HIGH = PART_ROWS / M, WIDE = PART_COLUMNS / N;
 #define ROW(i) (gl_SubgroupID / ACROSS * PART_ROWS + (i) * M)
@@ -50,19 +51,19 @@ uint slot(bool is_a, uvec2 at) {
   return (is_a ? at.x * A_PITCH : B_START + at.x * B_PITCH) + at.y / PACKED;
 }
 
-void stash(bool is_a, uvec2 at, PACK pack) { tiles[slot(is_a, at)] = pack; }
+void stash(bool is_a, uvec2 at, PACK pack) { tiles[writing * STASHED + slot(is_a, at)] = pack; }
 
-void multiply() {
-  [[unroll]] for (uint step = 0; step < DEPTH; step += K) {
+void multiply(uint from, uint to) {
+  [[unroll]] for (uint step = from; step < to; step += K) {
     RIGHT right[WIDE];
     [[unroll]] for (uint j = 0; j < WIDE; j++) {
-      uint first = slot(false, uvec2(COLUMN(j), step));
+      uint first = reading * STASHED + slot(false, uvec2(COLUMN(j), step));
       if (B_ALONG_K) coopMatLoad(right[j], tiles, first, B_PITCH, BY_COLUMNS);
       else coopMatLoad(right[j], tiles, first, B_PITCH, BY_ROWS);
     }
     [[unroll]] for (uint i = 0; i < HIGH; i++) {
       LEFT left;
-      uint first = slot(true, uvec2(ROW(i), step));
+      uint first = reading * STASHED + slot(true, uvec2(ROW(i), step));
       if (A_ALONG_K) coopMatLoad(left, tiles, first, A_PITCH, BY_ROWS);
       else coopMatLoad(left, tiles, first, A_PITCH, BY_COLUMNS);
       [[unroll]] for (uint j = 0; j < WIDE; j++)
@@ -84,8 +85,8 @@ SUM spilled(uint first, uint i) {
 #ifndef I8
 // The epilogue of a plain product into a narrow, aligned result, which is written pack by pack.
 void finish_packs(uint row, uint column) {
-  row += gl_WorkGroupID.y * ROWS;
-  column += gl_WorkGroupID.x * COLUMNS;
+  row += corner.x;
+  column += corner.y;
   for (uint i = gl_SubgroupInvocationID * PACKED; i < M * N; i += LANES * PACKED) {
     PACK pack = PACK(0);
     [[unroll]] for (uint j = 0; j < PACKED; j++) PUT(pack, j, narrow(alpha * spilled(i, j)));
@@ -97,8 +98,7 @@ void finish_packs(uint row, uint column) {
 
 void finish_matrix(uint row, uint column) {
 #ifndef I8
-  if (!CARRIED && narrow_result && beta == 0 && result.column == 1
-      && (result.offset | result.batch | result.row | n) % PACKED == 0) {
+  if (narrow_result && plain_result(PACKED) && n % PACKED == 0) {
     finish_packs(row, column);
     return;
   }
@@ -108,8 +108,17 @@ void finish_matrix(uint row, uint column) {
 }
 
 void main() {
+  locate();
   [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) sums[i] = SUMS(0);
   accumulate();
+  if (!narrow_result && plain_result(4) && whole_tile()) {
+    [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
+      uint first = index(result, corner.x + ROW(i / WIDE), corner.y + COLUMN(i % WIDE));
+      SUMS scaled = sums[i] * alpha;
+      coopMatStore(scaled, result_sums, first, result.row, BY_ROWS);
+    }
+    return;
+  }
   [[dont_unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
     // Only constant indices let the sums stay in registers.
     [[unroll]] for (uint j = 0; j < HIGH * WIDE; j++)

@@ -19,7 +19,7 @@ _LONGEST = 2**31  # the shaders count in 32 bits, and run up to a tile past the 
 # slowest of cores, and never measured, so that a problem is always cut in the same way.
 LONGEST_SECONDS = 0.5
 _CORE_FLOPS, _CORE_FLOPS_F64 = 25e9, 3e9
-_SHORTEST_TURN = 1e-5  # seconds: each turn of the loop over K waits for memory
+_SECONDS_A_K = 1.25e-6  # at least, since the loop over K waits 10 us for memory in every 8
 _EPILOGUE_TURNS = 8
 
 
@@ -98,7 +98,8 @@ def _turn_seconds(can: Capabilities, tiling: Tiling, dtype: DType) -> float:
     if can.kind == "software":  # it has no watchdog
         return 0
     flops = 2 * tiling.rows * tiling.columns * tiling.depth
-    return max(flops / (_CORE_FLOPS_F64 if dtype is DType.F64 else _CORE_FLOPS), _SHORTEST_TURN)
+    rate = _CORE_FLOPS_F64 if dtype is DType.F64 else _CORE_FLOPS
+    return max(flops / rate, tiling.depth * _SECONDS_A_K)
 
 
 def seconds(can: Capabilities, tiling: Tiling, dtype: DType, piece: Piece) -> float:

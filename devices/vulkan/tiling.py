@@ -26,7 +26,6 @@ _WORKGROUP_FEATURES = (
     "cooperativeMatrixFlexibleDimensions",
     "cooperativeMatrixTensorAddressing",
     "cooperativeMatrixPerElementOperations",
-    "maintenance4",
 )
 _SPILLED_ROWS = 16  # SPILLED_ROWS in coopmat2.comp
 _MOST_SUMS = 128  # of one thread, which keeps them in registers
@@ -98,26 +97,29 @@ class Tiling:
         return (self.threads(can), *tile, self.part_rows, self.part_columns, *shape)
 
 
-# Of each kernel, from the largest tile to the smallest.
+# Each kernel's tiles, from the largest down. On an H200 each was the fastest of 10 to 20 for some
+# layer of 1 to 4,096 rows, and `least_per_core` lies between the sizes at which the order changed.
+# A tile that follows one of its size, or one with no least, is for devices with less shared memory.
 _PLAIN = (
     Tiling(128, 128, 16, 8, 8, least_per_core=1.5),
     Tiling(128, 128, 8, 8, 8, least_per_core=1.5),
-    Tiling(128, 64, 16, 8, 8, least_per_core=1.5),
-    Tiling(64, 64, 32, 8, 4),
+    Tiling(128, 64, 16, 8, 8, least_per_core=0.75),
+    Tiling(64, 64, 32, 4, 4, least_per_core=0.5),
+    Tiling(32, 32, 64, 4, 4),
     Tiling(32, 32, 8, 4, 4),
 )
-# Depths are in bytes.
+# These depths are in bytes.
 _SUBGROUP = (
     Tiling(128, 128, 64, 64, 64, least_per_core=1.5),
-    Tiling(128, 128, 128, 64, 64, least_per_core=0.5),
-    Tiling(64, 64, 128, 32, 32),
+    Tiling(128, 128, 128, 32, 64, least_per_core=0.75),
+    Tiling(64, 64, 128, 32, 32, least_per_core=0.5),
+    Tiling(32, 32, 256, 16, 16),
     Tiling(64, 64, 64, 32, 32),
 )
-# With the threads of the workgroup.
+# These come with the threads of the workgroup.
 _WORKGROUP = (
-    (Tiling(128, 256, 64, 128, 256, least_per_core=0.75), 256),
-    (Tiling(128, 128, 64, 128, 128, least_per_core=0.5), 256),
-    (Tiling(64, 64, 64, 64, 64), 128),
+    (Tiling(128, 128, 64, 128, 128, least_per_core=0.75), 256),
+    (Tiling(64, 64, 128, 64, 64), 256),
 )
 
 
@@ -211,17 +213,12 @@ def matrix_refusals(can: Capabilities, problem: Problem) -> tuple[str, ...]:
 def workgroup_refusals(can: Capabilities, problem: Problem) -> tuple[str, ...]:
     """The same gate for the matrices of VK_NV_cooperative_matrix2, which a workgroup shares."""
     dtype = problem.dtype
-    if not any(
-        name.startswith("cooperativeMatrix") and name in can.features
-        for name in _WORKGROUP_FEATURES
-    ):
+    if can.features.isdisjoint(_WORKGROUP_FEATURES):
         return ("the device lacks VK_NV_cooperative_matrix2",)
     if dtype not in (DType.F16, DType.BF16):
         return (f"there is no shader for {dtype}",)
     features = (*STORAGE_FEATURES[dtype], _MATRIX_FEATURES[dtype], *_SUBGROUP_FEATURES)
-    reasons = lacking(can, *_WORKGROUP_FEATURES, *features)
+    reasons = lacking(can, *_WORKGROUP_FEATURES, *features, "maintenance4")
     if not workgroup_tilings(can, dtype):
-        reasons += (
-            f"the device has no workgroup matrix of {dtype} with 32-bit sums that fits a tile",
-        )
+        reasons += (f"the device has no workgroup matrix of {dtype} with 32-bit sums that fits",)
     return reasons

@@ -1,10 +1,10 @@
 // Cooperative matrices of any shape, for a driver that has only 8x8x8. Each thread holds whole
 // matrices. It stands in for the definitions of LEFT, RIGHT and SUMS in coopmat.comp.
 
-// GLSL cannot assign arrays whose size is a specialisation constant.
-struct LEFT { SUM at[256]; };
+// GLSL cannot assign arrays whose size is a specialisation constant. These hold 4x16x16.
+struct LEFT { SUM at[64]; };
 struct RIGHT { SUM at[256]; };
-struct SUMS { SUM at[256]; };
+struct SUMS { SUM at[64]; };
 
 // What breaks Vulkan's rule on alignment (VUID-RuntimeSpirv-OpCooperativeMatrixLoadKHR-08986) is 0.
 #define LOAD(matrix, rows, columns, first, pitch, order)                                      \

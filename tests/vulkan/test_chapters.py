@@ -17,6 +17,7 @@ def chapters(folder, variables):
     (folder / "torch.py").write_text("raise SystemExit('torch was imported')")
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     words = ("run", "--device=vulkan", "-m", "gemm or tolerance or stream", "--results=out.json")
+    words += ("--kernel=tiled,coopmat",)  # lavapipe has no workgroup matrices
     cases = []
     for part in ("-k gemm.plain or gemm.route.fast", "--shard=1/8"):
         run = xconform(*words, part, cwd=folder, env=os.environ | variables | {"PYTHONPATH": path})

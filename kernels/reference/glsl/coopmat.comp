@@ -38,7 +38,7 @@ const uint STASHED = B_START + (B_ALONG_K ? COLUMNS : DEPTH) * B_PITCH;
 // At the end it holds one matrix of sums for each subgroup.
 const uint ACROSS = COLUMNS / PART_COLUMNS, SUBGROUPS = ROWS / PART_ROWS * ACROSS;
 const uint SPILL = M * N / WORDS, LANES = THREADS / SUBGROUPS;
-shared PACK tiles[STAGES * STASHED > SUBGROUPS * SPILL ? STAGES * STASHED : SUBGROUPS * SPILL];
+shared PACK tiles[STASHED > SUBGROUPS * SPILL ? STASHED : SUBGROUPS * SPILL];
 
 const uint HIGH = PART_ROWS / M, WIDE = PART_COLUMNS / N;
 #define ROW(i) (gl_SubgroupID / ACROSS * PART_ROWS + (i) * M)
@@ -51,19 +51,19 @@ uint slot(bool is_a, uvec2 at) {
   return (is_a ? at.x * A_PITCH : B_START + at.x * B_PITCH) + at.y / PACKED;
 }
 
-void stash(bool is_a, uvec2 at, PACK pack) { tiles[writing * STASHED + slot(is_a, at)] = pack; }
+void stash(bool is_a, uvec2 at, PACK pack) { tiles[slot(is_a, at)] = pack; }
 
-void multiply(uint from, uint to) {
-  [[unroll]] for (uint step = from; step < to; step += K) {
+void multiply() {
+  [[unroll]] for (uint step = 0; step < DEPTH; step += K) {
     RIGHT right[WIDE];
     [[unroll]] for (uint j = 0; j < WIDE; j++) {
-      uint first = reading * STASHED + slot(false, uvec2(COLUMN(j), step));
+      uint first = slot(false, uvec2(COLUMN(j), step));
       if (B_ALONG_K) coopMatLoad(right[j], tiles, first, B_PITCH, BY_COLUMNS);
       else coopMatLoad(right[j], tiles, first, B_PITCH, BY_ROWS);
     }
     [[unroll]] for (uint i = 0; i < HIGH; i++) {
       LEFT left;
-      uint first = reading * STASHED + slot(true, uvec2(ROW(i), step));
+      uint first = slot(true, uvec2(ROW(i), step));
       if (A_ALONG_K) coopMatLoad(left, tiles, first, A_PITCH, BY_ROWS);
       else coopMatLoad(left, tiles, first, A_PITCH, BY_COLUMNS);
       [[unroll]] for (uint j = 0; j < WIDE; j++)
@@ -111,6 +111,7 @@ void main() {
   locate();
   [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) sums[i] = SUMS(0);
   accumulate();
+  // Sums that need no rounding go straight to the result, in rows aligned to 16 bytes.
   if (!narrow_result && plain_result(4) && whole_tile()) {
     [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
       uint first = index(result, corner.x + ROW(i / WIDE), corner.y + COLUMN(i % WIDE));

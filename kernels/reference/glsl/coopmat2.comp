@@ -22,15 +22,13 @@
 #define UNCHECKED gl_CooperativeMatrixClampModeUndefinedNV
 #define CHECKED gl_CooperativeMatrixClampModeConstantNV
 
-#ifndef UNROLL
-#define UNROLL 8
-#endif
-#ifndef GEN
-#define GEN 1
-#endif
-#ifndef SPILLED_ROWS
-#define SPILLED_ROWS 16
-#endif
+// The driver overlaps loads and multiplies only within a turn of a loop. On an H200, turns of 1, 4
+// and 8 steps gave 192, 225 and 256 TFLOP/s. 16 steps add 4% and compile for twice as long.
+const uint STEPS = 8;
+// A general epilogue reads this many rows at a time from shared memory. With 128 columns that is
+// 8 KiB, which leaves the driver the 36 KiB that it takes for the tiles.
+const uint SPILLED_ROWS = 16;
+shared SUM spill[SPILLED_ROWS * COLUMNS];
 
 // The driver moves several elements at once only where it can see that they are aligned.
 uint round_down(uint count, uint width) { return count & ~(width - 1); }
@@ -67,39 +65,30 @@ uint round_down(uint count, uint width) { return count & ~(width - 1); }
   done += DEPTH;                                                                              \
 }
 
-SUM combined(const in uint row, const in uint column, const in SUM sum) {
-  return combine(min(corner.x + row, m - 1), min(corner.y + column, n - 1), sum);
+// The driver may call these more than once for an element. So they never read C, which may be the
+// result itself.
+SUM write_narrow(const in uint row, const in uint column, const in SUM sum) {
+  uint first = index(result, corner.x, corner.y);
+  result_elements[first + row * result.row + column] = ELEMENT(narrow(alpha * sum));
+  return sum;
 }
 
-SUM written(const in uint row, const in uint column, const in SUM value) {
-  if (corner.x + row < m && corner.y + column < n) write(corner.x + row, corner.y + column, value);
-  return value;
-}
-
-SUM narrowed(const in uint row, const in uint column, const in SUM value) {
-  result_elements[index(result, corner.x, corner.y) + row * result.row + column] = ELEMENT(narrow(alpha * value));
-  return value;
-}
-
-
-#if GEN > 0
-shared SUM spill[SPILLED_ROWS * COLUMNS];
-SUM spilled(const in uint row, const in uint column, const in SUM sum, const in uint top) {
+SUM spill_rows(const in uint row, const in uint column, const in SUM sum, const in uint top) {
   if (row - top < SPILLED_ROWS) spill[(row - top) * COLUMNS + column] = sum;
   return sum;
 }
-#endif
 
 void main() {
   locate();
   SUMS sums = SUMS(0);
-  uint done = 0;
-  if (whole_tile()) {
-    uint turns = k / (UNROLL * DEPTH);
-    [[dont_unroll]] for (uint turn = 0; turn < turns; turn++)
-      [[unroll]] for (uint i = 0; i < UNROLL; i++) STEP(UNCHECKED);
+  // Only a K of 0 leaves ALIGNED unset. Checked loads go element by element, at half the speed.
+  if (ALIGNED) {
+    uint done = 0, whole = whole_tile() ? k : 0;
+    [[dont_unroll]] for (uint turn = 0; turn < whole / (STEPS * DEPTH); turn++)
+      [[unroll]] for (uint i = 0; i < STEPS; i++) STEP(UNCHECKED);
+    [[dont_unroll]] while (done + DEPTH <= whole) STEP(UNCHECKED);
+    [[dont_unroll]] while (done < k) STEP(CHECKED);
   }
-  [[dont_unroll]] while (done < k) STEP(CHECKED);
   if (whole_tile() && !narrow_result && plain_result(4)) {
     uint first = round_down(index(result, 0, 0), 4), pitch = round_down(result.row, 4);
     SUMS scaled = sums * alpha;
@@ -107,28 +96,16 @@ void main() {
                          WINDOW(UNCHECKED, uvec2(m, n), pitch, corner, uvec2(ROWS, COLUMNS)));
     return;
   }
-#if GEN >= 0
   if (whole_tile() && narrow_result && plain_result(1)) {
-    coopMatPerElementNV(sums, sums, narrowed);
+    coopMatPerElementNV(sums, sums, write_narrow);
     return;
   }
-#endif
-#if GEN == 0
-  coopMatPerElementNV(sums, sums, combined);
-  barrier();
-  coopMatPerElementNV(sums, sums, written);
-#elif GEN > 0
   [[dont_unroll]] for (uint top = 0; top < min(ROWS, m - corner.x); top += SPILLED_ROWS) {
-#if GEN == 1
-    coopMatPerElementNV(sums, sums, spilled, top);
-#else
-    coopMatStoreTensorNV(sums, spill, 0, WINDOW(CHECKED, uvec2(SPILLED_ROWS, COLUMNS), COLUMNS, uvec2(-top, 0), uvec2(ROWS, COLUMNS)));
-#endif
+    coopMatPerElementNV(sums, sums, spill_rows, top);
     barrier();
     uint count = min(SPILLED_ROWS, ROWS - top) * COLUMNS;
     [[dont_unroll]] for (uint i = gl_LocalInvocationID.x; i < count; i += THREADS)
       finish(top + i / COLUMNS, i % COLUMNS, spill[i]);
     barrier();
   }
-#endif
 }

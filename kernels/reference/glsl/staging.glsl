@@ -1,21 +1,6 @@
 // The loop over K of a kernel that brings its tiles into shared memory itself.
 // The kernel supplies `stash` and `multiply`, and calls `accumulate`.
 
-#ifndef M_
-#define M_ 1
-#endif
-#if M_ >= 4
-#define STAGES 2
-#else
-#define STAGES 1
-#endif
-#ifdef UN
-#extension GL_EXT_control_flow_attributes2 : require
-#define LOOP [[partial_count(UN)]]
-#else
-#define LOOP [[dont_unroll]]
-#endif
-uint reading = 0, writing = 0;
 const uint A_PACKS = ROWS * DEPTH / PACKED, A_LOADS = (A_PACKS + THREADS - 1) / THREADS;
 const uint B_PACKS = COLUMNS * DEPTH / PACKED, B_LOADS = (B_PACKS + THREADS - 1) / THREADS;
 
@@ -23,7 +8,7 @@ const uint B_PACKS = COLUMNS * DEPTH / PACKED, B_LOADS = (B_PACKS + THREADS - 1)
 // column of B.
 void stash(bool is_a, uvec2 at, PACK pack);
 // Adds the product of the stashed tiles to the sums.
-void multiply(uint from, uint to);
+void multiply();
 
 // Where this thread's pack of a turn lies in the tile. Neighbouring threads take neighbours.
 uvec2 place(bool is_a, uint turn) {
@@ -82,7 +67,7 @@ void fetch_tiles(uint first_k) {
   [[unroll]] for (uint i = 0; i < B_LOADS; i++) next_b[i] = fetch(false, i, first_k);
 }
 
-// Tiles that lie within K, one after the other, need no test and one addition a pack.
+// Aligned tiles that lie within K need no test. Unless they `advance`, the same ones come next.
 void fetch_whole_tiles(uint first_k, bool advance) {
   if (!ALIGNED) {
     fetch_tiles(first_k);
@@ -109,84 +94,41 @@ void stash_tiles() {
 }
 
 // The next tiles travel to registers while the present ones are multiplied. The last tiles, which
-// alone may reach past K, go first, so that the loop loads only whole ones.
+// alone may reach past K, go first, so that the loop needs no branch around its loads. What its
+// final turn loads is dropped, and with no whole tile at all that is the operand's first pack.
 void accumulate() {
   if (k == 0) return;
   uint last = (k - 1) / DEPTH * DEPTH;
-  [[unroll]] for (uint i = 0; i < A_LOADS; i++) a_numbers[i] = first_element(true, i, 0) / PACKED;
-  [[unroll]] for (uint i = 0; i < B_LOADS; i++) b_numbers[i] = first_element(false, i, 0) / PACKED;
+  [[unroll]] for (uint i = 0; i < A_LOADS; i++)
+    a_numbers[i] = (last > 0 ? first_element(true, i, 0) : a.offset) / PACKED;
+  [[unroll]] for (uint i = 0; i < B_LOADS; i++)
+    b_numbers[i] = (last > 0 ? first_element(false, i, 0) : b.offset) / PACKED;
   fetch_tiles(last);
 #if M_ == 1
-  LOOP for (uint done = 0; done <= last; done += DEPTH) {
-#ifndef NOSTS
+  [[dont_unroll]] for (uint done = 0; done <= last; done += DEPTH) {
     stash_tiles();
-#endif
     barrier();
-#ifndef NOLDG
     if (done < last) fetch_whole_tiles(done, true);
-#endif
-    multiply(0, DEPTH);
+    multiply();
     barrier();
   }
-#elif M_ == 2
-  stash_tiles();
-  barrier();
-  LOOP for (uint done = 0; done < last; done += DEPTH) {
-    fetch_whole_tiles(done, true);
-    multiply(0, DEPTH);
-    barrier();
-    stash_tiles();
-    barrier();
-  }
-  multiply(0, DEPTH);
-  barrier();
 #elif M_ == 3
-  LOOP for (uint done = 0; done <= last; done += DEPTH) {
+  [[dont_unroll]] for (uint done = 0; done <= last; done += DEPTH) {
     stash_tiles();
     fetch_whole_tiles(done, done + DEPTH < last);
     barrier();
-    multiply(0, DEPTH);
+    multiply();
     barrier();
   }
-#elif M_ == 6
-  stash_tiles();
-  barrier();
-  LOOP for (uint done = 0; done < last; done += DEPTH) {
-    writing = 1 - reading;
-    fetch_whole_tiles(done, true);
-    multiply(0, DEPTH);
-    stash_tiles();
-    barrier();
-    reading = writing;
-  }
-  multiply(0, DEPTH);
-  barrier();
-#elif M_ == 8
-  LOOP for (uint done = 0; done <= last; done += DEPTH) {
-    stash_tiles();
-    if (done < last) fetch_whole_tiles(done, true);
-    barrier();
-    multiply(0, DEPTH);
-    reading = writing = 1 - reading;
-  }
-  barrier();
 #else
   stash_tiles();
-  if (last > 0) fetch_whole_tiles(0, DEPTH < last);
   barrier();
-  const uint MID = M_ == 4 ? 0 : DEPTH / 2;
-  LOOP for (uint done = DEPTH; done <= last + DEPTH; done += DEPTH) {
-    writing = 1 - reading;
-    multiply(0, MID);
-#ifndef NOSTS
-    stash_tiles();
-#endif
-#ifndef NOLDG
-    if (M_ == 7 || done < last) fetch_whole_tiles(done, M_ != 7 || done + DEPTH < last);
-#endif
-    multiply(MID, DEPTH);
+  [[dont_unroll]] for (uint done = 0; done <= last; done += DEPTH) {
+    fetch_whole_tiles(done, done + DEPTH < last);
+    multiply();
     barrier();
-    reading = writing;
+    stash_tiles();
+    barrier();
   }
 #endif
 }

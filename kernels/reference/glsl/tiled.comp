@@ -9,8 +9,7 @@
 // The odd pitch spreads the writes of one pack over the banks.
 const uint A_PITCH = ROWS / 4 + 1, B_PITCH = COLUMNS / 4 + 1;
 const uint B_START = DEPTH * A_PITCH;
-const uint STASHED = B_START + DEPTH * B_PITCH;
-shared SUM4 tiles[STAGES * STASHED];
+shared SUM4 tiles[B_START + DEPTH * B_PITCH];
 
 // A thread's groups of four lie a whole row of threads apart, so that neighbours read neighbours.
 const uint DOWN = ROWS / PART_ROWS, ACROSS = COLUMNS / PART_COLUMNS, GROUPS = PART_COLUMNS / 4;
@@ -24,7 +23,7 @@ SUM4 sums[PART_ROWS * GROUPS];
 
 void stash(bool is_a, uvec2 at, PACK pack) {
   uint pitch = is_a ? A_PITCH : B_PITCH;
-  uint first = writing * STASHED + (is_a ? 0 : B_START) + at.y * pitch + at.x / 4;
+  uint first = (is_a ? 0 : B_START) + at.y * pitch + at.x / 4;
   if (along_k(is_a)) {
     [[unroll]] for (uint i = 0; i < PACKED; i++) tiles[first + i * pitch][at.x % 4] = GET(pack, i);
   } else {
@@ -41,13 +40,13 @@ void add_product(inout SUM4 sum, SUM4 left, SUM4 right) {
 #endif
 }
 
-void multiply(uint from, uint to) {
-  [[unroll]] for (uint step = from; step < to; step++) {
+void multiply() {
+  [[unroll]] for (uint step = 0; step < DEPTH; step++) {
     SUM4 right[GROUPS];
     [[unroll]] for (uint j = 0; j < GROUPS; j++)
-      right[j] = tiles[reading * STASHED + B_START + step * B_PITCH + COLUMN_GROUP(j)];
+      right[j] = tiles[B_START + step * B_PITCH + COLUMN_GROUP(j)];
     [[unroll]] for (uint i = 0; i < PART_ROWS / 4; i++) {
-      SUM4 left = tiles[reading * STASHED + step * A_PITCH + ROW_GROUP(i)];
+      SUM4 left = tiles[step * A_PITCH + ROW_GROUP(i)];
       [[unroll]] for (uint row = 0; row < 4; row++)
         [[unroll]] for (uint j = 0; j < GROUPS; j++)
           add_product(sums[(4 * i + row) * GROUPS + j], SUM4(left[row]), right[j]);

@@ -104,23 +104,6 @@ void accumulate() {
   [[unroll]] for (uint i = 0; i < B_LOADS; i++)
     b_numbers[i] = (last > 0 ? first_element(false, i, 0) : b.offset) / PACKED;
   fetch_tiles(last);
-#if M_ == 1
-  [[dont_unroll]] for (uint done = 0; done <= last; done += DEPTH) {
-    stash_tiles();
-    barrier();
-    if (done < last) fetch_whole_tiles(done, true);
-    multiply();
-    barrier();
-  }
-#elif M_ == 3
-  [[dont_unroll]] for (uint done = 0; done <= last; done += DEPTH) {
-    stash_tiles();
-    fetch_whole_tiles(done, done + DEPTH < last);
-    barrier();
-    multiply();
-    barrier();
-  }
-#else
   stash_tiles();
   barrier();
   [[dont_unroll]] for (uint done = 0; done <= last; done += DEPTH) {
@@ -130,5 +113,4 @@ void accumulate() {
     stash_tiles();
     barrier();
   }
-#endif
 }

@@ -97,8 +97,8 @@ class Tiling:
         return (self.threads(can), *tile, self.part_rows, self.part_columns, *shape)
 
 
-# Each kernel's tiles, from the largest down. On an H200 each was the fastest of 10 to 20 for some
-# layer of 1 to 4,096 rows, and `least_per_core` lies between the sizes at which the order changed.
+# Each kernel's tiles, from the largest down. They were picked from about a dozen on an H200, for
+# layers of 1 to 4,096 rows, and `least_per_core` lies between the sizes at which the order changed.
 # A tile that follows one of its size, or one with no least, is for devices with less shared memory.
 _PLAIN = (
     Tiling(128, 128, 16, 8, 8, least_per_core=1.5),

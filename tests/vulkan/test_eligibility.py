@@ -6,8 +6,13 @@ import pytest
 
 from tests.vulkan.recording import recorded
 from xconform.devices.vulkan.capabilities import MatrixShape
-from xconform.devices.vulkan.gemm import Coopmat, Tiled
-from xconform.devices.vulkan.tiling import matrix_refusals, matrix_tilings, plain_tilings
+from xconform.devices.vulkan.gemm import Coopmat, Coopmat2, Tiled
+from xconform.devices.vulkan.tiling import (
+    matrix_refusals,
+    matrix_tilings,
+    plain_tilings,
+    workgroup_refusals,
+)
 from xconform.kernels import DType, Problem
 from xconform.kernels.arrangement import COLUMN, STEPPED
 
@@ -47,6 +52,48 @@ def test_large_products_use_the_largest_shape():
     kernel = Coopmat(recorded("h200"), None, None, None)
     problems = (Problem.build(DType.F16, {"size": (129, 9, k)}) for k in range(100))
     assert {kernel.route(problem).name for problem in problems} == {"coopmat 16x16x16 f16"}
+
+
+@pytest.mark.parametrize("kind", [Tiled, Coopmat, Coopmat2])
+def test_the_tile_is_the_largest_that_keeps_the_cores_busy(kind):
+    def rows(can, m, **recipe):
+        problem = Problem.build(DType.F16, {"size": (m, 4096, 4096), **recipe})
+        return kind(can, None, None, None).tiling(problem).rows
+
+    can = recorded("h200")
+    assert (rows(can, 4096), rows(can, 128)) == (128, 64)
+    assert rows(can, 128, batch=((32,), (32,))) == rows(replace(can, cores=4), 128) == 128
+
+
+@pytest.mark.parametrize("dtype", [DType.F16, DType.BF16])
+def test_workgroup_matrices_are_eligible_whatever_the_class_and_the_problem(dtype):
+    for kind in ("integrated", "discrete", "software", "unknown"):
+        can = replace(recorded("h200"), kind=kind)
+        assert not any(workgroup_refusals(can, Problem.build(dtype, x)) for x in RECIPES)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "dtype", "reason"),
+    [
+        ("radeon-8060s", {}, DType.F16, "the device lacks VK_NV_cooperative_matrix2"),
+        ("h200", {}, DType.I8, "there is no shader for i8"),
+        ("h200", {"workgroup_shapes": ()}, DType.F16, "no workgroup matrix of f16"),
+        ("h200", {"longest_matrix_side": 8}, DType.F16, "no workgroup matrix of f16"),
+        ("h200", {"reserved_shared_bytes": 49152}, DType.F16, "no workgroup matrix of f16"),
+        ("h200", {"binding_bytes": 2**19 - 1}, DType.F16, "copy of A or B would not fit"),
+    ],
+)
+def test_coopmat2_names_what_it_lacks(name, changes, dtype, reason):
+    kernel = Coopmat2(replace(recorded(name), **changes), None, None, None)
+    assert reason in kernel.refuses(Problem.build(dtype, {"size": (512, 512, 512), "b": COLUMN}))
+
+
+def test_part_of_the_second_extension_is_not_enough(device):
+    """lavapipe lists the extension, and has two of the four features."""
+    assert device.kernels()[2].route(PLAIN).reasons[:2] == (
+        "the device lacks cooperativeMatrixWorkgroupScope",
+        "the device lacks cooperativeMatrixTensorAddressing",
+    )
 
 
 def test_a_shape_as_large_as_shared_memory_gets_a_tile():

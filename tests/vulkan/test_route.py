@@ -6,7 +6,7 @@ from tests.doubles import NumpyDevice
 from tests.faults.vulkan import gated
 from tests.running import run_case
 from xconform.devices.vulkan.capabilities import MatrixShape
-from xconform.devices.vulkan.tiling import matrix_refusals
+from xconform.devices.vulkan.tiling import matrix_refusals, workgroup_refusals
 from xconform.kernels import DType
 
 AUDIT = ["gemm.route.units", "gemm.route.fast", "gemm.route.unit-batch"]
@@ -19,6 +19,10 @@ def statuses(device):
 @pytest.mark.parametrize("name", ["radeon-8060s", "h200", "lavapipe-26", "mali-panvk"])
 def test_the_real_gate_passes(name):
     assert statuses(gated(name, matrix_refusals)) == ["pass"] * 3
+
+
+def test_the_gate_of_workgroup_matrices_passes():
+    assert statuses(gated("h200", workgroup_refusals))[1:] == ["pass"] * 2
 
 
 def test_hardware_without_matrix_units_is_not_blamed():

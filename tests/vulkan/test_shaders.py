@@ -26,9 +26,10 @@ def test_the_shipped_spirv_is_what_the_sources_compile_to(tmp_path):
     assert not stale, "run kernels/reference/glsl/build.py"
 
 
-def test_float_controls_make_a_valid_module(tmp_path):
+@pytest.mark.parametrize("shader", ["tiled_f32", "coopmat2_f16", "coopmat2_bf16"])
+def test_float_controls_make_a_valid_module(tmp_path, shader):
     controls = ("DenormPreserve", "SignedZeroInfNanPreserve", "RoundingModeRTE")
-    code = (SPIRV / "tiled_f32.spv").read_bytes()
+    code = (SPIRV / f"{shader}.spv").read_bytes()
     module = tmp_path / "module.spv"
     module.write_bytes(with_float_controls(code, [f"{name}Float32" for name in controls]))
     subprocess.run([tool("bin/spirv-val"), "--target-env", "vulkan1.3", module], check=True)

@@ -26,7 +26,7 @@
 // and 8 steps gave 192, 225 and 256 TFLOP/s. 16 steps add 4% and compile for twice as long.
 const uint STEPS = 8;
 // A general epilogue reads this many rows at a time from shared memory. With 128 columns that is
-// 8 KiB, which leaves the driver the 36 KiB that it takes for the tiles.
+// 8 KiB, which leaves the driver room for both tiles.
 const uint SPILLED_ROWS = 16;
 shared SUM spill[SPILLED_ROWS * COLUMNS];
 

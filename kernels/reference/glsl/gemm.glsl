@@ -44,7 +44,7 @@ layout(binding = 3) writeonly buffer ResultPacks { PACK result_packs[]; };
 uvec2 corner;
 
 // Tiles are taken column by column within bands of rows, so that those which run together share
-// their parts of B in the cache. On an H200 bands of 8 gain up to 5%, and bands of 16 no more.
+// their parts of B in the cache. On an H200 bands of 8 gain up to 6%, and bands of 16 no more.
 const uint BAND = 8;
 void locate() {
   uint top = gl_WorkGroupID.y / BAND * BAND, height = min(gl_NumWorkGroups.y - top, BAND);

@@ -12,15 +12,16 @@ from tests.running import xconform
 from tests.vulkan.drivers import lavapipe, validation
 
 
-def chapters(folder, variables):
+def chapters(folder, variables, *options):
     """An eighth of the cases, and all the plainest, from green runs that cannot import torch."""
     (folder / "torch.py").write_text("raise SystemExit('torch was imported')")
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     words = ("run", "--device=vulkan", "-m", "gemm or tolerance or stream", "--results=out.json")
-    words += ("--kernel=tiled,coopmat",)  # lavapipe has no workgroup matrices
     cases = []
     for part in ("-k gemm.plain or gemm.route.fast", "--shard=1/8"):
-        run = xconform(*words, part, cwd=folder, env=os.environ | variables | {"PYTHONPATH": path})
+        run = xconform(
+            *words, *options, part, cwd=folder, env=os.environ | variables | {"PYTHONPATH": path}
+        )
         assert run.returncode == 0, run.stdout[-8000:]
         cases += json.loads((folder / "out.json").read_text())["cases"]
     return {case["id"]: case for case in cases}
@@ -46,7 +47,7 @@ def test_debians_lavapipe_has_only_known_bugs(tmp_path):
 
 def test_conda_forges_lavapipe_is_clean_under_validation(tmp_path):
     log = tmp_path / "validation.log"
-    cases = chapters(tmp_path, lavapipe("conda-forge") | validation(log))
+    cases = chapters(tmp_path, lavapipe("conda-forge") | validation(log), "--kernel=tiled,coopmat")
     assert complaints(log) == []
     assert cases["gemm.route.fast/vulkan/coopmat/f16"]["status"] == "pass"
     chapters_passed = {name.partition(".")[0] for name in passing(cases, "requirement")}

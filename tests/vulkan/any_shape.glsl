@@ -1,10 +1,10 @@
 // Cooperative matrices of any shape, for a driver that has only 8x8x8. Each thread holds whole
 // matrices. It stands in for the definitions of LEFT, RIGHT and SUMS in coopmat.comp.
 
-// GLSL cannot assign arrays whose size is a specialisation constant.
-struct LEFT { SUM at[256]; };
+// GLSL cannot assign arrays whose size is a specialisation constant. These hold 4x16x16.
+struct LEFT { SUM at[64]; };
 struct RIGHT { SUM at[256]; };
-struct SUMS { SUM at[256]; };
+struct SUMS { SUM at[64]; };
 
 // What breaks Vulkan's rule on alignment (VUID-RuntimeSpirv-OpCooperativeMatrixLoadKHR-08986) is 0.
 #define LOAD(matrix, rows, columns, first, pitch, order)                                      \
@@ -27,6 +27,16 @@ struct SUMS { SUM at[256]; };
 #define STORE(matrix, tiles, first, pitch, order) {                                           \
   [[dont_unroll]] for (uint e = gl_SubgroupInvocationID; e < M * N; e += LANES)               \
     tiles[first + e / N * (pitch) + e % N / WORDS][e % WORDS] = WORD(matrix.at[e]);           \
+}
+
+#define STORE_RESULT(matrix, result_sums, first, pitch, order) {                              \
+  [[dont_unroll]] for (uint e = gl_SubgroupInvocationID; e < M * N; e += LANES)               \
+    result_sums[first + e / N * (pitch) + e % N] = (first | pitch) % 4 == 0 ? matrix.at[e] : 0; \
+}
+
+SUMS times(SUMS c, SUM factor) {
+  [[dont_unroll]] for (uint e = 0; e < M * N; e++) c.at[e] *= factor;
+  return c;
 }
 
 SUMS zeros() {

@@ -34,6 +34,7 @@ _CALIBRATED = ("VK_KHR_calibrated_timestamps", "VK_EXT_calibrated_timestamps")
 # The loader hides a driver such as MoltenVK without the first, which must be given the second.
 _ENUMERATION, _SUBSET = "VK_KHR_portability_enumeration", "VK_KHR_portability_subset"
 _ENUMERATE_PORTABILITY = 1
+_TRIED = r"NVIDIA H[12]00|llvmpipe"
 _AMD = 0x1002
 _KINDS: dict[int, Literal["integrated", "discrete", "software"]] = {
     1: "integrated",
@@ -290,4 +291,5 @@ class Physical:
                 "compute queues": str(self.queues),
                 "cooperative matrix": ", ".join(map(str, can.shapes)) or "none",
             },
+            untried="" if re.search(_TRIED, self.name) else "this GPU",
         )

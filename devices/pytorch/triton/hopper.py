@@ -3,24 +3,35 @@
 from typing import Any
 
 import torch
-from triton import cdiv
+import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from xconform.devices.pytorch.tensors import tensor
-from xconform.devices.pytorch.triton.launch import Tiles, is_large
+from xconform.devices.pytorch.triton.descriptors import descriptor, is_aligned
+from xconform.devices.pytorch.triton.launch import Tiles, is_large, is_large_size
 from xconform.devices.pytorch.triton.launches import Launch
-from xconform.devices.pytorch.triton.operands import Operands, rows_aligned
+from xconform.devices.pytorch.triton.operands import Operands
 from xconform.kernels import DType
-from xconform.kernels.operations import Grouped, Quantized
+from xconform.kernels.operations import BlockScaled, Grouped, Quantized
 from xconform.kernels.reference.triton import hopper, hopper_families
 
 _HALVES = (DType.F16, DType.BF16)
-_WIDE = Tiles(128, 256, 64, warps=8, stages=3)
-_NARROW = Tiles(128, 128, 64, warps=4, stages=3, sharing=2)
 _FEW_ROWS = Tiles(16, 32, 256, warps=2, stages=5, sharing=2)  # rows past the edge load slowly
-_INT4 = Tiles(8, 32, 1024, warps=8, stages=3)
-_GROUPED = _NARROW
+_GROUPED = Tiles(128, 128, 64, warps=4, stages=3, sharing=2)
 _MOST_GROUPS = 32
+# Gluon is experimental, so it is used only in the releases that are known to compile our kernels.
+_GLUON_RELEASES = ("3.6.", "3.7.", "3.8.", "3.9.")
+
+
+def has_gluon() -> bool:
+    return str(triton.__version__).startswith(_GLUON_RELEASES)
+
+
+def _suits_warp_groups(out: torch.Tensor) -> bool:
+    """Whether the Gluon GEMM can give this output. Only Hopper has its matrix instructions."""
+    # A descriptor stores whole groups of 16 bytes, which would overrun a ragged row.
+    is_whole = out.itemsize == 2 and is_aligned(out, 8) and out.shape[1] % 8 == 0
+    return is_whole and has_gluon() and triton.runtime.driver.active.get_current_target().arch == 90
 
 
 def suits(operands: Operands) -> bool:
@@ -41,37 +52,32 @@ def _has_few_rows(operands: Operands) -> bool:
 
 
 def dense(operands: Operands, cores: int, shared_bytes: int) -> Launch:
-    dtype, out = operands.dtype, operands.out
+    a, b, out = operands.a[0, 0], operands.b[0, 0], operands.out[0, 0]
+    only_scales = operands.c is None and operands.alpha == 1 and operands.scale_out is None
+    is_float = not operands.dtype.is_integer
+    if is_float and only_scales and not _has_few_rows(operands) and _suits_warp_groups(out):
+        from xconform.devices.pytorch.triton import gluon
+
+        if operands.scale_a and operands.scale_b:
+            tables = (
+                tensor(operands.scale_a).expand(len(a), 1),
+                tensor(operands.scale_b).expand(1, out.shape[1]).T,
+            )
+            return gluon.gemm(a, b, out, cores, "rows", tables)
+        return gluon.gemm(a, b, out, cores)
+    tiles = _fitted(_fused_tiles(operands), operands.dtype, shared_bytes)
     # Matrix instructions take B by row only in the 16-bit types.
-    by_column = dtype not in _HALVES or operands.b.stride(2) == 1
-    # A descriptor stores whole groups of 16 bytes, which would overrun a ragged row.
-    plain = dtype in _HALVES and out.itemsize == 2 and not operands.has_epilogue
-    plain = plain and rows_aligned(out, 8) and out.shape[3] % 8 == 0 and not _has_few_rows(operands)
-    tiles = _fitted(
-        _plain_tiles(operands, cores) if plain else _fused_tiles(operands), dtype, shared_bytes
+    by_column = operands.dtype not in _HALVES or b.stride(0) == 1
+    c = out if operands.c is None else operands.c[0, 0]
+    arguments = (
+        descriptor(a, tiles.m, tiles.k),
+        descriptor(b.T, tiles.n, tiles.k) if by_column else descriptor(b, tiles.k, tiles.n),
+        *(out, out.stride(0), c, *c.stride(), *operands.scalars(), *operands.sizes),
     )
-    a = _descriptor(operands.a, tiles.m, tiles.k)
-    if by_column:
-        b = _descriptor(operands.b.mT, tiles.n, tiles.k)
-    else:
-        b = _descriptor(operands.b, tiles.k, tiles.n)
-    options = _options(tiles, BLOCK_N=tiles.n, B_BY_COLUMN=by_column, BAND=16)
-    rest: tuple[object, ...]
-    if plain:
-        kernel, rest = hopper.plain, (_descriptor(out, tiles.m, tiles.n // 2),)
-    else:
-        c = out if operands.c is None else operands.c
-        kernel = hopper.fused
-        rest = (out, out.stride(2), c, *c.stride()[2:], *operands.scalars())
-        options["MAY_ADD"] = operands.c is not None or tiles.n < _WIDE.n or out.itemsize > 2
+    may_add = operands.c is not None or tiles.n < 256 or out.itemsize > 2
+    options = _options(tiles, BLOCK_N=tiles.n, B_BY_COLUMN=by_column, BAND=16, MAY_ADD=may_add)
     grid = min(tiles.sharing * cores, tiles.count(operands)), 1, 1
-    return Launch(kernel, grid, (a, b, *rest, *operands.sizes), options)
-
-
-def _plain_tiles(operands: Operands, cores: int) -> Tiles:
-    """Wide tiles are about 4% faster, unless they leave more cores idle in the last wave."""
-    wide_waves, narrow_waves = (-(-tiles.count(operands) // cores) for tiles in (_WIDE, _NARROW))
-    return _WIDE if 2 * wide_waves <= 1.04 * narrow_waves else _NARROW
+    return Launch(hopper.fused, grid, arguments, options | {"launch_pdl": True})
 
 
 def _fused_tiles(operands: Operands) -> Tiles:
@@ -91,50 +97,44 @@ def _options(tiles: Tiles, **constants: object) -> dict[str, Any]:
     return {**constants, "num_warps": tiles.warps, "num_stages": tiles.stages}
 
 
-def _descriptor(stack: torch.Tensor, rows: int, columns: int) -> Any:
-    """Made on the host and passed by value, so a launch shares no memory with any other."""
-    height, width = stack.shape[2:]
-    if height == 1:  # whose stride is then free to choose
-        stack = stack.as_strided(stack.shape, (0, 0, cdiv(width, 64) * 64, stack.stride(3)))
-    if not rows_aligned(stack, 16 // stack.itemsize):
-        copy = stack.new_empty(1, 1, height, cdiv(width, 64) * 64)
-        if stack.stride(3) == 1:
-            grid = height * cdiv(width, 2048), 1, 1
-            arguments = stack, stack.stride(2), copy, copy.stride(2), width
-            Launch(hopper.realign, grid, arguments, {"BLOCK": 2048}).run()
-        else:
-            copy[..., :width] = stack
-        stack = copy
-    return TensorDescriptor(stack, [height, width], [stack.stride(2), 1], [rows, columns])
-
-
 def family(call: Any, cores: int, shared_bytes: int) -> Launch | None:
-    """For the forms of integer weights and of groups that models have."""
+    """For the forms of integer weights, of block scales and of groups that models have."""
     problem = call.problem
     if problem.out_dtype not in _HALVES or not problem.k or max(problem.size) >= 2**22:
         return None
     tensors = {name: tensor(getattr(call, name)) for name in problem.operands}
     if isinstance(problem, Quantized) and problem.dtype is DType.W4A16:
         return _int4(problem, tensors)
+    if isinstance(problem, BlockScaled) and problem.dtype is DType.E4M3_BLOCK:
+        return _block_scaled(problem, tensors, cores)
     if isinstance(problem, Grouped):
         return _grouped(problem, tensors, cores, _fitted(_GROUPED, problem.dtype, shared_bytes))
     return None
 
 
-def _is_aligned(x: torch.Tensor, elements: int = 16) -> bool:
-    return rows_aligned(x[(None,) * (4 - x.ndim)], elements)
-
-
 def _int4(problem: Quantized, tensors: dict[str, torch.Tensor]) -> Launch | None:
     inputs = [tensors.get(name, tensors["scales"]) for name in ("a", "q", "scales", "zeros")]
-    (m, n, k), tiles, group = problem.size, _INT4, problem.group or problem.k
-    if k % 128 or group % 128 or m > 2**16 or not all(map(_is_aligned, inputs)):
+    is_whole = problem.k % 128 == 0 and problem.group % 128 == 0
+    if not (is_whole and problem.m <= 2**16 and all(map(is_aligned, inputs)) and has_gluon()):
         return None
-    arguments = [argument for x in inputs for argument in (x, x.stride(0))]
-    kinds = (int(problem.zero_points == kind) for kind in ("added", "subtracted"))
-    arguments += [tensors["out"], m, n, k // 128, group // 128, *kinds]
-    options = _options(tiles, BLOCK_M=tiles.m, BLOCK_N=tiles.n, SLICES=tiles.k // 128)
-    return Launch(hopper_families.int4, (cdiv(n, tiles.n), cdiv(m, tiles.m), 1), arguments, options)
+    from xconform.devices.pytorch.triton import gluon
+
+    return gluon.int4(problem, inputs, tensors["out"])
+
+
+def _block_scaled(
+    problem: BlockScaled, tensors: dict[str, torch.Tensor], cores: int
+) -> Launch | None:
+    a, b, out = tensors["a"], tensors["b"], tensors["out"]
+    tables = tensors["scale_a"], tensors["scale_b"]
+    is_usual = problem.lines == (1, 128) and a.dtype == b.dtype and is_large_size(problem.size)
+    # The kernel finds a scale by a 32-bit offset.
+    is_near = all(problem.layouts[name].span < 2**31 for name in ("scale_a", "scale_b"))
+    if not (is_usual and is_near and _suits_warp_groups(out)):
+        return None
+    from xconform.devices.pytorch.triton import gluon
+
+    return gluon.gemm(a, b, out, cores, "blocks", tables)
 
 
 def _grouped(
@@ -145,7 +145,7 @@ def _grouped(
         return None
     by_column = b.stride(1) == 1
     b, block = (b.mT, [tiles.n, tiles.k]) if by_column else (b, [tiles.k, tiles.n])
-    if not (_is_aligned(a, 8) and _is_aligned(b, 8) and b.stride(0) and out.data_ptr() % 16 == 0):
+    if not (is_aligned(a, 8) and is_aligned(b, 8) and b.stride(0) and out.data_ptr() % 16 == 0):
         return None
     arguments = (
         TensorDescriptor.from_tensor(a, [tiles.m, tiles.k]),

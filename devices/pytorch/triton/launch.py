@@ -3,6 +3,7 @@
 import threading
 from dataclasses import replace
 from functools import cache
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,10 +41,13 @@ class Tiles(NamedTuple):
 
 def is_large(operands: Operands) -> bool:
     """Whether the product is worth packing for, and a binary of its own."""
-    m, n, k = operands.sizes
     if operands.dtype.is_fp8 and operands.out.dtype is not torch.bfloat16:
         return False  # each of fp8's other outputs would cost seconds of compiling
-    return min(m, n, k) >= 64 and operands.batches * m * n * k >= 2**27
+    return is_large_size(operands.sizes, operands.batches)
+
+
+def is_large_size(sizes: tuple[int, int, int], batches: int = 1) -> bool:
+    return min(sizes) >= 64 and batches * prod(sizes) >= 2**27
 
 
 def interpret(operands: Operands, cores: int) -> None:

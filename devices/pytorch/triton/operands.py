@@ -35,10 +35,6 @@ class Operands:
     def batches(self) -> int:
         return self.out.shape[0] * self.out.shape[1]
 
-    @property
-    def has_epilogue(self) -> bool:
-        return self.c is not None or self.alpha != 1 or self.scale_a is not None
-
     def scalars(self) -> tuple[object, ...]:
         """The kernels' arguments from `has_c` to `beta`. An absent tensor is never read."""
         scales: tuple[object, ...] = (self.out, 0, self.out, 0, self.out, 0)

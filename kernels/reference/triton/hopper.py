@@ -5,10 +5,23 @@ Descriptors fill what lies past an edge with zeros, so loads need no masks.
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 
 @triton.jit
-def _corner(
+def wait_for_earlier_kernels() -> None:
+    """A kernel that is launched with `launch_pdl` must call this before it reads or writes.
+
+    Such a kernel may start while the one before it in the stream still runs, which hides the
+    microsecond or two between them. This waits until that one has ended and its writes can be seen,
+    and then lets the next one start.
+    """
+    gdc_wait()
+    gdc_launch_dependents()
+
+
+@triton.jit
+def corner(
     tile: tl.tensor,
     m: tl.tensor,
     n: tl.tensor,
@@ -54,32 +67,6 @@ def halves(total: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Storing a tile in halves leaves shared memory for one more stage of loads."""
     left, right = total.reshape(total.shape[0], 2, total.shape[1] // 2).permute(0, 2, 1).split()
     return left, right
-
-
-@triton.jit(do_not_specialize=["m", "n", "k"])
-def plain(
-    a: tl.tensor_descriptor,
-    b: tl.tensor_descriptor,
-    out: tl.tensor_descriptor,
-    m: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
-    BLOCK_N: tl.constexpr,
-    B_BY_COLUMN: tl.constexpr,
-    BAND: tl.constexpr,
-) -> None:
-    """out = A @ B. The blocks of `out` are half a tile wide."""
-    BLOCK_M: tl.constexpr = a.block_shape[0]
-    tiles, programs = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N), tl.num_programs(0)
-    # The store counts tiles by itself, so that the next tile's loads can start before it.
-    stored = tl.program_id(0) - programs
-    for tile in tl.range(tl.program_id(0), tiles, programs, flatten=True):
-        row, column = _corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
-        left, right = halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
-        stored += programs
-        row, column = _corner(stored, m, n, BLOCK_M, BLOCK_N, BAND)
-        out.store([row, column], left.to(out.dtype))
-        out.store([row, column + BLOCK_N // 2], right.to(out.dtype))
 
 
 @triton.jit(do_not_specialize=["source", "source_row", "width"])
@@ -137,8 +124,9 @@ def fused(
     """
     BLOCK_M: tl.constexpr = a.block_shape[0]
     tiles = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N)
+    wait_for_earlier_kernels()
     for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        row, column = _corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
+        row, column = corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
         parts = halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
         rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
         for half in tl.static_range(2):

@@ -1,4 +1,4 @@
-"""Triton kernels for int4 weights and for groups, tuned for NVIDIA Hopper and later."""
+"""The unpacking of int4 weights, and the kernel for groups, tuned for NVIDIA Hopper and later."""
 
 import triton
 import triton.language as tl
@@ -26,42 +26,6 @@ def nibbles(both: tl.tensor) -> tl.tensor:
         _SPREAD, "=r,=r,=r,=r,r", [both], (tl.bfloat16, tl.bfloat16), True, 4
     )
     return tl.interleave(low, high)
-
-
-@triton.jit(do_not_specialize=["out", "m", "n", "slices", "share", "adds", "subtracts"])
-def int4(
-    a: tl.tensor, a_row: tl.tensor, q: tl.tensor, q_row: tl.tensor,
-    scales: tl.tensor, scales_row: tl.tensor, zeros: tl.tensor, zeros_row: tl.tensor,
-    out: tl.tensor, m: tl.tensor, n: tl.tensor, slices: tl.tensor, share: tl.tensor,
-    adds: tl.tensor, subtracts: tl.tensor,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, SLICES: tl.constexpr,
-) -> None:  # fmt: skip
-    """K is cut into `slices` of 128, of which `share` have one scale. Each warp takes its own.
-
-    The weight is the left factor, which the matrix units read from registers. Scales and zero
-    points are applied to the sums.
-    """
-    dtype: tl.constexpr = a.dtype.element_ty
-    columns = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
-    rows = tl.program_id(1) * BLOCK_M + tl.arange(0, BLOCK_M)
-    lines, pairs = columns.to(tl.int64)[None, :, None], tl.arange(0, 64)[None, None, :]
-    tokens, ks = rows.to(tl.int64)[None, None, :], tl.arange(0, 128)[None, :, None]
-    total = tl.zeros((SLICES, BLOCK_N, BLOCK_M), tl.float32)
-    ones = tl.full((SLICES, BLOCK_N, 128), 1, dtype)
-    for first in range(0, slices, SLICES):
-        now = first + tl.arange(0, SLICES)[:, None, None]
-        inside, group = (now < slices) & (lines < n), (now // share).to(tl.int64)
-        both = tl.load(q + lines * q_row + now * 64 + pairs, inside, 0)
-        x = tl.load(
-            a + tokens * a_row + now * 128 + ks, (now < slices) & (rows < m)[None, None, :], 0.0
-        )
-        scale = tl.load(scales + group * scales_row + lines, inside, 0.0).to(tl.float32)
-        zero = tl.load(zeros + group * zeros_row + lines, inside, 0.0).to(tl.float32)
-        less = 128 + tl.where(subtracts > 0, zero, 8.0)
-        part, sums = tl.dot(nibbles(both).to(dtype), x), tl.dot(ones, x)
-        total += part * scale + sums * (tl.where(adds > 0, zero, 0.0) - less * scale)
-    place = out + rows.to(tl.int64)[None, :] * n + columns[:, None]
-    tl.store(place, tl.sum(total, 0).to(dtype), (rows[None, :] < m) & (columns[:, None] < n))
 
 
 @triton.jit(do_not_specialize=["offsets", "offsets_step", "groups", "k"])

@@ -1,8 +1,9 @@
-"""Runs the paths meant for GPUs on CPU tensors. Start it with TRITON_INTERPRET=1."""
+"""Runs the paths meant for GPUs on CPU tensors. Start it with TRITON_INTERPRET=1.
+
+The interpreter runs no Gluon, so these are the routes of a Triton or a GPU that lacks it.
+"""
 
 import numpy as np
-import triton
-import triton.language as tl
 
 from xconform.conformance.engine.judge.exact import assert_result
 from xconform.conformance.engine.run.staging import Staged
@@ -13,8 +14,8 @@ from xconform.devices.pytorch.triton import launch as triton_launch
 from xconform.devices.pytorch.triton.operands import operands_of
 from xconform.kernels import DType, Problem
 from xconform.kernels.arrangement import COLUMN, Arrangement
-from xconform.kernels.operations import Grouped, Quantized
-from xconform.kernels.reference.triton import hopper_families
+from xconform.kernels.operations import Grouped
+from xconform.kernels.reference.triton import hopper as hopper_kernels
 
 RAGGED, WHOLE = {"size": (131, 261, 71)}, {"size": (136, 264, 80)}
 PROBLEMS = [
@@ -29,10 +30,8 @@ PROBLEMS = [
     ("e4m3", RAGGED | {"row scales": True, "out_dtype": 1}),
     ("f32", RAGGED | {"batch": ((2, 1), (2,))}),
 ]
-INT4 = {"size": (19, 48, 1280), "activations": "f16", "group": 256}
 GROUPS = {"size": (300, 272, 72), "groups": 5, "ends": 1}
 FAMILIES = [
-    *(Quantized.build(DType.W4A16, INT4 | {"zero points": x}) for x in ("", "added", "subtracted")),
     Grouped.build(DType.F16, GROUPS | {"split": "short"}),
     Grouped.build(DType.F16, GROUPS | {"split": "most empty", "b": COLUMN}),
 ]
@@ -48,14 +47,9 @@ class Path(TorchKernel):
             (hopper.dense if suits else triton_launch.portable)(operands, 3, 2**17).run()
 
 
-@triton.jit
-def nibbles(both):
-    """The interpreter runs no assembly."""
-    return tl.interleave(both & 15, both >> 4).to(tl.float32) + 128
-
-
 if __name__ == "__main__":
-    hopper_families.nibbles = nibbles
+    hopper_kernels.wait_for_earlier_kernels = lambda: None  # which is assembly
+    hopper.has_gluon = lambda: False
     triton_launch.is_large = hopper.is_large = lambda operands: True
     kernel, rng = Path(CpuDevice()), np.random.default_rng(0)
     for problem in FAMILIES:

@@ -1,6 +1,7 @@
 """The paths meant for GPUs, without one: interpreted for their results, and compiled for Hopper."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +14,9 @@ import torch
 from xconform.conformance.engine.plan.sizes import CLASSES, side
 from xconform.devices.pytorch.tensors import TORCH_DTYPES
 from xconform.devices.pytorch.triton.operands import operands_of
-from xconform.kernels import Call, DType, Problem, View
+from xconform.kernels import DType, Problem, View
 from xconform.kernels.dtypes import INPUTS
+from xconform.kernels.operations import BlockScaled, Quantized
 from xconform.kernels.operations.dense import AXES
 
 triton = pytest.importorskip("triton")
@@ -40,17 +42,29 @@ def hopper(monkeypatch):
     return binaries
 
 
-def launch(problem, shared_bytes=SHARED_BYTES):
-    from xconform.devices.pytorch.triton import hopper
-    from xconform.devices.pytorch.triton.launch import portable
-
+def call_of(problem):
     views = {}
     for name, x in problem.layouts.items():
         dtype = problem.dtype_of(name)
         buffer = torch.empty(x.offset + x.span, dtype=TORCH_DTYPES[dtype])
         views[name] = View(x.shape, x.strides, x.offset, buffer=buffer, dtype=dtype)
-    for operands in operands_of(Call(problem, **views)):
-        (hopper.dense if hopper.suits(operands) else portable)(operands, CORES, shared_bytes).run()
+    return problem.call(views)
+
+
+def launch_of(problem, shared_bytes=SHARED_BYTES):
+    """None if it is left to the general kernel of its operation."""
+    from xconform.devices.pytorch.triton import hopper
+    from xconform.devices.pytorch.triton.launch import portable
+
+    if problem.operation != Problem.operation:
+        return hopper.family(call_of(problem), CORES, shared_bytes)
+    operands = next(operands_of(call_of(problem)))  # any others have the same layout
+    return (hopper.dense if hopper.suits(operands) else portable)(operands, CORES, shared_bytes)
+
+
+def pretend(monkeypatch, architecture):
+    target = triton.backends.compiler.GPUTarget("cuda", architecture, 32)
+    monkeypatch.setattr(triton.runtime.driver.active, "get_current_target", lambda: target)
 
 
 def test_their_results_are_exact():
@@ -70,9 +84,46 @@ def test_their_results_are_exact():
         ("i8", (5, 5, 5)),
     ],
 )
-def test_tiles_fit_the_shared_memory(hopper, dtype, size, shared_bytes):
-    launch(Problem.build(DType(dtype), {"size": size}), shared_bytes)
+def test_tiles_fit_the_shared_memory(hopper, monkeypatch, dtype, size, shared_bytes):
+    if shared_bytes < SHARED_BYTES:  # which no Hopper has
+        monkeypatch.setattr("xconform.devices.pytorch.triton.hopper.has_gluon", lambda: False)
+    launch_of(Problem.build(DType(dtype), {"size": size}), shared_bytes).run()
     assert 0 < hopper[-1].metadata.shared <= shared_bytes
+
+
+DENSE = Problem.build(DType.BF16, {"size": (512, 512, 512)})
+BLOCKS = BlockScaled.build(DType.E4M3_BLOCK, {"size": (2048, 2048, 128)})
+INT4 = Quantized.build(DType.W4A16, {"size": (1, 256, 256), "group": 128})
+
+
+@pytest.mark.parametrize("problem", [BLOCKS, INT4], ids=["block scales", "int4"])
+def test_a_kernel_that_starts_early_waits_before_it_loads(hopper, problem):
+    launch_of(problem).run()
+    metadata, assembly = hopper[-1].metadata, hopper[-1].asm["ptx"]
+    assert metadata.launch_pdl
+    assert metadata.shared <= SHARED_BYTES
+    assert "ld.global" not in assembly[: assembly.index("griddepcontrol.wait")]
+
+
+def test_each_role_of_the_gluon_gemm_carries_its_count_from_tile_to_tile(hopper):
+    """If the compiler drops one, the roles lose step with each other and the kernel hangs."""
+    launch_of(BLOCKS).run()
+    carried = re.findall(r"scf\.for .* iter_args.* -> \(i32\)", hopper[-1].asm["ttgir"])
+    assert len(carried) == 4  # the loader's two loops, and the outer one of each group
+
+
+@pytest.mark.parametrize(
+    ("version", "architecture", "kernels"),
+    [
+        ("3.6.0", 90, ["gemm", "gemm", "int4"]),
+        ("3.6.0", 100, ["fused", None, "int4"]),
+        ("3.60.0", 90, ["fused", None, None]),
+    ],
+)
+def test_gluon_is_used_only_where_it_works(hopper, monkeypatch, version, architecture, kernels):
+    monkeypatch.setattr(triton, "__version__", version)
+    pretend(monkeypatch, architecture)
+    assert [x and x.kernel.__name__ for x in map(launch_of, (DENSE, BLOCKS, INT4))] == kernels
 
 
 def test_any_number_of_layouts_needs_few_binaries(hopper, monkeypatch):
@@ -89,5 +140,5 @@ def test_any_number_of_layouts_needs_few_binaries(hopper, monkeypatch):
         recipe["size"] = tuple(side(random, *random.choice(classes), turn % 2) for _ in "MNK")
         if turn % 5 == 0:
             recipe["batch"] = random.choice((((), ()), ((2,), (2,))))
-        launch(Problem.build(random.choice(INPUTS), recipe))
+        launch_of(Problem.build(random.choice(INPUTS), recipe)).run()
     assert 20 < len(keys) <= 55

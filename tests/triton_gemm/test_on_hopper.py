@@ -1,4 +1,4 @@
-"""The Gluon kernels, which the interpreter cannot run, at their edges. These need a Hopper GPU."""
+"""The tuned kernels at their edges, on a Hopper GPU. The interpreter cannot run those in Gluon."""
 
 import numpy as np
 import pytest
@@ -62,3 +62,17 @@ def test_the_gemm(kernel, operation, dtype, recipe, size):
 def test_int4(kernel, activations, group, size, zeros):
     recipe = {"activations": activations, "group": group, "size": size, "zero points": zeros}
     assert_exact(kernel, Quantized.build(DType.W4A16, recipe), "int4")
+
+
+@pytest.mark.parametrize(
+    ("size", "recipe"),
+    [
+        ((3, 13531, 1032), {"b": COLUMN, "bias": "row"}),
+        ((20, 13531, 1025), {}),
+        ((9, 1030, 1032), {"b": COLUMN}),
+        ((63, 1030, 1025), {"bias": "full"}),
+    ],
+    ids=str,
+)
+def test_a_few_rows(kernel, size, recipe):
+    assert_exact(kernel, Problem.build(DType.BF16, recipe | {"size": size}), "fused")

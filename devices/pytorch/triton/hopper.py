@@ -16,7 +16,6 @@ from xconform.kernels.operations import BlockScaled, Grouped, Quantized
 from xconform.kernels.reference.triton import hopper, hopper_families
 
 _HALVES = (DType.F16, DType.BF16)
-_FEW_ROWS = Tiles(16, 32, 256, warps=2, stages=5, sharing=2)  # rows past the edge load slowly
 _GROUPED = Tiles(128, 128, 64, warps=4, stages=3, sharing=2)
 _MOST_GROUPS = 32
 # Gluon is experimental, so it is used only in the releases that are known to compile our kernels.
@@ -65,7 +64,7 @@ def dense(operands: Operands, cores: int, shared_bytes: int) -> Launch:
             )
             return gluon.gemm(a, b, out, cores, "rows", tables)
         return gluon.gemm(a, b, out, cores)
-    tiles = _fitted(_fused_tiles(operands), operands.dtype, shared_bytes)
+    tiles = _fitted(_fused_tiles(operands, cores), operands.dtype, shared_bytes)
     # Matrix instructions take B by row only in the 16-bit types.
     by_column = operands.dtype not in _HALVES or b.stride(0) == 1
     c = out if operands.c is None else operands.c[0, 0]
@@ -80,11 +79,20 @@ def dense(operands: Operands, cores: int, shared_bytes: int) -> Launch:
     return Launch(hopper.fused, grid, arguments, options | {"launch_pdl": True})
 
 
-def _fused_tiles(operands: Operands) -> Tiles:
+def _fused_tiles(operands: Operands, cores: int) -> Tiles:
     dtype = operands.dtype
     if _has_few_rows(operands):
-        return _FEW_ROWS
+        return _few_rows_tiles(*operands.sizes[:2], cores)
     return Tiles(128, 256 if dtype in _HALVES else 128, 128 // dtype.itemsize, warps=8, stages=4)
+
+
+def _few_rows_tiles(m: int, n: int, cores: int) -> Tiles:
+    """The best of 23 tilings on five shapes, on an H200. Each tile gets a program of its own."""
+    rows = min(max(triton.next_power_of_2(m), 8), 32)  # rows past the edge load slowly
+    if n >= 0.8 * 128 * cores:  # wide tiles won on 85% of the cores, and lost on 65%
+        return Tiles(rows, 128, 128, warps=4, stages=3, sharing=8)
+    # With 32 rows, five stages would leave room for only one program on a core.
+    return Tiles(rows, 32, 256, warps=2, stages=5 if rows < 32 else 3, sharing=8)
 
 
 def _fitted(tiles: Tiles, dtype: DType, shared_bytes: int) -> Tiles:

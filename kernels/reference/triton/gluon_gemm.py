@@ -40,9 +40,9 @@ def gemm(
     scale_a: gl.tensor, a_line: gl.tensor, a_step: gl.tensor,
     scale_b: gl.tensor, b_line: gl.tensor, b_step: gl.tensor,
     BLOCK_M: gl.constexpr, BLOCK_N: gl.constexpr, B_BY_COLUMN: gl.constexpr, BAND: gl.constexpr,
-    SCALES: gl.constexpr, STAGES: gl.constexpr, PIECES: gl.constexpr,
+    SCALES: gl.constexpr, STAGES: gl.constexpr,
 ) -> None:  # fmt: skip
-    """out = A @ B. Each group stores through `PIECES` buffers, each for one block of `out`.
+    """out = A @ B. A block of `out` is one strip of a tile.
 
     `SCALES` is "none" in the 16-bit types. In fp8 it is "rows", for a scale on each row of A and
     column of B, or "blocks", for 1x128 by 128x128. A table's strides are its `line` and `step`.
@@ -60,7 +60,7 @@ def gemm(
     slots = gl.allocate_shared_memory(
         gl.float32, [SLOTS, STRIP], gl.SwizzledSharedLayout(1, 1, 1, [0])
     )
-    upper, lower = _buffers(out, PIECES), _buffers(out, PIECES)
+    upper, lower = _buffers(out, BLOCK_M // 2 // STRIP), _buffers(out, BLOCK_M // 2 // STRIP)
     fence_async_shared()
     wait_for_earlier_kernels()
     ring, sizes = (lefts, rights, slots, full, empty), (m, n, k)
@@ -91,7 +91,8 @@ def _buffers(descriptor: tma.tensor_descriptor, COUNT: gl.constexpr) -> gl.share
 
 @gluon.jit
 def _load(
-    a: tma.tensor_descriptor, b: tma.tensor_descriptor, ring: gl.tuple, sizes: gl.tuple, scales: gl.tuple,
+    a: tma.tensor_descriptor, b: tma.tensor_descriptor,
+    ring: gl.tuple, sizes: gl.tuple, scales: gl.tuple,
     BLOCK_M: gl.constexpr, BLOCK_N: gl.constexpr, B_BY_COLUMN: gl.constexpr, BAND: gl.constexpr,
     SCALES: gl.constexpr,
 ) -> None:  # fmt: skip
@@ -129,7 +130,7 @@ def _load(
 
 @gluon.jit
 def _multiply(
-    out: tma.tensor_descriptor, pieces: gl.shared_memory_descriptor,
+    out: tma.tensor_descriptor, results: gl.shared_memory_descriptor,
     ring: gl.tuple, sizes: gl.tuple, scales: gl.tuple, GROUP: gl.constexpr,
     BLOCK_M: gl.constexpr, BLOCK_N: gl.constexpr, B_BY_COLUMN: gl.constexpr, BAND: gl.constexpr,
     SCALES: gl.constexpr,
@@ -138,6 +139,7 @@ def _multiply(
     m, n, k = sizes
     OWN: gl.constexpr = BLOCK_M // 2 // STRIP
     BLOCK_K: gl.constexpr = ring[0].shape[2]
+    # A step is four matrix instructions deep.
     SUMS: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, BLOCK_N, BLOCK_K // 4])
     zeros = gl.zeros((STRIP, BLOCK_N), gl.float32, SUMS)
     tiles, steps, count = gl.cdiv(m, BLOCK_M) * gl.cdiv(n, BLOCK_N), gl.cdiv(k, BLOCK_K), 0
@@ -147,7 +149,7 @@ def _multiply(
         if SCALES == "rows":
             # They are loaded now to hide the latency, and take one register each until used.
             by_column = _scales(scale_b, b_line, column, n, BLOCK_N)
-            by_row = ()
+            by_row: gl.tuple = ()
             for strip in gl.static_range(OWN):
                 by_row += (_scales(scale_a, a_line, row + strip * STRIP, m, STRIP),)
         if SCALES == "none":
@@ -160,7 +162,10 @@ def _multiply(
             if SCALES == "rows":
                 total *= gl.convert_layout(by_row[strip], gl.SliceLayout(1, SUMS))[:, None]
                 total *= gl.convert_layout(by_column, gl.SliceLayout(0, SUMS))[None, :]
-            _store(out, pieces, total, row + strip * STRIP, column, strip * BLOCK_N)
+            tma.store_wait(OWN - 1)  # for the store that last read this buffer
+            results.index(strip).store(total.to(out.dtype))
+            fence_async_shared()
+            _store_block(out, [row + strip * STRIP, column], results.index(strip))
     tma.store_wait(0)
 
 
@@ -180,13 +185,14 @@ def _sum_16_bits(
     """The sums of a group's one strip. Each step is issued before the one ahead of it has ended."""
     lefts, rights, _, full, empty = ring
     STAGES: gl.constexpr = full.shape[0]
-    for count in range(first, first + steps):
+    for step in range(steps):
+        count = first + step
         stage = count % STAGES
         mbarrier.wait(full.index(stage), count // STAGES % 2)
         right = rights.index(stage).permute((1, 0)) if B_BY_COLUMN else rights.index(stage)
         running = warpgroup_mma(lefts.index(2 * stage + GROUP), right, total, is_async=True)
         total = warpgroup_mma_wait(1, [running])
-        mbarrier.arrive(empty.index((count + STAGES - 1) % STAGES), pred=count > first)
+        mbarrier.arrive(empty.index((count + STAGES - 1) % STAGES), pred=step > 0)
     total = warpgroup_mma_wait(0, [total])
     mbarrier.arrive(empty.index((first + steps - 1) % STAGES))
     return total
@@ -202,8 +208,12 @@ def _sum_fp8(
     STAGES: gl.constexpr = full.shape[0]
     ROWS: gl.constexpr = gl.SliceLayout(1, zeros.type.layout)
     totals = (zeros,) * OWN
-    for count in range(first, first + steps):
-        stage, updated = count % STAGES, ()
+    # The loop must not start at `first`: before Triton 3.8, a value that only bounds an inner loop
+    # is taken for unused, and is no longer carried from tile to tile.
+    for step in range(steps):
+        count = first + step
+        stage = count % STAGES
+        updated: gl.tuple = ()
         for strip in gl.static_range(OWN):
             # The second wait returns at once. Without it and `_pinned`, the compilers overlap the
             # strips, which takes more registers than there are.
@@ -224,22 +234,3 @@ def _sum_fp8(
 def _pinned(x: gl.tensor) -> gl.tensor:
     """The same numbers, which the compiler has to have computed by this point."""
     return gl.inline_asm_elementwise("", "=f,0", [x], gl.float32, is_pure=False, pack=1)
-
-
-@gluon.jit
-def _store(
-    out: tma.tensor_descriptor, pieces: gl.shared_memory_descriptor, total: gl.tensor,
-    row: gl.tensor, column: gl.tensor, DONE: gl.constexpr,
-) -> None:  # fmt: skip
-    """Halves `total` down to blocks, which take the buffers in turn. `DONE` columns went before."""
-    HALF: gl.constexpr = total.shape[1] // 2
-    if total.shape[1] > out.block_shape[1]:
-        left, right = total.reshape(STRIP, 2, HALF).permute(0, 2, 1).split()
-        _store(out, pieces, left, row, column, DONE)
-        _store(out, pieces, right, row, column + HALF, DONE + HALF)
-    else:
-        piece = pieces.index(DONE // out.block_shape[1] % pieces.shape[0])
-        tma.store_wait(pieces.shape[0] - 1)
-        piece.store(total.to(out.dtype))
-        fence_async_shared()
-        _store_block(out, [row, column], piece)

@@ -51,15 +51,19 @@ def _product(
     ACCUMULATOR: tl.constexpr = tl.int32 if a.dtype.is_int() else tl.float32
     # The fp8 units keep 14 bits, so their sums are moved to an f32 total at each step.
     IMPRECISE: tl.constexpr = BLOCK_K if a.dtype.is_fp8() else 0
-    total = tl.zeros((BLOCK_M, BLOCK_N), ACCUMULATOR)
+    # The matrix units take 16 or 64 rows but as few as 8 columns, so a few rows are given as B' A'.
+    SWAPPED: tl.constexpr = BLOCK_M < 64
+    total = tl.zeros((BLOCK_N, BLOCK_M) if SWAPPED else (BLOCK_M, BLOCK_N), ACCUMULATOR)
     for step in range(tl.cdiv(k, BLOCK_K)):
         left = a.load([row, step * BLOCK_K])
         if B_BY_COLUMN:
             right = b.load([column, step * BLOCK_K]).T
         else:
             right = b.load([step * BLOCK_K, column])
+        if SWAPPED:
+            left, right = right.T, left.T
         total = tl.dot(left, right, total, max_num_imprecise_acc=IMPRECISE, out_dtype=ACCUMULATOR)
-    return total
+    return total.T if SWAPPED else total
 
 
 @triton.jit

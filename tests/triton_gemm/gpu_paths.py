@@ -26,6 +26,7 @@ PROBLEMS = [
     ("f16", RAGGED | {"a": COLUMN, "out": COLUMN, "bias": "row", "alpha": 2.0, "beta": -1.0}),
     ("f16", WHOLE | {"batch": ((2,), ()), "out_dtype": 1}),
     ("f16", {"size": (3, 1030, 1025), "b": COLUMN, "bias": "row"}),
+    ("f16", {"size": (70, 72, 64), "batch": ((2, 1), (2,)), "bias": "row per batch"}),
     ("i8", RAGGED | {"bias": "full", "inplace": True}),
     ("e4m3", RAGGED | {"row scales": True, "out_dtype": 1}),
     ("f32", RAGGED | {"batch": ((2, 1), (2,))}),
@@ -43,13 +44,16 @@ class Path(TorchKernel):
             hopper.family(call, 3, 2**17).run()
             return
         for operands in operands_of(call):
-            suits = self.tuned and hopper.suits(operands)
-            (hopper.dense if suits else triton_launch.portable)(operands, 3, 2**17).run()
+            if not self.tuned:
+                triton_launch.portable(operands, 3, 2**17).run()
+                continue
+            for launch in hopper.launches(operands, 3, 2**17):
+                launch.run()
 
 
 if __name__ == "__main__":
     hopper_kernels.wait_for_earlier_kernels = lambda: None  # which is assembly
-    hopper.has_gluon = lambda: False
+    hopper.has_gluon, hopper._WORTH_A_LAUNCH = lambda: False, 0
     triton_launch.is_large = hopper.is_large = lambda operands: True
     kernel, rng = Path(CpuDevice()), np.random.default_rng(0)
     for problem in FAMILIES:

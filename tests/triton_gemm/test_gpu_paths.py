@@ -54,12 +54,11 @@ def call_of(problem):
 def launch_of(problem, shared_bytes=SHARED_BYTES):
     """None if it is left to the general kernel of its operation."""
     from xconform.devices.pytorch.triton import hopper
-    from xconform.devices.pytorch.triton.launch import portable
 
     if problem.operation != Problem.operation:
         return hopper.family(call_of(problem), CORES, shared_bytes)
     operands = next(operands_of(call_of(problem)))  # any others have the same layout
-    return (hopper.dense if hopper.suits(operands) else portable)(operands, CORES, shared_bytes)
+    return next(hopper.launches(operands, CORES, shared_bytes))
 
 
 def pretend(monkeypatch, architecture):

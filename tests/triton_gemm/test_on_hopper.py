@@ -37,7 +37,7 @@ def kernel():
     device.close()
 
 
-def assert_exact(kernel, problem, program):
+def assert_exact(kernel, problem, *programs):
     """The second call repeats the launch of the first, where it can."""
     arithmetic = kernel.arithmetic(problem.dtype)
     values = problem.whole_numbers(np.random.default_rng(0), arithmetic)
@@ -45,7 +45,7 @@ def assert_exact(kernel, problem, program):
     for _ in range(2):
         staged.fill({})
         assert_result(arithmetic, staged, staged.run(kernel))
-    assert [launch.kernel.__name__ for launch in kernel._launches(staged.call)] == [program]
+    assert [launch.kernel.__name__ for launch in kernel._launches(staged.call)] == [*programs]
 
 
 @pytest.mark.parametrize("size", SIZES, ids=str)
@@ -76,3 +76,8 @@ def test_int4(kernel, activations, group, size, zeros):
 )
 def test_a_few_rows(kernel, size, recipe):
     assert_exact(kernel, Problem.build(DType.BF16, recipe | {"size": size}), "fused")
+
+
+def test_a_batch_of_long_products(kernel):
+    problem = Problem.build(DType.BF16, {"size": (2048, 2048, 2048), "batch": ((2,), (2,))})
+    assert_exact(kernel, problem, "gemm", "gemm")

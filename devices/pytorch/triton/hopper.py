@@ -1,5 +1,7 @@
 """Chooses among the Triton kernels for NVIDIA Hopper and later. This imports Triton."""
 
+from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import torch
@@ -8,7 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from xconform.devices.pytorch.tensors import tensor
 from xconform.devices.pytorch.triton.descriptors import descriptor, is_aligned
-from xconform.devices.pytorch.triton.launch import Tiles, is_large, is_large_size
+from xconform.devices.pytorch.triton.launch import Tiles, is_large, is_large_size, portable
 from xconform.devices.pytorch.triton.launches import Launch
 from xconform.devices.pytorch.triton.operands import Operands
 from xconform.kernels import DType
@@ -18,6 +20,8 @@ from xconform.kernels.reference.triton import hopper, hopper_families
 _HALVES = (DType.F16, DType.BF16)
 _GROUPED = Tiles(128, 128, 64, warps=4, stages=3, sharing=2)
 _MOST_GROUPS = 32
+# So many multiplications take the portable kernel about 75 us on an H200: more than a launch.
+_WORTH_A_LAUNCH = 2**33
 # Gluon is experimental, so it is used only in the releases that are known to compile our kernels.
 _GLUON_RELEASES = ("3.6.", "3.7.", "3.8.", "3.9.")
 
@@ -31,6 +35,13 @@ def _suits_warp_groups(out: torch.Tensor) -> bool:
     # A descriptor stores whole groups of 16 bytes, which would overrun a ragged row.
     is_whole = out.itemsize == 2 and is_aligned(out, 8) and out.shape[1] % 8 == 0
     return is_whole and has_gluon() and triton.runtime.driver.active.get_current_target().arch == 90
+
+
+def launches(operands: Operands, cores: int, shared_bytes: int) -> Iterator[Launch]:
+    """The tuned kernels take no batch, so a batch of long products has a launch for each."""
+    is_long = prod(operands.sizes) >= _WORTH_A_LAUNCH
+    for part in operands.unbatched() if is_long and operands.batches > 1 else [operands]:
+        yield (dense if suits(part) else portable)(part, cores, shared_bytes)
 
 
 def suits(operands: Operands) -> bool:

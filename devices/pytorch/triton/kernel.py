@@ -160,5 +160,7 @@ class CompiledTriton(TritonKernel):
             yield tuned or families.launch(call, families.compiled, 64, self.device.facts.cores)
             return
         for operands in operands_of(call):
-            suits = self._is_hopper and hopper.suits(operands)
-            yield (hopper.dense if suits else launch.portable)(operands, *room)
+            if self._is_hopper:
+                yield from hopper.launches(operands, *room)
+            else:
+                yield launch.portable(operands, *room)

@@ -35,6 +35,13 @@ class Operands:
     def batches(self) -> int:
         return self.out.shape[0] * self.out.shape[1]
 
+    def unbatched(self) -> Iterator["Operands"]:
+        """Each product of the batch by itself."""
+        stacks = {name: getattr(self, name) for name in ("a", "b", "out", "c")}
+        for i, j in product(*map(range, self.out.shape[:2])):
+            own = {name: x[i, j][None, None] for name, x in stacks.items() if x is not None}
+            yield replace(self, **own)
+
     def scalars(self) -> tuple[object, ...]:
         """The kernels' arguments from `has_c` to `beta`. An absent tensor is never read."""
         scales: tuple[object, ...] = (self.out, 0, self.out, 0, self.out, 0)

@@ -128,9 +128,9 @@ def fused(
     """
     BLOCK_M: tl.constexpr = a.block_shape[0]
     tiles = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N)
-    wait_for_earlier_kernels()
     for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
         row, column = corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
+        wait_for_earlier_kernels()  # after the slow divisions. Later waits return at once.
         parts = halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
         rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
         for half in tl.static_range(2):

@@ -19,8 +19,6 @@ class Tiles(NamedTuple):
     m: int
     n: int
     stages: int
-    results: int = 1
-    """The buffers through which a group of warps stores its strips."""
 
     def covering(self, m: int, n: int) -> int:
         return ceil(m / self.m) * ceil(n / self.n)
@@ -28,16 +26,11 @@ class Tiles(NamedTuple):
 
 # Each was the fastest of a few on the shapes of benchmarks/reference_kernels.py, on an H200. fp8
 # needs a strip's sums twice, and has the registers for that only if its large tile is tall.
-_LARGE = {
-    "none": Tiles(128, 256, 3),
-    "rows": Tiles(256, 128, 3, 2),
-    "blocks": Tiles(256, 128, 3, 2),
-}
-_SQUARE = Tiles(128, 128, 5)
+_WIDE, _TALL, _SQUARE = Tiles(128, 256, 3), Tiles(256, 128, 3), Tiles(128, 128, 5)
 _SQUARE_COST = 0.54  # its time as a share of a large tile's, which measured 0.52 to 0.56 in fp8
-_BAND_ROWS = 2048  # 1,024 made no difference
+_BAND_ROWS = 2048  # neither 1,024 nor 4,096 was faster
 _SWIZZLE_BYTES = 128  # the widest that there is, and the depth of a step along K
-# Of six tilings, this was the fastest for one row of 4096x4096, and ahead of torch on every shape.
+# Of six tilings, this was the fastest for one row of 4096x4096, and ahead of torch on five shapes.
 _INT4_OPTIONS = {"BLOCK_M": 8, "BLOCK_N": 16, "num_warps": 16, "launch_pdl": True}
 
 
@@ -51,7 +44,7 @@ def gemm(
 ) -> Launch:
     """`tables` are the scales of A and of B, each with a row for a line and a column for a step."""
     (m, n), k, depth = out.shape, a.shape[1], _SWIZZLE_BYTES // a.itemsize
-    large = _LARGE[scales]
+    large = _WIDE if a.itemsize == 2 else _TALL
     large_waves, square_waves = (cdiv(x.covering(m, n), cores) for x in (large, _SQUARE))
     tiles = large if large_waves <= _SQUARE_COST * square_waves else _SQUARE
     # Matrix instructions take B by row only in the 16-bit types.
@@ -66,8 +59,7 @@ def gemm(
     )
     options: dict[str, Any] = {"BLOCK_M": tiles.m, "BLOCK_N": tiles.n, "B_BY_COLUMN": by_column}
     options |= {"BAND": _BAND_ROWS // tiles.m, "SCALES": scales}
-    options |= {"STAGES": tiles.stages, "RESULTS": tiles.results}
-    options |= {"num_warps": 4, "launch_pdl": True}
+    options |= {"STAGES": tiles.stages, "num_warps": 4, "launch_pdl": True}
     # The fewest programs that need no further wave. They were up to 2% faster than one a core.
     programs = cdiv(tiles.covering(m, n), cdiv(tiles.covering(m, n), cores))
     return Launch(gluon_gemm.gemm, (programs, 1, 1), arguments, options)

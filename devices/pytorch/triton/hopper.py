@@ -98,10 +98,10 @@ def _fused_tiles(operands: Operands, cores: int) -> Tiles:
 
 
 def _few_rows_tiles(m: int, n: int, cores: int) -> Tiles:
-    """The best of 23 tilings on five shapes, on an H200. Each tile gets a program of its own."""
+    """The best of two dozen tilings on five shapes, on an H200. Each tile gets a program of its own."""
     rows = min(max(triton.next_power_of_2(m), 8), 32)  # rows past the edge load slowly
     if n >= 0.8 * 128 * cores:  # wide tiles won on 85% of the cores, and lost on 65%
-        return Tiles(rows, 128, 128, warps=4, stages=3, sharing=8)
+        return Tiles(rows, 128, 128, warps=4, stages=4, sharing=8)
     # With 32 rows, five stages would leave room for only one program on a core.
     return Tiles(rows, 32, 256, warps=2, stages=5 if rows < 32 else 3, sharing=8)
 

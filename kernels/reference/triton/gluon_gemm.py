@@ -40,9 +40,9 @@ def gemm(
     scale_a: gl.tensor, a_line: gl.tensor, a_step: gl.tensor,
     scale_b: gl.tensor, b_line: gl.tensor, b_step: gl.tensor,
     BLOCK_M: gl.constexpr, BLOCK_N: gl.constexpr, B_BY_COLUMN: gl.constexpr, BAND: gl.constexpr,
-    SCALES: gl.constexpr, STAGES: gl.constexpr, RESULTS: gl.constexpr,
+    SCALES: gl.constexpr, STAGES: gl.constexpr,
 ) -> None:  # fmt: skip
-    """out = A @ B. A block of `out` is one strip, and each group has `RESULTS` buffers for one.
+    """out = A @ B. A block of `out` is one strip of a tile.
 
     `SCALES` is "none" in the 16-bit types. In fp8 it is "rows", for a scale on each row of A and
     column of B, or "blocks", for 1x128 by 128x128. A table's strides are its `line` and `step`.
@@ -60,7 +60,7 @@ def gemm(
     slots = gl.allocate_shared_memory(
         gl.float32, [SLOTS, STRIP], gl.SwizzledSharedLayout(1, 1, 1, [0])
     )
-    upper, lower = _buffers(out, RESULTS), _buffers(out, RESULTS)
+    upper, lower = _buffers(out, BLOCK_M // 2 // STRIP), _buffers(out, BLOCK_M // 2 // STRIP)
     fence_async_shared()
     wait_for_earlier_kernels()
     ring, sizes = (lefts, rights, slots, full, empty), (m, n, k)
@@ -162,11 +162,10 @@ def _multiply(
             if SCALES == "rows":
                 total *= gl.convert_layout(by_row[strip], gl.SliceLayout(1, SUMS))[:, None]
                 total *= gl.convert_layout(by_column, gl.SliceLayout(0, SUMS))[None, :]
-            result = results.index(strip % results.shape[0])
-            tma.store_wait(results.shape[0] - 1)  # for the store that last read this buffer
-            result.store(total.to(out.dtype))
+            tma.store_wait(OWN - 1)  # for the store that last read this buffer
+            results.index(strip).store(total.to(out.dtype))
             fence_async_shared()
-            _store_block(out, [row + strip * STRIP, column], result)
+            _store_block(out, [row + strip * STRIP, column], results.index(strip))
     tma.store_wait(0)
 
 

@@ -98,7 +98,7 @@ def _fused_tiles(operands: Operands, cores: int) -> Tiles:
 
 
 def _few_rows_tiles(m: int, n: int, cores: int) -> Tiles:
-    """The best of two dozen tilings on five shapes, on an H200. Each tile gets a program of its own."""
+    """The best of two dozen tilings on an H200. Each tile gets a program of its own."""
     rows = min(max(triton.next_power_of_2(m), 8), 32)  # rows past the edge load slowly
     if n >= 0.8 * 128 * cores:  # wide tiles won on 85% of the cores, and lost on 65%
         return Tiles(rows, 128, 128, warps=4, stages=4, sharing=8)

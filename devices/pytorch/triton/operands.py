@@ -35,9 +35,12 @@ class Operands:
     def batches(self) -> int:
         return self.out.shape[0] * self.out.shape[1]
 
-    @property
-    def has_epilogue(self) -> bool:
-        return self.c is not None or self.alpha != 1 or self.scale_a is not None
+    def unbatched(self) -> Iterator["Operands"]:
+        """Each product of the batch by itself."""
+        stacks = {name: getattr(self, name) for name in ("a", "b", "out", "c")}
+        for i, j in product(*map(range, self.out.shape[:2])):
+            own = {name: x[i, j][None, None] for name, x in stacks.items() if x is not None}
+            yield replace(self, **own)
 
     def scalars(self) -> tuple[object, ...]:
         """The kernels' arguments from `has_c` to `beta`. An absent tensor is never read."""

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, combinations, islice, product
+from weakref import WeakKeyDictionary
 
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.explain.witnessing import explains, witnessed
@@ -42,6 +43,8 @@ _BROKEN = re.compile(
     r"internal.?(assert|error)|assertion|report a bug|execution.?failed|invalid configuration", re.I
 )
 _LONGEST_WORDS, _TELLING = 200, 30  # characters of an error: to show, and to tell it from another
+_FOUND: WeakKeyDictionary[Fit, list[Declined]] = WeakKeyDictionary()
+"""What one case has found out, the next need not ask."""
 
 
 def is_asked(listed: Fit) -> bool:
@@ -59,7 +62,7 @@ class Inquiry:
 
     def __init__(self, examiner: Examiner, listed: Fit) -> None:
         self.examiner, self.fit = examiner, listed
-        self.found: list[Declined] = []
+        self.found = _FOUND.setdefault(listed, [])
         self.wrong: list[Fault] = []
         """The wrong answers that came on the way."""
         self._refusals: dict[Line, str | None] = {}

@@ -23,6 +23,7 @@ def double(chip, **variables):
     named = "xpu_double.py:XpuDevice" if chip == "xpu" else "cuda_double.py:CudaDevice"
     # torch asks CUDA first for the current device.
     env = environment(CUDA_VISIBLE_DEVICES="", DOUBLE_CHIP=chip, **variables)
+    env["OMP_NUM_THREADS"] = "1"  # or each of its streams would start threads that spin
     return f"--device={ROOT / 'tests' / 'plugins' / named}", env
 
 

@@ -14,11 +14,11 @@ from triton import cdiv
 from xconform.devices.pytorch.triton import families, routed
 from xconform.devices.pytorch.triton.launches import Launch
 from xconform.devices.pytorch.triton.operands import Operands, packed, rows_aligned
+from xconform.devices.pytorch.triton.trial import precision_of
 from xconform.kernels import DType
 from xconform.kernels.reference.triton.portable import aligned, gemm, general
 
 _ACCUMULATORS = {DType.F64: tl.float64, DType.I8: tl.int32}
-_REDUCED = {"npu": "hf32"}  # Ascend's name for its reduced f32
 _INTERPRETER = threading.Lock()  # it keeps the running program's number in a global
 
 
@@ -108,7 +108,7 @@ def _portable(
         "BLOCK_N": tiles.n,
         "BLOCK_K": tiles.k,
         "ACCUMULATOR": _ACCUMULATORS.get(dtype, tl.float32),
-        "PRECISION": _REDUCED.get(a.device.type, "tf32") if dtype is DType.TF32 else "ieee",
+        "PRECISION": precision_of(dtype, a.device),
         "FP8": dtype.is_fp8,
         "INDEX": tl.int64 if wide or reach >= 2**30 else tl.int32,
         "num_warps": tiles.warps,

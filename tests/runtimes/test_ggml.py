@@ -36,7 +36,10 @@ def products(kernel):
 
 
 def test_each_product_is_right_without_torch(tmp_path):
-    assert set(statuses(tmp_path, "ggml", products("cpu"), without(tmp_path, "torch"))) == {"pass"}
+    """A drawn problem may have K = 0, on which ggml is known to abort."""
+    words = ("--device=ggml", "-n0", f"--case={','.join(products('cpu'))}")
+    cases = Run(tmp_path, *words, env=without(tmp_path, "torch")).cases.values()
+    assert [x["id"] for x in cases if x["status"] != "pass" and not x.get("known")] == []
 
 
 def on_lavapipe():

@@ -92,7 +92,8 @@ class Library:
 
     def _grouped_mm(self, a, b, offs=None):
         """A loop over mm, as in torch's GroupedMMUtils.h."""
-        for x in (a, b):
+        in_backward = torch._C._current_graph_task_id() != -1  # where torch has a listed bug
+        for x in () if in_backward else (a, b):
             unit, step = sorted(x.stride()[-2:])
             aligned = unit == 1 and step * x.itemsize % 16 == x.data_ptr() % 16 == 0
             check(aligned or not x.numel(), "strides should be multiple of 16 bytes")

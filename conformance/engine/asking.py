@@ -93,8 +93,8 @@ class Inquiry:
         widest = (x for x in self.found if not any(y.options < x.options for y in self.found))
         self.fit.kernel.declines[self.fit.operation.operation, self.fit.dtype] = tuple(widest)
 
-    def about(self, line: Line) -> Declined | None:
-        """What it declines in a problem on which it has raised an error."""
+    def about(self, line: Line, fault: Fault) -> Declined | None:
+        """What it declines in a problem on which it has raised the error of `fault`."""
         if is_core(line.product):
             return None
         if not (alike := line if line.recipe is not None else likeness(self.fit, line)):
@@ -106,6 +106,10 @@ class Inquiry:
         known = (*self.fit.declines, *self.found)
         if earlier := next((x for x in known if x.covers(usual)), None):
             return earlier
+        examiner = self.examiner
+        is_found = any(x.is_like(fault) and x.covers(line) for x in examiner.causes)
+        if is_found or any(explains(examiner, bug, fault) for bug in examiner.bugs):
+            return None
         return self._declined(choices)
 
     @cached_property
@@ -177,7 +181,8 @@ class Inquiry:
     def _fewest(self, choices: Recipe) -> Recipe:
         """Choices that it still refuses, with as few axes and options as that takes."""
         options = self._gained(choices)
-        plainer = (x for x in self._changed(choices) if self._gained(x) < options)
+        changed = self._changed(choices) if len(options) > 1 else ()
+        plainer = (x for x in changed if self._gained(x) < options)
         others = filter(self._first_refusal, chain(dropped(choices), plainer))
         return choices if (other := next(others, None)) is None else self._fewest(other)
 

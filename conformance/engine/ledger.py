@@ -116,7 +116,7 @@ class Ledger:
         if raised_on and not (line and line.product == raised_on):  # as in a history's other call
             line = Line(raised_on)
         is_own = line and (type(line.product), line.product.dtype) == self._operation_and_dtype
-        return self._inquiry.about(line) if line and is_own else None
+        return self._inquiry.about(line, fault) if line and is_own else None
 
     @property
     def _operation_and_dtype(self) -> tuple[type, object]:

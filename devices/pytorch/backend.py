@@ -149,7 +149,7 @@ class TorchBackend(Device):
 
     def pace(self, dtype: DType) -> Pace:
         """The nominal speed of compiled code on this device."""
-        return Pace(gflops=4, launch=0.002) if self.facts.stand_in else Pace()
+        return Pace(gflops=4, launch=0.005) if self.facts.stand_in else Pace()
 
     def precision(self, problem: Problem) -> AbstractContextManager[object]:
         """Turns on the backend's reduced mode for a tf32 or relaxed problem."""

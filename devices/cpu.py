@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from xconform.devices.device import Facts
+from xconform.devices.device import Facts, untried_cpu
 from xconform.devices.fences import host_memory
 from xconform.devices.host_streams import HostStream, HostStreams
 from xconform.devices.memory import usable_memory
@@ -92,7 +92,7 @@ class CpuDevice(TorchDevice):
             memory=usable_memory(),
             versions={"torch": str(torch.__version__), **cpu_libraries()},
             details={"extensions": " ".join(filter(_CAPABILITIES.get, _EXTENSIONS)) or "none"},
-            untried="" if int8.is_x86() else "a CPU other than x86-64",
+            untried=untried_cpu(),
         )
 
     def native_operation(self, operation: str, dtype: DType) -> Capability | None:

@@ -1,5 +1,6 @@
 """The interface of a device plugin."""
 
+import platform
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -42,6 +43,15 @@ class Facts:
     """True for a double or a pretend runtime, whose results are never a real device's."""
     untried: str = ""
     """Hardware on which the plugin has never run, such as "an Intel GPU", if this is some."""
+
+
+def is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def untried_cpu() -> str:
+    """The `Facts.untried` of a plugin that computes on the host."""
+    return "" if is_x86() else "a CPU other than x86-64"
 
 
 @dataclass

@@ -124,6 +124,13 @@ class Case:
         """For drawing data outside `attempt`."""
         return np.random.default_rng(self.seed)
 
+    def ask(self, other: Kernel) -> None:
+        """Find out what another of the device's kernels declines, so that its `refuses` knows."""
+        named = self.spec.named and (self.spec.named[0], other.name)
+        subject = Subject(replace(self.spec, kernel=other, named=named), self.settings)
+        with suppress(Unsupported):
+            Ledger(Examiner(subject, self.ledger.state)).ask_ahead()
+
     def search(
         self, *slices: Slice, shares: float = 1, optional: bool = False, steer: bool = False
     ) -> None:

@@ -21,6 +21,7 @@ def test_against(case: Case) -> None:
         rival = named_kernel(case.device, case.settings.against)
     except LoadError as error:
         raise Unsupported(str(error)) from None
+    case.ask(rival)
     with timing(case, polish=0.5) as trial:
         trial.bench.watches |= rival.origin == "user"
         refusal = None

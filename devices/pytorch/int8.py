@@ -5,7 +5,6 @@ oneDNN's operator on plain tensors, which `torch.compile` calls, is part of the 
 """
 
 import os
-import platform
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any
 
 import torch
 
+from xconform.devices.device import is_x86
 from xconform.devices.pytorch.backend import TorchBackend
 from xconform.devices.pytorch.kernel import TorchKernel
 from xconform.devices.pytorch.operators import Source
@@ -45,10 +45,6 @@ _FEW_ROWS = (
 _ROWS = (*_FEW_ROWS, "gemm.quantized.sizes", "gemm.sweep.quantized", "gemm.fence.quantized")
 _WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")  # as ONEDNN_MAX_CPU_ISA names them
 _CHOOSING = threading.Lock()  # the engine is one setting for all threads
-
-
-def is_x86() -> bool:
-    return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def onednn_saturates() -> bool:

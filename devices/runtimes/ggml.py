@@ -50,6 +50,9 @@ class GgmlDevice(Device):
         memory = total.value or facts.memory
         if kind in ("cpu", "software"):
             memory = min(memory, facts.memory)
+        if kind not in ("cpu", "software"):
+            is_tried = names[index].startswith("Vulkan") and "H200" in name
+            facts = replace(facts, untried="" if is_tried else "this GPU")
         self.facts = replace(facts, name=name, kind=kind, memory=memory, details=details)
         self.queues = [self.backend]
         self.streams = GgmlStreams.of(index, self.queues)

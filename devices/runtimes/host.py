@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from xconform.devices import Device, Facts
+from xconform.devices.device import untried_cpu
 from xconform.devices.fences import host_memory
 from xconform.devices.memory import usable_memory
 from xconform.kernels import Call, DType, Kernel
@@ -38,7 +39,8 @@ def _processor() -> str:
 
 def host_facts(driver: str, versions: dict[str, str]) -> Facts:
     name, memory = _processor(), usable_memory()
-    return Facts(name, driver, "cpu", os.cpu_count() or 1, memory, versions=versions)
+    cores = os.cpu_count() or 1
+    return Facts(name, driver, "cpu", cores, memory, versions=versions, untried=untried_cpu())
 
 
 class HostDevice(Device):

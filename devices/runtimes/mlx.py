@@ -58,7 +58,9 @@ class MlxDevice(HostDevice):
             if not mx.metal.is_available():
                 raise Unavailable("MLX finds no Metal device; mlx:1 is the CPU")
             name = str(mx.device_info(mx.gpu)["device_name"])
-            self.facts = replace(self.facts, name=name, driver="Metal", kind="integrated")
+            self.facts = replace(
+                self.facts, name=name, driver="Metal", kind="integrated", untried="Metal"
+            )
         self.paths = [Operators(place)]
 
     def allocate(self, dtype: DType, count: int) -> Array:

@@ -50,7 +50,7 @@ class OnnxRuntimeDevice(HostDevice):
         provider, self.variants = providers[index], len(providers)
         self.facts = host_facts(provider, {"onnxruntime": onnxruntime.__version__})
         if index:
-            self.facts = replace(self.facts, name=provider, kind="unknown")
+            self.facts = replace(self.facts, name=provider, kind="unknown", untried=provider)
         self.paths = [Node(name, provider) for name in ("inputs", "constants", "int8-compute")]
 
     def allocate_fenced(self, dtype: DType, count: int) -> Array:

@@ -138,6 +138,9 @@ def _parser() -> Parser:
     report.add_argument(
         "--send-to", default="", metavar="ADDRESS", help="web or email address for others' results"
     )
+    report.add_argument(
+        "--project-url", default="", metavar="URL", help="where a reader can get xconform"
+    )
     doctor.add_argument("--device", default="cpu", help="one device, as for run (default: cpu)")
     for option in ("--kernel", "--dtype"):
         doctor.add_argument(option, action="append", default=[], help="as for run (default: all)")
@@ -240,7 +243,7 @@ def _report(arguments: Namespace) -> int:
     from xconform.reports.site import build
 
     runs = [files.load(path) for path in arguments.results]
-    build(runs, arguments.out, arguments.site_url, arguments.send_to)
+    build(runs, arguments.out, arguments.site_url, arguments.send_to, arguments.project_url)
     print(f"wrote {arguments.out / 'index.html'}")
     return 0
 

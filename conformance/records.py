@@ -5,6 +5,8 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import cache
+from operator import itemgetter
 from pathlib import Path
 from typing import cast
 
@@ -12,18 +14,21 @@ import msgspec
 
 from xconform.conformance.engine.causes import Cause
 from xconform.conformance.engine.effort import is_second
+from xconform.conformance.engine.explain.reproducer import in_one_file
 from xconform.conformance.engine.ledger import Failed
 from xconform.conformance.engine.outcome import Outcome
 from xconform.conformance.engine.plan import coverage
 from xconform.conformance.engine.space.axes import FENCES, HistoryKind
+from xconform.conformance.engine.space.line import Line
 from xconform.conformance.engine.space.traits import profile_of
 from xconform.conformance.engine.subject import Spec
 from xconform.conformance.engine.verdicts import portable
+from xconform.conformance.known import KnownBug
 from xconform.kernels.declaration import declaration_line
 from xconform.reports.model.conditions import SOME_VALUES, span_of
 from xconform.reports.model.effects import ERROR, family
 from xconform.reports.model.files import Verdict
-from xconform.reports.model.findings import finding_id
+from xconform.reports.model.findings import finding_id, in_order
 from xconform.reports.model.results import (
     SEARCHING,
     CaseRecord,
@@ -31,10 +36,14 @@ from xconform.reports.model.results import (
     FailedProblem,
     Finding,
     Sighting,
+    Size,
     Status,
+    Survey,
 )
 
-_LONGEST_SCRIPT = 2**14
+_LONGEST_SCRIPT = 2**17
+_MOST_SIZES = 12  # of one cause in one case, beside the extremes
+_LONGEST_MESSAGE = 1000  # of one cause in one case
 # Triggers of each number of conditions. A share is then within about 3% of the true one.
 _CONDITIONS, _TRIGGERS = (3, 4, 5), 250
 
@@ -73,9 +82,13 @@ def verdict_of(outcome: Outcome) -> Verdict:
     # A case of the whole device runs its products on the first kernel.
     on_kernel = any(not x.cause.minimal.context for x in ledger.failures) and not record.kernel
     findings = report(record, ledger.failures, case.kernel.name if on_kernel else record.kernel)
-    for finding in findings:
-        if finding.upstream and case.device.index:  # another index may be another back end
-            finding.reproducer += f":{case.device.index}"
+    bugs = {bug.id: bug for failed in ledger.failures if (bug := failed.cause.bug)}
+    index = f":{case.device.index}" if case.device.index else ""  # it may be another back end
+    place = str(getattr(case.device, "place", index and case.device.type + index))
+    for finding in (finding for finding in findings if finding.upstream):
+        finding.reproducer += index
+        if place:  # so that the script tries this device when it is given none
+            finding.script = bugs[finding.id].script_for(place.removesuffix(":0"))
     if not case.spec.dtype or record.status == "unsupported" or outcome.fatal:
         return Verdict(record, prefix=case.prefix, findings=findings)
     capability = {case.fit.operation.operation: case.fit.capability.limits()}
@@ -105,7 +118,7 @@ def report(record: CaseRecord, failures: Sequence[Failed], kernel: str | None) -
         cause = failed.cause
         key = cause.bug.id if cause.bug else (family(cause.minimal.effect), cause.when)
         by_cause.setdefault(key, []).append(failed)
-    findings = [_finding(record, some[0].cause, kernel) for some in by_cause.values()]
+    findings = [_finding(record, _best_told(some), kernel) for some in by_cause.values()]
     record.findings = [
         _sighting(record, finding, some)
         for finding, some in zip(findings, by_cause.values(), strict=True)
@@ -114,6 +127,11 @@ def report(record: CaseRecord, failures: Sequence[Failed], kernel: str | None) -
         record.known = "; ".join(one.title for one in findings)
         record.link = next((one.link for one in findings if one.link), None)
     return findings
+
+
+def _best_told(failures: Sequence[Failed]) -> Cause:
+    """Each failure of a known bug has a cause of its own, and only one is surveyed."""
+    return next((one.cause for one in failures if one.cause.surroundings), failures[0].cause)
 
 
 def _sighting(record: CaseRecord, finding: Finding, failures: Sequence[Failed]) -> Sighting:
@@ -131,7 +149,18 @@ def _sighting(record: CaseRecord, finding: Finding, failures: Sequence[Failed]) 
         shows=tuple(sorted(map(_text, shows))),
         upstream=finding.upstream,
         failures=tuple(dict.fromkeys(failed)),
+        spoiled=len({one.number for one in failures} - {None}),
+        problem=str(failures[0].fault.line_of_variant or ""),
+        message=_text(failures[0].fault.message)[:_LONGEST_MESSAGE],
+        sizes=_some_sizes(failures),
     )
+
+
+def _some_sizes(failures: Sequence[Failed]) -> tuple[Size, ...]:
+    sizes = list(dict.fromkeys(x.plain.line.product.size for x in failures if x.plain.line))
+    sides = range(3) if sizes else ()
+    extremes = [pick(sizes, key=itemgetter(side)) for side in sides for pick in (min, max)]
+    return tuple(sorted({*sizes[:_MOST_SIZES], *extremes}))
 
 
 def _failed_problem(failed: Failed, by_problem: bool) -> FailedProblem:
@@ -174,15 +203,31 @@ def _finding(record: CaseRecord, cause: Cause, kernel: str | None) -> Finding:
     if cause.first and line and cause.first.product != line.product:
         found.reduced_from = str(cause.first)
     found.message += _limits_to_declare(cause) if kernel and ":" in kernel else ""
-    if isinstance(path := cause.reproducer, Path) and path.stat().st_size <= _LONGEST_SCRIPT:
-        found.script = _text(path.read_text("utf-8"))
+    if isinstance(path := cause.reproducer, Path):
+        script = in_one_file(path)
+        found.script = _text(script) if len(script) <= _LONGEST_SCRIPT else ""
+    if line and (near := cause.surroundings):
+        around = Survey(
+            dtype=str(line.product.dtype),
+            problem=str(line),
+            size=line.product.size,
+            failing=tuple(near.failing),
+            passing=tuple(near.passing),
+        )
+        found.surveys = [around]
     if bug:
-        found.script = bug.script
+        found.script, found.package = bug.script, bug.package
+        found.listed_dtypes = _dtypes_of(bug)
         found.id, found.effect, found.upstream, found.link = bug.id, bug.effect, True, bug.link
         found.title = found.known = bug.title
         found.when = [*filter(None, [bug.context.strip("*")]), bug.when]
         found.reproducer = f"python -m xconform.conformance.known {bug.id} {record.device}"
     return found
+
+
+@cache
+def _dtypes_of(bug: KnownBug) -> list[str]:
+    return in_order({str(Line.parse(example).product.dtype) for example in bug.examples})
 
 
 def _limits_to_declare(cause: Cause) -> str:

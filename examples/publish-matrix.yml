@@ -1,6 +1,7 @@
 # Publishes the results files of a repository's results/ folder on GitHub Pages.
 # Copy it to .github/workflows/, and set Settings > Pages > Source to "GitHub Actions".
 # Set the repository variable XCONFORM to what pip should install: a git+https address or a wheel.
+# Set XCONFORM_URL to xconform's web page, and the site links to it.
 name: Publish the compatibility matrix
 
 on:
@@ -41,10 +42,11 @@ jobs:
         env:
           SITE: ${{ steps.pages.outputs.base_url }}
           SEND_TO: ${{ github.server_url }}/${{ github.repository }}/pulls
+          PROJECT: ${{ vars.XCONFORM_URL }}
         run: |
           shopt -s globstar
           xconform report results/**/*.json --out "$RUNNER_TEMP/site" \
-            --site-url "$SITE" --send-to "$SEND_TO"
+            --site-url "$SITE" --send-to "$SEND_TO" --project-url "$PROJECT"
       - uses: actions/upload-pages-artifact@v4
         with:
           path: ${{ runner.temp }}/site

@@ -18,6 +18,14 @@ from xconform.reports.model.conditions import NO_RULE, SOME_VALUES, SOMETIMES
 from xconform.reports.model.effects import IMPRECISE, family
 
 
+@dataclass
+class Surroundings:
+    """Sizes that were run with all else as in the plainest problem of a cause."""
+
+    failing: list[Size] = field(default_factory=list)
+    passing: list[Size] = field(default_factory=list)
+
+
 @dataclass(eq=False)
 class Cause:
     minimal: Fault
@@ -43,6 +51,7 @@ class Cause:
     """How many of its failures have been searched for a rule."""
     reproducer: Path | str | None = None
     """Its script, or why there is none."""
+    surroundings: Surroundings | None = None
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -97,6 +106,8 @@ class WorkerState:
     origins: dict[Cause, Spec] = field(default_factory=dict)
     """The case in which each was first met."""
     witnessed: dict[object, bool | Errors] = field(default_factory=dict)
+    surveyed: set[object] = field(default_factory=set)
+    """The causes and known bugs whose surroundings have been tried."""
     crashed: set[object] = field(default_factory=set)
     """Each kernel, dtype and known bug that has ended a sandbox, and need not end another."""
     sandboxes: dict[Kernel, Sandbox] = field(default_factory=dict)

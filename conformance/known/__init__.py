@@ -86,10 +86,14 @@ class KnownBug:
     @property
     def script(self) -> str:
         """The witness as a whole program. Empty for a bug that has no file in this folder."""
+        return self.script_for(self.default_device)
+
+    def script_for(self, device: str) -> str:
+        """The same program, which uses `device` if it is given none."""
         module = self.witness.__module__
         if not module.startswith(f"{__name__}."):
             return ""
-        return program(module, self.title, self.package, self.default_device, self.effect == SLOW)
+        return program(module, self.title, self.package, device, self.effect == SLOW)
 
     def belongs_to(self, device: Device) -> bool:
         """Whether the device runs the code that has the bug, in some version."""

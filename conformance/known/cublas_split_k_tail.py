@@ -53,7 +53,8 @@ BUG = KnownBug(
     effect=WRONG,
     context="*",
     shows=["wrong numbers", *ANYWHERE],
-    when="f16, bf16 or fp8, with a K in the thousands that is just past a multiple of 128 bytes",
+    when="f16, bf16 or fp8, at some sizes where K % 64 is from 1 to K / 512, or K >= 32768 "
+    "(in fp8, K % 128 and 65536)",
     ordinary=True,
     trigger=trigger,
     gives=gives,

@@ -24,7 +24,7 @@ BUG = KnownBug(
     backends=("cuda",),
     effect=ERROR,
     context="*",
-    when="i8 with K under 128, a large output, and an N that is no multiple of 16",
+    when="i8 with K < 128, M*N > 131072 and N % 16 != 0",
     ordinary=True,
     trigger=trigger,
     examples=["i8 4096x4104x16 b=column-major"],

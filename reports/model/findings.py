@@ -26,7 +26,13 @@ def gathered(reported: Iterable[Finding], cases: Sequence[CaseRecord]) -> list[F
     dtypes: dict[tuple[str, str], set[str]] = defaultdict(set)
     for finding in reported:
         kept = first.setdefault(key := (finding.device, finding.id), replace(finding))
-        kept.reach = "ordinary" if "ordinary" in (kept.reach, finding.reach) else "edge"
+        is_ordinary = "ordinary" in (kept.reach, finding.reach)
+        surveys = {one.dtype: one for one in (*finding.surveys, *kept.surveys)}
+        if finding.upstream and plainness(finding) < plainness(kept):
+            kept = first[key] = replace(finding)
+        surveys |= {one.dtype: one for one in kept.surveys}
+        kept.surveys = [surveys[dtype] for dtype in in_order(surveys)]
+        kept.reach = "ordinary" if is_ordinary else "edge"
         if not kept.reproducer:
             kept.reproducer, kept.script = finding.reproducer, finding.script
         dtypes[key].update(finding.dtypes)
@@ -47,6 +53,12 @@ def gathered(reported: Iterable[Finding], cases: Sequence[CaseRecord]) -> list[F
         finding.title = finding.title if finding.upstream else title(finding.dtypes, finding.when)
         found.append(finding)
     return sorted(found, key=lambda one: (one.reach == "edge", _place(one.effect, EFFECTS)))
+
+
+def plainness(finding: Finding) -> tuple[bool, bool, int]:
+    """The least has the problem that tells most: one that was surveyed, and has few options."""
+    words = [word for word in finding.problem.split() if not word.startswith("data=")]
+    return not finding.surveys, not words, len(words)
 
 
 def _wider(cases: Sequence[CaseRecord]) -> dict[tuple[str, str | None, str], str]:

@@ -29,6 +29,8 @@ Value = bool | int | float | str
 Limits = dict[str, int | list[str]]
 """Such as {"multiples K": 16, "layouts b": ["column-major"]}. What is not named is not limited."""
 Point = dict[str, Value]
+Size = tuple[int, int, int]
+"""M, N and K."""
 
 
 class Coverage(Struct, frozen=True):
@@ -136,6 +138,24 @@ class Sighting(Struct, kw_only=True, omit_defaults=True, frozen=True):
     """True for a bug on the shipped list, whose id is then the finding's."""
     failures: tuple[FailedProblem, ...] = ()
     """Each of them, unless it is such a bug."""
+    spoiled: int | None = None
+    """How many of the case's `problems` it made fail. None in files that do not say."""
+    problem: str = ""
+    """The first problem of this case that it made fail..."""
+    message: str = ""
+    """...and what went wrong in that."""
+    sizes: tuple[Size, ...] = ()
+    """Some at which it did, with the least and the greatest of each side."""
+
+
+class Survey(Struct, kw_only=True, frozen=True):
+    """A problem that fails, run again with one side changed at a time and all else kept."""
+
+    dtype: str
+    problem: str
+    size: Size
+    failing: tuple[Size, ...] = ()
+    passing: tuple[Size, ...] = ()
 
 
 class Finding(Struct, kw_only=True):
@@ -155,6 +175,10 @@ class Finding(Struct, kw_only=True):
     device: str
     kernel: str | None = None
     dtypes: list[str] = []
+    package: str = ""
+    """For an upstream bug: whose it is, as a key of the device's `versions`."""
+    listed_dtypes: list[str] = []
+    """For an upstream bug: those that it is known to spoil, met in this run or not."""
     when: list[str] = []
     """The conditions that it needs."""
     cases: list[str] = []
@@ -168,11 +192,13 @@ class Finding(Struct, kw_only=True):
     """Where no rule was found: problems that fail..."""
     passing: list[str] = []
     """...and near ones that pass."""
+    surveys: list[Survey] = []
+    """At most one for each dtype."""
     message: str = ""
     reproducer: str = ""
     """A script, or for an upstream bug the command that runs its witness."""
     script: str = ""
-    """The text of that script or witness, unless it is long."""
+    """That script or witness as one whole program, with its data, unless it is very long."""
     repeat: str = ""
 
 

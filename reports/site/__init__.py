@@ -10,6 +10,8 @@ from xconform.reports.site.addresses import Addresses
 __all__ = ["build"]
 
 
-def build(runs: Sequence[Results], out: Path, site_url: str = "", send_to: str = "") -> None:
+def build(
+    runs: Sequence[Results], out: Path, site_url: str = "", send_to: str = "", project_url: str = ""
+) -> None:
     """Write the site of `runs` into `out`, or raise `BadInput` if that cannot be done."""
-    folder.write(pages.pages(runs, Addresses(site_url, send_to)), out)
+    folder.write(pages.pages(runs, Addresses(site_url, send_to, project_url)), out)

@@ -14,10 +14,14 @@ class Addresses:
     """Where the site will be."""
     send_to: str = ""
     """Where results are welcome: a web page or an email address."""
+    project: str = ""
+    """Where a reader can get xconform."""
 
     def __post_init__(self) -> None:
         if self.site and not (_is_page(self.site) and set("?#").isdisjoint(self.site)):
             raise BadInput(f"--site-url={self.site} is not the http or https address of a folder")
+        if self.project and not _is_page(self.project):
+            raise BadInput(f"--project-url={self.project} is not an http or https address")
         if self.send_to and not self.send_link:
             raise BadInput(f"--send-to={self.send_to} is not an http, https or email address")
 

@@ -24,6 +24,7 @@ from xconform.reports.site import names
 from xconform.reports.site.causes import Cause, by_cause
 from xconform.reports.site.runs import Failure, Run, began, chapter, digest, in_order, key
 from xconform.reports.site.standing import standing
+from xconform.reports.site.text import clip
 
 _SHARD_GAP = timedelta(hours=12)  # longer than a queue for runners, shorter than a night
 _MOST_VERSIONS = 10
@@ -35,6 +36,8 @@ class Entry:
 
     slug: str
     runs: Sequence[Run]
+    qualifiers: Sequence[str] = ()
+    """What tells it from other rows with its chip and runtime."""
 
     @property
     def device(self) -> DeviceRecord:
@@ -47,6 +50,12 @@ class Entry:
     @cached_property
     def name(self) -> str:
         return names.of_device(self.device)
+
+    @cached_property
+    def title(self) -> str:
+        """The chip and the runtime. No two rows have the same."""
+        parts = [self.name, names.of_api(self.backend, self.device), *self.qualifiers]
+        return ", ".join(clip(part, 100) for part in parts if part)
 
     @cached_property
     def about(self) -> list[str]:
@@ -134,11 +143,15 @@ class Entry:
         return ours if self.device.kernels else [n for n in ours if n in ("tiled", "coopmat")]
 
     @cached_property
-    def own_causes(self) -> list[Cause]:
-        """All but those that are only in reference kernels which do not speak for the device."""
+    def aside(self) -> set[str]:
+        """The reference kernels that do not speak for the device."""
         ours = {name for name, kernel in self.kernels.items() if kernel.origin == "reference"}
-        aside = ours.difference(self.basis)
-        return [c for c in self.causes if any(f.case.kernel not in aside for f in c.failures)]
+        return ours.difference(self.basis)
+
+    @cached_property
+    def own_causes(self) -> list[Cause]:
+        """All but those that are only in kernels which do not speak for the device."""
+        return [c for c in self.causes if any(f.case.kernel not in self.aside for f in c.failures)]
 
     @cached_property
     def borrows(self) -> bool:
@@ -214,7 +227,22 @@ def sort_out(runs: Sequence[Results]) -> list[Entry]:
         while slug in found:
             slug += f"-{digest(driver)}"
         found[slug] = Entry(slug, own)
-    return sorted(found.values(), key=_rank)
+    return _told_apart(sorted(found.values(), key=_rank))
+
+
+def _told_apart(entries: Sequence[Entry]) -> list[Entry]:
+    namesakes, taken = defaultdict(list), Counter[tuple[str, ...]]()
+    for entry in entries:
+        namesakes[entry.title].append(entry)
+    found = []
+    for entry in entries:
+        others = namesakes[entry.title]
+        qualifiers = [part for part in entry.about if not all(part in x.about for x in others)]
+        taken[entry.title, *qualifiers] += 1
+        if (count := taken[entry.title, *qualifiers]) > 1:
+            qualifiers.append(f"no. {count}")
+        found.append(Entry(entry.slug, entry.runs, qualifiers))
+    return found
 
 
 def _merged(runs: Sequence[Results]) -> list[Results]:

@@ -14,7 +14,7 @@ _KINDS = (
     "Declarations",
     "No longer checked",
     "Fixed",
-    "Still standing, as the failing input was not checked again",
+    "Still standing, as no other version has passed the failing input",
     "Newly passing",
     "First checked",
     "Software",

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from xconform.reports.model.results import CHAPTERS, DTYPES, CaseRecord
+from xconform.reports.site import names, speeds, text
 from xconform.reports.site.entries import Entry
+from xconform.reports.site.omissions import gaps
 from xconform.reports.site.runs import Failure, began, in_order, key
-from xconform.reports.site.speeds import Speeds
-from xconform.reports.site.states import STATES, State, inputs, states
-from xconform.reports.site.text import clip, size
+from xconform.reports.site.states import STATES, State, inputs, spoiled, states
 from xconform.reports.site.verdicts import Verdict
-from xconform.reports.site.wording import KINDS
+from xconform.reports.site.wording import BACKENDS, FAILING, KINDS, area
 
 _MOST_POINTS, _MOST_SEARCHED = 100, 1000
 _PLACES = {state: place for place, state in enumerate(STATES)}
@@ -87,24 +87,39 @@ class Index:
             }
             for kernel, column in columns.items()
         ]
+        device, backend = entry.device, BACKENDS.get(entry.backend)
+        words = [entry.title, device.name, *entry.about, backend.words if backend else ""]
         earlier = [[one.slug, one.software, one.runs[-1].day] for one in entry.earlier]
-        told = {"slug": entry.slug, "name": entry.name, "about": entry.about, "marks": entry.marks}
-        brief = [part for part in entry.about if part != entry.device.os]
+        brief = [part for part in entry.about if part != device.os]
         brief += [mark for mark in entry.marks if mark in ("stand-in", *entry.doubts)]
-        more = {"brief": brief, "software": entry.software, "earlier": earlier, "columns": own}
-        self.devices.append(told | more)
+        self.devices.append(
+            {
+                "slug": entry.slug,
+                "name": entry.name,
+                "title": entry.title,
+                "about": entry.about,
+                "brief": brief,
+                "marks": entry.marks,
+                "words": text.clip(" ".join(words), 600),
+                "software": entry.software,
+                "earlier": earlier,
+                "columns": own,
+            }
+        )
 
     def _code(self, case: CaseRecord, state: State, titles: Mapping[str, str]) -> int:
-        text = 0 if case.status == "pass" else self._text(titles.get(key(case), "") + case.message)
+        place = 0 if case.status == "pass" else self._text(titles.get(key(case), "") + case.message)
         dtype = self.places.get(case.dtype or "", 0)
-        return (text * len(self.dtypes) + dtype) * len(STATES) + _PLACES[state]
+        return (place * len(self.dtypes) + dtype) * len(STATES) + _PLACES[state]
 
-    def _text(self, text: str) -> int:
-        return self.texts.setdefault(text[:_MOST_SEARCHED].lower(), len(self.texts))
+    def _text(self, said: str) -> int:
+        return self.texts.setdefault(said[:_MOST_SEARCHED].lower(), len(self.texts))
 
     def data(self) -> object:
         return {
-            "requirements": list(self.sentences.items()),
+            "requirements": [(id, words, area(id)) for id, words in self.sentences.items()],
+            "spellings": names.SPELLINGS,
+            "failing": FAILING,
             "dtypes": self.dtypes,
             "kinds": {kind: words[:2] for kind, words in KINDS.items()},
             "states": STATES,
@@ -115,55 +130,68 @@ class Index:
         """The messages, and which of them each finding has."""
         found: dict[str, dict[int, None]] = defaultdict(dict)
         for one in failures:
-            for text in (one.case.message, one.finding.message):
-                found[one.cause][self._text(text)] = None
+            for said in (one.message, f"{one.finding.problem}\n{one.finding.message}"):
+                found[one.cause][self._text(said)] = None
         return {"texts": list(self.texts), "findings": {x: list(found[x]) for x in found}}
 
 
-def details(entry: Entry, columns: Cells, answers: Mapping[str, Verdict], speeds: Speeds) -> object:
+def details(entry: Entry, columns: Cells, answers: Mapping[str, Verdict]) -> object:
     """What an open cell and a comparison show."""
-    causes = defaultdict(list)
+    failures: dict[str, dict[str, Failure]] = defaultdict(dict)
     for cause in entry.causes:
-        for case in cause.cases:
-            causes[key(case)].append(cause.slug)
+        for one in cause.newest:
+            failures[key(one.case)][cause.slug] = one
     device, newest = entry.device, entry.runs[-1]
     facts = {"device": device.name, "backend": entry.backend, "driver": device.driver}
     facts |= {"system": device.os, "level": " and ".join(entry.levels), "date": newest.day}
+    paced = {f"{topic} speed": one.speed for topic, one in answers.items() if one.speed}
     return {
         "facts": list((device.versions | facts).items()),
         "basis": entry.basis,
-        "answers": [[topic, one.kind, one.sentence] for topic, one in answers.items()],
+        "answers": [[topic, x.kind, x.sentence] for topic, x in {**answers, **paced}.items()],
         "findings": {
             cause.slug: {
-                "title": clip(cause.title, 400),
-                "reach": cause.reach,
+                "title": text.clip(cause.title, 400),
+                "kind": cause.kind,
                 "dtypes": cause.dtypes,
                 "carried": not any(one.run.has_software_of(newest) for one in cause.failures),
             }
             for cause in entry.causes
         },
-        "speeds": [
-            [f"{dtype} {size(shape)}", kernel, tflops]
-            for dtype, shapes in speeds.items()
-            for shape, kernels in shapes.items()
-            for kernel, tflops in kernels.items()
-        ],
+        "times": list(speeds.times(entry).items()),
         "cells": [
-            [kernel, id, [_case(case, state, causes) for case, state in cell]]
+            [kernel, id, [_case(case, state, failures) for case, state in cell]]
             for kernel, column in columns.items()
             for id, cell in column.items()
         ],
     }
 
 
-def _case(case: CaseRecord, state: State, causes: Mapping[str, list[str]]) -> object:
+def _case(case: CaseRecord, state: State, failures: Mapping[str, Mapping[str, Failure]]) -> object:
     told: dict[str, object] = {"dtype": case.dtype, "state": _PLACES[state], "inputs": inputs(case)}
-    if case.message:
-        told["message"] = clip(case.message)
-    if state.kind in ("ordinary", "unrated", "edge"):
-        told |= {"status": case.status, "repeat": case.repeat, "findings": causes[key(case)]}
+    if state.kind in FAILING:
+        own = failures[key(case)].values()
+        told |= {"status": case.status, "findings": [_failure(one, case) for one in own]}
+        # An older file has one message for several causes, and does not say whose it is.
+        if not all(one.message for one in own if one.case is case):
+            told["message"] = text.message(case.message)
+    elif case.message and case.status != "pass":
+        told["message"] = text.clip(case.message)
+    if (case.message or case.notes or case.series) and (lines := gaps(case)):
+        told["gaps"] = [text.clip(line, 1000) for line in lines[:_MOST_POINTS]]
     if case.measurements:
         told["measurements"] = list(case.measurements.items())
     if case.series:
         told["series"] = [[name, points[:_MOST_POINTS]] for name, points in case.series.items()]
     return told
+
+
+def _failure(one: Failure, shown: CaseRecord) -> object:
+    """A cause that only another run of the case has met says which run that was."""
+    when = "" if one.case is shown else f"in the run of {one.run.day}"
+    return {
+        "slug": one.cause,
+        "count": ", ".join(filter(None, [spoiled(one), when])),
+        "message": text.message(one.message),
+        "repeat": one.case.repeat,
+    }

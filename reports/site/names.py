@@ -27,6 +27,34 @@ _FAMILIES = {
 }
 
 
+_OTHER_NAMES = {
+    "f64": "fp64 float64 double",
+    "f32": "fp32 float32 single",
+    "tf32": "tensorfloat32 tensorfloat-32",
+    "f16": "fp16 float16 half",
+    "bf16": "bfloat16 bfloat",
+    "i8": "int8 s8",
+    "e4m3": "fp8 f8 float8 float8_e4m3fn e4m3fn",
+    "e5m2": "fp8 f8 float8 float8_e5m2",
+    "e4m3fnuz": "fp8 f8 float8 float8_e4m3fnuz",
+    "e5m2fnuz": "fp8 f8 float8 float8_e5m2fnuz",
+    "c64": "complex64 cfloat",
+    "c128": "complex128 cdouble",
+    "w8a16": "int8 q8_0",
+    "w8a8": "int8",
+    "w4a16": "int4 q4_0",
+    "w4a8": "int4",
+    "mxfp4": "fp4 float4",
+    "nvfp4": "fp4 float4",
+    "sparse24": "2:4",
+}
+SPELLINGS = {
+    word: [dtype for dtype, words in _OTHER_NAMES.items() if word in words.split()]
+    for word in " ".join(_OTHER_NAMES.values()).split()
+}
+"""The dtypes that each of the usual spellings stands for."""
+
+
 def of_device(device: DeviceRecord) -> str:
     if device.name.startswith("llvmpipe") and (mesa := re.search(r"Mesa (\d+)", device.driver)):
         return clip(f"lavapipe {mesa[1]}", 100)
@@ -54,6 +82,12 @@ def of_software(device: DeviceRecord) -> str:
     """The version that matters most."""
     versions = (f"{name} {number}" for name, number in device.versions.items() if name != "python")
     return clip(next(versions, ""), 60)
+
+
+def of_versions(device: DeviceRecord, first: str = "") -> list[str]:
+    """Each library with its version, beginning with one if it is named."""
+    packages = sorted(device.versions, key=lambda name: (name != first, name == "python"))
+    return [clip(f"{name} {device.versions[name]}", 80) for name in packages[:12]]
 
 
 def families(dtypes: Iterable[str]) -> dict[str, list[str]]:

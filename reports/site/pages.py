@@ -10,20 +10,35 @@ from textwrap import dedent
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from xconform.reports.gate import markdown
-from xconform.reports.model.conditions import WITHOUT, positive_conditions
+from xconform.reports.model.conditions import positive_conditions
 from xconform.reports.model.findings import listed
 from xconform.reports.model.libraries import size_text
 from xconform.reports.model.results import FORMAT, Results
-from xconform.reports.site import matrix, measurements, names, plots, speeds, states, text, wording
+from xconform.reports.site import (
+    matrix,
+    measurements,
+    names,
+    overview,
+    plots,
+    regions,
+    scripts,
+    speeds,
+    states,
+    summary,
+    text,
+    wording,
+)
 from xconform.reports.site.addresses import Addresses
 from xconform.reports.site.badges import badges
 from xconform.reports.site.causes import Cause
 from xconform.reports.site.entries import Entry, sort_out
 from xconform.reports.site.history import history
-from xconform.reports.site.regions import region
-from xconform.reports.site.verdicts import OPERATIONS, OTHERS, Verdict, alike, topics, verdicts
+from xconform.reports.site.omissions import omissions
+from xconform.reports.site.verdicts import Verdict, is_dtype, topics, verdicts
 
-_ASSETS = ("site.css", "copy.js", "groups.js", "cell.js", "matrix.js", "compare.js", "view.js")
+_SCRIPTS = ("groups", "loading", "query", "cell", "matrix", "ranking", "compare", "view")
+"""Those of the first page, each after those that it uses."""
+_ASSETS = ("site.css", "copy.js", *(f"{name}.js" for name in _SCRIPTS))
 Answers = Mapping[str, Mapping[str, Verdict]]
 """By a user's kernel, or "" for the device's own library, and then by topic."""
 
@@ -33,7 +48,7 @@ def pages(runs: Sequence[Results], addresses: Addresses) -> dict[str, str]:
     entries = sort_out(runs)
     groups, sentences = topics(entries), matrix.requirements(entries)
     asked = [topic for group in groups.values() for topic in group]
-    dtypes = [topic for topic in asked if topic not in (*OPERATIONS, *OTHERS)]
+    dtypes = list(filter(is_dtype, asked))
     answers = {entry: _answers(entry, asked) for entry in entries}
     cells = {entry: matrix.cells(entry) for entry in entries}
     findings = _findings(entries)
@@ -55,18 +70,19 @@ def pages(runs: Sequence[Results], addresses: Addresses) -> dict[str, str]:
     index = matrix.Index(sentences, dtypes)
     for entry in entries:
         index.add(entry, cells[entry])
-        own, timed = answers[entry][""], speeds.by_shape(entry)
-        found |= _device_files(jinja, entry, own, timed)
-        found |= _details(entry, cells[entry], own, timed)
+        found |= _device_files(jinja, entry, answers[entry][""])
+        found |= _details(entry, cells[entry], answers[entry][""])
         for old in entry.earlier:
-            found |= _details(old, matrix.cells(old), verdicts(old, asked), speeds.by_shape(old))
+            found |= _details(old, matrix.cells(old), verdicts(old, asked))
     for whole, places in findings.items():
         page = jinja.get_template("finding.html.jinja").render(places=places, whole=whole)
         found[f"findings/{whole.slug}.html"] = page
     found |= _script("assets/search.js", index.search(f for e in entries for f in e.failures))
-    found["matrix.md"] = jinja.get_template("matrix.md.jinja").render(cells=cells)
+    table = overview.table({entry: answers[entry][""] for entry in entries})
+    found["matrix.md"] = jinja.get_template("matrix.md.jinja").render(cells=cells, table=table)
     found["index.html"] = jinja.get_template("index.html.jinja").render(
         index=index.data(),
+        scripts=_SCRIPTS,
         torch=any(names.uses_torch(entry.backend, entry.device) for entry in entries),
         empty_runs=[run for run in runs if not run.devices],
         fast_paths=[(entry, path) for entry in entries for path in speeds.fast_paths(entry)],
@@ -97,7 +113,7 @@ def _findings(entries: Sequence[Entry]) -> dict[Cause, list[tuple[Entry, Cause]]
 
 
 def _device_files(
-    jinja: Environment, entry: Entry, answers: Mapping[str, Verdict], timed: speeds.Speeds
+    jinja: Environment, entry: Entry, answers: Mapping[str, Verdict]
 ) -> Iterator[tuple[str, str]]:
     own = badges(entry, answers)
     page = jinja.get_template("device.html.jinja").render(
@@ -105,7 +121,9 @@ def _device_files(
         badges=own,
         arithmetic=measurements.arithmetic(entry),
         error_plots=measurements.error_plots(entry),
-        speeds=timed,
+        omissions=omissions(x for x in entry.cases if x.kernel not in entry.aside),
+        layers=speeds.by_layer(entry),
+        speeds=speeds.by_shape(entry),
         races=speeds.races(entry),
         libraries=measurements.libraries(entry),
         history=history(entry),
@@ -115,10 +133,8 @@ def _device_files(
         yield f"badges/{name}", jinja.get_template("badge.svg.jinja").render(badge=badge)
 
 
-def _details(
-    entry: Entry, cells: matrix.Cells, answers: Mapping[str, Verdict], timed: speeds.Speeds
-) -> dict[str, str]:
-    return _script(f"devices/{entry.slug}.js", matrix.details(entry, cells, answers, timed))
+def _details(entry: Entry, cells: matrix.Cells, answers: Mapping[str, Verdict]) -> dict[str, str]:
+    return _script(f"devices/{entry.slug}.js", matrix.details(entry, cells, answers))
 
 
 def _script(path: str, data: object) -> dict[str, str]:
@@ -137,34 +153,45 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     jinja.filters |= {
-        "alike": alike,
         "clip": text.clip,
         "counted": wording.counted,
         "dedent": dedent,
+        "duration": text.duration,
+        "extent": summary.extent,
+        "fenced": text.fenced,
         "figure": text.figure,
-        "inputs": states.inputs,
+        "lines": summary.lines,
         "listed": listed,
         "md": cache(markdown.escape),
         "md_target": text.markdown_target,
+        "message": text.message,
+        "needs_xconform": scripts.needs_xconform,
         "quoted": shlex.quote,
-        "region": region,
-        "script_command": text.script_command,
+        "region": regions.region,
+        "rounded": wording.rounded,
+        "runs_as_copied": scripts.runs_as_copied,
+        "script_command": scripts.command,
         "script_data": text.script_data,
         "set": set,
         "shape": text.size,
+        "sides": regions.sides,
         "size": size_text,
+        "spoiled": states.spoiled,
         "summary": matrix.summary,
         "tally": states.tally,
+        "versions": names.of_versions,
         "positive_conditions": positive_conditions,
     }
     jinja.globals |= {
         "COLUMNS": measurements.COLUMNS,
         "EFFECTS": wording.EFFECTS,
         "FORMAT": FORMAT,
+        "IDLE": wording.IDLE,
+        "PACES": wording.PACES,
         "KINDS": wording.KINDS,
         "MARKS": wording.MARKS,
-        "WITHOUT": WITHOUT,
         "frame": plots,
+        "idle": summary.idle,
         "bug_report": lambda **given: jinja.get_template("bug-report.md.jinja").render(**given),
     }
     return jinja

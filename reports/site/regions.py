@@ -1,17 +1,34 @@
-"""Where in the sizes a finding lies, laid out for the SVG template."""
+"""Where in the sizes a finding lies: by side for a table, and laid out for the SVG template."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 from xconform.reports.model.conditions import DIMENSIONS, PRODUCTS, Span, span_of
+from xconform.reports.model.results import Size, Survey
 from xconform.reports.site.causes import Cause
 from xconform.reports.site.plots import Axis
+from xconform.reports.site.runs import sizes_in
 
-_LEFT, _RIGHT, _USUAL = 64, 490, 2**16
-_SIZE = re.compile(r"\b(\d{1,12})x(\d{1,12})x(\d{1,12})\b")
+_ZERO, _LEFT, _RIGHT, _USUAL, _LARGEST = 70, 96, 490, 2**16, 2**63
+_DIGIT = 9  # the width of one in a label, in the plot's units
+
+
+class Side(NamedTuple):
+    """The lengths of one side that a survey tried, with the other two as in its problem."""
+
+    name: str
+    others: str
+    failing: list[int]
+    passing: list[int]
+
+
+class Mark(NamedTuple):
+    at: float
+    value: int
+    labelled: bool
 
 
 @dataclass(frozen=True)
@@ -22,7 +39,8 @@ class Bar:
     """From where to where the conditions hold. None if no conditions were learned."""
     sparse: bool
     """Whether only some sizes in the band fail."""
-    dots: list[float]
+    failing: list[Mark]
+    passing: list[Mark]
 
 
 @dataclass(frozen=True)
@@ -31,43 +49,73 @@ class Region:
     bars: list[Bar]
 
 
+def sides(survey: Survey) -> list[Side]:
+    found = []
+    for place, name in enumerate("MNK"):
+        own = survey.size[place]
+        failing, passing = (
+            sorted({size[place] for size in sizes} - {own})
+            for sizes in (survey.failing, survey.passing)
+        )
+        others = (f"{x} = {y}" for x, y in zip("MNK", survey.size, strict=True) if x != name)
+        if failing or passing:
+            found.append(Side(name, ", ".join(others), sorted([own, *failing]), passing))
+    return found
+
+
 def region(cause: Cause) -> Region | None:
     """A bar for each size, with the learned limits and the inputs that were seen to fail."""
-    found = (_SIZE.search(text) for text in _inputs(cause))
-    sizes = [dict(zip("MNK", map(int, one.groups()), strict=True)) for one in found if one]
+    found = {size for size in _failing(cause) if 0 <= min(size) <= max(size) < _LARGEST}
+    sizes = [dict(zip("MNK", size, strict=True)) for size in found]
     learned = cause.proof.rated and not cause.finding.upstream
     spans = list(_spans(cause.finding.when)) if learned else []
     if not (sizes or spans):
         return None
-    learned = learned and bool(spans)
     names = [n for n in (*DIMENSIONS, *PRODUCTS) if n in ("M", "N", "K", *(s.name for s in spans))]
-    seen = {
+    failing = {
         name: {prod(size[part] for part in name.split("*")) for size in sizes if name != "batch"}
         for name in names
     }
+    passing = {
+        side.name: {x for x in side.passing if 0 <= x < _LARGEST}
+        for survey in cause.finding.surveys[:1]
+        for side in sides(survey)
+    }
     ends = [end for span in spans for end in (span.least, span.most) if end != Span("").most]
-    top = max([_USUAL, *ends, *(value for values in seen.values() for value in values)])
-    axis = Axis.around([1, top], 2, _LEFT, _RIGHT)
-
-    def place(value: int) -> float:
-        return min(axis.place(max(value, 1)), _RIGHT)
-
+    seen = (value for values in (*failing.values(), *passing.values()) for value in values)
+    axis = Axis.around([1, max([_USUAL, *ends, *seen])], 2, _LEFT, _RIGHT)
     bars = []
     for name in names:
         own = [Span(name), *(span for span in spans if span.name == name)]
-        band = place(max(span.least for span in own)), place(min(span.most for span in own))
-        sparse, dots = any(span.period > 1 for span in own), sorted(set(map(place, seen[name])))
-        bars.append(Bar(name, list(map(str, own[1:])), band if learned else None, sparse, dots))
+        band = _place(axis, max(x.least for x in own)), _place(axis, min(x.most for x in own))
+        marks = _marks(axis, failing[name]), _marks(axis, passing.get(name, ()))
+        sparse = any(span.period > 1 for span in own)
+        bars.append(Bar(name, list(map(str, own[1:])), band if spans else None, sparse, *marks))
     return Region(axis, bars)
 
 
-def _inputs(cause: Cause) -> Iterator[str]:
+def _place(axis: Axis, value: int) -> float:
+    return min(axis.place(value), _RIGHT) if value else _ZERO
+
+
+def _marks(axis: Axis, values: Collection[int]) -> list[Mark]:
+    """The greatest and the least get a label first, then 4096, and then all that have room."""
+    ordered, room = sorted(values), dict[int, tuple[float, float]]()
+    for value in (*ordered[-1:], *ordered[:1], *{4096}.intersection(values), *ordered):
+        at, half = _place(axis, value), _DIGIT * (len(str(value)) + 1) / 2
+        if all(at + half <= left or right <= at - half for left, right in room.values()):
+            room[value] = at - half, at + half
+    # Of those that would be drawn on one spot, one stays: that with a label, if any has one.
+    spots = {round(_place(axis, x)): x for x in sorted(ordered, key=room.__contains__)}
+    return [Mark(_place(axis, x), x, x in room) for x in sorted(spots.values())]
+
+
+def _failing(cause: Cause) -> Iterator[Size]:
+    for finding in {id(one.finding): one.finding for one in cause.failures}.values():
+        yield from sizes_in(finding.problem, finding.reduced_from, *finding.failing)
+        yield from (size for survey in finding.surveys for size in (survey.size, *survey.failing))
     for failure in cause.failures:
-        yield failure.finding.problem
-        yield from (failure.finding.reduced_from, *failure.finding.failing)
-        # With several causes, its message may tell of another.
-        if failure.rated and len(failure.case.findings) == 1:
-            yield failure.case.message.partition("\n")[0]
+        yield from failure.sizes
 
 
 def _spans(conditions: Sequence[str]) -> Iterator[Span]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,16 +12,37 @@ from functools import cached_property
 from typing import Literal
 
 from xconform.reports.model.effects import SLOW
-from xconform.reports.model.results import FAILURES, CaseRecord, DeviceRecord, Finding, Results
+from xconform.reports.model.results import (
+    FAILURES,
+    CaseRecord,
+    DeviceRecord,
+    Finding,
+    Results,
+    Sighting,
+    Size,
+)
 from xconform.reports.site.text import is_file_name
 from xconform.reports.site.wording import subject
 
 Reach = Literal["ordinary", "unrated", "edge"]
 UNDATED = datetime.min.replace(tzinfo=UTC)
+_SIZE = re.compile(r"\b(\d{1,12})x(\d{1,12})x(\d{1,12})\b")
+_COUNT = re.compile(r"^\s*(\d{1,9}) of \d{1,9} \w+ failed$", re.MULTILINE)
+_REDUCED = re.compile(r"^\s*reduced from .*", re.MULTILINE)
 
 
 def chapter(case: CaseRecord) -> str:
     return case.requirement.partition(".")[0]
+
+
+def is_about_speed(case: CaseRecord) -> bool:
+    """A timing, or a check that the library takes its fast path."""
+    return case.requirement.startswith(("performance.", "gemm.route."))
+
+
+def sizes_in(*problems: str) -> list[Size]:
+    found = filter(None, map(_SIZE.search, problems))
+    return [(int(one[1]), int(one[2]), int(one[3])) for one in found]
 
 
 def key(case: CaseRecord) -> str:
@@ -55,12 +77,48 @@ class Failure:
     finding: Finding
     rated: bool
     """False if the file has no finding for the case, so that this one is made up from the case."""
+    alone: bool
+    """Whether the case has no other cause. Only then are its message and count this one's."""
 
     @cached_property
     def cause(self) -> str:
         """The name of the finding's page. Windows reserves some short ones."""
         id = self.finding.id
         return id if is_file_name(id) and id[4:] else digest(id, 10)
+
+    @cached_property
+    def _sightings(self) -> list[Sighting]:
+        return [one for one in self.case.findings if one.finding == self.finding.id]
+
+    @cached_property
+    def spoiled(self) -> int | None:
+        """How many of the case's inputs this cause made fail, if the file can tell."""
+        counts = [one.spoiled for one in self._sightings]
+        if counts and None not in counts:
+            return sum(filter(None, counts))
+        if not self.alone:
+            return None
+        told = _COUNT.search(self.case.message)
+        return int(told[1]) if told else sum(x >= 0 for x in self.case.failed) or None
+
+    @property
+    def message(self) -> str:
+        """What this cause did in this case. Empty if the file tells only of another there."""
+        if self.alone and self.case.message:
+            return self.case.message
+        told: list[Sighting | Finding] = [*self._sightings]
+        if self.finding.repeat and self.finding.repeat == self.case.repeat:
+            told.append(self.finding)
+        return next((f"{one.problem}\n{one.message}".strip() for one in told if one.message), "")
+
+    @property
+    def sizes(self) -> list[Size]:
+        """At which this cause was seen to fail here."""
+        found = [size for one in self._sightings for size in one.sizes]
+        problems = [failure.problem for one in self._sightings for failure in one.failures]
+        if self.alone:
+            problems += [self.case.message.partition("\n")[0], *_REDUCED.findall(self.case.message)]
+        return found + sizes_in(*problems)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,25 +165,42 @@ class Run:
         for finding in self.results.findings:
             for id in finding.cases:
                 met[id].append(finding)
-        return [
-            Failure(self, case, finding, case.id in met)
-            for case in self.cases
-            if case.status in FAILURES
-            for finding in met.get(case.id) or self._made_up(case)
-        ]
+        found = []
+        for case in (case for case in self.cases if case.status in FAILURES):
+            own = met.get(case.id) or list(self._made_up(case))
+            found += [Failure(self, case, one, case.id in met, len(own) == 1) for one in own]
+        return found
+
+    @cached_property
+    def failures_by_cause(self) -> dict[str, list[Failure]]:
+        found = defaultdict(list)
+        for one in self.failures:
+            found[one.cause].append(one)
+        return found
+
+    @cached_property
+    def inputs(self) -> Counter[tuple[str | None, str | None]]:
+        """How many had their answers checked, by kernel and dtype."""
+        found: Counter[tuple[str | None, str | None]] = Counter()
+        for case in self.cases:
+            if case.problems and case.status in ("pass", *FAILURES) and not is_about_speed(case):
+                found[case.kernel, case.dtype] += case.problems
+        return found
 
     def _made_up(self, case: CaseRecord) -> Iterator[Finding]:
         """Format 1 names known bugs by title. Other failures go together by what was checked."""
         upstream = bool(case.known and not case.baselined)
         titles = (case.known or "").split("; ") if upstream else [case.known or ""]
-        heading, _, rest = case.message.partition("\n")
+        # The message of a case with several causes tells of only one, and not of which.
+        message = "" if titles[1:] else case.message
+        heading, _, rest = message.partition("\n")
         for title in titles:
             same = (id for name, id in self.upstream.items() if name and title.startswith(name))
             where = f"{case.kernel or 'The device'} fails {case.requirement}"
             yield Finding(
                 id=next(same, None) or digest(title or where, 10),
                 title=title or f"{where} ({subject(case.requirement)})",
-                effect=SLOW if chapter(case) == "performance" else "",
+                effect=SLOW if is_about_speed(case) and case.status in ("fail", "flaky") else "",
                 reach="ordinary",
                 known=title or None,
                 link=None if titles[1:] else case.link,
@@ -133,8 +208,7 @@ class Run:
                 upstream=upstream,
                 device=case.device,
                 kernel=case.kernel,
-                # The message of a case with several causes tells of only one.
-                problem="" if titles[1:] else heading.partition("] ")[2],
-                message=case.message if titles[1:] or "]" not in heading else rest,
+                problem=heading.partition("] ")[2],
+                message=rest if "]" in heading else message,
                 repeat=case.repeat,
             )

@@ -10,11 +10,28 @@ from xconform.reports.site.runs import Failure, Run, key
 def standing(runs: Sequence[Run]) -> Iterator[list[Failure]]:
     """The failures that stand after each of `runs`, which are oldest first."""
     kept: list[Failure] = []
-    for run in runs:
-        kept = [old for old in kept if not _is_checked_by(run, old)] + run.failures
+    for place, run in enumerate(runs):
+        kept = [old for old in kept if not _is_checked_by(run, old)]
+        # What the very same library has done once, it can do again.
+        same = (earlier for earlier in runs[:place] if _has_library_of(run, earlier))
+        kept += [old for earlier in same for old in earlier.failures if not _is_users(old)]
+        kept = sorted(kept + run.failures, key=lambda one: runs.index(one.run))
         # A narrower run that meets a cause again does not stand for the wider one's inputs.
         found = {(key(one.case), one.cause, one.case.draw): one for one in kept}
         yield (kept := list(found.values()))
+
+
+def _has_library_of(run: Run, other: Run) -> bool:
+    """Whether both files name the same versions of it, and the same xconform judged it."""
+    named = (run.device.versions.keys() & other.device.versions.keys()) - {"python"}
+    same_suite = run.results.version == other.results.version
+    return bool(named) and same_suite and run.has_software_of(other)
+
+
+def _is_users(failure: Failure) -> bool:
+    """A user's kernel has no version, so a later run may be of other code."""
+    kernel = failure.run.device.kernels.get(failure.case.kernel or "")
+    return kernel is not None and kernel.origin == "user"
 
 
 def _is_checked_by(run: Run, old: Failure) -> bool:

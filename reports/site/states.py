@@ -1,15 +1,15 @@
-"""What is shown of one case: its state, and how many of its inputs failed."""
+"""What is shown of one case: its state, and how many of its inputs each cause made fail."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from xconform.reports.model.effects import CRASH, ERROR, SLOW
 from xconform.reports.model.results import FAILURES, CaseRecord
-from xconform.reports.site.causes import REACHES
 from xconform.reports.site.entries import Entry
-from xconform.reports.site.runs import chapter, key
-from xconform.reports.site.wording import KINDS, counted
+from xconform.reports.site.runs import Failure, key
+from xconform.reports.site.wording import FAILING, KINDS, counted
 
 
 class State(NamedTuple):
@@ -21,6 +21,7 @@ class State(NamedTuple):
         return KINDS[self.kind].sign
 
 
+_RAISED = re.compile(r"^\s*\w*(Error|Exception)\b", re.MULTILINE)
 _OTHERS = {
     "not-run": State("untested", "not run"),
     "inconclusive": State("partial", "inconclusive"),
@@ -28,18 +29,18 @@ _OTHERS = {
     "unsupported": State("unsupported", "unsupported"),
 }
 STATES = [
-    *(State(reach, word) for reach in REACHES for word in (*FAILURES, "known failure")),
+    *(State(kind, word) for kind in FAILING for word in (*FAILURES, "known failure")),
     *_OTHERS.values(),
 ]
 """Worst first."""
 
 
 def states(entry: Entry) -> list[State]:
-    """Of each of its cases. A failure has the reach of its worst cause."""
-    reach = {key(case): one.reach for one in entry.causes[::-1] for case in one.cases}
+    """Of each of its cases. A failure has the kind of its worst cause."""
+    kinds = {key(case): one.kind for one in entry.causes[::-1] for case in one.cases}
     return [
         _OTHERS.get(case.status)
-        or State(reach.get(key(case), "unrated"), "known failure" if case.known else case.status)
+        or State(kinds.get(key(case), "unrated"), "known failure" if case.known else case.status)
         for case in entry.cases
     ]
 
@@ -53,14 +54,19 @@ def tally(cases: Iterable[CaseRecord]) -> str:
 def inputs(case: CaseRecord) -> str:
     if not case.problems:
         return ""
-    every = counted(case.problems, "input")
-    if case.status not in FAILURES:
-        return f"{every} checked"
-    # Failures of known bugs are counted in the message alone.
-    told = re.search(r"^\s*(\d{1,9}) of (\d{1,9}) \w+ failed$", case.message, re.M)
-    count = sum(number >= 0 for number in case.failed)
-    if told:
-        count, every = int(told[1]), counted(int(told[2]), "input")
-    raised = case.status != "fail" or re.search(r"^\s*\w*(Error|Exception)\b", case.message, re.M)
-    how = "slow" if chapter(case) == "performance" else "failed" if raised else "wrong"
-    return f"{count:,} of {every} {how}" if count else f"failed after {every}"
+    more = case.left_out + case.spared
+    return f"{counted(case.problems, 'input')} checked" + (f", {more:,} left out" if more else "")
+
+
+def spoiled(failure: Failure) -> str:
+    """Of its case's inputs, those that this cause alone accounts for."""
+    case, effect = failure.case, failure.finding.effect
+    if not (failure.spoiled and case.problems):
+        return (
+            "" if failure.alone or failure.spoiled == 0 else "not counted apart from other causes"
+        )
+    raised = effect in (CRASH, ERROR)
+    if not effect:
+        raised = case.status != "fail" or bool(_RAISED.search(case.message))
+    how = "slow" if effect == SLOW else "failed" if raised else "wrong"
+    return f"{failure.spoiled:,} of {counted(case.problems, 'input')} {how}"

@@ -1,7 +1,6 @@
 """Turns the values of a results file into text that is safe to show."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from urllib.parse import quote
 
@@ -13,6 +12,10 @@ from xconform.reports.model.results import Value
 # Control characters, which XML forbids, and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile(
     "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]"
+)
+_NUMBER = r"(\d{1,9}(?:\.\d{1,9})?)"
+_TIMES = re.compile(
+    rf"{_NUMBER} times the speed of .*(\n *it takes {_NUMBER} ms against {_NUMBER} ms, over .*)"
 )
 
 
@@ -35,6 +38,12 @@ def markdown_target(link: str) -> str:
     return quote(link, safe="/:?#=&%+,;@")
 
 
+def fenced(text: str, language: str = "") -> str:
+    """A block of code in Markdown, which nothing in `text` can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.strip(chr(10))}\n{fence}"
+
+
 def script_data(value: object) -> Markup:
     """JSON that cannot close the script element that holds it."""
     return Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))
@@ -48,6 +57,20 @@ def figure(value: Value | None) -> str:
     return "" if value is None else str(value)
 
 
+def duration(seconds: float) -> str:
+    unit, scale = next((x for x in (("s", 1), ("ms", 1e-3)) if seconds >= x[1]), ("µs", 1e-6))
+    return f"{figure(seconds / scale)} {unit}"
+
+
+def message(text: str) -> str:
+    """Earlier releases gave a ratio of speeds beside two times that were for unequal work."""
+    if found := _TIMES.search(text := clip(text)):
+        ratio, ours, theirs = map(float, found.group(1, 3, 4))
+        if not 0.9 * theirs <= ratio * ours <= 1.1 * theirs:
+            return text.replace(found[2], "")
+    return text
+
+
 def is_file_name(text: str) -> bool:
     """Whether `text` can be part of a path and of an address as it is."""
     return bool(re.fullmatch("[a-z0-9][a-z0-9-]{0,79}", text))
@@ -55,11 +78,3 @@ def is_file_name(text: str) -> bool:
 
 def size(sides: Sequence[int]) -> str:
     return "x".join(map(str, sides))
-
-
-def script_command(reproducer: str) -> str:
-    """The command that runs a finding's reproducer, or nothing if it says why there is none."""
-    if reproducer.startswith("python -m "):
-        return reproducer
-    path = f"./{reproducer}" if reproducer.startswith("-") else reproducer
-    return shlex.join(["python", path]) if path.endswith(".py") else ""

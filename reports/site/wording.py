@@ -10,6 +10,8 @@ class Backend(NamedTuple):
     needs: str
     """What must be installed before xconform."""
     extra: str = ""
+    words: str = ""
+    """Other names by which people search for it."""
 
 
 class Words(NamedTuple):
@@ -20,39 +22,52 @@ class Words(NamedTuple):
 
 BACKENDS = {
     "cuda": Backend("NVIDIA GPU", "a build of PyTorch for CUDA"),
-    "xpu": Backend("Intel GPU", "a build of PyTorch for XPU"),
-    "npu": Backend("Ascend NPU", "CANN, PyTorch and torch-npu"),
+    "xpu": Backend("Intel GPU", "a build of PyTorch for XPU", words="intel arc sycl oneapi"),
+    "npu": Backend("Ascend NPU", "CANN, PyTorch and torch-npu", words="ascend huawei cann"),
     "vulkan": Backend("Vulkan device", "a Vulkan driver and loader", "[vulkan]"),
-    "onnxruntime": Backend("ONNX Runtime provider", "", "[onnxruntime]"),
-    "ggml": Backend("ggml back end", "llama.cpp or another build of ggml"),
+    "onnxruntime": Backend("ONNX Runtime provider", "", "[onnxruntime]", "ort"),
+    "ggml": Backend("ggml back end", "llama.cpp or another build of ggml", words="llama.cpp gguf"),
     "executorch": Backend("ExecuTorch delegate", "", "[executorch]"),
-    "mlx": Backend("MLX device", "", "[mlx]"),
+    "mlx": Backend("MLX device", "", "[mlx]", "apple"),
     "cpu": Backend("CPU", ""),
 }
 
-# Each kind of answer, worst first. The first three are also the reach of a finding.
+# Each kind of answer, worst first. The first four are also the kinds of a finding.
 KINDS = {
     "ordinary": Words(
         "✕",
-        "Affects ordinary use",
-        "A model can meet it: the failure or large slowdown needs nothing beyond dense or "
-        "transposed operands, a batch or a bias.",
+        "Wrong or fails",
+        "A model can get a wrong answer, a crash or an error: the fault needs nothing beyond "
+        "dense or transposed operands, a batch or a bias.",
     ),
     "unrated": Words(
         "▲",
-        "May affect ordinary use",
-        "Something fails, and the results file does not record who meets it.",
+        "May be wrong or fail",
+        "A model may meet a fault, but these results cannot tell: they do not record what it "
+        "needs, or it was seen here only in other dtypes.",
+    ),
+    "slow": Words(
+        "▼",
+        "Slow",
+        "A model can meet a path that is several times slower than it need be. That says nothing "
+        "against the answers.",
     ),
     "edge": Words(
         "!",
         "Edge cases only",
-        "What fails needs something unusual, such as odd strides, an empty size or NaN inputs.",
+        "What fails or is slow needs something unusual, such as odd strides, an empty size or NaN "
+        "inputs.",
     ),
     "partial": Words("?", "Partly checked", "Nothing failed, but not every check gave a verdict."),
     "fine": Words("✓", "Fine", "Every check that applies passes."),
     "unsupported": Words("\N{EN DASH}", "Unsupported", "The library does not offer it."),
     "untested": Words("○", "Untested", "There are no results for it."),
 }
+
+FAILING = tuple(KINDS)[:4]
+IDLE = ("unsupported", "untested")
+# What the first screen says of the speed of a dtype.
+PACES = {"slow": "slow", "edge": "rarely slow", "partial": "partly timed", "fine": "speed ok"}
 
 EFFECTS = {
     effects.WRONG: "gives wrong answers",
@@ -151,12 +166,57 @@ _SUBJECTS = {
 }
 
 
+_CHAPTERS = {"stream": "Streams", "performance": "Speed", "footprint": "Library sizes"}
+_OPERATIONS = {
+    "quantized": "Quantised products",
+    "block-scaled": "Block-scaled products",
+    "sparse": "Sparse products",
+    "routed": "Routed products",
+    "grouped": "Grouped products",
+    "fused": "Fused activations",
+    "backward": "Backward products",
+    "complex": "Complex products",
+    "compiled": "Compiled code",
+}
+# By the second part of a requirement's id.
+_AREAS = {
+    "Sizes": ("plain", "shape", "huge", "layers", "recorded"),
+    "Layouts and memory": ("layout", "alignment", "fence", "transfer"),
+    "Batches, calls and epilogues": ("batch", "call", "epilogue", "output", "errors"),
+    "Special values": ("values",),
+    "Repeated calls": ("state",),
+    "Random mixes of options": ("combined", "search", "sweep"),
+    "Speed": ("route",),
+}
+
+
 def subject(requirement: str) -> str:
     """What a requirement is about, in a word or three."""
     parts = requirement.split(".", 4)
     prefixes = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
     own = " ".join(parts[1:] or parts).replace("-", " ")
     return next((_SUBJECTS[prefix] for prefix in prefixes if prefix in _SUBJECTS), own)
+
+
+def area(requirement: str) -> str:
+    """The group of rows in which the table of checks has a requirement."""
+    parts = requirement.split(".", 8)
+    if parts[0] in _CHAPTERS:
+        return _CHAPTERS[parts[0]]
+    if operation := next((part for part in parts[1:] if part in _OPERATIONS), None):
+        return _OPERATIONS[operation]
+    if parts[0] == "tolerance":
+        return "Precision"
+    return next(
+        (name for name, own in _AREAS.items() if set(own) & set(parts[1:2])), "Other checks"
+    )
+
+
+def rounded(count: int) -> str:
+    """A count in a few characters, and never more than it is."""
+    if count < 10_000:
+        return f"{count:,}"
+    return f"{count // 1000}k" if count < 10**7 else f"{count // 10**6}M"
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,5 +1,6 @@
 """Gives a finding its script, once that has been seen to fail as the kernel did."""
 
+import base64
 import hashlib
 import io
 import re
@@ -34,6 +35,7 @@ from xconform.kernels import Kernel
 from xconform.reports.model.effects import ERROR, SLOW
 
 _PATIENT_SECONDS, _HANGING_SECONDS = 120.0, 5.0  # for any script, and for one that should hang
+_LOADING = 'stored = np.load(__file__.removesuffix(".py") + ".npz")'
 _NOT_SHOWN = "none, since the fault did not show in a process of its own"
 
 
@@ -46,6 +48,16 @@ def write_reproducers(subject: Subject, causes: Sequence[Cause], folder: Path) -
             cause.reproducer = f"none could be written: {error}"
         cause.minimal = replace(cause.minimal, staged=None, error=None)  # they hold device memory
     return causes[0].reproducer if causes else None
+
+
+def in_one_file(path: Path) -> str:
+    """The text of a script, with the arrays that it reads from the file beside it."""
+    text, arrays = path.read_text("utf-8"), path.with_suffix(".npz")
+    if _LOADING not in text:
+        return text
+    data = base64.encodebytes(arrays.read_bytes()).decode()
+    loading = f'stored = np.load(io.BytesIO(base64.b64decode("""\n{data}""")))'
+    return text.replace(_LOADING, f"import base64, io\n\n{loading}")
 
 
 def _write(subject: Subject, minimal: Fault, folder: Path) -> Path | str | None:

@@ -9,6 +9,7 @@ from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.space.axes import EXACT_KINDS, RANGE_KINDS, HistoryKind, ValueKind
 from xconform.conformance.engine.space.line import Line
+from xconform.conformance.known import KnownBug
 from xconform.kernels.operation import Recipe
 from xconform.reports.model.effects import ERROR, IMPRECISE, WRONG, family
 
@@ -25,8 +26,12 @@ _LUCKY_DRAWS, _MANY_DRAWS = 4, 12
 
 
 class Trials:
-    def __init__(self, examiner: Examiner, like: Fault) -> None:
+    def __init__(
+        self, examiner: Examiner, like: Fault, bug: KnownBug | None = None, share: float = 1.0
+    ) -> None:
+        """`bug` is the known bug that `like` is put down to, and `share` that of the budget."""
         assert like.line is not None
+        self.bug, self._share = bug, share
         self.examiner, self.like, self.fit = examiner, like, examiner.subject.fit
         self.prices = examiner.subject.prices
         self.manner = like.line.manner
@@ -51,7 +56,7 @@ class Trials:
 
     @property
     def spent(self) -> bool:
-        allowed = _NOMINAL_SECONDS * self.examiner.subject.settings.explaining
+        allowed = self._share * _NOMINAL_SECONDS * self.examiner.subject.settings.explaining
         too_much = self._seconds > allowed or self._count > self._most
         return too_much or monotonic() > self._deadline
 
@@ -110,7 +115,7 @@ class Trials:
     def _tried(self, line: Line) -> bool | None:
         like, product = self.like, line.product
         needs_no_output = like.fatal or like.effect == ERROR
-        if self._price(line) > self._dearest:
+        if self._price(line) > self._dearest or (self.bug and not self.bug.covers(product)):
             return None
         if not product.out.size and like.problem.out.size and not needs_no_output:
             return None
@@ -132,7 +137,8 @@ class Trials:
             returned = family(fault.effect) in (WRONG, IMPRECISE)
             is_single = line.history is HistoryKind.FRESH
             return False if like.effect == ERROR and returned and is_single else None
-        if any(explains(self.examiner, bug, fault) for bug in self.examiner.bugs):
+        bugs = [self.bug] if self.bug else self.examiner.bugs
+        if any(explains(self.examiner, bug, fault) for bug in bugs) != bool(self.bug):
             return None
         # Operands hold device memory, and so do the frames of an exception.
         self.faults[line] = replace(fault, staged=None, error=None)

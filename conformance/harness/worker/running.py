@@ -14,8 +14,9 @@ from threadpoolctl import ThreadpoolController
 from xconform.conformance.catalogue import LIKELIEST, catalogue, likelihood
 from xconform.conformance.engine.causes import WorkerState
 from xconform.conformance.engine.explain.reproducer import write_reproducers
+from xconform.conformance.engine.explain.surveying import survey
 from xconform.conformance.engine.faults import death_of
-from xconform.conformance.engine.outcome import Deaths, run_case
+from xconform.conformance.engine.outcome import Deaths, Outcome, run_case
 from xconform.conformance.engine.requirement import requirement_of
 from xconform.conformance.engine.run.blackbox import Remains
 from xconform.conformance.engine.run.sandbox import warm_up
@@ -57,6 +58,8 @@ class Runner:
     def __init__(self, options: Options, host: Host) -> None:
         self.options, self.host = options, host
         self.state = WorkerState()
+        self.surveys = False
+        """Only a report tells which sizes are safe, and a hunt has no time to spare for that."""
         self.targets: list[Target] = []
         self.offered: list[Spec] | None = None
         """The cases before -m, -k and the like chose among them."""
@@ -67,6 +70,7 @@ class Runner:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        self.surveys = bool(session.config.option.results and not self.options.settings.until)
         # A usage error raised any later in collection would give exit 1 and not 4.
         with self.host.opening(), long_lived():
             share_cores()
@@ -202,9 +206,18 @@ class Runner:
             causes = [failed.cause for failed in outcome.new]
             if script := write_reproducers(outcome.case.subject, causes, self.options.reproducers):
                 outcome.message += f"\n  reproducer: {script}"
+            if self.surveys and not (outcome.fatal or deaths.own):
+                self.survey(outcome)
             verdict = verdict_of(outcome)
             verdict.coverage = coverage_of(outcome)
             return verdict
+
+    def survey(self, outcome: Outcome) -> None:
+        case = outcome.case
+        try:
+            survey(case.ledger.examiner, [failed.cause for failed in case.failures])
+        except DeviceLost as lost:
+            self.host.lose(case.spec, f"{lost}\nafter this the device answered no more")
 
     def deaths(self, answer: Answer) -> Deaths:
         if not (remains := [Remains(files) for files in answer.deaths]):

@@ -1,24 +1,7 @@
-// Shows the cases of one cell. A device's details are loaded when they are first needed.
+// Shows the cases of one cell.
 "use strict";
 
-const byId = (id) => document.getElementById(id);
-const index = JSON.parse(byId("index").textContent);
-const states = index.states.map(([kind, word]) => ({ kind, word }));
-const fails = ({ kind }) => ["ordinary", "unrated", "edge"].includes(kind);
-const loaded = new Map();
-const loading = new Map();
 const dialog = byId("cell");
-
-// The script at `src` puts its data in `loaded`.
-function load(src) {
-  if (!loading.has(src)) {
-    loading.set(src, new Promise((resolve, reject) => {
-      const onerror = () => reject(new Error(`${src} did not load.`));
-      document.head.append(element("script", { src, onload: () => resolve(loaded.get(src)), onerror }));
-    }));
-  }
-  return loading.get(src);
-}
 
 function signOf(kind) {
   return element("i", { className: "sign", ariaHidden: "true" }, index.kinds[kind][0]);
@@ -44,13 +27,23 @@ function figure(value) {
 function tableView(heads, rows, className = "figures") {
   const head = element("thead", {}, element("tr", {}, heads.map((x) => element("th", { scope: "col" }, x))));
   const body = rows.map((row) => element("tr", {}, row.map((x) => element("td", {}, x))));
-  return element("div", { className: "scroll" }, element("table", { className }, head, element("tbody", {}, body)));
+  const table = element("table", { className }, head, element("tbody", {}, body));
+  table.style.setProperty("--columns", heads.length);
+  return element("div", { className: "scroll" }, table);
+}
+
+// Files without `work` have the time of one call of the other way, which may do more work or less.
+function timingView({ call, m, n, k, tflops, against, ratio, low, high, work, ...rest }, kernel) {
+  if (work === undefined && ratio && rest.seconds) rest["against seconds"] = ratio * rest.seconds;
+  return { kernel, call: call ?? `${m}x${n}x${k}`, tflops, against, ratio, low, high, ...rest };
 }
 
 function seriesView([name, points], kernel) {
-  const named = { call: "product", tflops: "TFLOP/s", ratio: "speed ratio", low: "ratio from", high: "ratio to" };
-  if (name === "throughput") points = points.map(({ call, m, n, k, tflops, against, ratio, low, high, ...rest }) =>
-    ({ kernel, call: call ?? `${m}x${n}x${k}`, tflops, against, ratio, low, high, ...rest }));
+  const named = {
+    call: "product", tflops: "TFLOP/s", ratio: "speed ratio", low: "ratio from", high: "ratio to",
+    "against seconds": "its seconds for as much work",
+  };
+  if (name === "throughput") points = points.map((point) => timingView(point, kernel));
   const keys = [...new Set(points.flatMap(Object.keys))];
   const heads = keys.map((key) => (Object.hasOwn(named, key) ? named[key] : key));
   const rows = points.map((point) => keys.map((key) => figure(point[key])));
@@ -70,11 +63,16 @@ function caseView(one, findings, several) {
     element("b", {}, several && `${one.kernel || "device"} `, one.dtype ?? "any"),
     marked(state.kind, word),
     element("small", {}, [one.inputs, ...facts].filter(Boolean).join(" · ")));
+  const causes = one.findings ?? [];
+  const repeats = [...new Set(causes.map(({ repeat }) => repeat).filter(Boolean))];
+  const unattributed = causes.length > 0 && element("small", {}, "The results do not say which of these findings this message is about:");
   return element("article", {}, heading,
-    (one.findings ?? []).map((slug) =>
-      element("p", {}, findingLink(slug, findings[slug]), " ", marked(findings[slug].reach))),
-    one.message && element(state.kind === "unsupported" ? "small" : "pre", {}, one.message),
-    one.repeat && commandView(one.repeat),
+    causes.map(({ slug, count, message }) => element("div", { className: "cause" },
+      element("p", {}, findingLink(slug, findings[slug]), " ", marked(findings[slug].kind), element("small", {}, count)),
+      message && element("pre", {}, message))),
+    one.message && (causes.length ? [unattributed, element("pre", {}, one.message)] : element("q", {}, one.message)),
+    one.gaps && element("ul", { className: "gaps" }, one.gaps.map((line) => element("li", {}, line))),
+    repeats.map(commandView),
     (one.series ?? []).map((series) => seriesView(series, one.kernel)));
 }
 
@@ -86,8 +84,8 @@ async function openCell(device, column, [id, sentence], dtype) {
     element("h2", { id: "cell-title" }, id),
     element("p", { className: "sentence" }, sentence),
     element("p", { className: "lead" },
-      element("a", { href: `devices/${device.slug}.html` }, device.name),
-      ["", ...[...device.about, ...named, ...device.marks].filter(Boolean)].join(" · ")),
+      element("a", { href: `devices/${device.slug}.html` }, device.title),
+      ["", ...[...device.about.slice(1), ...named, ...device.marks].filter(Boolean)].join(" · ")),
     cases);
   if (!dialog.open) dialog.showModal();
   try {
@@ -98,6 +96,6 @@ async function openCell(device, column, [id, sentence], dtype) {
       .sort((a, b) => a.state - b.state);
     cases.replaceChildren(...shown.map((one) => caseView(one, findings, own.length > 1)));
   } catch (error) {
-    cases.replaceChildren(error.message);
+    cases.replaceChildren(retryView(error, () => openCell(device, column, [id, sentence], dtype)));
   }
 }

@@ -138,8 +138,10 @@ class Index:
 def details(entry: Entry, columns: Cells, answers: Mapping[str, Verdict]) -> object:
     """What an open cell and a comparison show."""
     failures: dict[str, dict[str, Failure]] = defaultdict(dict)
+    shown = set(map(id, entry.cases))
     for cause in entry.causes:
-        for one in cause.newest:
+        # Where several runs have met it in one case, it is told as the case that is shown has it.
+        for one in sorted(cause.failures, key=lambda one: id(one.case) in shown):
             failures[key(one.case)][cause.slug] = one
     device, newest = entry.device, entry.runs[-1]
     facts = {"device": device.name, "backend": entry.backend, "driver": device.driver}

@@ -28,7 +28,9 @@ def gaps(case: CaseRecord) -> list[str]:
     told = [case.message] if case.status == "pass" else []
     for point in case.series.get(LEFT_OUT, ()):
         threads = " on several threads" if "threads" in point else ""
-        told.append(f"Not timed{threads}: {point.get('layer')}, as {point.get('reason')}.")
+        told.append(
+            f"The {point.get('layer')} layer was not timed{threads}: {point.get('reason')}."
+        )
     return in_order(line.strip() for text in (*told, *case.notes) for line in text.splitlines())
 
 

@@ -29,5 +29,5 @@ def table(answers: Mapping[Entry, Mapping[str, Verdict]]) -> str:
         lines.append(
             [escape(str(printable(x))) for x in (name, *(" ".join(row[x]) for x in kinds))]
         )
-    head, *body = (f"| {' | '.join(line)} |".replace("|  |", "| |") for line in lines)
+    head, *body = ("|" + "".join(f" {x} |" if x else " |" for x in line) for line in lines)
     return "\n".join([head, "|" + "---|" * (len(kinds) + 1), *body])

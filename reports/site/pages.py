@@ -188,6 +188,7 @@ def _environment() -> Environment:
         "FORMAT": FORMAT,
         "IDLE": wording.IDLE,
         "PACES": wording.PACES,
+        "REACHES": wording.REACHES,
         "KINDS": wording.KINDS,
         "MARKS": wording.MARKS,
         "frame": plots,

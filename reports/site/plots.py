@@ -45,7 +45,7 @@ class Axis:
         values = [float(self.base) ** power for power in range(self.low, self.high + 1, step)]
         if self.base == 10 and self.high - self.low <= 2:
             values += [value * factor for value in values[:-1] for factor in (2, 5)]
-        return {_label(value): self.place(value) for value in values}
+        return {_label(value, self.base): self.place(value) for value in values}
 
 
 @dataclass(frozen=True)
@@ -61,5 +61,7 @@ def plot(title: str, lines: Sequence[Line]) -> Plot:
     return Plot(title, lines, Axis.around(xs, 2, LEFT, RIGHT), Axis.around(ys, 10, BOTTOM, TOP))
 
 
-def _label(value: float) -> str:
+def _label(value: float, base: int) -> str:
+    if base == 2 and 1 <= value < 1e10:
+        return f"{value:.0f}"
     return f"{value:g}" if 0.001 <= value < 1e6 else f"{value:.0e}".replace("e-0", "e-")

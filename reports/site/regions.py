@@ -87,7 +87,8 @@ def region(cause: Cause) -> Region | None:
     bars = []
     for name in names:
         own = [Span(name), *(span for span in spans if span.name == name)]
-        band = _place(axis, max(x.least for x in own)), _place(axis, min(x.most for x in own))
+        least, most = max(x.least for x in own), min(x.most for x in own)
+        band = _place(axis, min(max(least, 1), most)), _place(axis, most)
         marks = _marks(axis, failing[name]), _marks(axis, passing.get(name, ()))
         sparse = any(span.period > 1 for span in own)
         bars.append(Bar(name, list(map(str, own[1:])), band if spans else None, sparse, *marks))
@@ -99,9 +100,9 @@ def _place(axis: Axis, value: int) -> float:
 
 
 def _marks(axis: Axis, values: Collection[int]) -> list[Mark]:
-    """The greatest and the least get a label first, then 4096, and then all that have room."""
+    """4096 gets a label first, then the greatest and the least, and then all that have room."""
     ordered, room = sorted(values), dict[int, tuple[float, float]]()
-    for value in (*ordered[-1:], *ordered[:1], *{4096}.intersection(values), *ordered):
+    for value in (*{4096}.intersection(values), *ordered[-1:], *ordered[:1], *ordered):
         at, half = _place(axis, value), _DIGIT * (len(str(value)) + 1) / 2
         if all(at + half <= left or right <= at - half for left, right in room.values()):
             room[value] = at - half, at + half

@@ -55,8 +55,7 @@ KINDS = {
     "edge": Words(
         "!",
         "Edge cases only",
-        "What fails or is slow needs something unusual, such as odd strides, an empty size or NaN "
-        "inputs.",
+        "The fault needs something unusual, such as odd strides, an empty size or NaN inputs.",
     ),
     "partial": Words("?", "Partly checked", "Nothing failed, but not every check gave a verdict."),
     "fine": Words("✓", "Fine", "Every check that applies passes."),
@@ -64,6 +63,13 @@ KINDS = {
     "untested": Words("○", "Untested", "There are no results for it."),
 }
 
+# Who meets a finding, by its reach.
+REACHES = {
+    "ordinary": "A model can meet it: it needs nothing beyond dense or transposed operands, a "
+    "batch or a bias.",
+    "unrated": "The results do not record whether a model can meet it.",
+    "edge": "It needs something unusual, such as odd strides, an empty size or NaN inputs.",
+}
 FAILING = tuple(KINDS)[:4]
 IDLE = ("unsupported", "untested")
 # What the first screen says of the speed of a dtype.

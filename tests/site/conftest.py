@@ -2,10 +2,21 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+from tests.site.pages import built
+from tests.site.samples import released
+
+expect.set_options(timeout=4_000)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
+def last_release(tmp_path_factory):
+    """The site of the results of 9e22d2b. Only a run that they replaced had the bug in fp8."""
+    return built(tmp_path_factory.mktemp("last"), released())
+
+
+@pytest.fixture(scope="package")
 def tab():
     """One for all tests, since a new one takes a second."""
     path = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -1,11 +1,14 @@
 """Small results, made to order."""
 
 import tarfile
+from functools import cache
 from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 
+from xconform.reports.model import files
 from xconform.reports.model.results import (
     CaseRecord,
     Coverage,
@@ -13,8 +16,11 @@ from xconform.reports.model.results import (
     Finding,
     KernelRecord,
     Results,
+    Sighting,
+    Survey,
 )
 
+_REPLACED = "cuda-h200-2026-12-30.json"
 SENTENCES = {
     "gemm.plain": "A small product is right.",
     "gemm.shape.tails": "Sizes beside the edges of tiles are right.",
@@ -63,9 +69,12 @@ def hostile(text=HOSTILE):
         "libraries": [{"name": text, "bytes": 5}],
         "error against K": [{"k": 4, "error": 0.1, "bound": 0.2}, {"k": text}],
         "throughput": [{"m": 4, "n": 4, "k": 4, "tflops": 2.0, "against": text, "call": text}],
+        "layers": [{"layer": text, "m": 4, "n": 4, "k": 4, "seconds": 1, "limit": text}],
+        "layers left out": [{"layer": text, "reason": text}],
     }
     measurements = {text: text, "input bits": text, "fast path gain": 2, "fast relative L2": text}
     told = {"message": text, "repeat": text, "measurements": measurements, "series": series}
+    told["notes"] = [text]
     where = {"kernel": text, "device": text}
     cases = [
         *passes(**where),
@@ -88,16 +97,19 @@ def hostile(text=HOSTILE):
         "notes": [text],
         "requirements": {f"gemm.{text}": text},
     }
-    cases.append(case("gemm.search", "fail", **where))
+    seen = Sighting(finding=f"../{text}", effect=text, problem=text, message=text, spoiled=1)
+    cases.append(case("gemm.search", "fail", findings=[seen], **where))
     words = dict.fromkeys(["title", "problem", "message", "repeat", "known", "recipe"], text)
     odd = {
         "when": [text, "K = nonsense"],
         "reproducer": f"{text}.py",
         "link": "javascript:x",
-        "script": text,
+        "script": f"```\n{text}",
         "reduced_from": text,
         "failing": [text],
         "passing": [text],
+        "package": text,
+        "surveys": [Survey(dtype=text, problem=text, size=(1, 1, 1), passing=((-1, 1, 9**20),))],
     }
     findings = [finding(cases[-1:], f"../{text}", effect=text, baselined=True, **words, **odd)]
     return [
@@ -105,6 +117,11 @@ def hostile(text=HOSTILE):
         only(cases, on, findings=findings, **fields),
         only([], devices=[], date=text, **fields),
     ]
+
+
+def timed(requirement="performance.throughput", status="pass", ratio=1.0, **where):
+    point = {"m": 64, "n": 64, "k": 64, "tflops": 1.0, "against": "another way", "ratio": ratio}
+    return case(requirement, status, series={"throughput": [point]}, **where)
 
 
 def finding(cases, id="found-1", reach="ordinary", effect="wrong answer", **fields):
@@ -134,6 +151,29 @@ def runtime():
 
 def published(*names):
     """The results that the first release published: those named, or all."""
-    with tarfile.open(Path(__file__).with_name("results-14a675e.tar.xz")) as archive:
-        chosen = [f"{name}.json" for name in names] or archive.getnames()
-        return [msgspec.json.decode(archive.extractfile(x).read(), type=Results) for x in chosen]
+    texts = _archived("14a675e")
+    chosen = [f"{name}.json" for name in names] or texts
+    return [msgspec.json.decode(texts[name], type=Results) for name in chosen]
+
+
+@cache
+def released():
+    """Those of the second release, loaded as the command loads them."""
+    return [_loaded(text) for name, text in _archived("9e22d2b").items() if name != _REPLACED]
+
+
+def replaced():
+    """An earlier run of the H200 on the same software, whose file the released one replaced."""
+    return _loaded(_archived("9e22d2b")[_REPLACED])
+
+
+def _loaded(text):
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "results.json")).write_bytes(text)
+        return files.load(path)
+
+
+@cache
+def _archived(commit):
+    with tarfile.open(Path(__file__).with_name(f"results-{commit}.tar.xz")) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}

@@ -24,6 +24,17 @@ def test_labels_twins_and_stand_ins_keep_apart():
     assert len(sort_out([run(), twins, run(on=device(stand_in=True))])) == 4
 
 
+def test_no_two_rows_have_the_same_title():
+    twins = run(passes(device="cuda-2"), devices=[device(), device(id="cuda-2")], label="two")
+    runs = [twins, run(on=device(driver="2.0")), run(on=device(type="vulkan"))]
+    assert {entry.title for entry in sort_out(runs)} == {
+        "Chip A, cuda, driver 2.0",
+        "Chip A, cuda, driver 1.0, two",
+        "Chip A, cuda, driver 1.0, two, no. 2",
+        "Chip A, Vulkan",
+    }
+
+
 def test_file_names_are_safe_and_unique():
     names = ["A/B", "a b", "A B", "", "..", "CON", "昇腾", "显卡", "x" * 999, "x" * 998, HOSTILE]
     runs = [run(on=device(name=name, driver=driver)) for name in names for driver in "123"]

@@ -1,15 +1,21 @@
 import json
+import posixpath
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 from html import unescape
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.running import ROOT
 from tests.site.samples import (
     HOSTILE,
     case,
@@ -20,13 +26,15 @@ from tests.site.samples import (
     only,
     passes,
     published,
+    released,
     run,
     runtime,
+    timed,
 )
 from xconform.conformance.cli import main
 from xconform.reports.model.files import BadInput, save
-from xconform.reports.model.results import KernelRecord
-from xconform.reports.site import build
+from xconform.reports.model.results import FORMAT, KernelRecord
+from xconform.reports.site import build, scripts
 
 
 def contents(folder):
@@ -52,16 +60,16 @@ def test_a_file_with_only_the_required_fields_renders(tmp_path):
     least = {"format": 1, "complete": True, "devices": [{"id": "xpu", "name": "X"}], "cases": cases}
     (tmp_path / "r.json").write_text(json.dumps(least))
     assert main(["report", str(tmp_path / "r.json"), "--out", str(tmp_path / "a" / "b")]) == 0
-    assert badge(tmp_path / "a" / "b", "*.f32.svg") == "f32 on X (xpu): fine"
+    assert badge(tmp_path / "a" / "b", "*.f32.svg") == "f32 on X (xpu): right on 1 check"
     matrix = read(tmp_path / "a" / "b", "matrix.md")
     assert "| gemm.plain | ✓ f32 | ✕ fail f32 |" in matrix
-    assert "| Ascend NPU (npu) | | everything |" in matrix
+    assert re.search(r"Untested: .*Ascend NPU \(npu\)", matrix)
     assert "Intel GPU" not in matrix
 
 
 def test_a_stand_in_leaves_its_backend_untested(tmp_path):
     build([run(on=device(stand_in=True))], tmp_path)
-    assert "| NVIDIA GPU (cuda) | everything |" in read(tmp_path, "matrix.md")
+    assert "Untested: NVIDIA GPU (cuda)" in read(tmp_path, "matrix.md")
     assert badge(tmp_path, "*.f16.svg") == "f16 on Chip A (cuda, stand-in): untested"
 
 
@@ -102,7 +110,7 @@ def test_hostile_text_stays_text_in_badges(tmp_path):
 
 @pytest.mark.parametrize("value", [0, -1, 1e-320, 1e308, 10**30, True, "nan", "inf"])
 def test_odd_figures_do_not_stop_the_build(tmp_path, value):
-    point = dict.fromkeys(["m", "n", "k", "error", "bound", "tflops", "bytes"], value)
+    point = dict.fromkeys(["m", "n", "k", "error", "bound", "tflops", "bytes", "ratio"], value)
     series = {name: [point, {}] for name in ("error against K", "throughput", "libraries")}
     measurements = dict.fromkeys(["input bits", "share of bound", "fast path gain"], value)
     build([run([case("tolerance.a", series=series, measurements=measurements)])], tmp_path)
@@ -151,18 +159,40 @@ def test_hostile_text_stays_text_in_a_bug_report_and_in_a_command(tmp_path):
     def structure(text):
         build(hostile(text), tmp_path)
         (page,) = (x for x in contents(tmp_path / "findings").values() if "A baseline accepts" in x)
-        script, *_, report = commands(page)
+        *_, option, report = commands(page)
         blocks = MarkdownIt("commonmark").parse(report)
         tokens = [token.type for block in blocks for token in [block, *(block.children or [])]]
-        return script, [token for token in tokens if not token.startswith("text")]
+        return option, [token for token in tokens if not token.startswith("text")]
 
-    (_, tame), (script, wild) = structure("word"), structure(HOSTILE)
+    (_, tame), (option, wild) = structure("word"), structure(HOSTILE)
     assert wild == tame
-    assert len(shlex.split(script)) == 2
+    assert len(shlex.split(option)) == 1
+    assert len(shlex.split(scripts.command(f"{HOSTILE}.py"))) == 2
 
 
-@pytest.mark.parametrize("newer", [[], [runtime(), found([])]], ids=["alone", "beside new ones"])
-def test_the_first_releases_results_keep_their_pages_and_badges(tmp_path, newer):
+def assert_links_lead_somewhere(folder):
+    site = contents(folder)
+    for name, text in site.items():
+        for target in set(re.findall(r'(?:href|src)="(?!https:|data:)([^"#]+)', text)):
+            assert posixpath.normpath(posixpath.join(posixpath.dirname(name), target)) in site, name
+
+
+def test_the_second_releases_results_build_alone(last_release):
+    folder = Path(url2pathname(urlsplit(last_release).path)).parent
+    assert len(list(folder.glob("devices/*.html"))) == len(released()) == 9
+    pages = {path.stem for path in folder.glob("findings/*")}
+    assert pages == {one.id for results in released() for one in results.findings}
+    assert_links_lead_somewhere(folder)
+
+
+def test_the_readmes_table_is_that_of_the_published_results():
+    script = runpy.run_path(ROOT / "docs" / "readme_table.py")
+    assert script["README"].read_text("utf-8") == script["readme"](), "python docs/readme_table.py"
+
+
+@pytest.mark.parametrize("beside", [False, True], ids=["alone", "beside later ones"])
+def test_the_first_releases_results_keep_their_pages_and_badges(tmp_path, beside):
+    newer = [runtime(), run(format=FORMAT), *released()] if beside else []
     build([*published(), *newer], tmp_path)
     site = contents(tmp_path)
     slugs = ["cpu-amd-epyc-426b4e", "cuda-nvidia-h200-c03bf5", "vulkan-nvidia-h200-e6deed"]
@@ -174,29 +204,29 @@ def test_the_first_releases_results_keep_their_pages_and_badges(tmp_path, newer)
         assert {f"badges/{slug}{x}.svg" for x in ["", *(f".{d}" for d in dtypes)]} <= site.keys()
         for anchor in [*dtypes, "streams", "speed", "history", "badges"]:
             assert f'id="{anchor}"' in site[f"devices/{slug}.html"]
-    for name, text in site.items():
-        for target in re.findall(r'(?:href|src)="(?!https:|data:)([^"#]+)', text):
-            assert ((tmp_path / name).parent / target).is_file(), name
+    assert_links_lead_somewhere(tmp_path)
 
 
-def test_badges_tell_ordinary_use_from_edge_cases(tmp_path):
+def test_badges_tell_wrong_from_slow_and_ordinary_use_from_edge_cases(tmp_path):
     cases = [case("gemm.a", "fail", dtype=dtype) for dtype in ("i8", "bf16", "f32")]
-    findings = finding(cases[:1], effect="spurious error"), finding(cases[1:2], "other", "edge")
-    build([found([*cases, *passes(dtype="bf16")], *findings)], tmp_path)
-    said = {
-        x: badge(tmp_path, f"*.{x}.svg").partition(": ")[2] for x in ("i8", "bf16", "f32", "f16")
-    }
-    assert said == {
+    cases.append(timed(status="fail", dtype="f64"))
+    findings = [finding(cases[:1], effect="spurious error"), finding(cases[1:2], "other", "edge")]
+    findings.append(finding(cases[3:], "slow-path", effect="slow"))
+    cases += [*passes(dtype="bf16"), *passes(dtype="f64"), *passes(problems=4)]
+    build([found(cases, *findings)], tmp_path)
+    expected = {
         "i8": "raises errors in ordinary use",
+        "f32": "may be wrong or fail in ordinary use",
+        "f64": "slow; no wrong answer",
         "bf16": "edge cases only",
-        "f32": "fails, may affect ordinary use",
-        "f16": "fine",
+        "f16": "right on 12 inputs",
     }
-    colours = {
-        re.search('rx="3" fill="(.*?)"', read(tmp_path, f"badges/*.{x}.svg"))[1] for x in said
-    }
-    assert len(colours) == 4
-    assert "| i8 | f32 | bf16 | f16 | f64, tf32, " in read(tmp_path, "matrix.md")
+    assert {x: badge(tmp_path, f"*.{x}.svg").partition(": ")[2] for x in expected} == expected
+    fills = (
+        re.search('rx="3" fill="(.*?)"', read(tmp_path, f"badges/*.{x}.svg")) for x in expected
+    )
+    assert len({fill[1] for fill in fills}) == 5
+    assert "| i8 | f32 | f64 | bf16 | f64 f16 |" in read(tmp_path, "matrix.md")
 
 
 @pytest.mark.parametrize(
@@ -208,6 +238,7 @@ def test_badges_tell_ordinary_use_from_edge_cases(tmp_path):
         "--site-url=https://example.org/?page",
         "--send-to=javascript:alert(1)",
         "--send-to=me at home",
+        "--project-url=javascript:alert(1)",
     ],
 )
 def test_a_bad_address_is_one_error(tmp_path, capsys, option):

@@ -21,7 +21,8 @@ def test_a_finding_without_a_rule_lists_inputs_that_fail_and_that_pass(tmp_path)
     told |= {"when": ["no rule found"], "failing": ["f16 65x1x1"], "passing": ["f16 64x1x1"]}
     build([run(cases, format=FORMAT, findings=[finding(cases, **told)])], tmp_path)
     (page,) = texts(tmp_path / "findings")
-    assert page.count("These fail too: f16 65x1x1 These pass: f16 64x1x1") == 2  # and its report
+    assert "These fail too: f16 65x1x1 These pass: f16 64x1x1" in page
+    assert "These fail too: ``` f16 65x1x1 ``` These pass: ``` f16 64x1x1 ```" in page
     assert "reduced from f16 257x64x33" in page
     assert f"--problem='{line}'" in page
     assert "It needs the xconform that wrote" not in page

@@ -1,14 +1,15 @@
-"""Only a run that checked the failing input clears a failure."""
+"""Only a run of other code that checked the failing input clears a failure."""
 
 import pytest
 
-from tests.site.samples import case, device, finding, found, published, run
+from tests.site.samples import case, device, finding, found, published, released, replaced, run
 from xconform.reports.model.results import FAILURES, KernelRecord
 from xconform.reports.site.entries import sort_out
 from xconform.reports.site.history import history
+from xconform.reports.site.verdicts import verdicts
 
 LATER = "2026-03-02T10:00:00+00:00"
-STANDING = "Still standing, as the failing input was not checked again"
+STANDING = "Still standing, as no other version has passed the failing input"
 
 
 def failing(*runs):
@@ -37,6 +38,8 @@ def test_the_h200s_quick_run_erases_nothing_of_its_full_run():
         ({"draw": "a"}, {"draw": "a"}, {"level": "quick", "selection": {"case": ["x"]}}, True),
         ({"draw": "a"}, {"draw": "a"}, {"on": device(versions={"torch": "3"})}, True),
         ({"draw": "a"}, {"draw": "b"}, {"on": device(versions={"torch": "3"})}, False),
+        ({"draw": "a"}, {"draw": "a"}, {"on": device(versions={"torch": "2"})}, False),
+        ({}, {"fixed": ["found-1"]}, {"on": device(versions={"torch": "2"})}, False),
         ({"draw": "a"}, {"draw": "b"}, {}, False),
         ({"draw": "a"}, {"draw": "a"}, {"seed": 1}, False),
         ({"draw": "a"}, {"draw": "a", "status": "inconclusive"}, {}, False),
@@ -95,12 +98,26 @@ def test_fixing_what_a_quick_run_met_leaves_what_the_full_run_met():
     assert failing(full, quick, run([case("gemm.a", draw="b")], date="2026-04-01")) == ["gemm.a"]
 
 
-def test_a_failure_that_was_cleared_stays_so_on_the_old_software():
+def test_a_failure_that_was_fixed_is_back_with_the_old_software():
     def on(torch, date, *cases, **fields):
         return run(cases, device(versions={"torch": torch}), date=date, **fields)
 
     runs = on("1", "2026-01-01", case("gemm.a", "fail")), on("2", "2026-01-02", case("gemm.a"))
-    assert failing(*runs, on("1", "2026-01-03", selection={"case": ["x"]})) == []
+    assert failing(*runs) == []
+    assert failing(*runs, on("1", "2026-01-03", selection={"case": ["x"]})) == ["gemm.a"]
+
+
+def test_a_users_kernel_can_be_mended_on_the_same_software():
+    on = device(versions={"torch": "2"}, kernels={"mine": KernelRecord(origin="user")})
+    before = run([case("gemm.a", "fail", "mine", draw="a")], on)
+    assert failing(before, run([case("gemm.a", "pass", "mine", draw="a")], on, date=LATER)) == []
+
+
+def test_the_run_that_missed_cublass_bug_in_fp8_erases_nothing_of_the_one_that_met_it():
+    (newer,) = (one for one in released() if one.devices[0].type == "cuda")
+    (entry,) = sort_out([newer, replaced()])
+    verdict = verdicts(entry, ["e4m3"])["e4m3"]
+    assert (verdict.kind, verdict.causes[0].slug) == ("ordinary", "cublas-split-k-tail")
 
 
 def test_history_tells_what_changed():

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.site.samples import case, device, finding, found, only, passes, run, runtime
+from tests.site.samples import case, device, finding, found, only, passes, run, runtime, timed
 from xconform.devices import registry
 from xconform.kernels.dtypes import DType
 from xconform.reports.model.results import DTYPES, KernelRecord
@@ -8,15 +8,21 @@ from xconform.reports.site import entries, states, wording
 from xconform.reports.site.verdicts import topics, verdicts
 
 OURS = {name: KernelRecord(origin="reference") for name in ("tiled", "coopmat")}
-FINE = "fine: passes every check"
-EDGE = "edge: is fine in ordinary use, but fails in edge cases"
+FINE = "fine: passes 3 checks"
+EDGE = "edge: is right in ordinary use, but fails in edge cases"
 UNRATED = "unrated: fails on some inputs, perhaps in ordinary use"
+PARTIAL = "partial: nothing failed in 3 checks, but"
 UNTESTED = "untested: not tested"
 
 
 def answer(results, topic="f16", kernel=""):
     (entry,) = entries.sort_out(results if isinstance(results, list) else [results])
     verdict = verdicts(entry, [topic], kernel)[topic]
+    return f"{verdict.kind}: {verdict.phrase}"
+
+
+def speed(results, dtype="f16"):
+    verdict = verdicts(entries.sort_out([results])[0], [dtype])[dtype].speed
     return f"{verdict.kind}: {verdict.phrase}"
 
 
@@ -34,8 +40,8 @@ def answer(results, topic="f16", kernel=""):
         ([case("gemm.plain", "crash")], "ordinary: fails in ordinary use"),
         (passes(status="unsupported"), "unsupported: not supported"),
         (passes(status="not-run"), UNTESTED),
-        ([case("gemm.huge", "not-run")], "partial: nothing failed, but 1 check did not run"),
-        ([case("gemm.a", "inconclusive")], "partial: nothing failed, but 1 check gave no verdict"),
+        ([case("gemm.huge", "not-run")], f"{PARTIAL} 1 check did not run"),
+        ([case("gemm.a", "inconclusive")], f"{PARTIAL} 1 check gave no verdict"),
         (passes(status="fail", kernel="triton"), FINE),
         (passes(status="fail", dtype="f32"), FINE),
         ([case("stream.wait", "fail")], FINE),
@@ -49,15 +55,15 @@ def test_the_answer_from_a_file_without_findings(cases, expected):
     ("met", "expected"),
     [
         ([("gemm.a", "edge", "crash or hang"), ("gemm.b", "edge", "wrong answer")], EDGE),
-        ([("performance.a", "edge", "slow")], EDGE),
-        ([("performance.a", "ordinary", "slow")], "ordinary: is slow in ordinary use"),
+        ([("performance.a", "ordinary", "slow")], FINE),
+        ([("performance.a", "edge", "wrong answer")], EDGE),
         (
             [("gemm.a", "edge", "wrong answer"), ("gemm.b", "ordinary", "spurious error")],
             "ordinary: raises errors in ordinary use",
         ),
         (
             [("performance.a", "ordinary", "slow"), ("gemm.b", "ordinary", "wrong answer")],
-            "ordinary: gives wrong answers and is slow in ordinary use",
+            "ordinary: gives wrong answers in ordinary use",
         ),
     ],
 )
@@ -93,9 +99,9 @@ def test_a_failure_on_earlier_software_says_so():
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"complete": False}, "partial: nothing failed, but the run was incomplete"),
-        ({"shard": (1, 2)}, "partial: nothing failed, but the run was incomplete"),
-        ({"selection": {"shape": ["8x8x8"]}}, "partial: nothing failed, but the run was partial"),
+        ({"complete": False}, f"{PARTIAL} the run was incomplete"),
+        ({"shard": (1, 2)}, f"{PARTIAL} the run was incomplete"),
+        ({"selection": {"shape": ["8x8x8"]}}, f"{PARTIAL} the run was partial"),
         ({"on": device(stand_in=True)}, "untested: not tested on real hardware"),
     ],
 )
@@ -139,16 +145,73 @@ def test_a_users_kernel_has_answers_of_its_own():
 
 
 def test_streams_and_speed_have_their_own_answers():
-    waits = [case(f"stream.{name}", kernel=None, dtype=None) for name in ("wait", "fork")]
-    results = run([*waits, case("stream.pool", "fail"), case("performance.odd-sizes")])
-    assert (answer(results, "streams"), answer(results, "speed")) == (UNRATED, FINE)
+    waits = [case(f"stream.{name}", kernel=None, dtype=None) for name in ("wait", "fork", "join")]
+    results = run([*waits, case("stream.pool", "fail"), timed()])
+    assert answer(results, "streams") == UNRATED
+    assert answer(results, "speed") == "fine: no slow path in 1 check"
     emulated = run(waits, device(streams="emulated"))
-    assert answer(emulated, "streams") == "partial: nothing failed, but the streams are emulated"
+    assert answer(emulated, "streams") == f"{PARTIAL} the streams are emulated"
 
 
 def test_a_fast_path_counts_under_speed_only_if_it_is_missed():
-    assert answer(run([case("gemm.route.fast", "fail")]), "speed") == UNRATED
-    assert answer(run([case("gemm.route.fast")]), "speed") == UNTESTED
+    missed = run([case("gemm.route.fast", "fail")])
+    assert answer(missed, "speed") == "slow: is slow on some inputs, perhaps in ordinary use"
+    assert answer(missed) == FINE
+    assert answer(run([case("gemm.route.fast")]), "speed") == "untested: not timed"
+
+
+LAYER = {"layers": [{"layer": "decode", "m": 1, "n": 8, "k": 8, "seconds": 1.0}]}
+
+
+@pytest.mark.parametrize(
+    ("cases", "met", "expected"),
+    [
+        ([timed()], None, "fine: no slow path in 1 check"),
+        ([timed(dtype="f32")], None, "untested: not timed"),
+        ([case("performance.a")], None, "untested: not timed"),
+        ([timed(status="unsupported")], None, "untested: not timed"),
+        (
+            [case("performance.layers", series=LAYER)],
+            None,
+            "partial: was timed, but not checked for slow paths",
+        ),
+        ([timed(status="fail")], ("ordinary", "slow"), "slow: is slow in ordinary use"),
+        ([timed(status="fail")], ("edge", "slow"), "edge: is slow only in edge cases"),
+        ([timed(status="fail")], ("ordinary", "wrong answer"), "untested: not timed"),
+    ],
+)
+def test_each_dtype_has_a_verdict_on_its_speed(cases, met, expected):
+    assert speed(found(cases, *([finding(cases, "a", *met)] if met else []))) == expected
+
+
+def test_a_device_is_not_green_for_speed_while_a_dtype_went_untimed():
+    told = answer(run([timed(), *passes(dtype="i8")]), "speed")
+    assert told == "partial: no slow path in 1 check, but i8 went untimed"
+
+
+@pytest.mark.parametrize(
+    ("said", "reach", "dtype", "expected"),
+    [
+        ({"listed_dtypes": ["f16", "e4m3"]}, "ordinary", "e4m3", "unrated"),
+        ({"listed_dtypes": ["f16", "e4m3"]}, "edge", "e4m3", "edge"),
+        ({"when": ["f16, bf16 or fp8, with a long K"]}, "ordinary", "e4m3", "unrated"),
+        ({"when": ["f16 with bf16 activations"]}, "ordinary", "bf16", "fine"),
+        ({"when": ["bf16 activations"]}, "ordinary", "bf16", "fine"),
+        ({"listed_dtypes": ["e5m2"]}, "ordinary", "e5m2", "fine"),  # it lacks the failing check
+    ],
+)
+def test_a_bug_that_is_known_in_a_dtype_counts_though_the_run_missed_it_there(
+    said, reach, dtype, expected
+):
+    cases = [case("gemm.deep", "fail"), *(case("gemm.deep", dtype=x) for x in ("bf16", "e4m3"))]
+    cases += [case("gemm.plain", dtype="e5m2"), case("gemm.deep", "unsupported", dtype="e5m2")]
+    bug = finding(cases[:1], "a-bug", reach, upstream=True, **said)
+    assert answer(found(cases, bug), dtype).partition(":")[0] == expected
+
+
+def test_an_operation_has_the_failures_of_the_general_checks_too():
+    cases = [case("gemm.sweep.grouped", "fail"), case("gemm.grouped.plain")]
+    assert answer(found(cases, finding(cases[:1], reach="edge")), "grouped") == EDGE
 
 
 def test_new_dtypes_and_operations_are_grouped():
@@ -164,13 +227,13 @@ def test_new_dtypes_and_operations_are_grouped():
         "device": ["streams", "speed"],
     }
     wrong = "ordinary: gives wrong answers in ordinary use (with provider-2)"
-    assert [answer(runtime(), x) for x in ("grouped", "mxfp4", "fused")] == [wrong, wrong, FINE]
+    fine = "fine: passes 65 checks"
+    assert [answer(runtime(), x) for x in ("grouped", "mxfp4", "fused")] == [wrong, wrong, fine]
 
 
 @pytest.mark.parametrize(
     ("one", "expected"),
     [
-        (case("gemm.a", problems=58), "58 inputs checked"),
         (case("gemm.a", "fail", problems=58, failed=[3]), "1 of 58 inputs wrong"),
         (
             case("gemm.a", "fail", problems=58, message="x\n  2 of 58 problems failed"),
@@ -181,11 +244,12 @@ def test_new_dtypes_and_operations_are_grouped():
             "1 of 9 inputs failed",
         ),
         (case("performance.a", "fail", problems=9, failed=[3]), "1 of 9 inputs slow"),
-        (case("gemm.a", "crash", problems=1), "failed after 1 input"),
+        (case("gemm.a", "crash", problems=1), ""),
     ],
 )
 def test_counts_say_what_they_count(one, expected):
-    assert states.inputs(one) == expected
+    (failure,) = entries.sort_out([run([one])])[0].failures
+    assert states.spoiled(failure) == expected
 
 
 STORAGE = ("i32", "i64", "u8", "e8m0")

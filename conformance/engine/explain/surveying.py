@@ -15,7 +15,7 @@ from xconform.conformance.engine.explain.minimising import BATCH, minimised, res
 from xconform.conformance.engine.explain.trials import Trials
 from xconform.conformance.engine.explain.witnessing import explains
 from xconform.conformance.engine.faults import Fault
-from xconform.conformance.engine.judge.checking import check_line
+from xconform.conformance.engine.judge.checking import check as check_line
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.plan.prices import is_huge
 from xconform.conformance.engine.space.line import Line

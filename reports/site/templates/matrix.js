@@ -129,10 +129,10 @@ function head(devices) {
     element("th", { colSpan: device.columns.length, scope: "colgroup", title: device.about.join(" · ") },
       element("a", { href: `devices/${device.slug}.html` }, device.name),
       element("small", {}, device.brief.join(" · "))));
-  const kernels = devices.flatMap(({ slug, columns }) => columns.map((column) => {
+  const kernels = devices.flatMap(({ slug, fold, columns }) => columns.map((column) => {
     const name = columnName(column);
     const apart = { href: address({ device: slug, devices: "", rows: "", at: "matrix" }), title: "Show each kernel" };
-    return element("th", { scope: "col" }, column.parts.length > 1 ? element("a", apart, name) : name,
+    return element("th", { scope: "col" }, fold ? element("a", apart, name) : name,
       element("small", {}, column.parts[0].origin || "no kernel"));
   }));
   const corner = element("th", { rowSpan: 2, className: "corner" }, "Requirement");
@@ -149,7 +149,9 @@ function outline(rows) {
 function tableOfChecks(all) {
   const [some, deviceLinks] = paged("devices", all.devices, PAGE.devices, "matrix");
   const fold = some.length > 1 && some.flatMap(unfolded).length > PAGE.kernels;
-  const devices = some.map((device) => ({ ...device, columns: (fold ? folded : unfolded)(device) }));
+  // Beside other devices, one's reference kernels are shown only if nothing else of it is.
+  const foldedAway = (device) => folded(device).filter(({ key }, _, all) => key !== "*reference" || all.length === 1);
+  const devices = some.map((device) => ({ ...device, fold, columns: (fold ? foldedAway : unfolded)(device) }));
   const columns = devices.flatMap((device) => device.columns.map((column) => [device, column]));
   const [lines, rowLinks] = paged("rows", outline(all.rows), PAGE.rows, "matrix");
   const roomy = columns.length <= 2 && !view.dtype;

@@ -2,6 +2,7 @@
 "use strict";
 
 const MOST_SHAPES = 300;
+const FEW_SHAPES = 3;
 
 function duration(seconds) {
   const [unit, scale] = [["s", 1], ["ms", 1e-3]].find(([, least]) => seconds >= least) ?? ["µs", 1e-6];
@@ -55,9 +56,10 @@ function placeView({ name, side, times, mean }, place, best, dtype, shapes) {
 function shapesView(order, deciding) {
   const rows = order.filter(({ times }) => times.size);
   const work = (shape) => (shape.match(/(\d+)x(\d+)x(\d+)/) ?? [0, 0]).slice(1).reduce((a, b) => a * b);
+  const holders = (shape) => rows.filter(({ times }) => times.has(shape)).length;
   const shared = [...new Set(rows.flatMap(({ times }) => [...times.keys()]))]
-    .filter((shape) => rows.filter(({ times }) => times.has(shape)).length > 1)
-    .sort((a, b) => deciding.includes(b) - deciding.includes(a) || work(a) - work(b));
+    .filter((shape) => holders(shape) > 1)
+    .sort((a, b) => deciding.includes(b) - deciding.includes(a) || holders(b) - holders(a) || work(a) - work(b));
   const lines = shared.slice(0, MOST_SHAPES).map((shape) => {
     const own = rows.map(({ times }) => times.get(shape));
     const best = Math.min(...own.filter(Boolean).map((one) => one.seconds));
@@ -77,7 +79,8 @@ function rankingView(sides, names) {
   const { isLayer, shapes, order } = ranked(rows);
   const basis = shapes.length
     ? `By the geometric mean of the times on ${counted(shapes.length, isLayer ? "shared layer" : "shared size")}. ` +
-      "Each time is the best of the row’s own kernels and layouts, from its own run."
+      "Each time is the best of the row’s own kernels and layouts, from its own run." +
+      (shapes.length < FEW_SHAPES ? " That is little to go by: fewer rows may share more." : "")
     : "There is no ranking, since no shape was timed on all the rows that have timings, or only one has any.";
   const places = order.map((row, place) => placeView(row, place, order[0].mean, dtype, shapes));
   return [

@@ -2,8 +2,8 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from importlib.resources import files
 from textwrap import dedent
 
@@ -53,8 +53,7 @@ def pages(runs: Sequence[Results], addresses: Addresses) -> dict[str, str]:
     cells = {entry: matrix.cells(entry) for entry in entries}
     findings = _findings(entries)
     tested = {entry.backend for entry in entries if not entry.device.stand_in}
-    jinja = _environment()
-    jinja.globals |= {
+    common = {
         "addresses": addresses,
         "entries": entries,
         "answers": answers,
@@ -65,22 +64,24 @@ def pages(runs: Sequence[Results], addresses: Addresses) -> dict[str, str]:
         "marks": {mark: wording.MARKS[mark] for entry in entries for mark in entry.marks},
         "untested": {name: what for name, what in wording.BACKENDS.items() if name not in tested},
     }
+    render = partial(_render, **common)
     source = files(__package__) / "templates"
     found = {f"assets/{name}": (source / name).read_text("utf-8") for name in _ASSETS}
     index = matrix.Index(sentences, dtypes)
     for entry in entries:
         index.add(entry, cells[entry])
-        found |= _device_files(jinja, entry, answers[entry][""])
+        found |= _device_files(render, entry, answers[entry][""])
         found |= _details(entry, cells[entry], answers[entry][""])
         for old in entry.earlier:
             found |= _details(old, matrix.cells(old), verdicts(old, asked))
     for whole, places in findings.items():
-        page = jinja.get_template("finding.html.jinja").render(places=places, whole=whole)
+        page = render("finding.html.jinja", places=places, whole=whole)
         found[f"findings/{whole.slug}.html"] = page
     found |= _script("assets/search.js", index.search(f for e in entries for f in e.failures))
     table = overview.table({entry: answers[entry][""] for entry in entries})
-    found["matrix.md"] = jinja.get_template("matrix.md.jinja").render(cells=cells, table=table)
-    found["index.html"] = jinja.get_template("index.html.jinja").render(
+    found["matrix.md"] = render("matrix.md.jinja", cells=cells, table=table)
+    found["index.html"] = render(
+        "index.html.jinja",
         index=index.data(),
         scripts=_SCRIPTS,
         torch=any(names.uses_torch(entry.backend, entry.device) for entry in entries),
@@ -113,10 +114,11 @@ def _findings(entries: Sequence[Entry]) -> dict[Cause, list[tuple[Entry, Cause]]
 
 
 def _device_files(
-    jinja: Environment, entry: Entry, answers: Mapping[str, Verdict]
+    render: Callable[..., str], entry: Entry, answers: Mapping[str, Verdict]
 ) -> Iterator[tuple[str, str]]:
     own = badges(entry, answers)
-    page = jinja.get_template("device.html.jinja").render(
+    page = render(
+        "device.html.jinja",
         entry=entry,
         badges=own,
         arithmetic=measurements.arithmetic(entry),
@@ -130,7 +132,7 @@ def _device_files(
     )
     yield f"devices/{entry.slug}.html", page
     for name, badge in own.items():
-        yield f"badges/{name}", jinja.get_template("badge.svg.jinja").render(badge=badge)
+        yield f"badges/{name}", render("badge.svg.jinja", badge=badge)
 
 
 def _details(entry: Entry, cells: matrix.Cells, answers: Mapping[str, Verdict]) -> dict[str, str]:
@@ -142,6 +144,11 @@ def _script(path: str, data: object) -> dict[str, str]:
     return {path: f'loaded.set("{path}", {text.script_data(data)});'}
 
 
+def _render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
 def _environment() -> Environment:
     jinja = Environment(
         loader=PackageLoader(__package__),
@@ -193,6 +200,6 @@ def _environment() -> Environment:
         "MARKS": wording.MARKS,
         "frame": plots,
         "idle": summary.idle,
-        "bug_report": lambda **given: jinja.get_template("bug-report.md.jinja").render(**given),
+        "bug_report": partial(_render, "bug-report.md.jinja"),
     }
     return jinja

@@ -94,13 +94,13 @@ def test_no_size_is_called_safe_from_a_fault_that_shows_only_sometimes():
 
 def test_an_error_beyond_a_kernels_limits_is_not_a_safe_size():
     def launch(self, call, stream=None):
-        if call.problem.k > 100:
+        if call.problem.k > 1000:
             raise ValueError("too deep")
         NumpyKernel.launch(self, call, stream)
 
-    device = device_with(launch=launch, refuses=lambda self, problem: "it is not listed")
+    device = device_with(launch=launch, refuses=lambda self, x: "no" if x.k > 100 else None)
     examiner = make_case("gemm.plain", device).ledger.examiner
-    refused = [surveying._is_refused(examiner, Line.parse(f"f32 4x4x{k}")) for k in (64, 4096)]
+    refused = [surveying._is_refused(examiner, Line.parse(f"f32 4x4x{k}")) for k in (128, 4096)]
     assert refused == [False, True]
 
 

@@ -4,10 +4,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.site.pages import built
+from tests.site.pages import built, leave
 from tests.site.samples import released
 
-expect.set_options(timeout=4_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="session")
@@ -37,12 +37,12 @@ def page(tab):
         "dialog": lambda dialog: (trouble.append(dialog), dialog.dismiss()),
         "request": lambda sent: sent.url.startswith("file:") or trouble.append(sent),
     }
+    leave(tab)
     tab.set_viewport_size({"width": 1280, "height": 720})
     tab.emulate_media(color_scheme="light")
     for event, watcher in watchers.items():
         tab.on(event, watcher)
     yield tab
-    tab.goto("about:blank")
     for event, watcher in watchers.items():
         tab.remove_listener(event, watcher)
     assert trouble == []

@@ -13,6 +13,12 @@ def built(folder, runs, **addresses):
     return (folder / "index.html").as_uri()
 
 
+def leave(page):
+    """Make the next `goto` a fresh load. To go by way of a blank page would cost a second one."""
+    if page.url.startswith("file:"):
+        page.evaluate("history.replaceState(null, '', '?left')")
+
+
 def tile(page, slug, topic):
     return page.locator(f"#answers [data-slug={slug}] .tile[data-topic='{topic}']")
 

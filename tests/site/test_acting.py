@@ -12,7 +12,7 @@ from tests.doubles import NumpyKernel, device_with
 from tests.engine.surveyed import surveyed
 from tests.faults.gemm import drops_last_term
 from tests.site.pages import H200, built, copied
-from tests.site.samples import released
+from xconform.conformance.engine.explain import confirming
 from xconform.devices.cpu import CpuDevice
 
 LONG_K, TALL = 2**17 + 1, 70_000
@@ -30,7 +30,9 @@ def two_bugs(tmp_path_factory):
     tail = drops_last_term(lambda p: p.k % 16 == 1 and p.k > 64)
     device = device_with(multiply=tail["multiply"], launch=launch)
     sizes = ["4x4x65", "4x7x4", f"2x2x{LONG_K}", f"{TALL}x1x65", "4x4x4", "8x8x8"]
-    results = surveyed(device, *(f"f32 {size}" for size in sizes))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(confirming, "_CHEAP_CONFIRMATIONS", confirming.CONFIRMATIONS)
+        results = surveyed(device, *(f"f32 {size}" for size in sizes))
     results.devices[0].stand_in = False
     site = built(tmp_path_factory.mktemp("two"), [results])
     pages = {one.effect: site.replace("index", f"findings/{one.id}") for one in results.findings}
@@ -40,6 +42,7 @@ def two_bugs(tmp_path_factory):
 def test_a_page_has_the_rule_the_plainest_input_and_sizes_that_are_safe(page, two_bugs):
     page.goto(two_bugs[0])
     expect(page.locator("#rule")).to_contain_text("K % 16 = 1, K >= 65")
+    expect(page.locator("#rule")).to_contain_text("3 of 6 inputs failed")
     expect(page.locator("#input code").first).to_have_text("f32 1x1x65")
     right, wrong = page.locator("[data-side=K] td").all_text_contents()
     assert {"64", "66", "4096"} <= set(right.split(", "))
@@ -49,9 +52,8 @@ def test_a_page_has_the_rule_the_plainest_input_and_sizes_that_are_safe(page, tw
 
 
 def test_counts_and_messages_are_each_findings_own(page, two_bugs):
-    for address, count in zip(two_bugs, (3, 1), strict=True):
-        page.goto(address)
-        expect(page.locator("#rule")).to_contain_text(f"{count} of 6 inputs failed")
+    page.goto(two_bugs[1])
+    expect(page.locator("#rule")).to_contain_text("1 of 6 inputs failed")
     page.locator("#devices summary").click()
     page.locator("#devices li a").click()
     tail, error = (page.locator("#cell .cause", has_text=x) for x in ("K % 16", "N = 7"))
@@ -82,13 +84,6 @@ def test_an_older_files_count_for_two_causes_is_given_to_neither(page, last_rele
     expect(page.locator("#cell article")).to_contain_text("do not say which of these findings")
 
 
-def test_an_older_files_bare_function_is_not_offered_as_a_script(page, last_release):
-    assert any(x.script.startswith("def witness") for one in released() for x in one.findings)
-    page.goto(last_release.replace("index", "findings/cublas-split-k-tail"))
-    expect(page.locator("main")).not_to_contain_text("def witness")
-    assert copied(page, "the reproducer").endswith("known cublas-split-k-tail cuda")
-
-
 def test_a_script_runs_as_copied_and_the_bug_report_has_it_without_xconform(page, tmp_path):
     device = CpuDevice()
     results = surveyed(device, "f32 9x1x20 a=pad2 bias=scalar call=linear-of-vectors")
@@ -98,7 +93,9 @@ def test_a_script_runs_as_copied_and_the_bug_report_has_it_without_xconform(page
     page.goto(built(tmp_path, [results]).replace("index", "findings/torch-linear-vector-bias"))
     expect(page.locator("#library b")).to_have_text(f"torch {torch.__version__}")
     script, report = copied(page, "the script"), copied(page, "the bug report")
-    assert script.strip() in [block.content.strip() for block in MarkdownIt("commonmark").parse(report)]
+    assert script.strip() in [
+        block.content.strip() for block in MarkdownIt("commonmark").parse(report)
+    ]
     assert "xconform" not in report.rpartition("Found by")[0]
     (tmp_path / "repro.py").write_text(script, "utf-8")
     alone = "import runpy, sys; sys.modules['xconform'] = None"

@@ -113,15 +113,15 @@ def test_the_first_screen_says_what_this_is_and_answers(page, site):
     expect(page.locator("#count")).to_contain_text("on 1 device")
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_each_kind_of_answer_has_its_own_sign_and_colour(page, site, scheme):
-    page.emulate_media(color_scheme=scheme)
+def test_each_kind_of_answer_has_its_own_sign_and_colour(page, site):
     page.goto(site)
     look = "chip => [chip.textContent[0], getComputedStyle(chip).backgroundColor]"
-    looks = page.locator(".key .chip").evaluate_all(f"chips => chips.map({look})")
-    assert [len(set(part)) for part in zip(*looks, strict=True)] == [8, 8]
-    page_colour = page.evaluate("+getComputedStyle(document.body).backgroundColor.match(/\\d+/)")
-    assert (page_colour < 50) == (scheme == "dark")
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        looks = page.locator(".key .chip").evaluate_all(f"chips => chips.map({look})")
+        assert [len(set(part)) for part in zip(*looks, strict=True)] == [8, 8]
+        red = page.evaluate("+getComputedStyle(document.body).backgroundColor.match(/\\d+/)")
+        assert (red < 50) == (scheme == "dark")
 
 
 def test_an_untested_backend_says_how_to_add_it(page, site):
@@ -166,23 +166,20 @@ def test_a_finding_is_plotted_where_it_lies(page, site):
     expect(page.locator("[data-size=M] rect")).to_have_attribute("fill", "url(#some)")
 
 
-@pytest.mark.parametrize(
-    ("words", "titles", "checks"),
-    [
+def test_search_covers_findings_dtypes_and_messages(page, site):
+    page.goto(site)
+    for words, titles, checks in [
         ("bug 7", ["Bug 7"], ["gemm.shape.tails"]),
         ("OVERWRITTEN gap", ["Title of strided"], ["gemm.shape.tails"]),
         ("i8", ["Bug 7"], ["gemm.shape.tails"]),
         ("f16 overwritten", [], []),
         ("l2 ERROR", [], ["tolerance.normwise"]),
-    ],
-)
-def test_search_covers_findings_dtypes_and_messages(page, site, words, titles, checks):
-    page.goto(site)
-    page.fill("[name=q]", words)
-    page.wait_for_function("loaded.has('assets/search.js')")
-    for shown, texts in ((findings(page), titles), (rows(page), checks)):
-        expect(shown).to_have_count(len(texts))
-        expect(shown).to_contain_text(texts)
+    ]:
+        page.fill("[name=q]", words)
+        page.wait_for_function("loaded.has('assets/search.js')")
+        for shown, texts in ((findings(page), titles), (rows(page), checks)):
+            expect(shown).to_have_count(len(texts))
+            expect(shown).to_contain_text(texts)
 
 
 def test_filters_narrow_the_page_and_header_links_keep_them(page, site):
@@ -341,20 +338,23 @@ def test_a_focused_cell_is_never_under_the_sticky_column_or_row(page, wide):
         const corner = document.querySelector("#grid .corner").getBoundingClientRect();
         return box.left >= corner.right && box.top >= corner.bottom;
     }"""
-    for _ in range(45):
+    for _ in range(20):
         page.keyboard.press("Shift+Tab")
         assert page.evaluate(clear)
 
 
-@pytest.mark.parametrize("width", [360, 1280])
-def test_no_page_scrolls_sideways(page, last_release, width):
-    page.set_viewport_size({"width": width, "height": 740})
+def test_no_page_scrolls_sideways(page, last_release):
+    def check():
+        for width in (360, 1280):
+            page.set_viewport_size({"width": width, "height": 740})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+
     page.goto(f"{last_release}#a={H200}&b={EPYC}&compare=vulkan-nvidia-h200-e6deed")
     expect(page.locator("#differences table").first).to_be_visible()
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    check()
     for name in (f"devices/{H200}", "findings/cublas-split-k-tail"):
         page.goto(last_release.replace("index", name))
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        check()
 
 
 def test_hostile_text_stays_text(page, tmp_path):

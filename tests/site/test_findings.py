@@ -40,6 +40,16 @@ def test_a_device_shows_the_share_of_triggers_that_its_runs_met_together(tmp_pat
     assert "3 conditions 4 conditions native dense/f16 100% 75%" in page
 
 
+def test_an_older_files_bare_function_is_not_offered_as_a_script(tmp_path):
+    cases = [case("gemm.a", "fail")]
+    told = {"script": "def witness(device):\n    return True", "reproducer": "python -m a-bug cuda"}
+    build([run(cases, format=2, findings=[finding(cases, upstream=True, **told)])], tmp_path)
+    (page,) = texts(tmp_path / "findings")
+    assert "def witness" not in page
+    assert "no script that runs as copied" in page
+    assert "python -m a-bug cuda" in page
+
+
 def test_a_finding_of_an_earlier_release_has_its_line(tmp_path):
     build([files.load(ROOT / "tests/gate/format-2/results.json")], tmp_path)
     (page,) = (text for text in texts(tmp_path / "findings") if "M % 4 = 3" in text)

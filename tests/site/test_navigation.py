@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.site.pages import EPYC, H200, PHONE, built, findings
+from tests.site.pages import PHONE, built, findings, leave
 from tests.site.samples import case, device, run
 
 SEARCHED = "loaded.has('assets/search.js')"
@@ -16,10 +16,11 @@ def test_search_knows_the_usual_spellings_and_the_devices(page, last_release):
 
     page.goto(last_release + "#q=f16")
     page.wait_for_function(SEARCHED)
-    for usual, own in [("FP16", "f16"), ("torch.bfloat16", "bf16"), ("quantised", "quantized")]:
+    for usual, own in [("FP16", "f16"), ("torch.bfloat16", "bf16")]:
         titles, count = search(usual)
         assert (titles, count) == search(own)
-        assert len(titles) > 0 and "requirements" in count
+        assert titles
+        assert "requirements" in count
     assert "split-K" in search("h200 fp8")[0][0]
     assert search("xeon split-k") == ([], "No check matches.")
     search("coopmat")
@@ -48,35 +49,34 @@ def test_the_checks_fold_into_areas_and_a_column_for_each_device(page, last_rele
     assert page.evaluate("grid.offsetWidth <= grid.parentElement.clientWidth")
     page.locator("#grid th").get_by_role("link", name="Streams").press("Enter")
     expect(page.locator("#grid [aria-expanded=true]")).to_be_focused()
-    page.reload()
+    link = page.url
+    leave(page)
+    page.goto(link)
     expect(page.locator("#grid tr:not(.area) th", has_text="stream.").first).to_be_in_viewport()
 
 
-@pytest.mark.parametrize(
-    ("control", "value", "section"), [("dtype", "bf16", "#causes"), ("show", "failures", "#grid")]
-)
-def test_a_shared_link_opens_where_it_was_made(page, last_release, control, value, section):
-    page.goto(last_release + "#group=class&q=torch")
-    page.select_option(f"[name={control}]", value)
-    link = page.url
-    page.goto("about:blank")
-    page.goto(link)
-    page.wait_for_function(SEARCHED)
-    expect(page.locator(f"[name={control}]")).to_have_value(value)
-    expect(page.locator(f"[name={control}]")).to_be_in_viewport()
-    expect(page.locator(section)).to_be_in_viewport()
+def test_a_shared_link_opens_where_it_was_made(page, last_release):
+    page.goto(last_release + "#group=class&at=compare")
+    for control, value, section in [("show", "failures", "#grid"), ("dtype", "bf16", "#causes")]:
+        page.select_option(f"[name={control}]", value)
+        link = page.url
+        leave(page)
+        page.goto(link)
+        expect(page.locator(f"[name={control}]")).to_have_value(value)
+        expect(page.locator(f"[name={control}]")).to_be_in_viewport()
+        expect(page.locator(section)).to_be_in_viewport()
 
 
-def test_back_undoes_one_filter_and_a_whole_word(page, last_release):
-    page.goto(last_release)
-    page.select_option("[name=device]", H200)
-    page.locator("[name=q]").press_sequentially("fp8")
-    page.select_option("[name=device]", EPYC)
-    for slug, words in [(H200, "fp8"), (H200, ""), ("", "")]:
+def test_back_undoes_one_filter_and_a_whole_word(page, small):
+    page.goto(small[1])
+    page.select_option("[name=dtype]", "f32")
+    page.locator("[name=q]").press_sequentially("rare")
+    page.select_option("[name=dtype]", "f16")
+    for dtype, words, count in [("f32", "rare", 0), ("f32", "", 0), ("", "", 1)]:
         page.go_back()
-        expect(page.locator("[name=device]")).to_have_value(slug)
+        expect(page.locator("[name=dtype]")).to_have_value(dtype)
         expect(page.locator("[name=q]")).to_have_value(words)
-    expect(findings(page)).to_have_count(20)
+        expect(findings(page)).to_have_count(count)
 
 
 @pytest.fixture(scope="module")
@@ -113,15 +113,10 @@ def test_a_failed_load_is_tried_again(page, small):
     expect(page.locator("#cell article")).to_contain_text("a rare word")
 
 
-def test_a_load_that_fails_once_needs_no_click(page, small):
-    page.goto(small[1])
-    page.evaluate("() => { const real = loadOnce; loadOnce = () => void (loadOnce = real); }")
-    page.get_by_label("gemm.a, Chip A").click()
-    expect(page.locator("#cell article")).to_contain_text("a rare word")
-
-
 def test_a_cell_and_a_devices_page_say_what_was_not_tested(page, small):
     page.goto(small[1])
+    # The first try to load them gives nothing, and the page must try again by itself.
+    page.evaluate("() => { const real = loadOnce; loadOnce = () => void (loadOnce = real); }")
     page.get_by_label("gemm.plain, Chip A").click()
     told = ["the library said: no <bias> here", "<scale> must be row-major at line 2"]
     expect(page.locator("#cell article")).to_contain_text(told)

@@ -20,7 +20,16 @@ from playwright.sync_api import sync_playwright
 from tabulate import tabulate
 
 from xconform.reports.model import files
-from xconform.reports.model.results import CaseRecord, DeviceRecord, Finding, KernelRecord, Results
+from xconform.reports.model.results import (
+    FORMAT,
+    CaseRecord,
+    DeviceRecord,
+    Finding,
+    KernelRecord,
+    Results,
+    Sighting,
+    Survey,
+)
 
 Row = tuple[str, float, float, float | None]
 
@@ -53,24 +62,37 @@ def made_up_case(requirement: str, kernel: str, dtype: str, rng: random.Random) 
     if requirement.startswith("performance"):
         points = [{"m": n, "n": n, "k": n, "tflops": rng.random() * n} for n in sizes]
         case.series = {"throughput": points}
+    if requirement == "performance.rule-0":
+        layers = [{"layer": f"layer {m}", "m": m, "n": 4096, "k": 4096} for m in (1, 16, 512)]
+        case.series["layers"] = [layer | {"seconds": rng.random()} for layer in layers]
     return case
 
 
 def made_up_findings(number: int, cases: list[CaseRecord]) -> list[Finding]:
-    failed = [case.id for case in cases if case.status == "fail"]
-    return [
-        Finding(
-            id=f"chip-{number}-bug-{n}",
+    failed = [case for case in cases if case.status == "fail"]
+    near = tuple((257, 2, 2**power) for power in range(4, 14))
+    survey = Survey(dtype="f16", problem="f16 257x2x33", size=(257, 2, 33), passing=near)
+    findings = []
+    for n in range(FINDINGS):
+        id, own = f"chip-{number}-bug-{n}", failed[n::FINDINGS]
+        effect = "slow" if n % 5 == 4 else "wrong answer"
+        for case in own:
+            sizes = tuple((16 * x + n, x, case.problems) for x in range(1, 9))
+            case.findings = [Sighting(finding=id, effect=effect, spoiled=8, sizes=sizes)]
+        finding = Finding(
+            id=id,
             title=f"M % 16 = {n}",
-            effect="wrong answer",
+            effect=effect,
             reach="edge" if n % 4 else "ordinary",
             device="cuda",
             when=[f"M % 16 = {n}", "K >= 33"],
-            problem="mm 257x2x33",
-            cases=failed[n::FINDINGS],
+            problem=survey.problem,
+            surveys=[survey],
+            script="print('a line of the script that reproduces it')\n" * 60,
+            cases=[case.id for case in own],
         )
-        for n in range(FINDINGS)
-    ]
+        findings.append(finding)
+    return findings
 
 
 def made_up_run(number: int) -> Results:
@@ -79,7 +101,7 @@ def made_up_run(number: int) -> Results:
     grid = itertools.product(REQUIREMENTS, KERNELS, DTYPES)
     cases = [made_up_case(*where, rng) for where in grid]
     return Results(
-        format=1 + number % 2,
+        format=FORMAT if number % 2 else 1,
         complete=True,
         requirements=REQUIREMENTS,
         devices=[DeviceRecord(id="cuda", name=f"Chip {number}", kernels=KERNELS)],
@@ -123,13 +145,13 @@ def time_page(index: Path) -> list[Row]:
             page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
             return f"{name}, s", time.perf_counter() - began, 2, main_thread() - cpu
 
-        click = "document.querySelector('#grid :is(.ordinary, .unrated) a').click()"
-        compare = "go({a: index.devices[0].slug, b: index.devices[1].slug})"
+        click = "document.querySelector('#grid td a').click()"
+        compare = "go({compare: index.devices.slice(0, 4).map(({slug}) => slug).join()})"
         return [
             timed("load the page", lambda: page.goto(index.as_uri()), "#grid td"),
             timed("filter", lambda: page.select_option("[name=show]", "failures"), "#grid td"),
             timed("open a cell", lambda: page.evaluate(click), "#cell article"),
-            timed("compare", lambda: page.evaluate(compare), "#differences td"),
+            timed("compare four", lambda: page.evaluate(compare), "#differences td"),
             timed("search", lambda: page.fill("[name=q]", "last row"), "#grid td"),
         ]
 

@@ -29,7 +29,7 @@ def tab():
 
 
 @pytest.fixture
-def page(tab):
+def watched_tab(tab):
     """A tab that fails its test on a script error, an alert or a request to the network."""
     trouble = []
     watchers = {
@@ -37,7 +37,6 @@ def page(tab):
         "dialog": lambda dialog: (trouble.append(dialog), dialog.dismiss()),
         "request": lambda sent: sent.url.startswith("file:") or trouble.append(sent),
     }
-    leave(tab)
     tab.set_viewport_size({"width": 1280, "height": 720})
     tab.emulate_media(color_scheme="light")
     for event, watcher in watchers.items():
@@ -46,3 +45,10 @@ def page(tab):
     for event, watcher in watchers.items():
         tab.remove_listener(event, watcher)
     assert trouble == []
+
+
+@pytest.fixture
+def page(watched_tab):
+    """That tab, in which the test's first `goto` loads its page afresh."""
+    leave(watched_tab)
+    return watched_tab

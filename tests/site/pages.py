@@ -1,10 +1,14 @@
 """What the tests in a browser share."""
 
+import re
+
 from playwright.sync_api import expect
 
 from xconform.reports.site import build
 
 H200, EPYC = "cuda-nvidia-h200-c03bf5", "cpu-amd-epyc-426b4e"
+SCALES = {"s": 1, "ms": 1e-3, "µs": 1e-6}
+TIMES = "\N{MULTIPLICATION SIGN}"
 PHONE = {"width": 390, "height": 700}
 
 
@@ -36,3 +40,16 @@ def copied(page, name):
     page.keyboard.press("Enter")
     expect(button).to_have_text("Copied")
     return page.evaluate("navigator.clipboard.readText()")
+
+
+def seconds_in(text):
+    number, unit = re.search(r"([\d.]+) (s|ms|µs)", text).groups()
+    return float(number) * SCALES[unit]
+
+
+def places(page):
+    """The name, the factor and the time of each ranked row."""
+    expect(page.locator("#ranking b").first).to_be_visible()
+    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
+    rows = page.locator("#ranking tbody tr:has(b)").evaluate_all(cells)
+    return [(name, float(told.partition(TIMES)[0]), seconds_in(told)) for name, told, _ in rows]

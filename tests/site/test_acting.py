@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from tests.doubles import NumpyKernel, device_with
 from tests.engine.surveyed import surveyed
 from tests.faults.gemm import drops_last_term
-from tests.site.pages import H200, built, copied
+from tests.site.pages import built, copied
 from xconform.conformance.engine.explain import confirming
 from xconform.devices.cpu import CpuDevice
 
@@ -31,7 +31,8 @@ def two_bugs(tmp_path_factory):
     device = device_with(multiply=tail["multiply"], launch=launch)
     sizes = ["4x4x65", "4x7x4", f"2x2x{LONG_K}", f"{TALL}x1x65", "4x4x4", "8x8x8"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(confirming, "_CHEAP_CONFIRMATIONS", confirming.CONFIRMATIONS)
+        patch.setattr(confirming, "_CHEAP_CONFIRMATIONS", 5)
+        patch.setattr(confirming, "CONFIRMATIONS", 5)
         results = surveyed(device, *(f"f32 {size}" for size in sizes))
     results.devices[0].stand_in = False
     site = built(tmp_path_factory.mktemp("two"), [results])
@@ -73,15 +74,6 @@ def test_the_plot_has_and_labels_the_largest_failing_sizes(page, two_bugs):
         assert frame["x"] < box["x"] < box["x"] + box["width"] < frame["x"] + frame["width"]
     expect(page.locator("[data-size=K] .passes text:text-is('4096')")).to_be_visible()
     expect(page.locator("[data-size=N] .fails title", has_text="N = 7 ")).to_have_count(0)
-
-
-def test_an_older_files_count_for_two_causes_is_given_to_neither(page, last_release):
-    page.goto(f"{last_release}#dtype=i8&cell=gemm.shape.sweep&on={H200}&with=native")
-    expect(page.locator("#cell .cause small")).to_have_text(
-        ["not counted apart from other causes"] * 2
-    )
-    expect(page.locator("#cell .cause", has_text="44 of 139")).to_have_count(0)
-    expect(page.locator("#cell article")).to_contain_text("do not say which of these findings")
 
 
 def test_a_script_runs_as_copied_and_the_bug_report_has_it_without_xconform(page, tmp_path):

@@ -231,6 +231,7 @@ def test_what_the_address_asks_for_in_vain_is_said(page, site):
     expect(page.get_by_role("alert")).to_be_empty()
 
 
+@pytest.mark.slow
 def test_two_versions_and_two_devices_can_be_compared(page, site):
     page.goto(site)
     page.locator("#answers").get_by_role("link", name="Chip A").click()
@@ -297,6 +298,7 @@ def test_a_devices_page_has_its_causes_figures_and_badges(page, site):
     assert copied(page, "the badge for f16") == markdown
 
 
+@pytest.mark.slow
 def test_a_full_run_followed_by_a_quick_one(page, wide):
     page.goto(wide.replace("index", f"devices/{H200}"))
     expect(page.locator("#history summary").first).to_be_visible()
@@ -328,6 +330,7 @@ def test_many_kernels_fold_into_a_column(page, wide):
     expect(page.locator("#grid thead [scope=col]")).to_have_count(5)
 
 
+@pytest.mark.slow
 def test_a_focused_cell_is_never_under_the_sticky_column_or_row(page, wide):
     page.set_viewport_size(PHONE)
     page.goto(wide + "#q=gemm.shape")

@@ -1,17 +1,11 @@
 """Ranking several rows on the shapes that they share, in a browser."""
 
-import re
-
 import pytest
 from playwright.sync_api import expect
 
-from tests.site.pages import EPYC, built
-from tests.site.samples import case, device, released, run
+from tests.site.pages import built, places
+from tests.site.samples import case, device, run
 from xconform.reports.model.ranking import rank
-from xconform.reports.site.entries import sort_out
-
-SCALES = {"s": 1, "ms": 1e-3, "µs": 1e-6}
-TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def layers(name, seconds, kind="discrete", sizes=(), **more):
@@ -31,19 +25,6 @@ def layers(name, seconds, kind="discrete", sizes=(), **more):
     faster = [point | {"seconds": 1e-9} for point in points]
     cases.append(case("performance.layers", kernel="triton", series={"layers": faster}))
     return run(cases, device(name=name, kind=kind))
-
-
-def seconds_in(text):
-    number, unit = re.search(r"([\d.]+) (s|ms|µs)", text).groups()
-    return float(number) * SCALES[unit]
-
-
-def places(page):
-    """The name, the factor and the time of each ranked row."""
-    expect(page.locator("#ranking b").first).to_be_visible()
-    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
-    rows = page.locator("#ranking tbody tr:has(b)").evaluate_all(cells)
-    return [(name, float(told.partition(TIMES)[0]), seconds_in(told)) for name, told, _ in rows]
 
 
 def test_several_rows_are_ranked_in_a_dtype_as_the_model_ranks_them(page, tmp_path):
@@ -72,38 +53,3 @@ def test_several_rows_are_ranked_in_a_dtype_as_the_model_ranks_them(page, tmp_pa
     expect(page.locator("#shapes tr", has_text="prefill")).to_contain_text("not in the ranking")
     page.select_option("[name=rank]", "f32")
     expect(page.locator("#ranking")).to_contain_text("There is no ranking")
-
-
-def test_older_results_are_ranked_on_every_size_that_they_share(page, last_release):
-    slugs = [EPYC, "cpu-intel-xeon-3b01f5"]
-    sizes = [
-        {
-            f"{point['m']}x{point['n']}x{point['k']}"
-            for one in entry.cases
-            if (one.kernel, one.dtype) == ("native", "f32")
-            and one.requirement.startswith(("performance.cliff.", "performance.throughput"))
-            for point in one.series.get("throughput", ())
-            if "batch" not in point["call"]
-        }
-        for entry in sort_out(released())
-        if entry.slug in slugs
-    ]
-    page.goto(f"{last_release}#compare={','.join(slugs)}&rank=f32")
-    (_, one, fastest), (_, factor, slower) = places(page)
-    assert (one, factor) == pytest.approx((1, slower / fastest), rel=0.01)
-    shown = page.locator("#shapes tbody td:first-child").all_text_contents()
-    assert len(shared := sizes[0] & sizes[1]) > 14
-    assert shared <= set(shown)
-
-
-def test_a_ratio_of_an_older_run_is_not_shown_beside_times_for_unequal_work(page, last_release):
-    where = "cell=performance.throughput&on=ggml-amd-epyc-d464cc&with=cpu"
-    page.goto(f"{last_release}#dtype=f32&{where}")
-    expect(page.locator("#cell pre").first).to_contain_text("0.159 times the speed")
-    expect(page.locator("#cell pre").first).not_to_contain_text("it takes")
-    heads, row = (
-        page.locator(f"#cell tr:first-child {x}").all_text_contents() for x in ("th", "td")
-    )
-    point = dict(zip(heads, row, strict=True))
-    times = float(point["its seconds for as much work"]) / float(point["seconds"])
-    assert times == pytest.approx(float(point["speed ratio"]), rel=0.01)

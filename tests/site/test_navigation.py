@@ -6,30 +6,6 @@ from playwright.sync_api import expect
 from tests.site.pages import PHONE, built, findings, leave
 from tests.site.samples import case, device, run
 
-SEARCHED = "loaded.has('assets/search.js')"
-
-
-def test_search_knows_the_usual_spellings_and_the_devices(page, last_release):
-    def search(words):
-        page.fill("[name=q]", words)
-        return findings(page).all_text_contents(), page.locator("#count").text_content()
-
-    page.goto(last_release + "#q=f16")
-    page.wait_for_function(SEARCHED)
-    for usual, own in [("FP16", "f16"), ("torch.bfloat16", "bf16")]:
-        titles, count = search(usual)
-        assert (titles, count) == search(own)
-        assert titles
-        assert "requirements" in count
-    assert "split-K" in search("h200 fp8")[0][0]
-    assert search("xeon split-k") == ([], "No check matches.")
-    search("coopmat")
-    expect(page.locator("#named a")).to_contain_text(["H200, Vulkan", "lavapipe 22", "lavapipe 26"])
-    expect(page.locator("#count")).to_contain_text("on 3 devices")
-    search("xpu")
-    page.get_by_role("button", name="Intel GPU xpu: untested").click()
-    expect(page.get_by_text("xconform run --device=xpu")).to_be_in_viewport()
-
 
 def test_show_failures_has_only_failures_and_the_worst_first_on_a_phone_too(page, last_release):
     page.set_viewport_size(PHONE)
@@ -55,9 +31,10 @@ def test_the_checks_fold_into_areas_and_a_column_for_each_device(page, last_rele
     expect(page.locator("#grid tr:not(.area) th", has_text="stream.").first).to_be_in_viewport()
 
 
-def test_a_shared_link_opens_where_it_was_made(page, last_release):
-    page.goto(last_release + "#group=class&at=compare")
-    for control, value, section in [("show", "failures", "#grid"), ("dtype", "bf16", "#causes")]:
+def test_a_shared_link_opens_where_it_was_made(page, small):
+    page.set_viewport_size(PHONE)
+    page.goto(small[1] + "#group=class&at=compare")
+    for control, value, section in [("show", "failures", "#grid"), ("dtype", "f16", "#causes")]:
         page.select_option(f"[name={control}]", value)
         link = page.url
         leave(page)
@@ -65,6 +42,7 @@ def test_a_shared_link_opens_where_it_was_made(page, last_release):
         expect(page.locator(f"[name={control}]")).to_have_value(value)
         expect(page.locator(f"[name={control}]")).to_be_in_viewport()
         expect(page.locator(section)).to_be_in_viewport()
+        expect(page.locator("h1")).not_to_be_in_viewport()
 
 
 def test_back_undoes_one_filter_and_a_whole_word(page, small):

@@ -133,10 +133,12 @@ class Cause:
         return [found[dtype] for dtype in in_order(found, DTYPES)]
 
     def share(self, dtypes: Sequence[str] = ()) -> Share:
-        """In some dtypes or in all, each as the newest run that met it there has it."""
-        newest = {one.case.dtype: one.run for one in self.failures if one.case.dtype}
+        """In some dtypes or in all, each as the largest run that met it on the newest software."""
+        met = dict.fromkeys((one.case.dtype, one.run) for one in self.failures if one.case.dtype)
+        last = self.failures[-1].run
+        ordered = sorted(met, key=lambda x: (x[1].has_software_of(last), x[1].inputs.total()))
         spoiled, checked, exact = 0, 0, True
-        for dtype, run in newest.items():
+        for dtype, run in dict(ordered).items():
             if dtype in dtypes or not dtypes:
                 own = [x for x in run.failures_by_cause[self.slug] if x.case.dtype == dtype]
                 own = [x for x in own if not is_about_speed(x.case)]

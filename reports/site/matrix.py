@@ -11,7 +11,7 @@ from xconform.reports.site.omissions import gaps
 from xconform.reports.site.runs import Failure, began, in_order, key
 from xconform.reports.site.states import STATES, State, inputs, spoiled, states
 from xconform.reports.site.verdicts import Verdict
-from xconform.reports.site.wording import BACKENDS, FAILING, KINDS, area
+from xconform.reports.site.wording import AREAS, BACKENDS, FAILING, KINDS, area
 
 _MOST_POINTS, _MOST_SEARCHED = 100, 1000
 _PLACES = {state: place for place, state in enumerate(STATES)}
@@ -118,6 +118,7 @@ class Index:
     def data(self) -> object:
         return {
             "requirements": [(id, words, area(id)) for id, words in self.sentences.items()],
+            "areas": AREAS,
             "spellings": names.SPELLINGS,
             "failing": FAILING,
             "dtypes": self.dtypes,
@@ -173,7 +174,8 @@ def _case(case: CaseRecord, state: State, failures: Mapping[str, Mapping[str, Fa
     told: dict[str, object] = {"dtype": case.dtype, "state": _PLACES[state], "inputs": inputs(case)}
     if state.kind in FAILING:
         own = failures[key(case)].values()
-        told |= {"status": case.status, "findings": [_failure(one, case) for one in own]}
+        told |= {"status": case.status, "repeat": case.repeat}
+        told["findings"] = [_failure(one, case) for one in own]
         # An older file has one message for several causes, and does not say whose it is.
         if not all(one.message for one in own if one.case is case):
             told["message"] = text.message(case.message)
@@ -195,5 +197,5 @@ def _failure(one: Failure, shown: CaseRecord) -> object:
         "slug": one.cause,
         "count": ", ".join(filter(None, [spoiled(one), when])),
         "message": text.message(one.message),
-        "repeat": one.case.repeat,
+        "repeat": "" if one.case.repeat == shown.repeat else one.case.repeat,
     }

@@ -192,8 +192,9 @@ _AREAS = {
     "Special values": ("values",),
     "Repeated calls": ("state",),
     "Random mixes of options": ("combined", "search", "sweep"),
-    "Speed": ("route",),
 }
+_PRECISION, _REST = "Precision", "Other checks"
+AREAS = [*_AREAS, _PRECISION, *_OPERATIONS.values(), *_CHAPTERS.values(), _REST]
 
 
 def subject(requirement: str) -> str:
@@ -207,15 +208,13 @@ def subject(requirement: str) -> str:
 def area(requirement: str) -> str:
     """The group of rows in which the table of checks has a requirement."""
     parts = requirement.split(".", 8)
-    if parts[0] in _CHAPTERS:
-        return _CHAPTERS[parts[0]]
+    if chapter := _CHAPTERS.get("performance" if parts[1:2] == ["route"] else parts[0]):
+        return chapter
     if operation := next((part for part in parts[1:] if part in _OPERATIONS), None):
         return _OPERATIONS[operation]
     if parts[0] == "tolerance":
-        return "Precision"
-    return next(
-        (name for name, own in _AREAS.items() if set(own) & set(parts[1:2])), "Other checks"
-    )
+        return _PRECISION
+    return next((name for name, own in _AREAS.items() if set(own) & set(parts[1:2])), _REST)
 
 
 def rounded(count: int) -> str:

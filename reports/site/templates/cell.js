@@ -2,6 +2,7 @@
 "use strict";
 
 const dialog = byId("cell");
+const breakable = (id) => id.split(/(?<=\.)/).flatMap((part) => [part, element("wbr", {})]);
 
 function signOf(kind) {
   return element("i", { className: "sign", ariaHidden: "true" }, index.kinds[kind][0]);
@@ -64,15 +65,15 @@ function caseView(one, findings, several) {
     marked(state.kind, word),
     element("small", {}, [one.inputs, ...facts].filter(Boolean).join(" · ")));
   const causes = one.findings ?? [];
-  const repeats = [...new Set(causes.map(({ repeat }) => repeat).filter(Boolean))];
   const unattributed = causes.length > 0 && element("small", {}, "The results do not say which of these findings this message is about:");
   return element("article", {}, heading,
-    causes.map(({ slug, count, message }) => element("div", { className: "cause" },
+    causes.map(({ slug, count, message, repeat }) => element("div", { className: "cause" },
       element("p", {}, findingLink(slug, findings[slug]), " ", marked(findings[slug].kind), element("small", {}, count)),
-      message && element("pre", {}, message))),
+      message && element("pre", {}, message),
+      repeat && commandView(repeat))),
     one.message && (causes.length ? [unattributed, element("pre", {}, one.message)] : element("q", {}, one.message)),
     one.gaps && element("ul", { className: "gaps" }, one.gaps.map((line) => element("li", {}, line))),
-    repeats.map(commandView),
+    one.repeat && commandView(one.repeat),
     (one.series ?? []).map((series) => seriesView(series, one.kernel)));
 }
 
@@ -81,7 +82,7 @@ async function openCell(device, column, [id, sentence], dtype) {
   const named = column.parts.map(({ kernel, origin }) => kernel && `${kernel} (${origin} kernel)`);
   const cases = element("div", {}, "Loading…");
   byId("cell-body").replaceChildren(
-    element("h2", { id: "cell-title" }, id),
+    element("h2", { id: "cell-title" }, breakable(id)),
     element("p", { className: "sentence" }, sentence),
     element("p", { className: "lead" },
       element("a", { href: `devices/${device.slug}.html` }, device.title),

@@ -117,7 +117,6 @@ function cellView(device, column, name, href, own, roomy) {
 }
 
 const cellAddress = (id, device, key) => address({ cell: id, on: device.slug, with: key, at: "matrix" });
-const breakable = (id) => id.split(/(?<=\.)/).flatMap((part) => [part, element("wbr", {})]);
 
 function columnName({ parts }) {
   const names = parts.map(({ kernel }) => kernel).filter(Boolean);
@@ -143,22 +142,34 @@ function head(devices) {
 function outline(rows) {
   const areas = groupBy(rows, (row) => index.requirements[row][2]);
   if (rows.length <= MOST_UNFOLDED || areas.size === 1) return rows.map((row) => ({ row }));
-  return [...areas].flatMap(([area, own]) => [{ area, own }, ...(area === view.area ? own.map((row) => ({ row })) : [])]);
+  return [...areas].sort(([a], [b]) => index.areas.indexOf(a) - index.areas.indexOf(b))
+    .flatMap(([area, own]) => [{ area, own }, ...(area === view.area ? own.map((row) => ({ row })) : [])]);
 }
 
 function tableOfChecks(all) {
   const [some, deviceLinks] = paged("devices", all.devices, PAGE.devices, "matrix");
   const fold = some.length > 1 && some.flatMap(unfolded).length > PAGE.kernels;
-  // Beside other devices, one's reference kernels are shown only if nothing else of it is.
-  const foldedAway = (device) => folded(device).filter(({ key }, _, all) => key !== "*reference" || all.length === 1);
+  // Beside other devices, one's reference kernels get no column, and fill only the cells that would be empty.
+  const foldedAway = (device) => {
+    const groups = folded(device);
+    const spare = groups.length > 1 && groups.find(({ key }) => key === "*reference");
+    return groups.filter((group) => group !== spare).map((group, place) => (place ? group : { ...group, spare }));
+  };
   const devices = some.map((device) => ({ ...device, fold, columns: (fold ? foldedAway : unfolded)(device) }));
   const columns = devices.flatMap((device) => device.columns.map((column) => [device, column]));
   const [lines, rowLinks] = paged("rows", outline(all.rows), PAGE.rows, "matrix");
   const roomy = columns.length <= 2 && !view.dtype;
+  const cells = (name, rows, hrefOf, isRoomy) => columns.map(([device, own]) => {
+    const casesOf = (column) => rows.flatMap((row) => all.casesIn(column, row));
+    const column = own.spare && !casesOf(own).length ? own.spare : own;
+    const cell = cellView(device, column, name, hrefOf(device, column), casesOf(column), isRoomy);
+    if (column !== own) cell.firstChild?.append(element("small", {}, `in ${columnName(column)}`));
+    return cell;
+  });
   const requirementView = (row) => {
     const [id, sentence] = index.requirements[row];
     return element("tr", {}, element("th", { scope: "row" }, breakable(id), element("small", {}, sentence)),
-      columns.map(([device, column]) => cellView(device, column, id, cellAddress(id, device, column.key), all.casesIn(column, row), roomy)));
+      cells(id, [row], (device, { key }) => cellAddress(id, device, key), roomy));
   };
   const areaView = (area, own) => {
     const isOpen = area === view.area;
@@ -166,7 +177,7 @@ function tableOfChecks(all) {
     const name = element("a", { href, ariaExpanded: String(isOpen) }, area);
     return element("tr", { className: "area" },
       element("th", { scope: "row" }, name, element("small", {}, counted(own.length, "requirement"))),
-      columns.map(([device, column]) => cellView(device, column, area, href, own.flatMap((row) => all.casesIn(column, row)), false)));
+      cells(area, own, () => href, false));
   };
   const body = lines.map(({ row, area, own }) => (area ? areaView(area, own) : requirementView(row)));
   return [[head(devices), element("tbody", {}, body)], [deviceLinks, rowLinks]];

@@ -242,8 +242,9 @@ def _doctor(arguments: Namespace) -> int:
 def _report(arguments: Namespace) -> int:
     from xconform.reports.site import build
 
-    runs = [files.load(path) for path in arguments.results]
-    build(runs, arguments.out, arguments.site_url, arguments.send_to, arguments.project_url)
+    with long_lived():  # or each collection walks every case again
+        runs = [files.load(path) for path in arguments.results]
+        build(runs, arguments.out, arguments.site_url, arguments.send_to, arguments.project_url)
     print(f"wrote {arguments.out / 'index.html'}")
     return 0
 

@@ -144,7 +144,7 @@ def _script(path: str, data: object) -> dict[str, str]:
     return {path: f'loaded.set("{path}", {text.script_data(data)});'}
 
 
-def _render(template: str, **values: object) -> str:
+def _render(template: str, /, **values: object) -> str:
     return _environment().get_template(template).render(values)
 
 

@@ -99,7 +99,7 @@ def _times_of(entry: Entry, case: CaseRecord) -> Iterator[Time]:
 
 def by_layer(entry: Entry) -> dict[str, list[Timing]]:
     """By dtype: each kernel's time on each layer."""
-    found = defaultdict(list)
+    found: dict[str, list[Timing]] = defaultdict(list)
     for case, _ in series_of(entry, LAYERS):
         found[case.dtype or ""] += timings_of(case, entry.device)
     return {dtype: found[dtype] for dtype in in_order(found, DTYPES) if found[dtype]}

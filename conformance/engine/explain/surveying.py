@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from time import monotonic
+from typing import Any
 
 from xconform.conformance.engine.causes import Cause, Surroundings
 from xconform.conformance.engine.examining import Examiner
@@ -127,7 +128,8 @@ def _failure(examiner: Examiner, line: Line) -> Fault | None:
 
 def _is_refused(examiner: Examiner, line: Line) -> bool:
     """Beyond a kernel's stated limits, an error is no fault. It is no right answer either."""
-    if examiner.subject.kernel.refuses(line.product):
+    product: Any = line.product
+    if examiner.subject.kernel.refuses(product):
         try:
             check_line(examiner.subject, line)
         except Exception:

@@ -19,7 +19,7 @@ _LONGEST = 2**31  # the shaders count in 32 bits, and run up to a tile past the 
 # slowest of cores, and never measured, so that a problem is always cut in the same way.
 LONGEST_SECONDS = 0.5
 _CORE_FLOPS, _CORE_FLOPS_F64 = 25e9, 3e9
-_SHORTEST_TURN = 1e-5  # seconds: each turn of the loop over K waits for memory
+_SECONDS_A_K = 1.25e-6  # at least, since the loop over K waits 10 us for memory in every 8
 _EPILOGUE_TURNS = 8
 
 
@@ -94,20 +94,17 @@ def beyond_limits(can: Capabilities, problem: Problem) -> str | None:
     return None
 
 
-def _cores(can: Capabilities) -> int:
-    return can.cores or (16 if can.kind == "discrete" else 4)
-
-
 def _turn_seconds(can: Capabilities, tiling: Tiling, dtype: DType) -> float:
     if can.kind == "software":  # it has no watchdog
         return 0
     flops = 2 * tiling.rows * tiling.columns * tiling.depth
-    return max(flops / (_CORE_FLOPS_F64 if dtype is DType.F64 else _CORE_FLOPS), _SHORTEST_TURN)
+    rate = _CORE_FLOPS_F64 if dtype is DType.F64 else _CORE_FLOPS
+    return max(flops / rate, tiling.depth * _SECONDS_A_K)
 
 
 def seconds(can: Capabilities, tiling: Tiling, dtype: DType, piece: Piece) -> float:
     """The longest that its dispatch may take. A workgroup has one core, however many are idle."""
-    waves = -(-prod(piece.grid(tiling)) // _cores(can))
+    waves = -(-prod(piece.grid(tiling)) // can.assumed_cores)
     turns = -(-piece.sizes[K] // tiling.depth) + _EPILOGUE_TURNS
     return waves * turns * _turn_seconds(can, tiling, dtype)
 
@@ -146,6 +143,9 @@ def _axis_to_cut(can: Capabilities, tiling: Tiling, dtype: DType, piece: Piece) 
     for operand in piece.operands.values():
         if _too_wide(can, operand, sizes):
             return max((M, N, BATCH), key=lambda i: (sizes[i] - 1) * operand.strides[i])
-    if prod(grid.values()) > _cores(can) and seconds(can, tiling, dtype, piece) > LONGEST_SECONDS:
+    if (
+        prod(grid.values()) > can.assumed_cores
+        and seconds(can, tiling, dtype, piece) > LONGEST_SECONDS
+    ):
         return max(grid, key=grid.__getitem__)
     return None

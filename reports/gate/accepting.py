@@ -198,6 +198,7 @@ class _Draft:
         new.speed = {x: speed for x, speed in speeds if x.split(records.OF_A_LAYER)[0] in passes}
         new.arithmetic = dict(sorted(new.arithmetic.items()))
         new.capabilities = dict(sorted(new.capabilities.items()))
+        new.declined = dict(sorted(new.declined.items()))
         shown = {one.finding for case in cases for one in case.findings}
         new.absent = [id for id in new.absent if id not in shown]
         values = {key: value or None for key, value in msgspec.to_builtins(new).items()}

@@ -210,6 +210,7 @@ class Runner:
                 self.survey(outcome)
             verdict = verdict_of(outcome)
             verdict.coverage = coverage_of(outcome)
+            verdict.declined = outcome.declined
             return verdict
 
     def survey(self, outcome: Outcome) -> None:

@@ -17,6 +17,7 @@
 #define FACTOR int8_t
 #endif
 #include "gemm.glsl"
+#include "staging.glsl"
 
 // A shape that the device reports. N and K are whole packs, and so is M unless A_ALONG_K.
 layout(constant_id = 6) const uint M = 16;
@@ -84,8 +85,8 @@ SUM spilled(uint first, uint i) {
 #ifndef I8
 // The epilogue of a plain product into a narrow, aligned result, which is written pack by pack.
 void finish_packs(uint row, uint column) {
-  row += gl_WorkGroupID.y * ROWS;
-  column += gl_WorkGroupID.x * COLUMNS;
+  row += corner.x;
+  column += corner.y;
   for (uint i = gl_SubgroupInvocationID * PACKED; i < M * N; i += LANES * PACKED) {
     PACK pack = PACK(0);
     [[unroll]] for (uint j = 0; j < PACKED; j++) PUT(pack, j, narrow(alpha * spilled(i, j)));
@@ -97,8 +98,7 @@ void finish_packs(uint row, uint column) {
 
 void finish_matrix(uint row, uint column) {
 #ifndef I8
-  if (!CARRIED && narrow_result && beta == 0 && result.column == 1
-      && (result.offset | result.batch | result.row | n) % PACKED == 0) {
+  if (narrow_result && plain_result(PACKED) && n % PACKED == 0) {
     finish_packs(row, column);
     return;
   }
@@ -108,8 +108,18 @@ void finish_matrix(uint row, uint column) {
 }
 
 void main() {
+  locate();
   [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) sums[i] = SUMS(0);
   accumulate();
+  // Sums that need no rounding go straight to the result, in rows aligned to 16 bytes.
+  if (!narrow_result && plain_result(4) && whole_tile()) {
+    [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
+      uint first = index(result, corner.x + ROW(i / WIDE), corner.y + COLUMN(i % WIDE));
+      SUMS scaled = sums[i] * alpha;
+      coopMatStore(scaled, result_sums, first, result.row, BY_ROWS);
+    }
+    return;
+  }
   [[dont_unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
     // Only constant indices let the sums stay in registers.
     [[unroll]] for (uint j = 0; j < HIGH * WIDE; j++)

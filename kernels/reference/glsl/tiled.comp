@@ -3,6 +3,7 @@
 
 #extension GL_GOOGLE_include_directive : require
 #include "gemm.glsl"
+#include "staging.glsl"
 
 // Shared memory holds the tiles widened, k by k, so that one read gives four rows or columns.
 // The odd pitch spreads the writes of one pack over the banks.
@@ -54,6 +55,7 @@ void multiply() {
 }
 
 void main() {
+  locate();
   [[unroll]] for (uint i = 0; i < PART_ROWS * GROUPS; i++) sums[i] = SUM4(0);
   accumulate();
   // The epilogue is a loop, to keep the code small. It indexes a copy, so that the sums themselves

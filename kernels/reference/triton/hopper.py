@@ -5,10 +5,23 @@ Descriptors fill what lies past an edge with zeros, so loads need no masks.
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 
 @triton.jit
-def _corner(
+def wait_for_earlier_kernels() -> None:
+    """A kernel that is launched with `launch_pdl` must call this before it reads or writes.
+
+    Such a kernel may start while the one before it in the stream still runs, which hides the
+    microsecond or two between them. This waits until that one has ended and its writes can be seen,
+    and then lets the next one start.
+    """
+    gdc_wait()
+    gdc_launch_dependents()
+
+
+@triton.jit
+def corner(
     tile: tl.tensor,
     m: tl.tensor,
     n: tl.tensor,
@@ -38,15 +51,19 @@ def _product(
     ACCUMULATOR: tl.constexpr = tl.int32 if a.dtype.is_int() else tl.float32
     # The fp8 units keep 14 bits, so their sums are moved to an f32 total at each step.
     IMPRECISE: tl.constexpr = BLOCK_K if a.dtype.is_fp8() else 0
-    total = tl.zeros((BLOCK_M, BLOCK_N), ACCUMULATOR)
+    # The matrix units take 16 or 64 rows but as few as 8 columns, so a few rows are given as B' A'.
+    SWAPPED: tl.constexpr = BLOCK_M < 64
+    total = tl.zeros((BLOCK_N, BLOCK_M) if SWAPPED else (BLOCK_M, BLOCK_N), ACCUMULATOR)
     for step in range(tl.cdiv(k, BLOCK_K)):
         left = a.load([row, step * BLOCK_K])
         if B_BY_COLUMN:
             right = b.load([column, step * BLOCK_K]).T
         else:
             right = b.load([step * BLOCK_K, column])
+        if SWAPPED:
+            left, right = right.T, left.T
         total = tl.dot(left, right, total, max_num_imprecise_acc=IMPRECISE, out_dtype=ACCUMULATOR)
-    return total
+    return total.T if SWAPPED else total
 
 
 @triton.jit
@@ -54,32 +71,6 @@ def halves(total: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Storing a tile in halves leaves shared memory for one more stage of loads."""
     left, right = total.reshape(total.shape[0], 2, total.shape[1] // 2).permute(0, 2, 1).split()
     return left, right
-
-
-@triton.jit(do_not_specialize=["m", "n", "k"])
-def plain(
-    a: tl.tensor_descriptor,
-    b: tl.tensor_descriptor,
-    out: tl.tensor_descriptor,
-    m: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
-    BLOCK_N: tl.constexpr,
-    B_BY_COLUMN: tl.constexpr,
-    BAND: tl.constexpr,
-) -> None:
-    """out = A @ B. The blocks of `out` are half a tile wide."""
-    BLOCK_M: tl.constexpr = a.block_shape[0]
-    tiles, programs = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N), tl.num_programs(0)
-    # The store counts tiles by itself, so that the next tile's loads can start before it.
-    stored = tl.program_id(0) - programs
-    for tile in tl.range(tl.program_id(0), tiles, programs, flatten=True):
-        row, column = _corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
-        left, right = halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
-        stored += programs
-        row, column = _corner(stored, m, n, BLOCK_M, BLOCK_N, BAND)
-        out.store([row, column], left.to(out.dtype))
-        out.store([row, column + BLOCK_N // 2], right.to(out.dtype))
 
 
 @triton.jit(do_not_specialize=["source", "source_row", "width"])
@@ -138,7 +129,8 @@ def fused(
     BLOCK_M: tl.constexpr = a.block_shape[0]
     tiles = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N)
     for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        row, column = _corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
+        row, column = corner(tile, m, n, BLOCK_M, BLOCK_N, BAND)
+        wait_for_earlier_kernels()  # after the slow divisions. Later waits return at once.
         parts = halves(_product(a, b, row, column, k, BLOCK_N, B_BY_COLUMN))
         rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
         for half in tl.static_range(2):

@@ -90,7 +90,7 @@ def hostile(text=HOSTILE):
     }
     names = dict.fromkeys(["id", "name", "type", "driver", "os", "kind"], text)
     on = device(**names, matrix_units=[text], versions={text: text}, details={text: text})
-    on.kernels = kernels
+    on.kernels, on.untried, kernels[text].declined = kernels, text, {text: {text: text}}
     fields = {
         "label": text,
         "version": text,

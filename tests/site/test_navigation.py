@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.site.pages import PHONE, built, findings, leave
 from tests.site.samples import case, device, run
+from xconform.reports.model.results import KernelRecord
 
 
 def test_show_failures_has_only_failures_and_the_worst_first_on_a_phone_too(page, last_release):
@@ -65,8 +66,11 @@ def small(tmp_path_factory):
         case("gemm.plain", "unsupported", dtype="e4m3", message=declined),
         case("gemm.a", "fail", message="a rare word"),
     ]
+    asked = KernelRecord(declined={"dense/f16": {"a batch": "NotImplementedError: no <batch>"}})
     folder = tmp_path_factory.mktemp("small")
-    return folder, built(folder, [run(cases), run(on=device(name="Chip B"))])
+    return folder, built(
+        folder, [run(cases, device(kernels={"native": asked})), run(on=device(name="Chip B"))]
+    )
 
 
 def test_a_failed_load_is_tried_again(page, small):
@@ -99,5 +103,6 @@ def test_a_cell_and_a_devices_page_say_what_was_not_tested(page, small):
     told = ["the library said: no <bias> here", "<scale> must be row-major at line 2"]
     expect(page.locator("#cell article")).to_contain_text(told)
     page.locator("#cell .lead a").click()
-    expect(page.locator("#omissions li:visible")).to_contain_text(told)
+    declined = "dense/f16, a batch NotImplementedError: no <batch>"
+    expect(page.locator("#omissions li:visible")).to_contain_text([declined, *told])
     expect(page.locator(".topic:has(#e4m3)")).to_contain_text("<scale> must be row-major")

@@ -159,7 +159,7 @@ def fast_paths(entry: Entry) -> list[Race]:
 
 
 def _size(point: Point) -> Size:
-    match point:
-        case {"m": int(m), "n": int(n), "k": int(k)} if 0 < min(m, n, k) <= max(m, n, k) < 2**63:
-            return m, n, k
+    m, n, k = point.get("m"), point.get("n"), point.get("k")
+    if isinstance(m, int) and isinstance(n, int) and isinstance(k, int):
+        return (m, n, k) if min(m, n, k) > 0 and max(m, n, k) < 2**63 else ()
     return ()

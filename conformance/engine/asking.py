@@ -226,7 +226,7 @@ class Inquiry:
         """The library's words, if it refuses this problem in an orderly way."""
         if line not in self._refusals:
             fault = self.examiner.quietly(line)
-            self._refusals[line] = fault and self._words_of(fault)
+            self._refusals[line] = self._words_of(fault) if fault else None
             if fault and isinstance(fault.error, Failure):
                 self.wrong.append(fault)
         return self._refusals[line]

@@ -12,7 +12,7 @@ from xconform.reports.model.conditions import positive_conditions
 from xconform.reports.model.effects import EFFECTS, SLOW, WAY_ROUND
 from xconform.reports.model.results import DTYPES, FAILURES, CaseRecord, Finding, Survey
 from xconform.reports.site import names, scripts
-from xconform.reports.site.runs import Failure, Reach, Run, in_order, is_about_speed, key
+from xconform.reports.site.runs import Failure, Reach, Run, in_order, key, tries_inputs
 from xconform.reports.site.text import web_link
 from xconform.reports.site.wording import FAILING
 
@@ -141,7 +141,7 @@ class Cause:
         for dtype, run in dict(ordered).items():
             if dtype in dtypes or not dtypes:
                 own = [x for x in run.failures_by_cause[self.slug] if x.case.dtype == dtype]
-                own = [x for x in own if not is_about_speed(x.case)]
+                own = [x for x in own if tries_inputs(x.case)]
                 spoiled += sum(1 if x.spoiled is None else x.spoiled for x in own)
                 checked += sum(run.inputs[kernel, dtype] for kernel in {x.case.kernel for x in own})
                 exact = exact and all(x.spoiled is not None for x in own)

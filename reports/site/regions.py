@@ -78,7 +78,8 @@ def region(cause: Cause) -> Region | None:
     }
     passing = {
         side.name: {x for x in side.passing if 0 <= x < _LARGEST}
-        for survey in cause.finding.surveys[:1]
+        for survey in cause.finding.surveys
+        if cause.finding.problem.startswith(survey.problem)
         for side in sides(survey)
     }
     ends = [end for span in spans for end in (span.least, span.most) if end != Span("").most]

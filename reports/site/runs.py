@@ -14,6 +14,7 @@ from typing import Literal
 from xconform.reports.model.effects import SLOW
 from xconform.reports.model.results import (
     FAILURES,
+    SEARCHING,
     CaseRecord,
     DeviceRecord,
     Finding,
@@ -38,6 +39,11 @@ def chapter(case: CaseRecord) -> str:
 def is_about_speed(case: CaseRecord) -> bool:
     """A timing, or a check that the library takes its fast path."""
     return case.requirement.startswith(("performance.", "gemm.route."))
+
+
+def tries_inputs(case: CaseRecord) -> bool:
+    """Whether its problems count among the inputs whose answers were checked."""
+    return chapter(case) in SEARCHING and not is_about_speed(case)
 
 
 def sizes_in(*problems: str) -> list[Size]:
@@ -183,7 +189,7 @@ class Run:
         """How many had their answers checked, by kernel and dtype."""
         found: Counter[tuple[str | None, str | None]] = Counter()
         for case in self.cases:
-            if case.problems and case.status in ("pass", *FAILURES) and not is_about_speed(case):
+            if case.problems and case.status in ("pass", *FAILURES) and tries_inputs(case):
                 found[case.kernel, case.dtype] += case.problems
         return found
 

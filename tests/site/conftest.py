@@ -2,10 +2,21 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+from tests.site.pages import built, leave
+from tests.site.samples import released
+
+expect.set_options(timeout=30_000)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
+def last_release(tmp_path_factory):
+    """The site of the results of 9e22d2b. Only a run that they replaced had the bug in fp8."""
+    return built(tmp_path_factory.mktemp("last"), released())
+
+
+@pytest.fixture(scope="package")
 def tab():
     """One for all tests, since a new one takes a second."""
     path = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -18,7 +29,7 @@ def tab():
 
 
 @pytest.fixture
-def page(tab):
+def watched_tab(tab):
     """A tab that fails its test on a script error, an alert or a request to the network."""
     trouble = []
     watchers = {
@@ -31,7 +42,13 @@ def page(tab):
     for event, watcher in watchers.items():
         tab.on(event, watcher)
     yield tab
-    tab.goto("about:blank")
     for event, watcher in watchers.items():
         tab.remove_listener(event, watcher)
     assert trouble == []
+
+
+@pytest.fixture
+def page(watched_tab):
+    """That tab, in which the test's first `goto` loads its page afresh."""
+    leave(watched_tab)
+    return watched_tab

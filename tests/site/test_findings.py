@@ -21,7 +21,8 @@ def test_a_finding_without_a_rule_lists_inputs_that_fail_and_that_pass(tmp_path)
     told |= {"when": ["no rule found"], "failing": ["f16 65x1x1"], "passing": ["f16 64x1x1"]}
     build([run(cases, format=FORMAT, findings=[finding(cases, **told)])], tmp_path)
     (page,) = texts(tmp_path / "findings")
-    assert page.count("These fail too: f16 65x1x1 These pass: f16 64x1x1") == 2  # and its report
+    assert "These fail too: f16 65x1x1 These pass: f16 64x1x1" in page
+    assert "These fail too: ``` f16 65x1x1 ``` These pass: ``` f16 64x1x1 ```" in page
     assert "reduced from f16 257x64x33" in page
     assert f"--problem='{line}'" in page
     assert "It needs the xconform that wrote" not in page
@@ -37,6 +38,16 @@ def test_a_device_shows_the_share_of_triggers_that_its_runs_met_together(tmp_pat
     build([covering(0b0011), later], tmp_path)
     (page,) = texts(tmp_path / "devices")
     assert "3 conditions 4 conditions native dense/f16 100% 75%" in page
+
+
+def test_an_older_files_bare_function_is_not_offered_as_a_script(tmp_path):
+    cases = [case("gemm.a", "fail")]
+    told = {"script": "def witness(device):\n    return True", "reproducer": "python -m a-bug cuda"}
+    build([run(cases, format=2, findings=[finding(cases, upstream=True, **told)])], tmp_path)
+    (page,) = texts(tmp_path / "findings")
+    assert "def witness" not in page
+    assert "no script that runs as copied" in page
+    assert "python -m a-bug cuda" in page
 
 
 def test_a_finding_of_an_earlier_release_has_its_line(tmp_path):

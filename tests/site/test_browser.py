@@ -258,6 +258,7 @@ def test_two_versions_and_two_devices_can_be_compared(page, site):
     )
 
 
+@pytest.mark.slow
 def test_devices_group_by_class(page, site):
     page.goto(site)
     page.select_option("[name=group]", "class")
@@ -266,6 +267,7 @@ def test_devices_group_by_class(page, site):
     expect(page.locator("#gains .group")).to_contain_text(["f16 gain 8", "f16 gain 2.5"])
 
 
+@pytest.mark.slow
 def test_many_devices_and_findings_come_a_page_at_a_time(page, tmp_path):
     cases = [case(f"gemm.rule-{n}", "fail") for n in range(22)]
     page.goto(built(tmp_path, [run(cases, device(name=f"Chip {n}")) for n in range(8)]))

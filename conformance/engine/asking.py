@@ -31,7 +31,7 @@ from xconform.conformance.known import KnownBug
 from xconform.kernels.capability import OPERANDS
 from xconform.kernels.operation import Recipe, defaults_of
 from xconform.kernels.options import Declined, call_options, is_core, options_of
-from xconform.reports.model.effects import ERROR
+from xconform.reports.model.effects import ERROR, SLOW
 
 # Round, tiny, ragged, tall and deep. Three are aligned in every order, and none has a side of 1,
 # whose strides can be read both ways.
@@ -64,7 +64,7 @@ class Inquiry:
         self.examiner, self.fit = examiner, listed
         self.found = _FOUND.setdefault(listed, [])
         self.wrong: list[Fault] = []
-        """The wrong answers that came on the way."""
+        """The wrong answers that came on the way, where no listed bug would spoil them."""
         self._refusals: dict[Line, str | None] = {}
         self._known_options: dict[frozenset[object], frozenset[str]] = {}
 
@@ -233,7 +233,9 @@ class Inquiry:
             fault = self.examiner.quietly(line)
             self._refusals[line] = self._words_of(fault) if fault else None
             if fault and isinstance(fault.error, Failure):
-                self.wrong.append(fault)
+                bugs = (x for x in self.examiner.bugs if x.trigger and x.effect != SLOW)
+                if not any(x.kernel(self.fit.kernel) and x.covers(line.product) for x in bugs):
+                    self.wrong.append(fault)
         return self._refusals[line]
 
     def _words_of(self, fault: Fault) -> str | None:

@@ -86,6 +86,8 @@ class Ledger:
         """Why a problem that may be fatal was left out."""
         self.refused: dict[Line, Declined | MissingTool] = {}
         """Those that could not be judged, though the plan had them, and why."""
+        self.unexplained: list[Fault] = []
+        """While the library is being asked, the wrong answers that it has given."""
         self.library_kernels: set[str] = set()
         """The names of the library's kernels that ran."""
         self._replayed: dict[Line, tuple[Failed | None, int]] = {}
@@ -101,12 +103,14 @@ class Ledger:
         if key in kernel.declines or not is_asked(listed):
             return
         inquiry = Inquiry(self.examiner, fit(kernel, listed.dtype, listed.operation))
+        self.unexplained = inquiry.wrong
         inquiry.ask_ahead()
         self.subject.refit()
         # The plan will meet a steady fault again, but not one that needs a first call.
         for fault in inquiry.wrong[:_STUDIED]:
             if fault.line and not self.examiner.quietly(fault.line):
                 self.record(replace(fault, flaky=True), planned=False)
+        self.unexplained = []
 
     def declined(self, fault: Fault) -> Declined | None:
         """What the library has declined, if that is all that `fault` is."""

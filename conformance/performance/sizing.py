@@ -46,7 +46,7 @@ def side(device: Device, kernel: Kernel, dtype: DType) -> int:
     """
     facts, pace = device.facts, kernel.pace(dtype)
     wanted = (_NOMINAL_SECONDS * pace.gflops * 1e9 / 2) ** (1 / 3)
-    if facts.kind in _SIDES:
+    if facts.kind in _SIDES and not facts.stand_in:
         wanted = _SIDES[facts.kind] * (2 if dtype in facts.matrix_units else 1)
     wanted = min(wanted, (facts.memory / _BYTES_AN_ELEMENT) ** 0.5)
     bench, found = Bench(device, np.random.default_rng(0)), _SMALLEST

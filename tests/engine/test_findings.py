@@ -499,7 +499,7 @@ def test_a_row_does_not_pass_on_problems_that_are_not_its_own(row):
 def test_a_pass_of_such_a_row_that_is_gone_is_lost_coverage():
     tiles = device_with(capability_for=lambda *_: Capability(multiples=(128, 128, 128)))
     before, now = (run_cases(device, ROWS[:2]) for device in (device_with(), tiles))
-    assert diff.compare(before, now).reasons() == ["lost coverage: 1"]
+    assert diff.compare(before, now).reasons() == ["lost coverage: 1", "weakened declarations: 3"]
 
 
 SPANS = st.one_of(

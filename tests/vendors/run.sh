@@ -8,7 +8,7 @@ here=tests/vendors tools=$PWD/.tools/vendors python=${PYTHON:-python3}
 # Builds the environment NAME with make_NAME, unless it is there from the same pins.
 environment() {
   local home=$tools/$1 pins
-  pins=$(cat $here/run.sh "$here/$1.txt" pyproject.toml examples/sycl/pyproject.toml | cksum)
+  pins=$(cat <(declare -f "make_$1") "$here/$1.txt" pyproject.toml examples/sycl/pyproject.toml | cksum)
   [[ -f $home/pins && $(<"$home/pins") == "$pins" ]] && return
   "$python" -m venv --clear "$home"
   install() { "$home/bin/pip" install --quiet "$@"; }
@@ -34,25 +34,35 @@ make_sycl() {
   install -r $here/sycl.txt --editable examples/sycl
 }
 
-test_doubles() {
-  make --silent setup
-  .venv/bin/pytest $here/test_doubles.py
+install_part() {
+  case $1 in
+  doubles) make --silent setup ;;
+  npu)
+    environment npu
+    $here/cann/build.sh "$tools"/npu/lib/python3*/site-packages/torch_npu "$tools/npu/cann"
+    ;;
+  sycl) environment sycl ;;
+  *)
+    [[ $1 != ggml ]] || tests/vulkan/install.sh
+    make --silent setup DEVICE="$1"
+    ;;
+  esac
 }
 
-test_npu() {
-  $here/cann/build.sh "$tools"/npu/lib/python3*/site-packages/torch_npu "$tools/npu/cann"
-  "$tools/npu/bin/pytest" $here/test_npu.py
-}
-
-test_sycl() {
-  OCL_ICD_FILENAMES=$tools/sycl/lib/libintelocl.so "$tools/sycl/bin/pytest" $here/test_sycl.py
-}
-
-test_runtime() {
-  [[ $1 != ggml ]] || tests/vulkan/install.sh
-  make --silent setup DEVICE="$1"
-  export XCONFORM_GGML=${XCONFORM_GGML:-$PWD/.tools/ggml}
-  .venv/bin/pytest "tests/runtimes/test_$1.py" "tests/runtimes/test_whole_runs.py::test_a_default_run_is_green[$1]"
+test_part() {
+  local options=(-q -p no:cacheprovider --basetemp="$tools/tmp-$1")
+  case $1 in
+  doubles) .venv/bin/pytest "${options[@]}" $here/test_doubles.py ;;
+  npu) "$tools/npu/bin/pytest" "${options[@]}" $here/test_npu.py ;;
+  sycl)
+    OCL_ICD_FILENAMES=$tools/sycl/lib/libintelocl.so \
+      "$tools/sycl/bin/pytest" "${options[@]}" $here/test_sycl.py
+    ;;
+  *)
+    XCONFORM_GGML=${XCONFORM_GGML:-$PWD/.tools/ggml} .venv/bin/pytest "${options[@]}" \
+      "tests/runtimes/test_$1.py" "tests/runtimes/test_whole_runs.py::test_a_default_run_is_green[$1]"
+    ;;
+  esac
 }
 
 parts=(doubles npu sycl onnxruntime ggml executorch mlx)
@@ -60,10 +70,16 @@ parts=(doubles npu sycl onnxruntime ggml executorch mlx)
 for name; do
   [[ " ${parts[*]} " == *" $name "* ]] || { echo "usage: $0 ${parts[*]}, or some of them" >&2 && exit 4; }
 done
-for name; do
-  case $name in
-  doubles) test_doubles ;;
-  npu | sycl) environment "$name"; "test_$name" ;;
-  *) (test_runtime "$name") ;;
-  esac
-done
+for name; do install_part "$name"; done
+
+# Most parts keep one core busy, so two run at a time. Each prints when it ends.
+mkdir -p "$tools"
+unset PYTHONDONTWRITEBYTECODE
+export -f test_part
+export here tools
+SECONDS=0 status=0
+printf '%s\n' "$@" |
+  xargs -P2 -I{} bash -c 'told=$(test_part {} 2>&1); status=$?; printf "== {}\n%s\n" "$told"; exit $((status > 0))' ||
+  status=1
+echo "$SECONDS s after the installs"
+exit $status

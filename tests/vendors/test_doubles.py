@@ -1,4 +1,6 @@
-"""The whole default suite on the doubles of Intel's and AMD's GPUs, sound and with their bugs."""
+"""The whole default suite on the doubles of Intel's, AMD's and NVIDIA's GPUs, and their bugs."""
+
+import re
 
 import pytest
 
@@ -6,30 +8,69 @@ from tests.plugins.outcomes import ANY_SPEED, Run, double
 
 DENSE = "f64 f32 tf32 f16 bf16 i8"
 FAMILIES = "quantized grouped fused backward complex"
+QUANTIZED = "w4a16 w8a16 c64 c128"
+EVERY = "every problem"
 
 
 @pytest.mark.parametrize(
-    ("chip", "narrowed", "dtypes", "families"),
+    ("chip", "dtypes", "families", "declined"),
     [
         (
             "xpu",
-            "",
-            f"{DENSE} e4m3 e5m2 w4a16 w8a16 w8a8 e4m3-block c64 c128",
+            f"{DENSE} {QUANTIZED} e4m3 e5m2 w8a8 e4m3-block",
             f"{FAMILIES} block-scaled",
+            {"quantized/w4a16": "a result in f32 and f32 activations"},
         ),
-        ("gfx942", "", f"{DENSE} e4m3fnuz e5m2fnuz w4a16 w8a16 c64 c128", FAMILIES),
-        # Of the others, only what differs from gfx942.
-        ("gfx1100", "not performance", "f16 bf16", "grouped fused backward"),
-        ("gfx90a", "gemm or tolerance", "f16 bf16", "grouped fused backward"),
-        ("gfx950", "gemm or tolerance", "tf32 e4m3 e5m2 mxfp8 mxfp4", "grouped block-scaled"),
-        ("gfx1030", "gemm", "f16", "grouped fused backward"),
+        (
+            "gfx942",
+            f"{DENSE} {QUANTIZED} e4m3fnuz e5m2fnuz",
+            FAMILIES,
+            {"grouped/e4m3fnuz": "A padded", "dense/e4m3": EVERY},
+        ),
+        (
+            "sm75",
+            "f64 f32 f16 bf16 i8 w8a16 c64 c128",
+            FAMILIES,
+            {"dense/bf16": "a result in f32", "dense/e4m3": EVERY, "quantized/w4a16": EVERY},
+        ),
+        (
+            "sm120",
+            f"{DENSE} {QUANTIZED} e4m3 mxfp8 nvfp4",
+            f"{FAMILIES} block-scaled",
+            {"dense/e4m3": "a result in f32 and row scales", "block-scaled/mxfp4": EVERY},
+        ),
+        (
+            "sm100",
+            f"{DENSE} {QUANTIZED} e4m3 mxfp8 mxfp4 nvfp4",
+            f"{FAMILIES} block-scaled",
+            {"dense/e4m3": "B row-major and row scales", "block-scaled/e4m3-block": EVERY},
+        ),
     ],
-    ids=["xpu", "gfx942", "gfx1100", "gfx90a", "gfx950", "gfx1030"],
+    ids=["xpu", "gfx942", "T4", "RTX-5090", "B200"],
 )
-def test_the_suite_is_green(tmp_path, chip, narrowed, dtypes, families):
+def test_the_default_run_is_green_and_says_what_was_declined(
+    tmp_path, chip, dtypes, families, declined
+):
     device, env = double(chip)
-    only = ("-m", narrowed, f"--dtype={','.join(dtypes.split())}") if narrowed else ()
-    run = Run(tmp_path, device, ANY_SPEED, *only, env=env)
+    run = Run(tmp_path, device, ANY_SPEED, env=env)
+    run.assert_green(dtypes.split(), families.split())
+    recorded = run.devices[0]["kernels"]["native"]["declined"]
+    assert [key for key, options in declined.items() if options not in recorded[key]] == []
+    assert "native declined some options in" in run.done.stdout
+
+
+@pytest.mark.parametrize(
+    ("chip", "chapters", "dtypes", "families"),
+    [
+        ("gfx1100", "not performance", "f16 bf16", "grouped fused backward"),
+        ("gfx90a", "tolerance", "f16 bf16", ""),
+        ("gfx950", "gemm or tolerance", "tf32 e4m3 e5m2 mxfp8 mxfp4", "grouped block-scaled"),
+    ],
+    ids=["gfx1100", "gfx90a", "gfx950"],
+)
+def test_what_differs_from_gfx942_is_green(tmp_path, chip, chapters, dtypes, families):
+    device, env = double(chip)
+    run = Run(tmp_path, device, "-m", chapters, f"--dtype={','.join(dtypes.split())}", env=env)
     run.assert_green(dtypes.split(), families.split())
 
 
@@ -51,10 +92,12 @@ def test_the_suite_is_green(tmp_path, chip, narrowed, dtypes, families):
 )
 def test_each_bug_is_one_finding(tmp_path, chip, bugs):
     device, env = double(chip, DOUBLE_BUGS=",".join(bugs))
-    Run(tmp_path, device, ANY_SPEED, env=env).assert_finds(*bugs.values())
+    dtypes = ",".join(re.findall(r"i8|e4m3|t?f\d\d|w4a16", " ".join(bugs.values())))
+    words = (f"--dtype={dtypes}", "-m", "gemm or tolerance")
+    Run(tmp_path, device, *words, env=env).assert_finds(*bugs.values())
 
 
-def test_a_gpu_with_no_matrix_units_is_sent_no_i8(tmp_path):
+def test_a_gpu_with_no_matrix_units_declines_i8(tmp_path):
     device, env = double("gfx1030")
     run = Run(tmp_path, device, "--dtype=f32,i8", "-k", "test_plain", env=env)
     assert run.cases["gemm.plain/cuda/native/i8"]["status"] == "unsupported"

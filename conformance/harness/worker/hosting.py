@@ -34,6 +34,8 @@ def deadline(spec: Spec, level: str, given: float | None) -> Deadline:
 def _being_explained(case: Case) -> list[int]:
     """The number of the latest problem, if it has failed and is not yet among the failures."""
     ledger, latest = case.ledger, len(case.ledger.lines) - 1
+    if ledger.unexplained:
+        return [-1]
     if not (ledger.lines and ledger.examiner.failed and ledger.lines[-1] in ledger.examiner.failed):
         return []
     return [] if any(failed.number == latest for failed in reversed(case.failures)) else [latest]

@@ -144,7 +144,8 @@ def test_the_other_operations_are_listed(capfd):
     assert main(["doctor", "--kernel=native", "--dtype=c64,mxfp8"]) == 0
     told = capfd.readouterr().out
     assert "c64: runs complex products" in told
-    assert "lists none of these products: block-scaled" in told
+    assert "mxfp8: no block-scaled products: the library declines every problem" in told
+    assert "lists none of these products: routed" in told
 
 
 def test_what_there_is_no_time_for_is_not_called_measured(examine, monkeypatch):

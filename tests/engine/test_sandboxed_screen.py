@@ -26,7 +26,7 @@ def test_an_error_that_the_screen_caught_is_a_death_only_if_the_device_is_gone(l
             device.is_lost = loses_it
             raise RuntimeError("misaligned address")
 
-    arguments = device, Raising(), [Line.parse("f32 40x40x8 rows=picked")], False, True
+    arguments = device, Raising(), [Line.parse("f32 40x40x8 rows=picked")], False, (), True
     if loses_it:
         with pytest.raises(DeviceLost):
             _survive(*arguments)

@@ -9,6 +9,7 @@ import pytest
 from tests.doubles import AnyKernel, NumpyDevice
 from tests.engine.test_doors import Negated
 from xconform.conformance.engine.judge.exact import exact_answer
+from xconform.conformance.known import torch_grouped_mm_gradient_strides
 from xconform.devices.cpu import CpuDevice
 from xconform.devices.pytorch.workbench import TorchWorkbench
 from xconform.devices.workbench import Workbench
@@ -222,7 +223,8 @@ def test_a_sound_kernel_is_not_flagged(cpu, operation, rng):
     for axis in operation.common_axes:
         for choice in dict.fromkeys(operation.axes[axis]):
             problem = operation.build(dtype, {**home, axis: choice, "size": (48, 32, 64)})
-            if kernel.refuses(problem) or not (pick := picked(problem, rng)):
+            is_spoiled = torch_grouped_mm_gradient_strides.BUG.covers(problem)
+            if is_spoiled or kernel.refuses(problem) or not (pick := picked(problem, rng)):
                 continue
             values = whole_numbers(pick.small, rng)
             kernel.launch(call := bench.stage(problem, pick, values))

@@ -49,7 +49,7 @@ lint: setup
 setup: $(INSTALLED) $(RUNTIMES)
 
 $(INSTALLED): pyproject.toml
-	@$(PYTHON) make_venv.py '$(DEVICE)' '$(TORCH)' 'dev,$(EXTRAS)'
+	@$(PYTHON) make_venv.py '$(DEVICE)' '$(TORCH)' 'dev,$(EXTRAS)' '$(origin TORCH)'
 	@touch $@ .venv/installed
 
 # Each wheel of ExecuTorch is built for one version of torch, and not all of them say which.

@@ -69,12 +69,13 @@ def verdict_of(outcome: Outcome) -> Verdict:
     record.device_lost = any(failed.fault.lost for failed in ledger.failures)
     record.problems, record.launches = len(ledger.lines), ledger.launches
     record.left_out, record.spared = case.left_out, len(ledger.spared)
+    record.refused = len(ledger.refused)
     pinned = [line for line, _ in case.settings.pins.get(record.id, ())]
     if case.replayed == len(pinned):
         failing = {failed.pinned_as for failed in ledger.failures}
         record.mended = [line for line in pinned if line not in failing]
     if ledger.lines:
-        drawn = "\n".join(sorted(map(str, (*ledger.lines, *ledger.spared))))
+        drawn = "\n".join(sorted(map(str, (*ledger.lines, *ledger.spared, *ledger.refused))))
         record.draw = hashlib.sha256(drawn.encode()).hexdigest()[:12]
     record.coverage = sorted({zlib.crc32(name.encode()) for name in ledger.library_kernels})
     record.fixed = [bug.id for bug in outcome.absent]
@@ -92,6 +93,8 @@ def verdict_of(outcome: Outcome) -> Verdict:
     if not case.spec.dtype or record.status == "unsupported" or outcome.fatal:
         return Verdict(record, prefix=case.prefix, findings=findings)
     capability = {case.fit.operation.operation: case.fit.capability.limits()}
+    if case.requirement.beyond:  # its problems are outside them
+        capability = {}
     return Verdict(
         record, asdict(case.fit.arithmetic), capability, case.prefix, findings, case.after
     )

@@ -105,6 +105,9 @@ class CpuDevice(TorchDevice):
             return int8.cpu_pointwise_source(problem)
         return super().native_source(problem)
 
+    def operation_refuses(self, problem: Product) -> str | None:
+        return None  # torch has no fallback for it, so an operator that is absent raises
+
     def native_arithmetic(self, dtype: DType) -> Arithmetic:
         saturates = dtype is DType.W8A8 and int8.onednn_saturates()
         return replace(self.arithmetic(dtype), full_activations=not saturates)

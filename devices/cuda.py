@@ -21,6 +21,7 @@ from xconform.devices.torch_device import TorchDevice
 from xconform.devices.workbench import Workbench
 from xconform.kernels import Arithmetic, Capability, DType, Kernel, Problem
 from xconform.kernels.dtypes import FNUZ, Array
+from xconform.kernels.operation import Product
 from xconform.kernels.operations import Quantized
 
 _MATMUL = torch.backends.cuda.matmul
@@ -161,6 +162,9 @@ class CudaDevice(TorchDevice):
         if dtype in (*_REDUCED_SUMS, *Quantized.dtypes) and self._is_amd("gfx90a"):
             return replace(standard, subnormals=False)
         return standard
+
+    def operation_refuses(self, problem: Product) -> str | None:
+        return None  # torch has no fallback for it, so an operator that is absent raises
 
     def native_arithmetic(self, dtype: DType) -> Arithmetic:
         return replace(

@@ -111,14 +111,13 @@ class NpuDevice(TorchDevice):
     def native_source(self, problem: Product) -> Source:
         return ascend.source(problem) or super().native_source(problem)
 
-    def native_refuses(self, problem: Product) -> str | None:
-        """The other operations, and i8, go to torch-npu's own operators."""
-        dense = getattr(problem, "forward", problem)
-        if type(dense) is not Problem:
-            return None
-        if dense.dtype is DType.I8:
-            return ascend.int8_limit(dense)
-        return missing_operator(self.type, dense)
+    def native_refuses(self, problem: Problem) -> str | None:
+        if problem.dtype is DType.I8:  # it goes to an operator of torch-npu's own
+            return ascend.int8_limit(problem)
+        return missing_operator(self.type, problem)
+
+    def operation_refuses(self, problem: Product) -> str | None:
+        return None  # these are torch-npu's own, and its fallback is turned off
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         standard = Arithmetic.standard(dtype)

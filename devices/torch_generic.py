@@ -107,13 +107,16 @@ class GenericDevice(TorchDevice):
             return replace(usual, multiples=(1, _SIDE, _SIDE), least=(1, _SIDE, _SIDE))
         return usual
 
-    def native_refuses(self, problem: Product) -> str | None:
+    def native_refuses(self, problem: Problem) -> str | None:
         """The engine asks about all else, but takes an error in these dtypes for a fault."""
         if missing := missing_operator(self.type, problem):
             return missing
+        return self._declines(problem.dtype) if problem.dtype in MOST_USED else None
+
+    def operation_refuses(self, problem: Product) -> str | None:
         if "autocast" in problem.calls and not self._has_autocast:
             return f"{self.type} has no autocast"
-        return self._declines(problem.dtype) if problem.dtype in MOST_USED else None
+        return super().operation_refuses(problem)
 
     @cached_property
     def _has_autocast(self) -> bool:

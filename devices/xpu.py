@@ -161,13 +161,15 @@ class XpuDevice(TorchDevice):
         lines = ("packed = q.view(torch.int32)", f"points = {zeros}.to(torch.int8)")
         return Source(f"torch.{_INT4.name}(a, packed, {problem.group}, scales, points)", lines)
 
-    def native_refuses(self, problem: Product) -> str | None:
-        """Both as in torch's native/mkldnn/xpu/ScaledBlas.cpp."""
-        if "scale_out" in problem.operands:
+    def native_refuses(self, problem: Problem) -> str | None:
+        if problem.scale_out:  # as stated in torch's native/mkldnn/xpu/ScaledBlas.cpp
             return "_scaled_mm does not apply a result scale on xpu"
-        if problem.m == 1 and "1x128 by 1x128 blocks" in problem.calls:
-            return "_scaled_mm tells blocks by their scales, and takes one row for 128"
         return missing_operator(self.type, problem)
+
+    def operation_refuses(self, problem: Product) -> str | None:
+        if problem.m == 1 and "1x128 by 1x128 blocks" in problem.calls:  # from the same file
+            return "_scaled_mm tells blocks by their scales, and takes one row for 128"
+        return super().operation_refuses(problem)
 
     def precision(self, problem: Problem) -> AbstractContextManager[object]:
         if problem.dtype is DType.TF32:

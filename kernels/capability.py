@@ -101,7 +101,9 @@ class Capability:
     def beyond(self) -> "Capability":
         """What a kernel that checks its operands can be given."""
         calls = self.calls and (*self.calls, *self.tries)
-        return Capability(name=self.name, calls=calls, needs=self.needs, outputs=self.outputs)
+        return Capability(
+            name=self.name, calls=calls, needs=self.needs, outputs=self.outputs, asked=self.asked
+        )
 
     def limits(self) -> dict[str, int | list[str]]:
         """As results hold it: a number for each limit on a size, and a list of what is taken."""

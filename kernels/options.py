@@ -50,7 +50,9 @@ def options_of(problem: Product) -> frozenset[str]:
 def call_options(problem: Product) -> frozenset[str]:
     """Those that are not about a layout."""
     allocated = ["no out="] if problem.allocates else []
-    return frozenset([*problem.calls, *allocated, _result(problem)])
+    calls = problem.calls
+    follows = f"{problem.out_dtype} activations" in calls  # then the caller has no choice of it
+    return frozenset([*calls, *allocated, *([] if follows else [_result(problem)])])
 
 
 def is_core(problem: Product) -> bool:

@@ -38,19 +38,20 @@ def script(tmp_path, monkeypatch):
 
 @pytest.fixture
 def make(script, tmp_path, monkeypatch):
-    def run(device, build=None, packages=(), amd=False):
+    def run(device, build=None, packages=(), amd=False, origin="file"):
         venv.create(tmp_path / "own")
         monkeypatch.setattr(sys, "executable", str(tmp_path / "own" / "bin" / "python"))
         folder = Path(script.stack_of(sys.executable).folders[0])
         for name in (*["torch"] * bool(build), *["torch_npu"] * (build == "npu"), *packages):
-            (folder / name).mkdir()
+            (folder / name).mkdir(parents=True)
             (folder / name / "__init__.py").write_text("")
+            (folder / name / "METADATA").write_text("Name: pytest\nVersion: 9.1\n")
         if build:
             (folder / "torch" / "version.py").write_text(BUILDS[build])
         exists = script.os.path.exists
         nodes = {"/dev/kfd": amd, "/dev/nvidiactl": not amd}
         monkeypatch.setattr(script.os.path, "exists", lambda x: nodes.get(x, exists(x)))
-        script.main(device, "torch==2.13.0", "dev,triton")
+        script.main(device, "torch==2.13.0", "dev,triton", origin)
         return script.installed
 
     return run
@@ -87,10 +88,21 @@ def test_without_it_one_line_says_how_to_get_it(make, script, device, build, cur
         ("cuda", "cpu", [], ["torch==2.13.0", ".[dev,triton]"]),
         ("cuda", "cuda", ["triton"], [".[dev]"]),
         ("cpu", "xpu", [], [".[dev]"]),
+        ("cuda", "rocm", [], [".[dev]"]),
+        ("cpu", "xpu", ["pytest-9.1.dist-info"], [".[dev]", "pytest==9.1"]),
     ],
 )
 def test_only_what_is_missing_is_installed(make, device, build, packages, installed):
     assert make(device, build, packages) == installed
+
+
+def test_a_torch_that_the_user_has_chosen_is_installed(make):
+    assert make("cpu", "cpu", origin="command line")[0] == "torch==2.13.0"
+
+
+def test_an_installed_xconform_is_not_run_in_place_of_the_checkout(make):
+    with pytest.raises(SystemExit, match="has an xconform of its own"):
+        make("cpu", "cpu", ["xconform/kernels"])
 
 
 def test_a_venv_for_another_device_is_not_taken_for_this_one(make, script):

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, combinations, islice, product
+from types import ModuleType
 from weakref import WeakKeyDictionary
 
 from xconform.conformance.engine.examining import Examiner
@@ -33,14 +34,16 @@ from xconform.kernels.operation import Recipe, defaults_of
 from xconform.kernels.options import Declined, call_options, is_core, options_of
 from xconform.reports.model.effects import ERROR, SLOW
 
-# Round, tiny, ragged, tall and deep. Three are aligned in every order, and none has a side of 1,
-# whose strides can be read both ways.
-_SIZES = ((32, 64, 128), (2, 2, 2), (37, 51, 259), (512, 256, 64), (48, 272, 1536))
+# Round, tiny, ragged, tall, deep, and whole tiles. Four are aligned in every order, and none has a
+# side of 1, whose strides can be read both ways.
+_SIZES = ((32, 64, 128), (2, 2, 2), (37, 51, 259), (512, 256, 64), (48, 272, 1536), (256,) * 3)
 _FEWEST_SIZES = 3  # a plugin's limits may leave too few for "at every size" to mean anything
-_REFUSALS = (RuntimeError, ValueError, TypeError, AttributeError)
-"""What a check of arguments raises, or a release that lacks the function."""
+_REFUSALS = (RuntimeError, ValueError, TypeError)
+"""What a check of arguments raises."""
 _BROKEN = re.compile(
-    r"internal.?(assert|error)|assertion|report a bug|execution.?failed|invalid configuration", re.I
+    r"internal.?(assert|error)|assertion|report a bug|execution.?failed|invalid configuration"
+    r"|NoneType",
+    re.I,
 )
 _LONGEST_WORDS, _TELLING = 200, 30  # characters of an error: to show, and to tell it from another
 _FOUND: WeakKeyDictionary[Fit, list[Declined]] = WeakKeyDictionary()
@@ -266,7 +269,10 @@ def _without_numbers(error: BaseException | None) -> str:
 def is_orderly(fault: Fault) -> bool:
     """Whether it is the error of a check, which `launch` raised itself."""
     error = fault.error
-    if fault.effect != ERROR or not isinstance(error, _REFUSALS) or _BROKEN.search(str(error)):
+    lacks_function = isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)
+    if not (error and fault.effect == ERROR and (isinstance(error, _REFUSALS) or lacks_function)):
+        return False
+    if _BROKEN.search(str(error)):
         return False
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(frame.f_code is Staged.launch.__code__ for frame in frames)

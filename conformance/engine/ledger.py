@@ -248,8 +248,7 @@ class Ledger:
             fault = self.examiner.examine(line)
         except (NoSandbox, MissingTool):
             return None
-        if fault and (declined := self.declined(fault)):
-            self.refused[line] = declined
+        if fault and self.declined(fault):
             return None
         launches, count = self.subject.launches - launches, len(self.failures)
         if intermittent and not fault and (late := waited_for(self.examiner, line)):

@@ -23,9 +23,7 @@ from xconform.conformance.engine.verdicts import (
     describe,
 )
 from xconform.conformance.known import KnownBug
-from xconform.devices.streams import MissingTool
 from xconform.kernels.kernel import KernelUnusable
-from xconform.kernels.options import Declined
 from xconform.reports.model.effects import CRASH, ERROR, WRONG
 
 
@@ -69,8 +67,7 @@ class Outcome:
         operation = spec.requirement.operation.operation
         if not (spec.kernel and spec.dtype) or (operation, spec.dtype) not in spec.kernel.declines:
             return {}
-        met = (x for x in self.case.ledger.refused.values() if isinstance(x, Declined))
-        found = (*spec.kernel.declines[operation, spec.dtype], *met)
+        found = spec.kernel.declines[operation, spec.dtype]
         return {f"{operation}/{spec.dtype}": {one.name: one.words for one in found}}
 
 
@@ -103,8 +100,8 @@ def run_case(
     if deaths.failed and all(one.fault.fatal for one in ledger.failures):
         context = f"in {spec.requirement.id}"
         ledger.record(Fault("a problem had failed before that", WRONG, context=context))
-    missing = (str(x) for x in ledger.refused.values() if isinstance(x, MissingTool))
-    case.notes += (f"Some problems were not checked: {reason}." for reason in set(missing))
+    reasons = dict.fromkeys(str(reason).rstrip(".") for reason in ledger.refused.values())
+    case.notes += (f"Some problems were not checked: {reason}." for reason in reasons)
     with suppress(NotRun):
         outcome.absent = [] if outcome.fatal else ledger.absent_bugs()
     if not state:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from xconform.devices.device import Device, Facts, LibraryCall, Unavailable
+from xconform.devices.pytorch.dispatch import missing_operator
 from xconform.devices.pytorch.intercepting import intercept
 from xconform.devices.pytorch.limits import usual_operation
 from xconform.devices.pytorch.operators import Source, native_call, source_of
@@ -136,9 +137,13 @@ class TorchBackend(Device):
         """The call of its library. Override it where that is not torch's usual operator."""
         return source_of(problem, native_call)
 
-    def native_refuses(self, problem: Product) -> str | None:
-        """Those of its limits that a `Capability` cannot express."""
+    def native_refuses(self, problem: Problem) -> str | None:
+        """Those of its limits on a dense product that a `Capability` cannot express."""
         return None
+
+    def operation_refuses(self, problem: Product) -> str | None:
+        """The same for any other operation. What is left to a CPU fallback would pass untested."""
+        return missing_operator(self.type, problem)
 
     def arithmetic(self, dtype: DType) -> Arithmetic:
         """What the hardware gives every kernel."""

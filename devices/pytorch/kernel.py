@@ -12,6 +12,10 @@ from xconform.kernels.capability import EVERYTHING
 from xconform.kernels.dtypes import FNUZ, SCHEMES
 
 
+class Misplaced(Exception):
+    """A product has run, and its result is on another device. No library's refusal looks so."""
+
+
 class TorchKernel(Kernel):
     """Runs `compute` under the stream and the precision mode that a call asks for."""
 
@@ -44,7 +48,7 @@ class TorchKernel(Kernel):
             if result is None:
                 return
             if result.device.type != self.device.type:
-                raise TypeError(f"the result is on {result.device}, not on {self.device.type}")
+                raise Misplaced(f"the result is on {result.device}, not on {self.device.type}")
             call.result = view_of(result)
 
         if stream is None:

@@ -45,8 +45,13 @@ class NativeKernel(TorchKernel):
     def refuses(self, problem: Problem) -> str | None:
         if reason := super().refuses(problem):
             return reason
-        usual = _no_operator(problem) if type(problem) is Problem else grouped_limit(problem)
-        return usual or self.device.native_refuses(problem)
+        if problem.operation == Problem.operation:
+            return _no_operator(problem) or self.device.native_refuses(problem)
+        inner = getattr(problem, "forward", problem)
+        usual = grouped_limit(problem)
+        if isinstance(inner, Problem):
+            usual = self.device.native_refuses(inner)
+        return usual or self.device.operation_refuses(problem)
 
     def compute(self, call: Call) -> torch.Tensor | None:
         try:

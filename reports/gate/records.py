@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from xconform.reports.gate.changes import Change, Kind
+from xconform.reports.gate.changes import Change, Kind, counted
 from xconform.reports.gate.patterns import Index
 from xconform.reports.model.ranking import LAYERS
 from xconform.reports.model.results import (
@@ -55,6 +55,8 @@ class Record(Struct, kw_only=True, forbid_unknown_fields=True):
     """The options that decided which problems were drawn."""
     plans: str = ""
     """On each line, a case id and its accepted `draw`. What is not pinned there has passed."""
+    refused: dict[str, int] = {}
+    """By case id, how many problems of that plan the library declined."""
     absent: list[str] = []
     """The known bugs that its machine did not have."""
     arithmetic: dict[str, dict[str, bool | int]] = {}
@@ -90,6 +92,7 @@ def record_of(results: Results, device: DeviceRecord) -> Record:
         passed="\n".join(case.id for case in passing),
         under=drawn_under(results),
         plans="" if is_hunt(results) else "".join(_plan(case) for case in drawn if case.draw),
+        refused={case.id: case.refused for case in own if case.refused and not is_hunt(results)},
         absent=sorted({id for case in own for id in case.fixed}),
         arithmetic=_declared(device, "arithmetic"),
         capabilities=_declared(device, "capabilities"),
@@ -106,6 +109,7 @@ def layered(records: Iterable[Record]) -> Record:
     """One record for several of a device: passes add up, and later figures stand."""
     first, *rest = records
     for record in rest:
+        redrawn = record.draws()
         first = Record(
             device=record.device,
             chip=record.chip,
@@ -114,6 +118,8 @@ def layered(records: Iterable[Record]) -> Record:
             passed=f"{first.passed}\n{record.passed}",
             under=record.under or first.under,
             plans=f"{first.plans}\n{record.plans}",
+            refused={id: x for id, x in first.refused.items() if id not in redrawn}
+            | record.refused,
             absent=sorted({*first.absent, *record.absent}),
             arithmetic=first.arithmetic | record.arithmetic,
             capabilities=first.capabilities | record.capabilities,
@@ -172,6 +178,16 @@ def lost(passes: Iterable[str], cases: Mapping[str, CaseRecord]) -> Iterator[Cha
             yield Change(Kind.LOST, id, "passed, and is now missing")
         elif is_lost(case) and case.status != "not-run":  # those are an objection of their own
             yield Change(Kind.LOST, id, f"passed, and is now {case.status}: {case.message}")
+
+
+def newly_refused(record: Record, cases: Mapping[str, CaseRecord]) -> Iterator[Change]:
+    """A rare combination of options is declined only when it is met, so plans must be alike."""
+    draws = record.draws()
+    for id, case in cases.items():
+        more = case.refused - record.refused.get(id, 0)
+        if more > 0 and case.draw and draws.get(id, "").removesuffix(SOME_SPARED) == case.draw:
+            told = f"{counted(more, 'problem')} that it had checked can no longer be"
+            yield Change(Kind.LOST, id, ". ".join([told, *case.notes]))
 
 
 def weakened(record: Record, device: DeviceRecord) -> Iterator[Change]:

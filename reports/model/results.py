@@ -242,12 +242,14 @@ class CaseRecord(Struct, kw_only=True):
     """How many more were planned, and left out because the kernel is slow."""
     spared: int = 0
     """How many more were left out because they would only fail as others had."""
+    refused: int = 0
+    """How many more the library declined, or lacked a compiler for. `notes` says why."""
     launches: int = 0
     """How often the kernel was launched and its result checked, second tries aside."""
     mended: list[str] = []
     """The problems that a baseline pins in this case, and that now pass."""
     draw: str = ""
-    """A digest of the problems that were checked or spared. Where it is equal, so are they."""
+    """A digest of the problems that were checked, spared or refused. Equal ones mean one plan."""
     failed: list[int] = []
     """The numbers, from 0, of the problems that failed and are no known upstream bug.
 

@@ -48,6 +48,7 @@ def _both(first: CaseRecord, second: CaseRecord) -> CaseRecord:
         problems=first.problems + second.problems,
         left_out=first.left_out + second.left_out,
         spared=first.spared + second.spared,
+        refused=first.refused + second.refused,
         launches=first.launches + second.launches,
         seconds=round(first.seconds + second.seconds, 3),
         findings=list(dict.fromkeys([*first.findings, *second.findings])),

@@ -82,7 +82,41 @@ def test_a_rare_combination_is_asked_about_when_a_problem_meets_it():
     results = run_cases(device, ["gemm.problem"], ["f64"], given=(given,))
     assert results.cases[0].status == "unsupported"
     assert "refused" in results.cases[0].series["given"][0]
-    assert declined(results) == {"dense/f64": ["B column-major and addmm and batch"]}
+    assert "declines B column-major and addmm and batch" in results.cases[0].notes[0]
+
+
+def test_such_a_combination_is_held_only_to_a_baseline_of_the_same_plan():
+    def lost(before, after):
+        record = records.record_of(before, before.devices[0])
+        changes = records.newly_refused(record, {case.id: case for case in after.cases})
+        return [
+            change.subject for change in (*changes, *records.weakened(record, after.devices[0]))
+        ]
+
+    def run(device, seed=0):
+        return run_cases(device, ["gemm.epilogue.bias"], ["f64"], seed)
+
+    sound, rare = device_with(), refusing(lambda problem: problem.c and by_column(problem))
+    now = run(rare)
+    assert lost(run(sound), now) == ["gemm.epilogue.bias/double/numpy/f64"]
+    assert lost(now, now) == lost(run_cases(rare, ["gemm.plain"], ["f64"]), now) == []
+
+
+def test_a_row_beyond_the_limits_asks_too_and_records_no_limits():
+    results = run_cases(NumpyDevice(kernel=Declining()), ["gemm.quantized.limits"], ["w8a16"])
+    assert (results.cases[0].status, results.findings) == ("unsupported", [])
+    listed = Capability(multiples=(1, 16, 16))
+    kernel = type("Listed", (AnyKernel,), {"capability_for": lambda *_: listed})()
+    results = run_cases(NumpyDevice(kernel=kernel), ["gemm.quantized.limits"], ["w8a16"])
+    assert results.devices[0].kernels["numpy"].capabilities == {}
+
+
+class Declining(AnyKernel):
+    def capability_for(self, operation, dtype):
+        return Capability(asked=True)
+
+    def validate(self, call):
+        raise copy(NO)
 
 
 def writes_first(self, call, stream=None):
@@ -104,6 +138,8 @@ def writes_first(self, call, stream=None):
             id="an internal assertion",
         ),
         pytest.param(refusing(lambda p: p.batch, KeyError("tile")), "f64", id="a slip"),
+        pytest.param(refusing(lambda p: p.batch and p.c.nothing), "f64", id="another slip"),
+        pytest.param(refusing(lambda p: any(x % 128 for x in p.size)), "f64", id="off its tiles"),
         pytest.param(refusing(lambda p: p.batch, origin="user"), "f64", id="a user's kernel"),
         pytest.param(
             refusing(lambda p: p.batch, capability_for=lambda *_: Capability()),
@@ -123,10 +159,7 @@ def test_an_error_after_a_launch_is_no_refusal():
     assert run_case("gemm.batch.dense", device, "f64").status == "fail"
 
 
-class NeedsDenseGradients(AnyKernel):
-    def capability_for(self, operation, dtype):
-        return Capability(asked=True)
-
+class NeedsDenseGradients(Declining):
     def validate(self, call):
         if not call.problem.grad.is_dense:
             raise copy(NO)

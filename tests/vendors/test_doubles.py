@@ -19,7 +19,7 @@ EVERY = "every problem"
             "xpu",
             f"{DENSE} {QUANTIZED} e4m3 e5m2 w8a8 e4m3-block",
             f"{FAMILIES} block-scaled",
-            {"quantized/w4a16": "a result in f32 and f32 activations"},
+            {"quantized/w4a16": "f32 activations"},
         ),
         (
             "gfx942",

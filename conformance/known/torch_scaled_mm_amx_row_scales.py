@@ -26,6 +26,7 @@ BUG = KnownBug(
     package="torch",
     backends=("cpu",),
     effect=ERROR,
+    context="*",
     when="fp8 with row-wise scales",
     ordinary=True,
     trigger=trigger,

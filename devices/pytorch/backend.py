@@ -153,8 +153,8 @@ class TorchBackend(Device):
         return self.arithmetic(dtype)
 
     def pace(self, dtype: DType) -> Pace:
-        """The nominal speed of compiled code on this device. A double's calls go through Python."""
-        return Pace(gflops=4, launch=0.015) if self.facts.stand_in else Pace()
+        """The nominal speed of compiled code on this device."""
+        return Pace(gflops=4, launch=0.002) if self.facts.stand_in else Pace()
 
     def precision(self, problem: Problem) -> AbstractContextManager[object]:
         """Turns on the backend's reduced mode for a tf32 or relaxed problem."""

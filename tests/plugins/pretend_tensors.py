@@ -7,7 +7,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
-from tests.plugins.products import PRODUCTS
+from tests.plugins.products import BUGS, PRODUCTS
+from xconform.devices.pytorch.backend import TorchBackend
+from xconform.kernels import Pace
 
 LOOKS = ("__get__", "__getitem__", "as_strided", "detach", "stride", "storage_offset")
 AUTOCAST = ("mm", "bmm", "matmul", "linear", "addmm", "baddbmm")
@@ -112,3 +114,5 @@ def install(device_type, library, queue_of):
         return host_tensor(data, device=None if device in kinds else device, **options)
 
     torch.empty, torch.tensor = empty, tensor
+    if not any(BUGS):  # a problem takes this long here, but to find a bug takes more of them
+        TorchBackend.pace = lambda self, dtype: Pace(gflops=4, launch=0.015)

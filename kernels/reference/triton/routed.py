@@ -5,9 +5,30 @@ weight is the left factor, so that a tile may have as few as 16 slots. The branc
 `triton.jit` functions are for NVIDIA's GPUs, and the rest can be interpreted.
 """
 
+import triton
 import triton.language as tl
 
-from xconform.kernels.reference.triton.hopper_families import nibbles
+# For four bytes: their low nibbles and their high ones, each in the low bits of a 16-bit number.
+_SPREAD = tl.constexpr("""{
+  .reg .b32 first, second;
+  prmt.b32 first, $4, 0, 0x4140;
+  prmt.b32 second, $4, 0, 0x4342;
+  lop3.b32 $0, first, 0x000f000f, 0x43004300, 0xea;
+  lop3.b32 $1, second, 0x000f000f, 0x43004300, 0xea;
+  shr.b32 first, first, 4;
+  shr.b32 second, second, 4;
+  lop3.b32 $2, first, 0x000f000f, 0x43004300, 0xea;
+  lop3.b32 $3, second, 0x000f000f, 0x43004300, 0xea;
+}""")
+
+
+@triton.jit
+def nibbles(both: tl.tensor) -> tl.tensor:
+    """Each plus 128, in bf16. Setting bits is several times faster than converting."""
+    low, high = tl.inline_asm_elementwise(
+        _SPREAD, "=r,=r,=r,=r,r", [both], (tl.bfloat16, tl.bfloat16), True, 4
+    )
+    return tl.interleave(low, high)
 
 
 def routed(

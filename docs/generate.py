@@ -119,7 +119,7 @@ def bugs() -> str:
 
 def performance() -> str:
     """The page as it stands, with the ranking of the published results between its two marks."""
-    runs = [load(path) for path in sorted(DOCS.glob("results/*.json"))]
+    runs = [load(path) for path in sorted(DOCS.glob("results/layers/*.json"))]
     page = (DOCS / "performance.md").read_text("utf-8")
     return RANKING.sub(lambda _: ranking(runs), page)
 
@@ -160,9 +160,8 @@ def standing(row: Row) -> str:
     rate = f"{1000 * timing.tflops:.3g} GFLOP/s"
     if timing.shape.m == 1:
         rate = f"{timing.gigabytes_per_second:.3g} GB/s"
-    share = f", {timing.share:.0%}" if timing.share else ""
     kernel = f"`{timing.kernel}`" + (" †" if timing.quantises_activations else "")
-    return f"{RUNTIMES[row.device.type]} {kernel}: {1000 * timing.seconds:.3g} ms, {rate}{share}"
+    return f"{RUNTIMES[row.device.type]} {kernel}: {1000 * timing.seconds:.3g} ms, {rate}"
 
 
 def table(rows: list[tuple[str, ...]], *headers: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
@@ -26,7 +27,8 @@ SOME_SPARED = "~"
 """Follows the draw of a case that left out problems because like ones had failed."""
 _UNMEASURED_NOISE = 0.1  # of a speed in a file of format 1
 OF_A_LAYER = ", "
-_THREADS_NOISE = 0.15  # the least for a speedup, whose two times are not taken in turns
+# The host of a virtual machine can take a core for the whole of one layer, unseen from inside.
+_THREADS_NOISE, _LEAST_LAYERS = 0.35, 3
 _TELLING = 0.15  # with more noise than this, a pass says little
 
 
@@ -234,8 +236,15 @@ def slower(
     Unless that is given, it is the noise of the noisier run.
     """
     speeds = _speeds((case for case in cases.values() if case.status not in FAILURES), under)
-    for id, old in record.speed.items():
-        if not (new := speeds.get(id)) or old.under != under:
+    both = {
+        id: (old, speeds[id])
+        for id, old in record.speed.items()
+        if id in speeds and old.under == under
+    }
+    layers = defaultdict(list)
+    for id, (old, new) in both.items():
+        if OF_A_LAYER in id:
+            layers["/".join(id.split("/")[1:3])].append((old, new))
             continue
         noise = max(old.noise, new.noise)
         was, now = (f"{speed.low:.3g} to {speed.high:.3g}" for speed in (old, new))
@@ -244,6 +253,16 @@ def slower(
             yield Change(Kind.SLOWER, id, told)
         elif slack is None and (new.high < old.low or (noise > _TELLING and new.low < old.high)):
             yield Change(Kind.NOISY, id, f"{told}, with noise of {noise:.0%}")
+    for kernel, speedups in layers.items():
+        yield from _lost_threads(kernel, speedups)
+
+
+def _lost_threads(kernel: str, speedups: Collection[tuple[Speed, Speed]]) -> Iterator[Change]:
+    """Noise may take all the speedup of any one layer, so a kernel is held to that of its best."""
+    was, now = max(old.low for old, _ in speedups), max(new.high for _, new in speedups)
+    if len(speedups) >= _LEAST_LAYERS and now < was * (1 - _THREADS_NOISE):
+        told = f"its best speedup from threads was {was:.3g}, and is now {now:.3g}"
+        yield Change(Kind.SLOWER, kernel, told)
 
 
 def _declared(device: DeviceRecord, what: str) -> dict[str, Any]:
@@ -260,9 +279,8 @@ def _speeds(cases: Iterable[CaseRecord], under: str) -> dict[str, Speed]:
         for point in case.series.get(LAYERS, ()):
             match point:
                 case {"speedup low": float(low), "speedup high": float(high)} if 0 < low <= high:
-                    noise = round(max(1 - low / high, _THREADS_NOISE), 4)
                     what = f"{point.get('layer')} on {point.get('threads')} threads"
-                    found[f"{case.id}{OF_A_LAYER}{what}"] = Speed(low, high, under, noise)
+                    found[f"{case.id}{OF_A_LAYER}{what}"] = Speed(low, high, under, _THREADS_NOISE)
     return found
 
 

@@ -143,12 +143,13 @@ def on_threads(monkeypatch, gain, is_quiet=True):
         return run_cases(device, ["performance.layers"])
 
 
-def test_a_loss_of_threading_in_one_layer_is_a_slowdown(monkeypatch):
+def test_a_loss_of_threading_is_a_slowdown_and_one_disturbed_layer_is_not(monkeypatch):
     sound = on_threads(monkeypatch, lambda problem: 1.9)
-    broken = on_threads(monkeypatch, lambda problem: 1.9 if problem.m > 1 else 1)
-    assert not compare(sound, sound).changes
+    disturbed = on_threads(monkeypatch, lambda problem: 1.9 if problem.m > 1 else 0.5)
+    broken = on_threads(monkeypatch, lambda problem: 1)
+    assert not compare(sound, disturbed).changes
     assert [(change.kind, change.subject) for change in compare(sound, broken).changes] == [
-        (Kind.SLOWER, "performance.layers/double/native/f32, decode on 2 threads")
+        (Kind.SLOWER, "double/native")
     ]
 
 

@@ -72,6 +72,6 @@ def test_the_manuals_table_is_of_one_chip_and_the_best_build():
     slower_build = run("ggml", cpu=[point("decode", 0.03)])
     table = ranking([*RUNS, slower_build, run("cpu", "Other", native=[point("decode", 1e-6)])])
     assert table.splitlines()[2:] == [
-        "| 1 | ggml `int8` †: 2 ms, 12 GB/s, 50% | PyTorch `native`: 9 ms, 50 GFLOP/s, 50% |  |  |",
-        "| 2 | PyTorch `native`: 4 ms, 12 GB/s, 50% |  |  |  |",
+        "| 1 | ggml `int8` †: 2 ms, 12 GB/s | PyTorch `native`: 9 ms, 50 GFLOP/s |  |  |",
+        "| 2 | PyTorch `native`: 4 ms, 12 GB/s |  |  |  |",
     ]

@@ -5,7 +5,7 @@ import ctypes
 import torch
 from torch.nn.functional import ScalingType, SwizzleType
 
-from tests.plugins.products import Library, check, four_bits, in_blocks
+from tests.plugins.products import Library, check, in_blocks, int4pack_mm
 from xconform.kernels.operations.block_scaled import unswizzled
 
 HALVES = (torch.bfloat16, torch.float16)
@@ -81,7 +81,4 @@ class CuBlas(Library):
         return q, lambda: None
 
     def _weight_int4pack_mm(self, a, q, group, table):
-        check(a.dtype is torch.bfloat16, "A must be in bf16")
-        check(len(q) % 8 == 0, "unfit N")
-        scales, zeros = table[:, None].unbind(-1)
-        return four_bits(a, q, group, lambda x: (x - 8) * scales + zeros, high_first=True)
+        return int4pack_mm(a, q, group, table, n_tile=8)

@@ -139,6 +139,14 @@ class Library:
         return out, lambda: out.copy_(wide(a) @ q.float().T * wide(scales))
 
 
+def int4pack_mm(a, q, group, table, n_tile):
+    """torch's int4mm.cu, which CUDA and ROCm share."""
+    check(a.dtype is torch.bfloat16, "A must be in bf16")
+    check(len(q) % n_tile == 0, "unfit N")
+    scales, zeros = table[:, None].unbind(-1)
+    return four_bits(a, q, group, lambda x: (x - 8) * scales + zeros, high_first=True)
+
+
 def four_bits(a, packed, group, weights, high_first=False):
     """`weights` makes W, in the type of A, from numbers of shape (groups, group, N)."""
     check(a.is_contiguous(), "expect A to be contiguous")
@@ -311,10 +319,7 @@ class HipBlas(Library):
         return q, lambda: None
 
     def _weight_int4pack_mm(self, a, q, group, table):
-        check(a.dtype is torch.bfloat16, "A must be in bf16")
-        check(len(q) % 16 == 0, "unfit N")
-        scales, zeros = table[:, None].unbind(-1)
-        return four_bits(a, q, group, lambda x: (x - 8) * scales + zeros, high_first=True)
+        return int4pack_mm(a, q, group, table, n_tile=16)
 
     def run(self, name, a, b, c, out, scales, alpha, beta, reduced):
         if reduced and "tf32-alpha" in BUGS and c is not None and beta and b.stride()[-2:][0] == 1:

@@ -4,11 +4,20 @@ import os
 import subprocess
 from contextlib import suppress
 
+import psutil
+
 from xconform.devices.memory import limits, usable_memory
 
 _MOST, _MIB_EACH = 15, 5000  # on an H200, 12 workers peaked at 50 GB together
 _HOST_BYTES_EACH = 3 * 2**30  # torch, the operands and references, and a sandbox process
 _ON_THE_HOST = ("onnxruntime", "ggml", "executorch", "mlx")
+
+
+def usable_cores() -> list[int]:
+    """Those that this process may run on, which in a container or a batch job are not all."""
+    process = psutil.Process()
+    has_affinity = hasattr(process, "cpu_affinity")  # macOS has none
+    return list(process.cpu_affinity() if has_affinity else range(psutil.cpu_count() or 1))
 
 
 def workers() -> int:
@@ -28,7 +37,7 @@ def usual_workers(device: str) -> int:
         wanted = min(_room_on_nvidia(), _MOST)
     else:
         return 1
-    return max(min(wanted, os.cpu_count() or 1, usable_memory() // _HOST_BYTES_EACH), 1)
+    return max(min(wanted, len(usable_cores()), usable_memory() // _HOST_BYTES_EACH), 1)
 
 
 def malloc_settings() -> dict[str, str]:

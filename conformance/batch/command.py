@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from xconform.conformance.batch.messages import Answer, Request
 from xconform.conformance.batch.process import Processes
+from xconform.devices.sharing import usable_cores
 from xconform.reports.model.files import BadInput
 
 _MOST_ON_A_GPU = 8  # each process has a context there, and they take turns
@@ -59,7 +60,7 @@ def _answers(requests: list[Request], jobs: int | None) -> Generator[Answer, Non
     patient = replace(first, timeout=max(first.timeout, 300), builds=first.builds.with_name("own"))
     if (tried := processes.run("options", patient)).verdict != "pass":
         raise BadInput(tried.reason)
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = len(usable_cores())
     jobs = jobs or (cores if tried.reason == "cpu" else min(cores, _MOST_ON_A_GPU))
     pool = ThreadPoolExecutor(jobs)
     try:

@@ -4,20 +4,16 @@ from time import perf_counter, process_time
 
 import psutil
 
+from xconform.devices.sharing import usable_cores
+
 # A thread that shares its core holds up all the others at each barrier, so hardly any may be
 # taken. The system counts idle time in ticks of 10 ms, which is a tenth of the shortest watch.
 _MOST_TAKEN = 0.25
 
 
-def _allowed() -> list[int]:
-    process = psutil.Process()
-    has_affinity = hasattr(process, "cpu_affinity")  # macOS has none
-    return list(process.cpu_affinity() if has_affinity else range(psutil.cpu_count() or 1))
-
-
 def own_threads() -> int:
     """One for each physical core that this process may use, as libraries choose by default."""
-    allowed = len(_allowed())
+    allowed = len(usable_cores())
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
 
 
@@ -25,7 +21,7 @@ class Watch:
     """Of what other processes take of the cores, from when it is made."""
 
     def __init__(self) -> None:
-        self._cores, self._began = _allowed(), perf_counter()
+        self._cores, self._began = usable_cores(), perf_counter()
         self._before = self._ours_or_idle()
 
     def _ours_or_idle(self) -> float:

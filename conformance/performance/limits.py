@@ -21,6 +21,9 @@ _POOL = 2**27  # bytes: more than the caches that one core or one GPU can use, w
 _PARTS = 32  # of the pool; each is far smaller than a large cache, and worth a call of its own
 _HOST_SIDE = 384  # NumPy's BLAS is near its full rate, and done within a time slice
 _SAMPLES = 12  # of a millisecond or two each, so that one is likely to be undisturbed
+_HOST_SAMPLES = 4  # beside each layer
+_ROWS = 16  # of each part, as a matrix
+_SEEN_ON_HOST: dict[object, float] = {}
 
 
 def pool_bytes(device: Device, level: str) -> int:
@@ -41,18 +44,33 @@ def copy_job(device: Device, pool: int) -> Job:
     return Job(name, partial(device.copy, target, source), 0)
 
 
-@cache
 def bandwidth(device: Device, pool: int) -> float | None:
     """Bytes a second, or None if the plugin cannot copy."""
     if sizing.is_on_host(device):
-        # One core reads the pool twice, in parts so short that few are interrupted.
-        parts = np.array_split(_host_pool(pool), _PARTS) * 2
-        times = [Timer(device).seconds(Job("a read", part.max, 0)) for part in parts]
-        return pool / _PARTS / median(times)
+        return _most_on_host(pool, _host_bandwidth(device, pool))
+    return _device_bandwidth(device, pool)
+
+
+def _host_bandwidth(device: Device, pool: int) -> float:
+    """A matrix times a vector reads several rows at once, which is faster than one long read."""
+    data = _host_pool(pool)
+    parts = data[: data.size - data.size % (_PARTS * _ROWS)].reshape(_PARTS, _ROWS, -1)
+    jobs = (Job("a read", partial(np.matmul, part, part[0]), 0) for part in parts)
+    return float(parts[0].nbytes) / median(map(Timer(device).seconds, jobs))
+
+
+@cache
+def _device_bandwidth(device: Device, pool: int) -> float | None:
     try:
         return pool / _best_seconds(device, copy_job(device, pool))
     except Unsupported:
         return None
+
+
+def _most_on_host(limit: object, seen: float) -> float:
+    """Other work slows a core for seconds, so the host's limits are timed beside each layer."""
+    _SEEN_ON_HOST[limit] = max(_SEEN_ON_HOST.get(limit, 0.0), seen)
+    return _SEEN_ON_HOST[limit]
 
 
 def arithmetic_type(device: Device, problem: Product) -> DType:
@@ -64,18 +82,22 @@ def arithmetic_type(device: Device, problem: Product) -> DType:
     return dtype if has_units else DType.F32
 
 
-@cache
 def peak(device: Device, dtype: DType) -> float | None:
     """Flops a second, or None if none of the device's kernels gives a right answer in `dtype`."""
+    if not sizing.is_on_host(device):
+        return _device_peak(device, dtype)
+    # It is NumPy's, so that all runtimes on one CPU are held to the same limit.
+    a, b, out = np.ones((3, _HOST_SIDE, _HOST_SIDE), dtype.numpy)
+    job = Job("NumPy", partial(np.matmul, a, b, out), 2 * _HOST_SIDE**3, on_host=True)
+    return _most_on_host(dtype, job.flops / _best_seconds(device, job, _HOST_SAMPLES))
+
+
+@cache
+def _device_peak(device: Device, dtype: DType) -> float | None:
     return max((x.flops / _best_seconds(device, x) for x in _cubes(device, dtype)), default=None)
 
 
 def _cubes(device: Device, dtype: DType) -> Iterator[Job]:
-    """On the host it is NumPy's, so that all runtimes on one CPU are held to the same limit."""
-    if sizing.is_on_host(device):
-        a, out = np.ones((2, _HOST_SIDE, _HOST_SIDE), dtype.numpy)
-        yield Job("NumPy", partial(np.matmul, a, a.copy(), out), 2 * _HOST_SIDE**3, on_host=True)
-        return
     bench = Bench(device, np.random.default_rng(0))
     for kernel in device.kernels():
         if not (kernel.interpreted or kernel.pace(dtype).compile):
@@ -83,16 +105,16 @@ def _cubes(device: Device, dtype: DType) -> Iterator[Job]:
                 yield bench.job(kernel, sizing.cube(device, kernel, dtype))
 
 
-def _best_seconds(device: Device, job: Job) -> float:
+def _best_seconds(device: Device, job: Job, samples: int = _SAMPLES) -> float:
     timer = Timer(device) if job.on_host else timer_for(device, job)
-    return min(timer.seconds(job) for _ in range(_SAMPLES))
+    return min(timer.seconds(job) for _ in range(samples))
 
 
 def evictor(device: Device, pool: int, threads: int = 1) -> Callable[[], None] | None:
     """What empties the caches of so many cores, or queues that on a GPU. None if nothing can."""
     if not sizing.is_on_host(device):
         return _device_evictor(device, pool)
-    data = _host_pool(pool)
+    data = _host_pool(pool).view(np.int32)  # whose maximum is the quicker to find
 
     def read_on_each() -> None:
         with ThreadPoolExecutor(threads) as cores:
@@ -105,7 +127,7 @@ def evictor(device: Device, pool: int, threads: int = 1) -> Callable[[], None] |
 
 @lru_cache(1)
 def _host_pool(pool: int) -> Array:
-    return np.ones(pool // 4, np.int32)
+    return np.ones(pool // 4, np.float32)
 
 
 @lru_cache(1)

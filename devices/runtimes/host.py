@@ -16,6 +16,7 @@ from xconform.devices import Device, Facts
 from xconform.devices.device import untried_cpu
 from xconform.devices.fences import host_memory
 from xconform.devices.memory import usable_memory
+from xconform.devices.sharing import usable_cores
 from xconform.kernels import Call, DType, Kernel
 from xconform.kernels.dtypes import Array, bits
 
@@ -25,7 +26,7 @@ _ALIGNMENT = 64
 def threads() -> int:
     """A worker's share of the cores, which runtimes do not read by themselves."""
     given = os.environ.get("OMP_NUM_THREADS", "")
-    return max(int(given), 1) if given.isdecimal() else os.cpu_count() or 1
+    return max(int(given), 1) if given.isdecimal() else len(usable_cores())
 
 
 def _processor() -> str:

@@ -67,6 +67,9 @@ class IntegerWeights(Weights):
     def codes(self) -> range:
         return range(-128, 128) if self.width == 8 else range(2**self.width)
 
+    def added_codes(self) -> dict[str, Array]:
+        return {"q": np.full(self.q.shape, 128.0)} if self.width == 8 else {}
+
     @property
     def middle(self) -> int:
         return self.codes[len(self.codes) // 2]

@@ -54,6 +54,10 @@ class Weights(Part):
         """Of the narrowest type in which a kernel may work out a weight, if it has to."""
         return None
 
+    def added_codes(self) -> dict[str, Array]:
+        """What integer units add to its operands, as they take no signed codes."""
+        return {}
+
     def factor(self, k: int, dtype: DType) -> Factor | None:
         """None unless they can hold any matrix of some range, as probes need."""
         return None

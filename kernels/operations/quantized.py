@@ -180,10 +180,9 @@ class Quantized(Layer):
             steps = {"a": self.activations.steps(arithmetic, values), "zero_a": np.zeros(())}
             error = self._product({**values, **steps}, magnitude=True)
         has_own_scale = moves and isinstance(self.activations, FloatActivations)
-        if has_own_scale and getattr(self.weights, "width", 0) == 8:
-            # Integer units take signed codes with 128 added, whose share then comes off in f32.
-            offsets = {"q": np.full(values["q"].shape, 128.0)}
-            error = error + 2.0**-21 * self._product({**values, **offsets}, magnitude=True)
+        if has_own_scale and (added := self.weights.added_codes()):
+            # Their share of the sum comes off again in f32.
+            error = error + 2.0**-21 * self._product({**values, **added}, magnitude=True)
         inexact = not whole or has_own_scale or self.weights.inexact_columns(values)
         floats = DType.F32 if self.out_dtype.is_integer else self.out_dtype
         if np.any(inexact) and (bits := self.weights.bits(floats)):

@@ -63,7 +63,7 @@ def contain(monkeypatch):
     """Puts this process in a container of the given size, on a large machine."""
     monkeypatch.delenv("PYTEST_XDIST_WORKER_COUNT", raising=False)
     monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(total=256 * GIB))
-    monkeypatch.setattr(sharing.os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(sharing, "usable_cores", lambda: range(64))
     return lambda size: monkeypatch.setattr(memory, "cgroup_limit", lambda process: size)
 
 
@@ -169,3 +169,8 @@ def test_a_run_under_ulimit_names_it(tmp_path, monkeypatch, flag, device, row, s
     assert case.status == status, done.stdout
     assert f"`ulimit {flag}` limits the host's memory to 3.0 GiB" in case.message
     assert "others hold it" not in done.stdout
+
+
+def test_no_more_workers_start_than_the_process_may_use_cores(monkeypatch):
+    monkeypatch.setattr(sharing.psutil.Process, "cpu_affinity", lambda self: [5], raising=False)
+    assert sharing.usual_workers("cpu") == 1

@@ -13,7 +13,7 @@ def test_the_workers_blas_threads_fit_in_half_the_cores(monkeypatch, cores, work
     blas = SimpleNamespace(filepath="numpy.libs", num_threads=cores, set_num_threads=given.append)
     found = SimpleNamespace(lib_controllers=[blas])
     monkeypatch.setattr(running.ThreadpoolController, "select", lambda self, user_api: found)
-    monkeypatch.setattr(running.os, "cpu_count", lambda: cores)
+    monkeypatch.setattr(running, "usable_cores", lambda: range(cores))
     monkeypatch.setenv("PYTEST_XDIST_WORKER_COUNT", str(workers))
     running.share_cores()
     assert given == [threads]

@@ -7,9 +7,9 @@ import pytest
 
 from tests.performance.simulated import Simulated, SimulatedFamilies, SimulatedKernel, slow_when
 from tests.running import run_case, run_cases
-from xconform.conformance.performance import cores
+from xconform.conformance.performance import cores, limits
 from xconform.conformance.performance.layers import bytes_of
-from xconform.devices import Unsupported
+from xconform.devices import Unsupported, registry
 from xconform.kernels import DType, Pace
 from xconform.kernels.operations import Quantized
 from xconform.reports.gate.changes import Kind
@@ -163,9 +163,17 @@ def test_threads_are_not_timed_while_other_processes_have_the_cores(monkeypatch)
 def test_the_cores_are_quiet_if_they_were_idle_or_ours(monkeypatch, idle, own, is_quiet):
     now = [0]
     times = type("Times", (), {"idle": property(lambda _: now[0] * idle / 2)})()
-    monkeypatch.setattr(cores, "_allowed", lambda: [0, 1])
+    monkeypatch.setattr(cores, "usable_cores", lambda: [0, 1])
     monkeypatch.setattr(cores, "perf_counter", lambda: now[0])
     monkeypatch.setattr(cores, "process_time", lambda: now[0] * own)
     monkeypatch.setattr(cores.psutil, "cpu_times", lambda percpu: [times] * 4)
     watch, now[0] = cores.Watch(), 1
     assert watch.was_quiet() == is_quiet
+
+
+def test_a_limit_of_the_host_that_was_first_timed_under_load_recovers(monkeypatch):
+    taken = iter([4.0, 1.0, 2.0])
+    monkeypatch.setattr(limits, "_SEEN_ON_HOST", {})
+    monkeypatch.setattr(limits, "_best_seconds", lambda *_: next(taken))
+    loaded, quiet, later = (limits.peak(registry.open_device("cpu"), DType.F32) for _ in range(3))
+    assert 4 * loaded == quiet == later

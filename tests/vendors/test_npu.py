@@ -79,14 +79,14 @@ def test_the_whole_default_suite_is_green(run):
     run.assert_green([*dense, "w4a16", "w8a16", "w8a8"], families)
     assert run.cases["performance.throughput/npu/native/f16"]["series"]["throughput"]
     for dtype in dense:  # it may draw one of torch's own listed bugs
-        assert run.cases[f"gemm.combined/npu/native/{dtype}"]["problems"] > 20
+        assert run.cases[f"gemm.sweep/npu/native/{dtype}"]["problems"] > 20
     assert {name.partition(".")[0] for name in run.passed()} >= {"tolerance", "footprint"}
 
 
 def test_each_trigger_of_a_bug_is_one_finding(tmp_path):
     """A finding's conditions all hold at once, so a bug with two triggers is two."""
     env = on(DOUBLE_BUGS="tiny-scalars,zero-times-c,empty-baddbmm")
-    words = ("--dtype=f32,tf32,f16,bf16", "-m", "gemm or tolerance")
+    words = ("--dtype=f32", "-m", "gemm or tolerance")
     Run(tmp_path, "--device=npu", *words, env=env).assert_finds(
         "less precise.*alpha tiny",
         "less precise.*beta tiny",

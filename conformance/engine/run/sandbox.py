@@ -31,12 +31,13 @@ from xconform.conformance.engine.verdicts import (
 )
 from xconform.devices import Device, registry
 from xconform.devices.files import names_code
+from xconform.devices.sharing import usable_cores
 from xconform.devices.user_kernel import find_kernel
 from xconform.kernels import Kernel
 
 Opener = Callable[[], tuple[Device, Kernel]]
 
-_SECONDS_TO_OPEN, _MOST_SPARES = 300, min((os.cpu_count() or 1) // 4, 3)
+_SECONDS_TO_OPEN, _MOST_SPARES = 300, min(len(usable_cores()) // 4, 3)
 _SLOW_IMPORTS = ("torch", "torch._dynamo", "executorch.runtime", "xconform.devices.torch_device")
 CAN_FORK = sys.platform == "linux"
 """Windows cannot. On macOS a forked child cannot reach Metal's compiler, and may die in any of the

@@ -30,7 +30,7 @@ from xconform.conformance.harness.worker.kept import unchecked
 from xconform.conformance.harness.worker.planning import Target, open_targets, spared
 from xconform.conformance.records import coverage_of, encode, planned, verdict_of
 from xconform.devices.files import names_file
-from xconform.devices.sharing import workers
+from xconform.devices.sharing import usable_cores, workers
 from xconform.kernels.kernel import KernelUnusable
 from xconform.reports.model.files import Verdict
 from xconform.reports.model.results import FAILURES
@@ -48,7 +48,7 @@ def spec_of(item: pytest.Item) -> Spec | None:
 
 def share_cores() -> None:
     """All workers' BLAS together get half the cores: idle threads spin, and starve the rest."""
-    share = (os.cpu_count() or 1) // (2 * workers())
+    share = len(usable_cores()) // (2 * workers())
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
         if "numpy" in library.filepath:
             library.set_num_threads(max(min(library.num_threads, share), 1))

@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 
 from xconform.devices.memory import usable_memory
+from xconform.devices.sharing import usable_cores
 from xconform.kernels import Problem
 
 _MEMORY = 4 * 2**30  # for torch and nvcc, in each process
@@ -26,7 +27,7 @@ kernel.launch(problem.unguarded_call(device.allocate))
 def precompile(device: str, kernel: str, problems: Sequence[Problem]) -> None:
     """Start on as many as this machine has room for. A failure shows when its case compiles."""
     memory = min(psutil.virtual_memory().available, usable_memory() - _MEMORY)  # less our own
-    room = min((os.cpu_count() or 1) // 2, memory // _MEMORY)
+    room = min(len(usable_cores()) // 2, memory // _MEMORY)
     for problem in problems[: room if room > 1 else 0]:
         helper = subprocess.Popen(
             [sys.executable, "-c", _COMPILE, device, kernel, pickle.dumps(problem).hex()],

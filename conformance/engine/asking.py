@@ -235,11 +235,15 @@ class Inquiry:
         if line not in self._refusals:
             fault = self.examiner.quietly(line)
             self._refusals[line] = self._words_of(fault) if fault else None
-            if fault and isinstance(fault.error, Failure):
-                bugs = (x for x in self.examiner.bugs if x.trigger and x.effect != SLOW)
-                if not any(x.kernel(self.fit.kernel) and x.covers(line.product) for x in bugs):
-                    self.wrong.append(fault)
+            if fault and isinstance(fault.error, Failure) and not self._is_listed(line):
+                self.wrong.append(fault)
         return self._refusals[line]
+
+    def _is_listed(self, line: Line) -> bool:
+        """Whether a listed bug that this machine has gives wrong answers there."""
+        bugs = (x for x in self.examiner.bugs if x.trigger and x.effect not in (SLOW, ERROR))
+        own = (x for x in bugs if x.kernel(self.fit.kernel) and x.covers(line.product))
+        return any(witnessed(self.examiner, bug) for bug in own)
 
     def _words_of(self, fault: Fault) -> str | None:
         error, examiner = fault.error, self.examiner

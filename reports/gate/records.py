@@ -254,13 +254,15 @@ def slower(
         elif slack is None and (new.high < old.low or (noise > _TELLING and new.low < old.high)):
             yield Change(Kind.NOISY, id, f"{told}, with noise of {noise:.0%}")
     for kernel, speedups in layers.items():
-        yield from _lost_threads(kernel, speedups)
+        yield from _lost_threads(kernel, speedups, _THREADS_NOISE if slack is None else slack)
 
 
-def _lost_threads(kernel: str, speedups: Collection[tuple[Speed, Speed]]) -> Iterator[Change]:
+def _lost_threads(
+    kernel: str, speedups: Collection[tuple[Speed, Speed]], slack: float
+) -> Iterator[Change]:
     """Noise may take all the speedup of any one layer, so a kernel is held to that of its best."""
     was, now = max(old.low for old, _ in speedups), max(new.high for _, new in speedups)
-    if len(speedups) >= _LEAST_LAYERS and now < was * (1 - _THREADS_NOISE):
+    if len(speedups) >= _LEAST_LAYERS and now < was * (1 - slack):
         told = f"its best speedup from threads was {was:.3g}, and is now {now:.3g}"
         yield Change(Kind.SLOWER, kernel, told)
 

@@ -153,6 +153,10 @@ class Entry:
         """All but those that are only in kernels which do not speak for the device."""
         return [c for c in self.causes if any(f.case.kernel not in self.aside for f in c.failures)]
 
+    def is_carried(self, cause: Cause) -> bool:
+        """Whether it was seen only on earlier software than that of the newest run."""
+        return not any(one.run.has_software_of(self.runs[-1]) for one in cause.failures)
+
     @cached_property
     def borrows(self) -> bool:
         return any(self.kernels[name].origin != "vendor" for name in self.basis)

@@ -157,7 +157,7 @@ def details(entry: Entry, columns: Cells, answers: Mapping[str, Verdict]) -> obj
                 "title": text.clip(cause.title, 400),
                 "kind": cause.kind,
                 "dtypes": cause.dtypes,
-                "carried": not any(one.run.has_software_of(newest) for one in cause.failures),
+                "carried": entry.is_carried(cause),
             }
             for cause in entry.causes
         },
@@ -175,6 +175,7 @@ def _case(case: CaseRecord, state: State, failures: Mapping[str, Mapping[str, Fa
     if state.kind in FAILING:
         own = failures[key(case)].values()
         told |= {"status": case.status, "repeat": case.repeat}
+        told["caveat"] = next((one.run.caveat for one in own if one.case is case), "")
         told["findings"] = [_failure(one, case) for one in own]
         # An older file has one message for several causes, and does not say whose it is.
         if not all(one.message for one in own if one.case is case):
@@ -198,4 +199,5 @@ def _failure(one: Failure, shown: CaseRecord) -> object:
         "count": ", ".join(filter(None, [spoiled(one), when])),
         "message": text.message(one.message),
         "repeat": "" if one.case.repeat == shown.repeat else one.case.repeat,
+        "caveat": one.run.caveat,
     }

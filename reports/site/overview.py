@@ -24,6 +24,8 @@ def table(answers: Mapping[Entry, Mapping[str, Verdict]]) -> str:
     lines = [["Device", *(f"{KINDS[kind].sign} {KINDS[kind].name}" for kind in kinds)]]
     for entry, row in rows.items():
         marks = [mark for mark in entry.marks if mark != "emulated streams"]
+        if any(entry.is_carried(cause) for cause in entry.own_causes):
+            marks.append("some findings on earlier software")
         about = ", ".join(filter(None, [entry.software, *marks]))
         name = f"{entry.title} ({about})" if about else entry.title
         lines.append(

@@ -13,7 +13,7 @@ from xconform.reports.gate import markdown
 from xconform.reports.model.conditions import positive_conditions
 from xconform.reports.model.findings import listed
 from xconform.reports.model.libraries import size_text
-from xconform.reports.model.results import FORMAT, Results
+from xconform.reports.model.results import Results
 from xconform.reports.site import (
     matrix,
     measurements,
@@ -192,7 +192,6 @@ def _environment() -> Environment:
     jinja.globals |= {
         "COLUMNS": measurements.COLUMNS,
         "EFFECTS": wording.EFFECTS,
-        "FORMAT": FORMAT,
         "IDLE": wording.IDLE,
         "PACES": wording.PACES,
         "REACHES": wording.REACHES,

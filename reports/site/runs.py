@@ -14,6 +14,7 @@ from typing import Literal
 from xconform.reports.model.effects import SLOW
 from xconform.reports.model.results import (
     FAILURES,
+    FORMAT,
     SEARCHING,
     CaseRecord,
     DeviceRecord,
@@ -142,6 +143,12 @@ class Run:
     @property
     def day(self) -> str:
         return self.began.date().isoformat() if self.began else "undated"
+
+    @property
+    def caveat(self) -> str:
+        """What a reader must know about its repeat commands."""
+        told = "It needs the xconform that wrote these results: a later one draws other inputs."
+        return told if self.results.format < FORMAT else ""
 
     @property
     def narrowed(self) -> bool:

@@ -249,7 +249,6 @@ def _asides(entry: Entry, cases: Sequence[CaseRecord], causes: Sequence[Cause]) 
     tried = {case.kernel for case in cases if case.status in _RAN}
     if (blamed := [name for name in culprits if name in tried]) and tried - {None, *blamed}:
         asides.append(f"with {clip(listed(blamed), 60)}")
-    runs = [one.run for cause in leading for one in cause.failures]
-    if not any(run.has_software_of(entry.runs[-1]) for run in runs):
+    if all(map(entry.is_carried, leading)):
         asides.append("on earlier software, and not checked again")
     return f" ({'; '.join(asides)})" if asides else ""

@@ -18,7 +18,9 @@ from xconform.kernels.options import Declined
 from xconform.reports.gate import judging, records, terminal
 from xconform.reports.gate.baseline import Baseline
 from xconform.reports.gate.changes import Kind
-from xconform.reports.model.effects import ERROR
+from xconform.reports.gate.diff import compare
+from xconform.reports.model import rounds
+from xconform.reports.model.effects import ERROR, WRONG
 from xconform.reports.model.results import EVERY_PROBLEM, JOINT
 
 pytestmark = pytest.mark.usefixtures("few_trials")
@@ -83,6 +85,12 @@ def test_a_rare_combination_is_asked_about_when_a_problem_meets_it():
     assert results.cases[0].status == "unsupported"
     assert "refused" in results.cases[0].series["given"][0]
     assert "declines B column-major and addmm and batch" in results.cases[0].notes[0]
+
+
+def test_the_refusals_of_a_hunts_rounds_do_not_add_up_to_a_loss():
+    base, other = (run_cases(NumpyDevice(), ["gemm.plain"], seed=seed) for seed in (0, 1))
+    base.cases[0].refused = other.cases[0].refused = 1
+    assert compare(base, rounds.joined([base, other], 0)).changes == []
 
 
 def test_such_a_combination_is_held_only_to_a_baseline_of_the_same_plan():
@@ -195,9 +203,15 @@ def test_a_listed_bug_that_raises_at_every_size_stays_a_bug(monkeypatch):
     assert (results.cases[0].known, declined(results)) == ("No batches", {})
 
 
-def test_a_wrong_answer_to_the_first_question_is_not_lost():
+@pytest.mark.parametrize("effect", [ERROR, WRONG])
+def test_a_wrong_answer_to_the_first_question_is_not_lost(monkeypatch, effect):
+    """Nor is it put down to a listed bug that only raises, or that this machine does not have."""
+    told = {"title": "Absent", "package": "numpy", "backends": None, "when": "always"}
+    bug = KnownBug(**told, kernel=bool, effect=effect, trigger=bool, witness=lambda device: False)
+    monkeypatch.setattr(examining, "known_bugs", lambda: [bug])
     calls = count()
     device = device_with(multiply=lambda self, call, a, b: a @ b + (next(calls) == 0))
+    device.facts = replace(device.facts, versions={"numpy": "2"})
     assert run_case("gemm.plain", device, "f64").status == "flaky"
 
 

@@ -151,6 +151,7 @@ def test_a_loss_of_threading_is_a_slowdown_and_one_disturbed_layer_is_not(monkey
     assert [(change.kind, change.subject) for change in compare(sound, broken).changes] == [
         (Kind.SLOWER, "double/native")
     ]
+    assert not compare(sound, broken, speed_slack=0.6).changes
 
 
 def test_threads_are_not_timed_while_other_processes_have_the_cores(monkeypatch):

@@ -209,6 +209,7 @@ def test_a_cell_opens_and_can_be_shared(page, site):
         expect(cell).to_contain_text(text)
     expect(cell.locator("h3")).to_contain_text(["f16✕known failure", "bf16!fail", "f32✓pass"])
     assert copied(page, "the repeat command") == "xconform run --case=tails"
+    expect(cell).to_contain_text("It needs the xconform that wrote these results")
     page.keyboard.press("Escape")
     expect(page).to_have_url(site + "#at=matrix")
     page.get_by_label("gemm.plain, Chip A, PyTorch cuda, triton, 1 fail").click()

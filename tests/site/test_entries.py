@@ -4,6 +4,7 @@ import pytest
 
 from tests.site.samples import HOSTILE, case, device, only, passes, run
 from xconform.reports.model.results import CHAPTERS
+from xconform.reports.site import overview
 from xconform.reports.site.entries import sort_out
 
 LATER = "2026-03-02T10:00:00+00:00"
@@ -113,3 +114,10 @@ def test_a_quick_pass_does_not_replace_a_full_one():
 )
 def test_devices_have_the_names_that_people_use(name, driver, shown):
     assert sort_out([run(on=device(name=name, driver=driver))])[0].name == shown
+
+
+def test_the_table_does_not_blame_new_software_for_a_failure_of_the_old():
+    old = run([case("gemm.combined", "fail")], on=device(versions={"torch": "1"}))
+    new = run(on=device(versions={"torch": "2"}), date=LATER)
+    said = ["on earlier software" in overview.of_runs(runs) for runs in ([old], [old, new])]
+    assert said == [False, True]

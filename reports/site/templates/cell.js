@@ -51,9 +51,10 @@ function seriesView([name, points], kernel) {
   return element("details", {}, element("summary", {}, name), tableView(heads, rows));
 }
 
-function commandView(text) {
+function commandView({ repeat, caveat }) {
   const button = element("button", { type: "button", className: "copy", ariaLabel: "Copy the repeat command" }, "Copy");
-  return element("div", { className: "command" }, element("pre", {}, text), button);
+  const command = element("div", { className: "command" }, element("pre", {}, repeat), button);
+  return element("div", {}, command, caveat && element("small", {}, caveat));
 }
 
 function caseView(one, findings, several) {
@@ -67,13 +68,13 @@ function caseView(one, findings, several) {
   const causes = one.findings ?? [];
   const unattributed = causes.length > 0 && element("small", {}, "The results do not say which of these findings this message is about:");
   return element("article", {}, heading,
-    causes.map(({ slug, count, message, repeat }) => element("div", { className: "cause" },
+    causes.map(({ slug, count, message, repeat, caveat }) => element("div", { className: "cause" },
       element("p", {}, findingLink(slug, findings[slug]), " ", marked(findings[slug].kind), element("small", {}, count)),
       message && element("pre", {}, message),
-      repeat && commandView(repeat))),
+      repeat && commandView({ repeat, caveat }))),
     one.message && (causes.length ? [unattributed, element("pre", {}, one.message)] : element("q", {}, one.message)),
     one.gaps && element("ul", { className: "gaps" }, one.gaps.map((line) => element("li", {}, line))),
-    one.repeat && commandView(one.repeat),
+    one.repeat && commandView(one),
     (one.series ?? []).map((series) => seriesView(series, one.kernel)));
 }
 

@@ -8,6 +8,7 @@ from xconform.conformance.engine.plan.planner import Slice
 from xconform.conformance.engine.requirement import requirement
 from xconform.conformance.engine.verdicts import Unsupported
 from xconform.kernels.operations.dense import (
+    BETAS,
     BIASES,
 )
 
@@ -80,7 +81,11 @@ def test_empty(case: Case) -> None:
     """K = 0 gives beta * C, or zeros, on dirty memory; an empty output writes nothing."""
     no_terms = {"sizes": ("M >= 1", "N >= 1", "K = 0")}
     no_batch = {"batch": ((0,), (0,)), "sizes": ("M <= 128", "N <= 128", "K <= 128")}
-    case.search(no_terms, {**no_terms, "bias": list(BIASES)}, no_batch, *_in_any_order("= 0"))
+    case.search(no_terms, no_batch, *_in_any_order("= 0"))
+    # A library leaves early here, with an epilogue of its own, in which beta has its special cases.
+    adding = ({**x, "bias": list(BIASES)} for x in (no_terms, no_batch, *_in_any_order("= 0")))
+    scaled = ({**no_terms, "bias": list(BIASES), "beta": x} for x in (0.0, list(BETAS)))
+    case.search(*adding, *scaled, shares=3, optional=True)
 
 
 @requirement(

@@ -71,6 +71,19 @@ def reads_past_k(self, call, a, b):
     return a @ b + 0 * call.a.buffer[call.a.offset + call.a.span] * (call.problem.k % 8 == 7)
 
 
+def scales_c_if_no_terms(self, call, product):
+    problem = call.problem
+    if call.c and not problem.k and not problem.batch:
+        return product + problem.beta * self.load(call, "c")
+    return NumpyKernel.epilogue(self, call, product)
+
+
+def wants_c_as_empty_as_out(self, call):
+    problem = call.problem
+    if problem.batch and problem.c and problem.c.size and not problem.n:
+        raise RuntimeError("C does not fit the output")
+
+
 def scribbles_on_b(self, call, a, b):
     call.b.over(call.b.buffer)[...] = 0
     return a @ b
@@ -220,6 +233,8 @@ FAULTS = [
     ),
     fault("gemm.shape.vectors", "gemv-path", **drops_last_term(lambda p: p.n == 1 and p.m > 32)),
     fault("gemm.shape.empty", "early-out", **stores_only(lambda p: np.s_[: p.k and None])),
+    fault("gemm.shape.empty", "early-out-scales-c", epilogue=scales_c_if_no_terms),
+    fault("gemm.shape.empty", "c-fuller-than-out", validate=wants_c_as_empty_as_out),
     fault("gemm.shape.tiles", "one-tile-a-core", **stores_only(lambda p: np.s_[: 4 * 128])),
     fault(
         "gemm.shape.deep", "split-k", "bf16", **drops_last_term(lambda p: p.k > 8192 and p.k % 2)

@@ -28,10 +28,9 @@ class TorchWorkbench(Workbench):
 
     def __init__(self, device: Any) -> None:
         super().__init__(device)
-        if device.type == "cpu":
-            self.seconds_per_element = 1.5e-9
-        elif not device.facts.stand_in:  # which works on the host, at the usual price
-            self.seconds_per_element, self.piece = None, _DEVICE_PIECE
+        self.seconds_per_element = 1.5e-9 if device.type == "cpu" else None
+        if device.type != "cpu":
+            self.piece = _DEVICE_PIECE
 
     def _send(self, arrays: Sequence[Array]) -> list[torch.Tensor]:
         starts, end = [], 0

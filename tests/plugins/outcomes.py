@@ -10,6 +10,7 @@ from tests.running import ROOT, xconform
 
 SOUND = ("pass", "unsupported", "inconclusive")
 ANY_SPEED = f"--thresholds={ROOT / 'tests' / 'vendors' / 'any_speed.toml'}"
+NO_SWEEP = ("-k", "not gemm.sweep")  # more draws from the same space, for a third of the time
 
 
 def environment(*folders, **variables):

@@ -1,2 +1,2 @@
 # These are slow or need more than CI has, so they run only when named, as in `make test-vendors`.
-collect_ignore = ["test_executorch.py", "test_ggml.py", "test_whole_runs.py"]
+collect_ignore = ["test_executorch.py", "test_ggml.py", "test_default_runs.py"]

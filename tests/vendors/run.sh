@@ -50,9 +50,9 @@ install_part() {
 }
 
 test_part() {
-  local options=(-q -p no:cacheprovider --basetemp="$tools/tmp-$1")
+  local options=(-q --durations=3 -p no:cacheprovider --basetemp="$tools/tmp-$1")
   case $1 in
-  doubles) .venv/bin/pytest "${options[@]}" $here/test_doubles.py ;;
+  doubles) .venv/bin/pytest "${options[@]}" -n 2 --dist=worksteal $here/test_doubles.py ;;
   npu) "$tools/npu/bin/pytest" "${options[@]}" $here/test_npu.py ;;
   sycl)
     OCL_ICD_FILENAMES=$tools/sycl/lib/libintelocl.so \
@@ -60,12 +60,12 @@ test_part() {
     ;;
   *)
     XCONFORM_GGML=${XCONFORM_GGML:-$PWD/.tools/ggml} .venv/bin/pytest "${options[@]}" \
-      "tests/runtimes/test_$1.py" "tests/runtimes/test_whole_runs.py::test_a_default_run_is_green[$1]"
+      "tests/runtimes/test_$1.py" tests/runtimes/test_default_runs.py -k "$1"
     ;;
   esac
 }
 
-parts=(doubles npu sycl onnxruntime ggml executorch mlx)
+parts=(doubles npu ggml sycl executorch mlx onnxruntime) # the longest first
 (($#)) || set -- "${parts[@]}"
 for name; do
   [[ " ${parts[*]} " == *" $name "* ]] || { echo "usage: $0 ${parts[*]}, or some of them" >&2 && exit 4; }

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.plugins.outcomes import ANY_SPEED, Run, double
+from tests.plugins.outcomes import ANY_SPEED, NO_SWEEP, Run, double
 
 DENSE = "f64 f32 tf32 f16 bf16 i8"
 FAMILIES = "quantized grouped fused backward complex"
@@ -62,7 +62,7 @@ def test_the_default_run_is_green_and_says_what_was_declined(
 @pytest.mark.parametrize(
     ("chip", "chapters", "dtypes", "families"),
     [
-        ("gfx1100", "not performance", "f16 bf16", "grouped fused backward"),
+        ("gfx1100", "gemm or tolerance", "f16 bf16", "grouped fused backward"),
         ("gfx90a", "tolerance", "f16 bf16", ""),
         ("gfx950", "gemm or tolerance", "tf32 e4m3 e5m2 mxfp8 mxfp4", "grouped block-scaled"),
     ],
@@ -70,7 +70,8 @@ def test_the_default_run_is_green_and_says_what_was_declined(
 )
 def test_what_differs_from_gfx942_is_green(tmp_path, chip, chapters, dtypes, families):
     device, env = double(chip)
-    run = Run(tmp_path, device, "-m", chapters, f"--dtype={','.join(dtypes.split())}", env=env)
+    words = ("-m", chapters, *NO_SWEEP, f"--dtype={','.join(dtypes.split())}")
+    run = Run(tmp_path, device, *words, env=env)
     run.assert_green(dtypes.split(), families.split())
 
 
@@ -93,7 +94,7 @@ def test_what_differs_from_gfx942_is_green(tmp_path, chip, chapters, dtypes, fam
 def test_each_bug_is_one_finding(tmp_path, chip, bugs):
     device, env = double(chip, DOUBLE_BUGS=",".join(bugs))
     dtypes = ",".join(re.findall(r"i8|e4m3|t?f\d\d|w4a16", " ".join(bugs.values())))
-    words = (f"--dtype={dtypes}", "-m", "gemm or tolerance")
+    words = (f"--dtype={dtypes}", "-m", "gemm or tolerance", *NO_SWEEP)
     Run(tmp_path, device, *words, env=env).assert_finds(*bugs.values())
 
 

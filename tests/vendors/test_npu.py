@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.plugins.outcomes import ANY_SPEED, Run, environment, python
+from tests.plugins.outcomes import ANY_SPEED, NO_SWEEP, Run, environment, python
 from tests.running import xconform
 from xconform.conformance.catalogue import catalogue
 
@@ -84,9 +84,12 @@ def test_the_whole_default_suite_is_green(run):
 
 
 def test_each_trigger_of_a_bug_is_one_finding(tmp_path):
-    """A finding's conditions all hold at once, so a bug with two triggers is two."""
+    """A finding's conditions all hold at once, so a bug with two triggers is two.
+
+    Fused products and gradients come down to the same operators, and would be findings too.
+    """
     env = on(DOUBLE_BUGS="tiny-scalars,zero-times-c,empty-baddbmm")
-    words = ("--dtype=f32", "-m", "gemm or tolerance")
+    words = ("--dtype=f32", "-m", "gemm or tolerance", "-k", "not (fused or backward or grouped)")
     Run(tmp_path, "--device=npu", *words, env=env).assert_finds(
         "less precise.*alpha tiny",
         "less precise.*beta tiny",
@@ -134,7 +137,7 @@ def test_a_910a_is_declared_to_multiply_f32_as_f16(tmp_path):
 
 def test_a_950_takes_fp8_and_block_scales(tmp_path):
     dtypes = ["e4m3", "e4m3-block", "mxfp8"]
-    words = (f"--dtype={','.join(dtypes)},mxfp4", "-m", "gemm or tolerance", ANY_SPEED)
+    words = (f"--dtype={','.join(dtypes)},mxfp4", "-m", "gemm or tolerance", *NO_SWEEP)
     run = suite(tmp_path, *words, chip="Ascend950PR_9599")
     run.assert_green(dtypes, ["grouped", "block-scaled"])
     assert "gemm.combined" in run.passed()

@@ -104,10 +104,13 @@ class Inquiry:
             return None
         assert alike.recipe is not None
         choices = {axis: x for axis, x in alike.recipe.items() if axis != "size"}
-        # At a side of 1, a problem does not show all the options that it was made with.
-        usual = self.fit.build({**choices, "size": self.fit.snap(_SIZES[0])})
+        # At a side of 1, a problem does not show all the options that it was made with. Nor does it
+        # at a round size, if its lines are padded to a round length.
+        m, n, k = (max(side, 2) for side in line.product.size)
+        sizes = map(self.fit.snap, (_SIZES[0], (m, n, k)))
+        usual = [self.fit.build({**choices, "size": size}) for size in sizes]
         known = (*self.fit.declines, *self.found)
-        if earlier := next((x for x in known if x.covers(usual)), None):
+        if earlier := next((x for x in known if any(map(x.covers, usual))), None):
             return earlier
         examiner = self.examiner
         is_found = any(x.is_like(fault) and x.covers(line) for x in examiner.causes)

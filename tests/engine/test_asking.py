@@ -78,6 +78,13 @@ def test_an_option_is_not_called_declined_for_the_layout_that_it_was_asked_in():
     assert results.cases[0].status == "pass"
 
 
+def test_a_column_that_is_padded_to_a_round_length_is_declined_like_any_padded_matrix():
+    device = refusing(lambda problem: not problem.out.is_dense)
+    given = Line.parse("f64 3x1x9 out=round64")
+    results = run_cases(device, ["gemm.problem"], ["f64"], given=(given,))
+    assert (results.cases[0].status, results.findings) == ("unsupported", [])
+
+
 def test_a_rare_combination_is_asked_about_when_a_problem_meets_it():
     device = refusing(lambda p: {"batch", "addmm"} <= set(p.calls) and by_column(p))
     given = Line.parse("f64 9x9x9 b=column-major batch=3 bias=full")

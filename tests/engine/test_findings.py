@@ -101,6 +101,37 @@ def test_a_tiny_scalar_that_counts_as_0_is_one_finding(name, seed):
     assert finding.title == f"f32, {name} tiny"
 
 
+@pytest.mark.parametrize(("dtype", "load"), [("i8", 2), ("f16", 4), ("f16", 8), ("f16", 16)])
+def test_a_misaligned_load_is_named_by_its_width(dtype, load):
+    device = device_with(**last_element(lambda p: p.a.offset * p.dtype.itemsize % load))
+    (finding,) = run_cases(device, ["gemm.alignment"], [dtype]).findings
+    assert finding.title == f"{dtype}, A offset off {load} bytes"
+
+
+def test_a_choice_that_the_kernel_makes_by_default_does_not_keep_a_rule_from_being_found():
+    """Dropping such a choice brings it back, so a search for the plainest could go in circles."""
+
+    class Misaligned(AnyKernel):
+        def capability_for(self, operation, dtype):
+            return Capability(calls=("addmm", "bias", "relu", "gelu"))
+
+        def compute(self, problem, values):
+            return problem.reference(values) + 3 * (problem.a.offset % 2)
+
+    device = NumpyDevice(kernel=Misaligned())
+    (finding,) = checked(device, "fused f16 9x9x9 bias=1x1 alpha=2 a.offset=1")
+    assert finding.title == "f16, fused, A offset off 4 bytes"
+
+
+def test_an_error_on_some_empty_products_is_not_said_to_be_on_all():
+    def validate(self, call):
+        if call.problem.batch and call.c and not call.problem.m:
+            raise RuntimeError("C does not fit")
+
+    (finding,) = checked(device_with(validate=validate), "0x9x9 batch=3 bias=full")
+    assert {"M = 0", "a batch"} <= set(finding.when)
+
+
 def test_a_slip_on_contiguous_operands_is_one_finding_whatever_a_side_of_1_strides():
     def misread(p):
         return p.a.offset % 4 and p.a.over(np.empty(p.a.offset + p.a.span)).flags.c_contiguous

@@ -11,6 +11,8 @@ from tests.running import ROOT, xconform
 SOUND = ("pass", "unsupported", "inconclusive")
 ANY_SPEED = f"--thresholds={ROOT / 'tests' / 'vendors' / 'any_speed.toml'}"
 NO_SWEEP = ("-k", "not gemm.sweep")  # more draws from the same space, for a third of the time
+# Fused products and gradients come down to the same operators, and would be findings of their own.
+FORWARD = ("-k", "not (gemm.sweep or fused or backward or grouped)")
 
 
 def environment(*folders, **variables):
@@ -77,7 +79,7 @@ class Run:
     def assert_finds(self, *titles):
         """Each pattern fits one new finding, and nothing else fails."""
         new = [finding for finding in self.findings if not finding.get("upstream")]
-        told = [f"{finding['effect']}: {finding['title']}" for finding in new]
+        told = ["{effect}: {title}: {problem}".format(**finding) for finding in new]
         fits = [[one for one in told if re.search(title, one)] for title in titles]
         assert [len(found) for found in fits] == [1] * len(titles), told
         assert sorted(one for (one,) in fits) == sorted(told)

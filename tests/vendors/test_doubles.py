@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.plugins.outcomes import ANY_SPEED, NO_SWEEP, Run, double
+from tests.plugins.outcomes import ANY_SPEED, FORWARD, NO_SWEEP, Run, double
 
 DENSE = "f64 f32 tf32 f16 bf16 i8"
 FAMILIES = "quantized grouped fused backward complex"
@@ -81,21 +81,25 @@ def test_what_differs_from_gfx942_is_green(tmp_path, chip, chapters, dtypes, fam
         (
             "xpu",
             {
-                "int-mm-f32": "i8",
-                "scaled-mm-strides": "e4m3.*out",
-                "unaligned": "f16.*A offset",
-                "int4-scale-strides": "w4a16.*scales",
+                "int-mm-f32": ["i8.*int8 range"],
+                "scaled-mm-strides": ["e4m3.*M >= 2, out not contiguous", "e4m3 1x.*out=step"],
+                "unaligned": ["f16, A offset off 4 bytes"],
+                "int4-scale-strides": ["w4a16.*scales=column-major"],
             },
         ),
-        ("gfx942", {"int-mm-crash": "crash.*i8", "tf32-alpha": "tf32.*alpha"}),
+        (
+            "gfx942",
+            {"int-mm-crash": ["crash.*i8, K >= 1024"], "tf32-alpha": ["tf32.*alpha other than 1"]},
+        ),
     ],
     ids=["xpu", "gfx942"],
 )
-def test_each_bug_is_one_finding(tmp_path, chip, bugs):
+def test_each_trigger_of_a_bug_is_one_finding(tmp_path, chip, bugs):
     device, env = double(chip, DOUBLE_BUGS=",".join(bugs))
-    dtypes = ",".join(re.findall(r"i8|e4m3|t?f\d\d|w4a16", " ".join(bugs.values())))
-    words = (f"--dtype={dtypes}", "-m", "gemm or tolerance", *NO_SWEEP)
-    Run(tmp_path, device, *words, env=env).assert_finds(*bugs.values())
+    findings = [finding for some in bugs.values() for finding in some]
+    dtypes = ",".join(re.findall(r"i8|e4m3|t?f\d\d|w4a16", " ".join(findings)))
+    words = (f"--dtype={dtypes}", "-m", "gemm or tolerance", *FORWARD)
+    Run(tmp_path, device, *words, env=env).assert_finds(*findings)
 
 
 def test_a_gpu_with_no_matrix_units_declines_i8(tmp_path):

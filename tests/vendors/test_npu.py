@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.plugins.outcomes import ANY_SPEED, NO_SWEEP, Run, environment, python
+from tests.plugins.outcomes import ANY_SPEED, FORWARD, NO_SWEEP, Run, environment, python
 from tests.running import xconform
 from xconform.conformance.catalogue import catalogue
 
@@ -84,19 +84,16 @@ def test_the_whole_default_suite_is_green(run):
 
 
 def test_each_trigger_of_a_bug_is_one_finding(tmp_path):
-    """A finding's conditions all hold at once, so a bug with two triggers is two.
-
-    Fused products and gradients come down to the same operators, and would be findings too.
-    """
+    """A finding's conditions all hold at once, so a bug with two triggers is two."""
     env = on(DOUBLE_BUGS="tiny-scalars,zero-times-c,empty-baddbmm")
-    words = ("--dtype=f32", "-m", "gemm or tolerance", "-k", "not (fused or backward or grouped)")
+    words = ("--dtype=f32", "-m", "gemm or tolerance", *FORWARD)
     Run(tmp_path, "--device=npu", *words, env=env).assert_finds(
         "less precise.*alpha tiny",
         "less precise.*beta tiny",
         "wrong answer.*beta = 0, alpha = 0",
         "wrong answer.*beta = 0, K = 0",
-        "spurious error.*M = 0",
-        "spurious error.*N = 0",
+        "spurious error.*batch = 0",
+        "spurious error.*f32 (0x1|1x0)x1 batch",  # M or N is 0, and C is not empty
     )
 
 

@@ -83,7 +83,7 @@ def _holding_inside(probe: Probe, random: Random) -> tuple[Rule, Probe] | None:
         )
         for origin, line in islice(fresh, 3 * wanted):
             failed = probe.run(line)
-            if failed is False and line.product.out.size:
+            if failed is False and trials.is_telling(line):
                 _trace(probe, origin, line)
                 break
             if failed and (failures := failures + 1) == wanted:

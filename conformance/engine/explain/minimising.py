@@ -66,7 +66,8 @@ def minimised(trials: Trials, line: Line) -> Line:
         for gone, other in permutations(axes, 2) if len(axes) <= _FEW_CHOICES else ():
             rest = {name: x for name, x in recipe_of(line).items() if name != gone}
             choices = dict.fromkeys(fit.operation.axes[other])
-            if any(keeps_failing({**rest, other: choice}) for choice in choices):
+            can_go = gone not in fit.defaults  # or the kernel's own choice would take its place
+            if can_go and any(keeps_failing({**rest, other: choice}) for choice in choices):
                 return
 
     def shrink(side: int) -> None:
@@ -98,10 +99,10 @@ def minimised(trials: Trials, line: Line) -> Line:
                 if keeps_failing({**recipe_of(line), "size": fit.snap((m, n, k))}):
                     return
 
-    before = None
+    seen = set[Line]()
     # One side may have to shrink before another can, as when M must stay over N.
-    while line != before and not trials.spent:
-        before = line
+    while line not in seen and not trials.spent:
+        seen.add(before := line)
         simplify()
         shrink_together()
         for side in range(BATCH + 1):

@@ -48,7 +48,7 @@ class Probe:
         failed = self.trials.fails(line)
         if line and failed:
             self.failed.append(line)
-        elif line and failed is False and line.product.out.size:
+        elif line and failed is False and self.trials.is_telling(line):
             self.passed.append(line)
         return failed
 
@@ -100,7 +100,7 @@ class Probe:
                 sides = [side] if twin is None else [side, twin]
                 line = self.trials.line(resized(self.fit, base, sides, x))
                 failed = self.run(line)
-                if line and failed is not None and (failed or line.product.out.size):
+                if line and failed is not None and (failed or self.trials.is_telling(line)):
                     results[length(line, side)] = failed
             return len(results) > before
 

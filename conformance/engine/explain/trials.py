@@ -64,6 +64,10 @@ class Trials:
     def draws_many(self) -> bool:
         return self._draws == _MANY_DRAWS
 
+    def is_telling(self, line: Line) -> bool:
+        """Whether a pass would count. One with no output does only against a failure with none."""
+        return bool(line.product.out.size or not self.like.problem.out.size)
+
     def is_dear(self, line: Line) -> bool:
         return self._price(line) > _CHEAP_SECONDS
 
@@ -91,7 +95,7 @@ class Trials:
             return {**(one.recipe or {}), "size": None}
 
         passed = (x for x, failed in self._results.items() if failed is False)
-        return [x for x in passed if x.product.out.size and choices(x) == choices(line)]
+        return [x for x in passed if self.is_telling(x) and choices(x) == choices(line)]
 
     def failing_share(self, line: Line) -> float:
         """On how many of several draws of data it fails."""

@@ -18,6 +18,7 @@ _CALLS = {
     "result scale": "a result scale",
     "in-place update": "an in-place update",
 }
+_LOADS = (2, 4, 8, 16)  # the bytes that a kernel may read at once, and so need aligned
 _EXOTIC = (
     *("stepped", "overlapping", "offset", "padded", "size-1 stride", "with gaps", "alpha", "beta"),
     *("in-place", "result scale", "out not contiguous", "C not contiguous"),
@@ -101,11 +102,11 @@ def _of_layout(layout: Layout, itemsize: int) -> list[str]:
     kinds = {
         "not contiguous": not layout.is_dense,
         "offset": layout.offset > 0,
-        "offset off 16 bytes": layout.offset * itemsize % 16 > 0,
+        **{f"offset off {x} bytes": layout.offset * itemsize % x > 0 for x in _LOADS},
     }
     if len(layout.shape) > 1 and not layout.is_dense:
         (rows, columns), (down, across) = layout.shape[-2:], layout.strides[-2:]
-        by_column, by_row = down == 1 or down < across, across == 1 or across < down
+        by_column, by_row = down == 1 or 0 < down < across, across == 1 or 0 < across < down
         step, pitch, length = (across, down, columns) if by_row else (down, across, rows)
         transposed = layout.transposed().is_dense
         kinds |= {

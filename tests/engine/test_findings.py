@@ -298,7 +298,7 @@ def test_the_rule_of_an_error_does_not_take_in_problems_that_are_only_wrong():
 
 
 def test_there_is_no_rule_where_no_condition_tells_failures_from_passes():
-    (finding,) = checked(device_with(**last_element(lambda p: p.a.offset % 2)), "9x8x7 a.offset=1")
+    (finding,) = checked(device_with(**last_element(lambda p: p.a.offset == 1)), "9x8x7 a.offset=1")
     assert finding.title == "f32, no rule found"
 
 

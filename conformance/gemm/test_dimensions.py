@@ -81,9 +81,10 @@ def test_empty(case: Case) -> None:
     """K = 0 gives beta * C, or zeros, on dirty memory; an empty output writes nothing."""
     no_terms = {"sizes": ("M >= 1", "N >= 1", "K = 0")}
     no_batch = {"batch": ((0,), (0,)), "sizes": ("M <= 128", "N <= 128", "K <= 128")}
-    case.search(no_terms, no_batch, *_in_any_order("= 0"))
+    empty: list[Slice] = [no_terms, no_batch, *_in_any_order("= 0")]
+    case.search(*empty)
     # A library leaves early here, with an epilogue of its own, in which beta has its special cases.
-    adding = ({**x, "bias": list(BIASES)} for x in (no_terms, no_batch, *_in_any_order("= 0")))
+    adding = ({**x, "bias": list(BIASES)} for x in empty)
     scaled = ({**no_terms, "bias": list(BIASES), "beta": x} for x in (0.0, list(BETAS)))
     case.search(*adding, *scaled, shares=3, optional=True)
 

@@ -123,6 +123,24 @@ def test_a_result_that_is_wrong_only_in_the_screen_is_known_only_as_a_wrong_answ
     assert [failed.known for failed in ledger.failures] == [effect == WRONG]
 
 
+@pytest.mark.parametrize(("k", "is_known"), [(7, True), (8, False)])
+def test_a_failure_that_comes_only_once_is_known_in_its_trigger_whatever_the_values(
+    having, k, is_known
+):
+    """An output that is left unwritten holds whatever was there, which may be the right answer."""
+    answers = [1]
+    steps = {"multiply": lambda self, call, a, b: a @ b + (answers.pop() if answers else 0)}
+    case = make_case("gemm.plain", having(steps))
+    case.attempt(Line.parse(f"f32 9x9x{k} values=zeros"))
+    assert [(failed.fault.flaky, failed.known) for failed in case.failures] == [(True, is_known)]
+
+
+def test_it_is_known_where_only_the_check_of_a_result_scale_meets_it(having):
+    case = make_case("gemm.epilogue.result-scale", having(odd), "e4m3")
+    case.attempt(Line.parse("e4m3 9x9x3 out-dtype=e4m3 result-scale=yes values=result-scale"))
+    assert [failed.known for failed in case.failures] == [True]
+
+
 def test_it_hides_no_other_failure_in_the_case(having):
     record = small(having(drops_last_term(lambda p: p.k % 2 or p.m > 15)))
     assert record.known is None

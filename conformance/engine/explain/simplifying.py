@@ -120,6 +120,8 @@ def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
             yield replace(bare, data=line.data + TURNS)
     if fault.check:
         return
+    if line.recipe and line.values is ValueKind.RESULT_SCALE:  # which goes with no other values
+        yield from filter(None, [subject.fit.line({**line.recipe, "result scale": False})])
     if line.memory in FENCES and not line.fenced:
         operands = line.product.operands.items()
         yield from (replace(line, fenced=name) for name, x in operands if not x.in_output)

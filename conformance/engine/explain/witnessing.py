@@ -96,9 +96,11 @@ def explains(examiner: Examiner, bug: KnownBug, fault: Fault) -> bool:
 
 
 def _same_symptoms(bug: KnownBug, fault: Fault) -> bool:
+    # What does not fail again cannot be made plainer, so it may not need its values or history.
+    may_be_plain = fault.flaky and not fault.check and bug.trigger is not None
     return (
         family(bug.effect) == family(fault.effect)
-        and bug.context in (fault.context, "*")
+        and (bug.context in (fault.context, "*") or (may_be_plain and not bug.context))
         and (bug.shows is None or fault.shows <= set(bug.shows))
     )
 

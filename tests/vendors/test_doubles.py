@@ -1,4 +1,4 @@
-"""The whole default suite on the doubles of Intel's, AMD's and NVIDIA's GPUs, and their bugs."""
+"""The default suite on the doubles of Intel's, AMD's and NVIDIA's GPUs, and their bugs."""
 
 import re
 
@@ -10,6 +10,8 @@ DENSE = "f64 f32 tf32 f16 bf16 i8"
 FAMILIES = "quantized grouped fused backward complex"
 QUANTIZED = "w4a16 w8a16 c64 c128"
 EVERY = "every problem"
+ONLY = {"sm75": "bf16,i8,e4m3,w4a16,w8a16", "sm120": "e4m3,mxfp8,mxfp4,nvfp4"}
+"""In the other dtypes these do what sm100 does."""
 
 
 @pytest.mark.parametrize(
@@ -29,14 +31,14 @@ EVERY = "every problem"
         ),
         (
             "sm75",
-            "f64 f32 f16 bf16 i8 w8a16 c64 c128",
-            FAMILIES,
+            "bf16 i8 w8a16",
+            "quantized grouped fused backward",
             {"dense/bf16": "a result in f32", "dense/e4m3": EVERY, "quantized/w4a16": EVERY},
         ),
         (
             "sm120",
-            f"{DENSE} {QUANTIZED} e4m3 mxfp8 nvfp4",
-            f"{FAMILIES} block-scaled",
+            "e4m3 mxfp8 nvfp4",
+            "block-scaled",
             {"dense/e4m3": "a result in f32 and row scales", "block-scaled/mxfp4": EVERY},
         ),
         (
@@ -52,7 +54,8 @@ def test_the_default_run_is_green_and_says_what_was_declined(
     tmp_path, chip, dtypes, families, declined
 ):
     device, env = double(chip)
-    run = Run(tmp_path, device, ANY_SPEED, env=env)
+    only = [f"--dtype={ONLY[chip]}"] if chip in ONLY else []
+    run = Run(tmp_path, device, ANY_SPEED, *only, env=env)
     run.assert_green(dtypes.split(), families.split())
     recorded = run.devices[0]["kernels"]["native"]["declined"]
     assert [key for key, options in declined.items() if options not in recorded[key]] == []

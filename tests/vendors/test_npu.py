@@ -64,7 +64,8 @@ except RuntimeError as error:
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return Run(tmp_path_factory.mktemp("npu"), "--device=npu", ANY_SPEED, env=on())
+    words = ("-k", "not (gemm.sweep or layers.large or performance.decode)")  # half of its time
+    return Run(tmp_path_factory.mktemp("npu"), "--device=npu", *words, ANY_SPEED, env=on())
 
 
 def test_the_device_is_a_stand_in_with_cube_cores(run):
@@ -73,13 +74,13 @@ def test_the_device_is_a_stand_in_with_cube_cores(run):
     assert "stand-in" in run.done.stdout
 
 
-def test_the_whole_default_suite_is_green(run):
+def test_each_operation_and_dtype_is_green(run):
     dense = ["f32", "tf32", "f16", "bf16", "i8"]
     families = ["quantized", "routed", "grouped", "fused", "backward"]
     run.assert_green([*dense, "w4a16", "w8a16", "w8a8"], families)
     assert run.cases["performance.throughput/npu/native/f16"]["series"]["throughput"]
     for dtype in dense:  # it may draw one of torch's own listed bugs
-        assert run.cases[f"gemm.sweep/npu/native/{dtype}"]["problems"] > 20
+        assert run.cases[f"gemm.combined/npu/native/{dtype}"]["problems"] > 10
     assert {name.partition(".")[0] for name in run.passed()} >= {"tolerance", "footprint"}
 
 

@@ -21,8 +21,8 @@ Device = xconform_sycl.SyclDevice
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     assert not find_spec("torch"), "the example must do without torch"
-    # These two meet dpnp's listed crashes and its deadlock so often that they take ten minutes.
-    words = ("--dtype=f32", "-k", "not gemm.sweep and not gemm.search")
+    # These meet dpnp's listed crashes and its deadlock so often that they take a quarter hour.
+    words = ("--dtype=f32", "-k", "not (gemm.sweep or gemm.search or mixed-scales or bound.random)")
     return Run(tmp_path_factory.mktemp("sycl"), "--device=sycl", *words, ANY_SPEED)
 
 

@@ -25,7 +25,7 @@ from xconform.conformance.engine.run.blackbox import Remains
 from xconform.conformance.engine.run.histories import steps_of
 from xconform.conformance.engine.run.room import FULL, device_is_alive, lacks_memory, require_room
 from xconform.conformance.engine.run.sandbox import Sandbox
-from xconform.conformance.engine.run.staging import LATEST, STAGING
+from xconform.conformance.engine.run.staging import LATEST, STAGING, Staged
 from xconform.conformance.engine.settings import Settings
 from xconform.conformance.engine.space.axes import FENCES, MemoryKind
 from xconform.conformance.engine.space.line import Line
@@ -136,13 +136,10 @@ class Examiner:
         if (other := fit.line({"size": next(sizes, PLAIN_SIZE)})) and not self.may_die(other):
             self.announce(other)
             with suppress(Exception, SystemExit):  # its own case will tell
-                fit.kernel.launch(other.product.unguarded_call(self._zeros))
+                values = other.product.whole_numbers(np.random.default_rng(0), fit.arithmetic)
+                staged = Staged(subject.device, other.product, values)
+                fit.kernel.launch(staged.call)
                 subject.device.synchronize()
-
-    def _zeros(self, dtype: Any, count: int) -> Any:
-        buffer = self.subject.device.allocate(dtype, 2 * count + 2**16)
-        self.subject.device.upload(buffer, np.zeros(count, dtype.numpy))
-        return buffer
 
     def staging(self, product: Any) -> None:
         """Told of each product that a requirement's own check puts on the device."""

@@ -249,6 +249,13 @@ def _asides(entry: Entry, cases: Sequence[CaseRecord], causes: Sequence[Cause]) 
     tried = {case.kernel for case in cases if case.status in _RAN}
     if (blamed := [name for name in culprits if name in tried]) and tried - {None, *blamed}:
         asides.append(f"with {clip(listed(blamed), 60)}")
+    own = set(map(key, cases))
+    spoiled = [
+        _operations(x.requirement) for cause in leading for x in cause.cases if key(x) in own
+    ]
+    if spoiled and all(spoiled) and not all(_operations(case.requirement) for case in cases):
+        operations = in_order((x for some in spoiled for x in some), OPERATIONS)
+        asides.append(f"only in {listed(operations)} products")
     if all(map(entry.is_carried, leading)):
         asides.append("on earlier software, and not checked again")
     return f" ({'; '.join(asides)})" if asides else ""

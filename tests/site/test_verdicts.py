@@ -214,6 +214,12 @@ def test_an_operation_has_the_failures_of_the_general_checks_too():
     assert answer(found(cases, finding(cases[:1], reach="edge")), "grouped") == EDGE
 
 
+def test_a_dtype_that_fails_only_in_one_operation_says_so():
+    cases = [case("gemm.sweep.grouped", "fail")]
+    sentence = answer(found(cases, finding(cases)), "f16")
+    assert sentence.endswith("in ordinary use (only in grouped products)")
+
+
 def test_new_dtypes_and_operations_are_grouped():
     assert topics(entries.sort_out([runtime()])) == {
         "32 and 64 bits": ["f64", "f32", "tf32"],
@@ -228,7 +234,8 @@ def test_new_dtypes_and_operations_are_grouped():
     }
     wrong = "ordinary: gives wrong answers in ordinary use (with provider-2)"
     fine = "fine: passes 65 checks"
-    assert [answer(runtime(), x) for x in ("grouped", "mxfp4", "fused")] == [wrong, wrong, fine]
+    narrow = wrong.replace(")", "; only in grouped products)")
+    assert [answer(runtime(), x) for x in ("grouped", "mxfp4", "fused")] == [wrong, narrow, fine]
 
 
 @pytest.mark.parametrize(

@@ -325,7 +325,7 @@ def test_many_kernels_fold_into_a_column(page, wide):
     page.goto(wide)
     expect(page.locator("#answers th a")).to_contain_text(["Chip R", "lavapipe 22", "lavapipe 26"])
     expect(page.locator("#grid thead [scope=col]")).to_have_count(6)
-    page.get_by_role("link", name="Grouped products").first.click()
+    page.locator("#grid").get_by_role("link", name="Grouped products").first.click()
     page.get_by_label("gemm.grouped.a, Chip R, ONNX Runtime, 5 kernels, 1 fail, 64 pass").click()
     expect(page.locator("#cell h3").first).to_contain_text("provider-2 mxfp4✕fail")
     page.keyboard.press("Escape")

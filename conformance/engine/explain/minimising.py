@@ -64,10 +64,11 @@ def minimised(trials: Trials, line: Line) -> Line:
         """One choice may only stand in for another, as `linear` makes any bias a row."""
         axes = [axis for axis in recipe_of(line) if axis in fit.operation.axes]
         for gone, other in permutations(axes, 2) if len(axes) <= _FEW_CHOICES else ():
+            if gone in fit.defaults:  # the kernel's own choice would take its place
+                continue
             rest = {name: x for name, x in recipe_of(line).items() if name != gone}
             choices = dict.fromkeys(fit.operation.axes[other])
-            can_go = gone not in fit.defaults  # or the kernel's own choice would take its place
-            if can_go and any(keeps_failing({**rest, other: choice}) for choice in choices):
+            if any(keeps_failing({**rest, other: choice}) for choice in choices):
                 return
 
     def shrink(side: int) -> None:
@@ -102,7 +103,8 @@ def minimised(trials: Trials, line: Line) -> Line:
     seen = set[Line]()
     # One side may have to shrink before another can, as when M must stay over N.
     while line not in seen and not trials.spent:
-        seen.add(before := line)
+        before = line
+        seen.add(line)
         simplify()
         shrink_together()
         for side in range(BATCH + 1):

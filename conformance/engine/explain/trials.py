@@ -121,7 +121,7 @@ class Trials:
         needs_no_output = like.fatal or like.effect == ERROR
         if self._price(line) > self._dearest or (self.bug and not self.bug.covers(product)):
             return None
-        if not product.out.size and like.problem.out.size and not needs_no_output:
+        if not (self.is_telling(line) or needs_no_output):
             return None
         if any(cause.is_like(like) and cause.covers(line) for cause in self.examiner.causes):
             return None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,7 @@ from xconform.reports.model.effects import CRASH, ERROR
 NOT_KERNEL_FAULTS = (Unsupported, Inconclusive, KernelUnusable, DeviceLost, NotRun)
 _PATIENT_SECONDS, _SUSPECT_SECONDS = 120.0, 4.0  # for any problem, and for one that should hang
 _SLOWER = 20  # times its nominal price that a problem may take on top of that
+_MOST_TURNS, _TURNS_SECONDS = 8, 0.1  # of one problem in the sandbox
 _OTHER_SIZE = (128, 64, 192)  # for a call between two of the plain size
 
 
@@ -205,8 +207,14 @@ class Examiner:
         quick = may_hang or line in self.hangs or any(hangs)
         seconds = _SUSPECT_SECONDS if quick else _PATIENT_SECONDS
         seconds += _SLOWER * self.subject.nominal_prices.of(line, screened=False)
-        remains = self.run_in_sandbox(seconds, _survive, [line], *self._limits)
+        lines = [line] * turns_to_crash(self.subject, line)
+        remains = self.run_in_sandbox(seconds, _survive, lines, *self._limits)
         return death_of(remains, line) if remains else None
+
+    def dies_alone(self, line: Line) -> bool:
+        """In a new sandbox, which no earlier problem can have harmed."""
+        self.state.sandboxes[self.subject.kernel].close()
+        return bool(self.death(line))
 
     def survives(self, lines: Sequence[Line]) -> bool:
         """Whether the sandbox gets through all of them, which is quicker than one at a time."""
@@ -237,6 +245,14 @@ class Examiner:
         except NoSandbox as reason:
             self.state.alone[subject.device] = str(reason)
             raise
+
+
+def turns_to_crash(subject: Subject, line: Line) -> int:
+    """A stray write on the host ends a process only in a later call, which should be its own."""
+    if subject.device.facts.kind != "cpu" or line.memory in FENCES:
+        return 1
+    price = subject.nominal_prices.of(line, screened=False)
+    return min(ceil(_TURNS_SECONDS / price), _MOST_TURNS)
 
 
 def _patiently(subject: Subject, line: Line, check: OwnCheck | None = None) -> None:

@@ -161,7 +161,11 @@ def _with_operands(examiner: Examiner, trials: Trials, line: Line) -> Fault:
     failure = trials.faults[line]
     assert failure.line is not None
     if failure.fatal:
-        return replace(failure, line=replace(line, data=failure.line.data))
+        line = replace(line, data=failure.line.data)
+        may_be_late = failure.status == "crash" and not failure.lost and failure is not trials.like
+        if may_be_late and not examiner.dies_alone(line):
+            return trials.like  # it died of what an earlier trial had done
+        return replace(failure, line=line)
     for data in dict.fromkeys((0, failure.line.data % TURNS, failure.line.data)):
         found = examiner.quietly(replace(line, data=data))
         if found and family(found.effect) == family(failure.effect):

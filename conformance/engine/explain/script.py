@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xconform.conformance.engine.examining import turns_to_crash
 from xconform.conformance.engine.explain.evidence import Evidence, Simplifier
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.values import data_of, with_nan
@@ -49,9 +50,10 @@ def heading(subject: Subject, minimal: Fault) -> list[str]:
 
 
 def turns_for(subject: Subject, minimal: Fault) -> int:
-    """How often a script has to try, for a fault that strikes only sometimes."""
+    """How often a script has to try, for a fault that strikes only sometimes, or late."""
+    assert minimal.line is not None
     if not minimal.flaky:
-        return 1
+        return turns_to_crash(subject, minimal.line) if minimal.status == "crash" else 1
     seconds = subject.kernel.pace(subject.dtype).seconds(minimal.problem)
     return min(max(ceil(_SECONDS / seconds), _FEWEST_TURNS), _MOST_TURNS)
 

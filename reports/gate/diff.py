@@ -70,8 +70,7 @@ def _compare_devices(
         ]
         for now in (d for d in new.devices if d.id == device.id):
             found.changes += records.weakened(record, now)
-            if not records.is_hunt(new):
-                found.changes += records.newly_refused(record, after)
+            found.changes += records.newly_refused(record, after, new)
             if now.name == device.name:
                 found.changes += records.slower(record, after, records.setup_of(new), slack)
     return unjudged

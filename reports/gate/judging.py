@@ -189,7 +189,7 @@ def _judge_device(
     found.changes += _stale(entries, cases)
     if record:
         found.changes += records.weakened(record, device)
-        found.changes += [] if records.is_hunt(run) else records.newly_refused(record, cases)
+        found.changes += records.newly_refused(record, cases, run)
         found.changes += records.slower(record, cases, records.setup_of(run), baseline.speed_slack)
     if record and not expected.its_own:
         found.remarks.append(

@@ -182,8 +182,12 @@ def lost(passes: Iterable[str], cases: Mapping[str, CaseRecord]) -> Iterator[Cha
             yield Change(Kind.LOST, id, f"passed, and is now {case.status}: {case.message}")
 
 
-def newly_refused(record: Record, cases: Mapping[str, CaseRecord]) -> Iterator[Change]:
+def newly_refused(
+    record: Record, cases: Mapping[str, CaseRecord], run: Results
+) -> Iterator[Change]:
     """A rare combination of options is declined only when it is met, so plans must be alike."""
+    if is_hunt(run):
+        return
     draws = record.draws()
     for id, case in cases.items():
         more = case.refused - record.refused.get(id, 0)

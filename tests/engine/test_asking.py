@@ -103,7 +103,7 @@ def test_the_refusals_of_a_hunts_rounds_do_not_add_up_to_a_loss():
 def test_such_a_combination_is_held_only_to_a_baseline_of_the_same_plan():
     def lost(before, after):
         record = records.record_of(before, before.devices[0])
-        changes = records.newly_refused(record, {case.id: case for case in after.cases})
+        changes = records.newly_refused(record, {case.id: case for case in after.cases}, after)
         return [
             change.subject for change in (*changes, *records.weakened(record, after.devices[0]))
         ]

@@ -20,6 +20,7 @@ from xconform.conformance.known import (
     executorch_mm_empty,
     known_bugs,
     raised,
+    torch_addmm_activation_skipped,
     torch_mm_amx_nan_leak,
 )
 from xconform.kernels import DType, Pace, Problem
@@ -292,3 +293,27 @@ def test_another_fault_inside_a_shipped_bugs_trigger_is_red(having, bug, fault, 
     case.ledger.examiner.bugs = [x for x in case.ledger.examiner.bugs if x.effect != CRASH]
     assert not case.attempt(line)
     assert not case.failures[0].known
+
+
+@pytest.mark.parametrize("data", range(8))
+@pytest.mark.parametrize("problem", ["1x2x2 bias=full", "1x3000x7 bias=Mx1"])
+def test_a_bug_that_real_values_meet_first_is_known_though_a_few_whole_numbers_are_lucky(
+    having, problem, data
+):
+    """A skipped ReLU shows only where the bias is negative, and here it has one or two elements."""
+    line = Line.parse(f"fused f16 {problem} alpha=0 values=normal")
+
+    class Skipping(AnyKernel):
+        def compute(self, problem, values):
+            skips = not problem.alpha and problem.size == line.product.size
+            return replace(problem, activation="" if skips else problem.activation).reference(
+                values
+            )
+
+    bug = torch_addmm_activation_skipped.BUG
+    device = having({}, bug, kernel=lambda kernel: True, witness=lambda device: True)
+    device.kernel = Skipping()
+    case = make_case("tolerance.bound.fused", device, "f16")
+    draws = (case.fit.adopt(replace(line, data=data + 100 * turn)) for turn in range(30))
+    assert not all(map(case.attempt, draws))
+    assert [failed.cause.bug and failed.cause.bug.title for failed in case.failures] == [bug.title]

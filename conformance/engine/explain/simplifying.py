@@ -29,6 +29,7 @@ from xconform.reports.model.effects import SLOW
 
 _DEAREST_SECONDS = 2.0  # nominal, of a second opinion
 _FEW_ELEMENTS_SECONDS = 0.01  # a cheaper problem has few elements, and may pass once by luck
+_FEW_ELEMENTS, _MANY_DRAWS = 8, 12  # in one operand, and the draws that such a problem gets
 _SHORT = 256  # about the longest side of a problem that stands in for a dearer one
 _FEW_ULPS = 2  # for each root of a term, that sums in the output's own type are off
 _LARGE_PROBES = (ValueKind.ACCUMULATOR, ValueKind.ROUNDING)
@@ -115,9 +116,9 @@ def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
         return
     bare = Line(line.product, line.recipe, variant=line.variant, picked=line.picked, data=line.data)
     if line.traits != bare.traits or fault.check:
-        yield bare
-        if subject.prices.of(bare, screened=False) < _FEW_ELEMENTS_SECONDS:
-            yield replace(bare, data=line.data + TURNS)
+        yield from (
+            replace(bare, data=line.data + x * TURNS) for x in range(_draws(examiner, bare))
+        )
     if fault.check:
         return
     if line.recipe and line.values is ValueKind.RESULT_SCALE:  # which goes with no other values
@@ -134,6 +135,15 @@ def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
     proofs = (cause.minimal.line for cause in examiner.causes if cause.covers(line))
     if line.values not in EXACT_KINDS and not any(x and x.values is line.values for x in proofs):
         yield from _plainer_values(line)
+
+
+def _draws(examiner: Examiner, line: Line) -> int:
+    """How many of whole numbers must pass. A fault may rest on the sign of a single element."""
+    if examiner.subject.prices.of(line, screened=False) >= _FEW_ELEMENTS_SECONDS:
+        return 1
+    is_new = not any(cause.covers(line) for cause in examiner.causes)
+    fewest = min(layout.size for layout in line.product.layouts.values())
+    return _MANY_DRAWS if is_new and fewest < _FEW_ELEMENTS else 2
 
 
 def _calls_alone(line: Line, fit: Fit, fault: Fault) -> Iterator[Line]:

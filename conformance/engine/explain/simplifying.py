@@ -7,7 +7,7 @@ import numpy as np
 
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.explain.repeating import fails_on_new_buffers
-from xconform.conformance.engine.explain.witnessing import is_in_witnessed_bug
+from xconform.conformance.engine.explain.witnessing import explains, is_in_witnessed_bug, witnessed
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.plan.prices import is_huge
@@ -25,11 +25,11 @@ from xconform.conformance.engine.space.meaning import floating_factors, meaningl
 from xconform.conformance.engine.space.traits import likeness
 from xconform.conformance.engine.verdicts import Failure
 from xconform.kernels.dtypes import widen
-from xconform.reports.model.effects import SLOW
+from xconform.reports.model.effects import IMPRECISE, SLOW, WRONG
 
 _DEAREST_SECONDS = 2.0  # nominal, of a second opinion
 _FEW_ELEMENTS_SECONDS = 0.01  # a cheaper problem has few elements, and may pass once by luck
-_FEW_ELEMENTS, _MANY_DRAWS = 8, 12  # in one operand, and the draws that such a problem gets
+_MANY_DRAWS = 12  # a fault that rests on one sign gets through them once in 4,000 times
 _SHORT = 256  # about the longest side of a problem that stands in for a dearer one
 _FEW_ULPS = 2  # for each root of a term, that sums in the output's own type are off
 _LARGE_PROBES = (ValueKind.ACCUMULATOR, ValueKind.ROUNDING)
@@ -52,7 +52,7 @@ def plainest(examiner: Examiner, fault: Fault) -> Fault:
                     tried.add(fault.line or line)
                     break
         else:
-            return _as_rounding(examiner, fault)
+            return _as_listed_bug(examiner, _as_rounding(examiner, fault))
 
 
 def _as_large_values(examiner: Examiner, fault: Fault) -> Fault:
@@ -116,9 +116,9 @@ def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
         return
     bare = Line(line.product, line.recipe, variant=line.variant, picked=line.picked, data=line.data)
     if line.traits != bare.traits or fault.check:
-        yield from (
-            replace(bare, data=line.data + x * TURNS) for x in range(_draws(examiner, bare))
-        )
+        yield bare
+        if subject.prices.of(bare, screened=False) < _FEW_ELEMENTS_SECONDS:
+            yield replace(bare, data=line.data + TURNS)
     if fault.check:
         return
     if line.recipe and line.values is ValueKind.RESULT_SCALE:  # which goes with no other values
@@ -135,15 +135,6 @@ def _plainer(examiner: Examiner, fault: Fault) -> Iterator[Line]:
     proofs = (cause.minimal.line for cause in examiner.causes if cause.covers(line))
     if line.values not in EXACT_KINDS and not any(x and x.values is line.values for x in proofs):
         yield from _plainer_values(line)
-
-
-def _draws(examiner: Examiner, line: Line) -> int:
-    """How many of whole numbers must pass. A fault may rest on the sign of a single element."""
-    if examiner.subject.prices.of(line, screened=False) >= _FEW_ELEMENTS_SECONDS:
-        return 1
-    is_new = not any(cause.covers(line) for cause in examiner.causes)
-    fewest = min(layout.size for layout in line.product.layouts.values())
-    return _MANY_DRAWS if is_new and fewest < _FEW_ELEMENTS else 2
 
 
 def _calls_alone(line: Line, fit: Fit, fault: Fault) -> Iterator[Line]:
@@ -185,3 +176,23 @@ def _as_rounding(examiner: Examiner, fault: Fault) -> Fault:
     tries = (examiner.quietly(replace(probe, data=probe.data + turn)) for turn in range(3))
     found = next(filter(None, tries), None)
     return found if found and not getattr(found.error, "shows", ()) else fault
+
+
+def _as_listed_bug(examiner: Examiner, fault: Fault) -> Fault:
+    """Real values may meet a listed wrong answer that a few whole numbers miss by luck.
+
+    No other rare failure counts: whole numbers show a narrow accumulator now and then too.
+    """
+    if not fault.line or fault.check or fault.effect != IMPRECISE:
+        return fault
+    whole = replace(fault.line, values=ValueKind.WHOLE)
+    if examiner.subject.prices.of(whole, screened=False) >= _FEW_ELEMENTS_SECONDS:
+        return fault
+    own = (bug for bug in examiner.bugs if bug.trigger and bug.kernel(examiner.subject.kernel))
+    covering = (bug for bug in own if bug.effect == WRONG and bug.covers(whole.product))
+    bugs = [bug for bug in covering if witnessed(examiner, bug)]
+    for draw in range(_MANY_DRAWS) if bugs else ():
+        found = examiner.quietly(replace(whole, data=whole.data + draw * TURNS))
+        if found and any(explains(examiner, bug, found) for bug in bugs):
+            return found
+    return fault

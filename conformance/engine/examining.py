@@ -189,6 +189,11 @@ class Examiner:
         )
 
     @property
+    def kernel_bugs(self) -> list[KnownBug]:
+        """The known bugs that some problems may meet on this kernel."""
+        return [bug for bug in self.bugs if bug.trigger and bug.kernel(self.subject.kernel)]
+
+    @property
     def fatal_bugs(self) -> list[KnownBug]:
         """Those that may be here: a witness runs only after a death, since it takes seconds."""
         kernel, operation = self.subject.spec.kernel, self.subject.spec.requirement.operation

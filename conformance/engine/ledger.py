@@ -232,7 +232,7 @@ class Ledger:
             return found.wrong
         if is_shortage(found.error) or isinstance(found.error, NOT_KERNEL_FAULTS):
             return False
-        bugs = (bug for bug in self.bugs if bug.effect in (ERROR, CRASH))
+        bugs = (bug for bug in self.examiner.kernel_bugs if bug.effect in (ERROR, CRASH))
         products = [one.line.product for one in (before, found) if one]
         listed = any(bug.covers(product) for bug in bugs for product in products)
         refused = self.subject.fit.is_beyond
@@ -399,17 +399,11 @@ class Ledger:
 
     def _bug_of_surroundings(self, line: Line) -> KnownBug | None:
         """What lies beside an operand, such as an earlier NaN, may decide whether a bug strikes."""
-        for bug in self.bugs:
+        for bug in self.examiner.kernel_bugs:
             fits = family(bug.effect) == WRONG and bug.context in ("", "*", NONFINITE, line.context)
             if fits and bug.covers(line.product) and witnessed(self.examiner, bug):
                 return bug
         return None
-
-    @property
-    def bugs(self) -> list[KnownBug]:
-        """The known bugs that some problems may meet on this kernel."""
-        kernel = self.subject.kernel
-        return [bug for bug in self.examiner.bugs if bug.trigger and bug.kernel(kernel)]
 
     @contextmanager
     def about(self, product: Any, step: str) -> Iterator[None]:

@@ -1,14 +1,14 @@
 from typing import Any
 
 from xconform.conformance.known import KnownBug, distinct, shows
+from xconform.conformance.known._strides import is_bmm_of_one_row
 from xconform.kernels import Problem
 from xconform.reports.model.effects import WRONG
 
 
 def trigger(problem: Problem) -> bool:
     """The stride is no condition: oneDNN keeps the plan of the first call of each size."""
-    is_one_row = bool(problem.batch) and problem.batches == problem.m == 1
-    return problem.dtype.itemsize == 2 and is_one_row and problem.k > 1024
+    return problem.dtype.itemsize == 2 and is_bmm_of_one_row(problem) and problem.k > 1024
 
 
 def witness(device: Any) -> bool:

@@ -1,16 +1,15 @@
 from typing import Any
 
 from xconform.conformance.known import KnownBug, crashes
-from xconform.conformance.known._strides import has_short_unit_stride
+from xconform.conformance.known._strides import has_short_unit_stride, is_bmm_of_one_row
 from xconform.kernels import DType, Problem
 from xconform.reports.model.effects import CRASH
 
 
 def trigger(problem: Problem) -> bool:
-    is_one_row = bool(problem.batch) and problem.batches == problem.m == 1
     is_long = problem.n > 16 and problem.k >= 2048
     is_f16 = problem.dtype is DType.F16
-    return is_f16 and is_one_row and is_long and has_short_unit_stride(problem.out)
+    return is_f16 and is_bmm_of_one_row(problem) and is_long and has_short_unit_stride(problem.out)
 
 
 def witness(device: Any) -> bool:

@@ -80,7 +80,8 @@ def sound(case: Case, recipes: Iterable[Recipe]) -> list[Problem]:
     A reference kernel gets none: each would cost a compile, and say nothing of the device.
     """
     problems = [] if case.kernel.origin == "reference" else _cheap(case, recipes)
-    spared = (p for p in problems if not any(bug.covers(p) for bug in case.ledger.bugs))
+    bugs = case.ledger.examiner.kernel_bugs
+    spared = (p for p in problems if not any(bug.covers(p) for bug in bugs))
     return [p for p in spared if case.attempt(p)]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.explain.repeating import fails_on_new_buffers
+from xconform.conformance.engine.explain.trials import MANY_DRAWS
 from xconform.conformance.engine.explain.witnessing import explains, is_in_witnessed_bug, witnessed
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.expected import TURNS
@@ -29,7 +30,6 @@ from xconform.reports.model.effects import IMPRECISE, SLOW, WRONG
 
 _DEAREST_SECONDS = 2.0  # nominal, of a second opinion
 _FEW_ELEMENTS_SECONDS = 0.01  # a cheaper problem has few elements, and may pass once by luck
-_MANY_DRAWS = 12  # a fault that rests on one sign gets through them once in 4,000 times
 _SHORT = 256  # about the longest side of a problem that stands in for a dearer one
 _FEW_ULPS = 2  # for each root of a term, that sums in the output's own type are off
 _LARGE_PROBES = (ValueKind.ACCUMULATOR, ValueKind.ROUNDING)
@@ -188,10 +188,9 @@ def _as_listed_bug(examiner: Examiner, fault: Fault) -> Fault:
     whole = replace(fault.line, values=ValueKind.WHOLE)
     if examiner.subject.prices.of(whole, screened=False) >= _FEW_ELEMENTS_SECONDS:
         return fault
-    own = (bug for bug in examiner.bugs if bug.trigger and bug.kernel(examiner.subject.kernel))
-    covering = (bug for bug in own if bug.effect == WRONG and bug.covers(whole.product))
+    covering = (x for x in examiner.kernel_bugs if x.effect == WRONG and x.covers(whole.product))
     bugs = [bug for bug in covering if witnessed(examiner, bug)]
-    for draw in range(_MANY_DRAWS) if bugs else ():
+    for draw in range(MANY_DRAWS) if bugs else ():
         found = examiner.quietly(replace(whole, data=whole.data + draw * TURNS))
         if found and any(explains(examiner, bug, found) for bug in bugs):
             return found

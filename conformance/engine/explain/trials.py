@@ -22,7 +22,8 @@ _MOST_GRAPHS = 14  # that are compiled for one cause
 _MOST_HANGS = 6  # each is waited out
 _FEW_OUTPUTS = 16  # may all be right by luck, so such a problem gets more draws
 _MANY_OUTPUTS = 2**14  # are chances enough to break a bound, in one draw
-_LUCKY_DRAWS, _MANY_DRAWS = 4, 12
+_LUCKY_DRAWS = 4
+MANY_DRAWS = 12  # a fault that rests on one sign gets through them once in 4,000 times
 
 
 class Trials:
@@ -50,7 +51,7 @@ class Trials:
         self._dearest = max(3 * self._price(like.line), _CHEAP_SECONDS)
         # Each draw of these is another neighbour, or another chance to break a bound.
         varies = like.line.history is HistoryKind.AFTER_NEIGHBOUR
-        self._draws = _MANY_DRAWS if varies else 1 if like.line.values in EXACT_KINDS else 2
+        self._draws = MANY_DRAWS if varies else 1 if like.line.values in EXACT_KINDS else 2
         if like.line.values in RANGE_KINDS:  # its few extreme values may fall where none is read
             self._draws = max(self._draws, _LUCKY_DRAWS)
 
@@ -62,7 +63,7 @@ class Trials:
 
     @property
     def draws_many(self) -> bool:
-        return self._draws == _MANY_DRAWS
+        return self._draws == MANY_DRAWS
 
     def is_telling(self, line: Line) -> bool:
         """Whether a pass would count. One with no output does only against a failure with none."""
@@ -99,16 +100,16 @@ class Trials:
 
     def failing_share(self, line: Line) -> float:
         """On how many of several draws of data it fails."""
-        if self.like.fatal or _MANY_DRAWS * self._price(line) > _NOMINAL_SECONDS / 8:
+        if self.like.fatal or MANY_DRAWS * self._price(line) > _NOMINAL_SECONDS / 8:
             return 1.0
-        share = sum(bool(self._fault(line, draw)) for draw in range(_MANY_DRAWS)) / _MANY_DRAWS
+        share = sum(bool(self._fault(line, draw)) for draw in range(MANY_DRAWS)) / MANY_DRAWS
         if share < 1 and line.values is not ValueKind.WHOLE:
-            self._draws = _MANY_DRAWS
+            self._draws = MANY_DRAWS
         return share
 
     def rests_on_data(self, smallest: Line) -> None:
         """From now on each problem gets many draws, and must be several times `smallest`."""
-        self._draws = _MANY_DRAWS
+        self._draws = MANY_DRAWS
         self._results = {line: True for line, failed in self._results.items() if failed}
         sizes = {name: layout.size for name, layout in smallest.product.layouts.items()}
         self.least = {name: 3 * size for name, size in sizes.items() if size > 1}

@@ -3,6 +3,8 @@
 import os
 from dataclasses import replace
 
+import pytest
+
 from tests.doubles import NumpyDevice, NumpyKernel
 from tests.running import make_case
 from xconform.conformance.engine.explain.script import turns_for
@@ -48,6 +50,7 @@ def test_the_problem_that_did_the_harm_is_blamed_and_its_script_repeats_it():
     assert turns_for(subject, cause.minimal) > 1
 
 
+@pytest.mark.slow
 def test_a_plainer_problem_is_not_blamed_for_what_a_trial_before_it_did():
     """Without its offset the problem gets through, and the first harmless trial then dies."""
     _, cause = cause_of(lambda harmful, now: harmful.a.offset or not is_harmful(now))

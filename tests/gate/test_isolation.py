@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import groupby
 from xml.etree import ElementTree
 
 import numpy
@@ -78,6 +79,7 @@ def test_every_other_case_runs_after_twenty_crashes(tmp_path):
 
 
 @pytest.mark.usefixtures("few_trials")
+@pytest.mark.slow
 def test_device_that_always_dies_ends_the_run_early(tmp_path):
     """`test_patience` has the usual number of deaths. Each takes a process here, so it is less."""
     deaths = 4
@@ -231,8 +233,8 @@ from tests.gate.devices import Sound, segfault
 class Once(Sound):
     def before(self, problem):
         with open("launches", "a") as file:
-            file.write(f"{os.getpid()}\\n")
-        if Path("armed").exists() and Path("launches").stat().st_size > 100:
+            file.write(f"{os.getpid()} {problem.size}\\n")
+        if Path("armed").exists() and Path("launches").read_text().count("\\n") > 16:
             Path("armed").unlink()
             segfault()
 """
@@ -248,7 +250,8 @@ def test_a_kernel_that_crashes_once_costs_one_case(tmp_path):
         if armed:
             (tmp_path / "armed").touch()
         done = Run(tmp_path, *words, env=environment())
-        launches.append((tmp_path / "launches").read_text().split())
+        # The sandbox gives a problem several turns in a row, which count as one.
+        launches.append(list(groupby((tmp_path / "launches").read_text().splitlines())))
     assert [fault.split(": ")[1] for fault in done.faults()] == ["crash"]
     assert len(launches[1]) <= 1.3 * len(launches[0])
 

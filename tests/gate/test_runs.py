@@ -78,6 +78,7 @@ def gateway(tmp_path, few_trials):
         server.kill()
 
 
+@pytest.mark.slow
 def test_socket_gateway_is_one_run(plain, tmp_path, gateway):
     done, results = run(tmp_path, "Wrong", *SOME, gateway)
     assert verdicts(results) == verdicts(plain[1]), done.stdout

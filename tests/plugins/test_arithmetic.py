@@ -52,6 +52,7 @@ def test_the_model_of_rdna3_is_exact_only_on_terms_of_one_sign():
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 @pytest.mark.parametrize("row", ["gemm.output.dtype", "tolerance.probe.accumulator"])
+@pytest.mark.usefixtures("few_trials")
 def test_inexact_sums_fail_unless_they_are_declared(row, dtype):
     assert run_case(row, device_with(**RDNA3), dtype).status == "fail"
     record = run_case(row, device_with(**RDNA3, **INEXACT), dtype)

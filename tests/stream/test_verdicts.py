@@ -95,6 +95,7 @@ def test_hold_that_ends_too_early_is_lengthened():
     assert record.measurements["longest hold"] > 0.1
 
 
+@pytest.mark.slow
 def test_a_host_that_stalls_through_short_holds_still_sees_a_missing_join():
     short_holds = []
 

@@ -42,7 +42,7 @@ def test_the_autotuner_is_never_entered_by_two_threads(cpu, load):
 @pytest.mark.parametrize(
     ("tile", "status"), [(0, "pass"), (16, "fail"), (32, "fail"), (64, "fail")]
 )
-@pytest.mark.parametrize("sizes", ["small", "aligned"])
+@pytest.mark.parametrize("sizes", ["small", pytest.param("aligned", marks=pytest.mark.slow)])
 @pytest.mark.usefixtures("few_trials")
 def test_each_config_is_checked(cpu, load, tile, status, sizes):
     kernel = load(TUNED + f"WRONG_TILE = {tile}")

@@ -284,8 +284,16 @@ def when_large(change, least=(1024, 1024, 1024)):
     ("function", "says"),
     [
         (when_large(lambda a, b: a.bfloat16().float() @ b), "less precise than declared"),
-        (when_large(lambda a, b: a[:, 1:] @ b[1:], (2, 2049, 2049)), "wrong answer"),
-        (when_large(lambda a, b: (a @ b).roll(1, 1), (16, 32769, 16)), "wrong answer"),
+        pytest.param(
+            when_large(lambda a, b: a[:, 1:] @ b[1:], (2, 2049, 2049)),
+            "wrong answer",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            when_large(lambda a, b: (a @ b).roll(1, 1), (16, 32769, 16)),
+            "wrong answer",
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["bf16 in a prefill", "a term lost in a large layer", "columns moved in logits"],
 )

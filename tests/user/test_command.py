@@ -44,6 +44,7 @@ def test_triton_example_passes_and_fails_without_each_mask(tmp_path):
     assert "outside the output were overwritten" in ran.stderr
 
 
+@pytest.mark.slow
 def test_unusable_kernel_is_told_once(tmp_path):
     (tmp_path / "mine.py").write_text("def gemm(a, b): return [a @ b]")
     ran = xconform("run", "-n0", "--kernel=mine.py:gemm", "--results=r.json", cwd=tmp_path)

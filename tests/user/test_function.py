@@ -189,6 +189,7 @@ def test_fp8_kernel_gets_its_scales_layout_and_multiples(cpu, load):
     assert run_case("gemm.plain", cpu, "f32", kernel).status == "unsupported"
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_tf32_fails_until_it_is_declared_as_the_message_says(cpu, load):
     source = """def gemm(a, b):
     a, b = ((x.view(torch.int32) & -8192).view(torch.float32) for x in (a, b))

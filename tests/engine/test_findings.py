@@ -269,6 +269,33 @@ def test_a_term_that_long_sums_lose_is_still_a_wrong_answer(dtype, monkeypatch):
     assert {one.effect for one in findings} == {"wrong answer"}
 
 
+@pytest.mark.parametrize("size", ["1x3000x7", pytest.param("1x3000x900", marks=pytest.mark.slow)])
+def test_a_wrong_answer_that_rests_on_one_sign_is_no_loss_of_precision(size, monkeypatch):
+    """A skipped ReLU shows only where the bias is negative, and here that has one element."""
+    monkeypatch.setattr(trials, "_MOST_TRIALS", 60)
+
+    class Skipping(AnyKernel):
+        def compute(self, problem, values):
+            return (problem if problem.alpha else replace(problem, activation="")).reference(values)
+
+    lines = (f"fused f16 {size} bias=Mx1 alpha=0 values=normal data={x}" for x in range(16))
+    findings = (one for line in lines for one in checked(NumpyDevice(kernel=Skipping()), line))
+    assert {one.effect for one in findings} == {"wrong answer"}
+
+
+def test_the_minimiser_ends_though_each_round_leads_to_the_same_problem_on_new_data(monkeypatch):
+    rounds = count(1)
+
+    def on_new_data(examiner, fault):
+        data = next(rounds)
+        assert data < 10
+        return replace(fault, line=replace(fault.line, data=100 * data))
+
+    monkeypatch.setattr(attribution, "plainest", on_new_data)
+    (finding,) = checked(device_with(**ACCEPTED), "19x8x39")
+    assert finding.title == "f32, M % 16 = 3"
+
+
 def only_plain(self, p):
     return None if not (p.c or p.batch) and all(x.is_dense for x in p.layouts.values()) else "no"
 

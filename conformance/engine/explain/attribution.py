@@ -146,14 +146,15 @@ def _enter(examiner: Examiner, cause: Cause, failing: list[Line]) -> None:
 
 def _smallest(examiner: Examiner, fault: Fault) -> tuple[Fault, Trials]:
     """A smaller problem may fail on plainer values, and then get smaller again."""
-    trials = Trials(examiner, fault)
+    starts = set[Line]()  # two kinds of values may each lead to the other, on ever new data
     while True:
         assert fault.line is not None
+        start, trials = replace(fault.line, data=0), Trials(examiner, fault)
         smallest = _with_operands(examiner, trials, minimised(trials, fault.line))
         fault = plainest(examiner, smallest)
-        if fault.line == smallest.line or not _can_be_varied(examiner, fault):
+        if start in starts or fault.line == smallest.line or not _can_be_varied(examiner, fault):
             return smallest, trials
-        trials = Trials(examiner, fault)
+        starts.add(start)
 
 
 def _with_operands(examiner: Examiner, trials: Trials, line: Line) -> Fault:

@@ -8,7 +8,7 @@ import numpy as np
 from xconform.conformance.engine.examining import Examiner
 from xconform.conformance.engine.explain.repeating import fails_on_new_buffers
 from xconform.conformance.engine.explain.trials import MANY_DRAWS
-from xconform.conformance.engine.explain.witnessing import explains, is_in_witnessed_bug, witnessed
+from xconform.conformance.engine.explain.witnessing import explains, is_in_witnessed_bug
 from xconform.conformance.engine.faults import Fault
 from xconform.conformance.engine.judge.expected import TURNS
 from xconform.conformance.engine.plan.prices import is_huge
@@ -32,6 +32,7 @@ _DEAREST_SECONDS = 2.0  # nominal, of a second opinion
 _FEW_ELEMENTS_SECONDS = 0.01  # a cheaper problem has few elements, and may pass once by luck
 _SHORT = 256  # about the longest side of a problem that stands in for a dearer one
 _FEW_ULPS = 2  # for each root of a term, that sums in the output's own type are off
+_GROSS = 2.0**-5  # of the terms' magnitude: sums of random sign in bf16 lose about 2^-8 of it
 _LARGE_PROBES = (ValueKind.ACCUMULATOR, ValueKind.ROUNDING)
 _SMALL_BITS = 3  # scaled down to under 8, a probe is no larger than the whole numbers that pass
 _SHARPEST = (ValueKind.INPUT_BITS, ValueKind.ACCUMULATOR, ValueKind.ROUNDING, ValueKind.NORMAL)
@@ -52,7 +53,7 @@ def plainest(examiner: Examiner, fault: Fault) -> Fault:
                     tried.add(fault.line or line)
                     break
         else:
-            return _as_listed_bug(examiner, _as_rounding(examiner, fault))
+            return _as_wrong_answer(examiner, _as_rounding(examiner, fault))
 
 
 def _as_large_values(examiner: Examiner, fault: Fault) -> Fault:
@@ -178,20 +179,35 @@ def _as_rounding(examiner: Examiner, fault: Fault) -> Fault:
     return found if found and not getattr(found.error, "shows", ()) else fault
 
 
-def _as_listed_bug(examiner: Examiner, fault: Fault) -> Fault:
-    """Real values may meet a listed wrong answer that a few whole numbers miss by luck.
+def _as_wrong_answer(examiner: Examiner, fault: Fault) -> Fault:
+    """Real values may meet a wrong answer that a draw or two of whole numbers miss by luck.
 
-    No other rare failure counts: whole numbers show a narrow accumulator now and then too.
+    Not every rare failure counts: whole numbers show a narrow accumulator now and then too.
     """
     if not fault.line or fault.check or fault.effect != IMPRECISE:
         return fault
     whole = replace(fault.line, values=ValueKind.WHOLE)
     if examiner.subject.prices.of(whole, screened=False) >= _FEW_ELEMENTS_SECONDS:
         return fault
-    covering = (x for x in examiner.kernel_bugs if x.effect == WRONG and x.covers(whole.product))
-    bugs = [bug for bug in covering if witnessed(examiner, bug)]
-    for draw in range(MANY_DRAWS) if bugs else ():
+    if any(cause.is_like(fault) and cause.covers(fault.line) for cause in examiner.causes):
+        return fault
+    if _is_listed(examiner, fault):
+        return fault
+    for draw in range(MANY_DRAWS):
         found = examiner.quietly(replace(whole, data=whole.data + draw * TURNS))
-        if found and any(explains(examiner, bug, found) for bug in bugs):
+        if found and found.effect == WRONG and (_is_gross(found) or _is_listed(examiner, found)):
             return found
     return fault
+
+
+def _is_listed(examiner: Examiner, fault: Fault) -> bool:
+    return any(explains(examiner, bug, fault) for bug in examiner.bugs)
+
+
+def _is_gross(fault: Fault) -> bool:
+    """Whether a result of whole numbers is further off than any rounding would take it."""
+    staged, error = fault.staged, fault.error
+    if not (staged and isinstance(error, Failure)) or staged.got is None or error.expected is None:
+        return False
+    size = np.maximum(staged.problem.magnitude(staged.values) + abs(error.expected), 1)
+    return bool((abs(widen(staged.got) - error.expected) > error.allowed + _GROSS * size).any())

@@ -304,7 +304,8 @@ class Ledger:
         if is_new and fault.line and (plain := on_plain_problem(self.examiner)):
             others.append(Attribution(first.cause, plain))
         if first.cause.bug and self._met[first.cause.bug] < _NEIGHBOURS:
-            if beside := beside_known_bug(self.examiner, first):
+            beside = beside_known_bug(self.examiner, first)
+            if beside and not self.declined(beside):
                 others += self._explained(beside)
             wider = (x for x in others if x.cause.is_like(first.plain) and not x.cause.bug)
             if cause := next((x.cause for x in wider if x.cause.covers(first.plain.line)), None):

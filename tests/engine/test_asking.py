@@ -210,6 +210,26 @@ def test_a_listed_bug_that_raises_at_every_size_stays_a_bug(monkeypatch):
     assert (results.cases[0].known, declined(results)) == ("No batches", {})
 
 
+def test_the_neighbour_of_a_listed_bugs_problem_may_be_declined(monkeypatch):
+    """With a side of 1 the padding is no option that is known to be declined, so it is tried."""
+
+    def is_one_row(problem):
+        return problem.m == 1
+
+    told = {"title": "One row", "package": "numpy", "backends": None, "when": "M = 1"}
+    bug = KnownBug(**told, kernel=bool, effect=WRONG, trigger=is_one_row, witness=lambda _: True)
+    monkeypatch.setattr(examining, "known_bugs", lambda: [bug])
+    device = refusing(
+        lambda problem: not (problem.out.is_dense or is_one_row(problem)),
+        multiply=lambda self, call, a, b: a @ b + is_one_row(call.problem),
+    )
+    device.facts = replace(device.facts, versions={"numpy": "2"})
+    given = Line.parse("f64 1x1x9 out=pad1")
+    results = run_cases(device, ["gemm.problem"], ["f64"], given=(given,))
+    assert results.cases[0].known == "One row"
+    assert [one.title for one in results.findings] == ["One row"]
+
+
 @pytest.mark.parametrize("effect", [ERROR, WRONG])
 def test_a_wrong_answer_to_the_first_question_is_not_lost(monkeypatch, effect):
     """Nor is it put down to a listed bug that only raises, or that this machine does not have."""

@@ -276,8 +276,9 @@ class Problem(Product):
         return expected, 0.0
 
     def leeway(self, arithmetic: Arithmetic, values: Values, magnitude: Array) -> Array | float:
-        # A batched `linear` is by definition a product and then a sum.
-        if self.c and (not arithmetic.rounds_once or (self.form == "linear" and self.batch)):
+        # Of anything but two matrices, `linear` is by definition a product and then a sum.
+        in_two_steps = self.form == "linear" and (self.batch or self.vectors)
+        if self.c and (in_two_steps or not arithmetic.rounds_once):
             return np.asarray(
                 2.0**-self.out_dtype.bits * sum(map(np.abs, Problem.terms(self, values)))
             )

@@ -113,6 +113,30 @@ def test_sound_kernel_passes(kernel, dtype):
     assert sum(r.status == "pass" for r in records) > 0.8 * len(records)
 
 
+class AddsAfterwards(NumpyKernel):
+    """Rounds the product before it adds C, and does not declare that."""
+
+    def multiply(self, call, a, b):
+        return (a @ b).astype(call.out.dtype.numpy).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("problem", "status"),
+    [
+        ("1x500x2 bias=scalar call=linear-of-vectors", "pass"),
+        ("500x1x2 bias=scalar call=linear-of-vectors", "pass"),
+        ("1x500x2 batch=2 bias=row call=linear", "pass"),
+        ("1x500x2 bias=row call=linear", "fail"),
+    ],
+)
+def test_only_a_linear_of_two_matrices_must_round_once(problem, status):
+    settings = Settings(given=(Line.parse(f"f16 {problem} values=normal"),))
+    record = run_case(
+        "gemm.problem", NumpyDevice(kernel=AddsAfterwards()), "f16", settings=settings
+    )
+    assert record.status == status
+
+
 class DropsNan(AnyKernel):
     """Its ReLU is IEEE 754's maximumNumber, as `fmaxf` is."""
 

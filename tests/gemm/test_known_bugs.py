@@ -136,6 +136,15 @@ def test_a_failure_that_comes_only_once_is_known_in_its_trigger_whatever_the_val
     assert [(failed.fault.flaky, failed.known) for failed in case.failures] == [(True, is_known)]
 
 
+@pytest.mark.parametrize(("k", "is_known"), [(3, True), (22, False)])
+def test_a_failure_that_comes_only_once_is_known_by_the_call_that_had_it(having, k, is_known):
+    answers = {k: 1}
+    steps = {"multiply": lambda self, call, a, b: a @ b + answers.pop(call.problem.k, 0)}
+    case = make_case("gemm.plain", having(steps))
+    case.attempt(Line.parse("f32 9x9x6 values=zeros history=queued"))
+    assert [(failed.fault.flaky, failed.known) for failed in case.failures] == [(True, is_known)]
+
+
 def test_it_is_known_where_only_the_check_of_a_result_scale_meets_it(having):
     case = make_case("gemm.epilogue.result-scale", having(odd), "e4m3")
     case.attempt(Line.parse("e4m3 9x9x3 out-dtype=e4m3 result-scale=yes values=result-scale"))

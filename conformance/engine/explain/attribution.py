@@ -83,7 +83,7 @@ def _met_before(examiner: Examiner, fault: Fault) -> Cause | None:
         gross = family(cause.minimal.effect) == WRONG and fault.effect == IMPRECISE
         if (cause.is_like(fault) or gross) and not fault.check and SOME_VALUES not in cause.when:
             return cause
-    for one in filter(None, (fault, _empty_call(fault))):
+    for one in filter(None, (fault, _other_call(fault))):
         if bug := next((bug for bug in examiner.bugs if explains(examiner, bug, one)), None):
             # Its operands would stay in memory, for each of a case's many such failures.
             return Cause(replace(one, staged=None, error=None), ordinary=bug.ordinary, bug=bug)
@@ -105,13 +105,14 @@ def _met_before(examiner: Examiner, fault: Fault) -> Cause | None:
     return None
 
 
-def _empty_call(fault: Fault) -> Fault | None:
-    """The failure of an empty product among the calls of a history, as that product's own.
+def _other_call(fault: Fault) -> Fault | None:
+    """The failure of another product among the calls of a history, as that product's own.
 
-    It cannot be given a history itself, so what it needs from the call before cannot be tried.
+    Only where that cannot be tried: an empty product has no history of its own, and a failure that
+    comes only sometimes cannot be made plainer.
     """
     product = fault.staged.problem if fault.staged and fault.line and not fault.check else None
-    if product and product != fault.problem and not product.flops:
+    if product and product != fault.problem and (fault.flaky or not product.flops):
         return replace(fault, line=Line(product), context="")
     return None
 
